@@ -1,0 +1,5 @@
+import sys
+
+from evosweep.app.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Protocols and small pure helpers that everything else builds on."""

@@ -1,0 +1,21 @@
+"""The only place that orders fitness. It takes NumPy and JAX arrays alike."""
+
+from typing import Any
+
+Array = Any
+
+
+def comparable(fitness: Array) -> Array:
+    """Fitness in which NaN and both infinities lose every comparison with a finite value."""
+    xp = fitness.__array_namespace__()
+    return xp.where(xp.isfinite(fitness), fitness, -xp.inf)
+
+
+def best_first(fitness: Array) -> Array:
+    """Indices from the fittest to the least fit. Ties keep their order."""
+    return fitness.__array_namespace__().argsort(-comparable(fitness), stable=True)
+
+
+def best(fitness: Array) -> Array:
+    """Index of the fittest."""
+    return comparable(fitness).argmax()

@@ -1,0 +1,42 @@
+"""Building blocks of the typed config schema."""
+
+import contextlib
+import math
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    """A section of the config. A key added after a release needs a default that keeps old results.
+
+    Such a default stays out of the fingerprint, so stored runs keep their folders.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+def _as_number(value: Any) -> Any:
+    """Lets a quoted `1e5` count as a whole number, and stops `true` from counting as 1."""
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float(value)
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_as_number)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Natural = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_as_number)]
+Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_as_number)]
+
+
+class Hyperparameter(NamedTuple):
+    """A searchable number: its default, and the closed range in which it makes sense."""
+
+    default: float
+    minimum: float = 0.0
+    maximum: float = math.inf

@@ -1,0 +1,116 @@
+"""The search space: a map between the unit cube, where schedulers work, and natural units."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, model_validator
+
+from evosweep.core.settings import Number, Settings
+
+
+class Interval(Settings):
+    """All values from `low` to `high`. `one_minus_log` is logarithmic in 1 - x, for discounts."""
+
+    low: Number
+    high: Number
+    scale: Literal["linear", "log", "one_minus_log"] = "linear"
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be less than high ({self.high:g})")
+        if self.scale == "log" and self.low <= 0:
+            raise ValueError(f"a log scale cannot reach zero, but low is {self.low:g}")
+        if self.scale == "one_minus_log" and self.high >= 1:
+            raise ValueError(f"a one_minus_log scale cannot reach 1, but high is {self.high:g}")
+        return self
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def decode(self, unit: ArrayLike) -> np.ndarray:
+        unit = np.asarray(unit)
+        start, stop = self._warp(np.array(self.extremes))
+        value = np.clip(self._unwarp(start + unit * (stop - start)), self.low, self.high)
+        # Rounding must not leave a value that was clipped to a bound beside that bound.
+        return np.select([unit <= 0, unit >= 1], [self.low, self.high], value)
+
+    def encode(self, value: ArrayLike) -> np.ndarray:
+        """The inverse of `decode`. Values outside the interval go to the nearest bound."""
+        start, stop = self._warp(np.array(self.extremes))
+        return (self._warp(np.clip(value, self.low, self.high)) - start) / (stop - start)
+
+    def perturb(self, unit: ArrayLike, factor: ArrayLike) -> np.ndarray:
+        """Multiplies the value, or its distance from 1 on a `one_minus_log` scale."""
+        value, factor = self.decode(unit), np.asarray(factor)
+        if self.scale == "one_minus_log":
+            return self.encode(1 - (1 - value) * factor)
+        return self.encode(value * factor)
+
+    def _warp(self, value: np.ndarray) -> np.ndarray:
+        if self.scale == "one_minus_log":
+            return np.log1p(-value)
+        return np.log(value) if self.scale == "log" else value
+
+    def _unwarp(self, warped: np.ndarray) -> np.ndarray:
+        if self.scale == "one_minus_log":
+            return -np.expm1(warped)
+        return np.exp(warped) if self.scale == "log" else warped
+
+
+class Choices(Settings):
+    """A list of values. Each owns an equal stretch of the unit interval, in the order given."""
+
+    choices: Annotated[tuple[Number, ...], Field(min_length=1)]
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return min(self.choices), max(self.choices)
+
+    def decode(self, unit: ArrayLike) -> np.ndarray:
+        return np.asarray(self.choices)[self._index(unit)]
+
+    def encode(self, value: ArrayLike) -> np.ndarray:
+        """The middle of the stretch of the nearest choice."""
+        index = np.abs(np.subtract.outer(value, self.choices)).argmin(axis=-1)
+        return (index + 0.5) / len(self.choices)
+
+    def perturb(self, unit: ArrayLike, factor: ArrayLike) -> np.ndarray:
+        """Moves to the next choice for a factor above 1, and to the one before for one below.
+
+        At either end of the list it moves to the only neighbour.
+        """
+        last = len(self.choices) - 1
+        index, move = self._index(unit), np.sign(np.asarray(factor) - 1)
+        move = np.where((index + move < 0) | (index + move > last), -move, move)
+        return (np.clip(index + move, 0, last) + 0.5) / len(self.choices)
+
+    def _index(self, unit: ArrayLike) -> np.ndarray:
+        index = (np.asarray(unit) * len(self.choices)).astype(int)
+        return np.minimum(index, len(self.choices) - 1)
+
+
+Dimension = Interval | Choices
+Space = Mapping[str, Dimension]
+"""Column i of a `[members, len(space)]` array of points belongs to the i-th name."""
+
+
+def dimension(fields: Mapping[str, object]) -> Dimension:
+    """Reads one entry of the config's `space`."""
+    return (Choices if "choices" in fields else Interval).model_validate(fields)
+
+
+def decode(space: Space, points: np.ndarray) -> dict[str, np.ndarray]:
+    """Each searched hyperparameter's value per member, in natural units."""
+    return {name: dim.decode(points[:, i]) for i, (name, dim) in enumerate(space.items())}
+
+
+def perturb(space: Space, points: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Perturbs every entry of `points` by its own factor, within the bounds."""
+    moved = points.copy()
+    for i, dim in enumerate(space.values()):
+        moved[:, i] = dim.perturb(points[:, i], factors[:, i])
+    return moved

@@ -1,0 +1,1 @@
+"""Writing and reading the run folder. Nothing here imports JAX."""

@@ -1,0 +1,22 @@
+"""The names in a run folder. `docs/record.md` describes what each holds."""
+
+FORMAT_VERSION = 1
+
+CONFIG = "config.yaml"
+MANIFEST = "manifest.json"
+SUMMARY = "summary.json"
+POLICY = "policy"
+CHECKPOINTS = "checkpoints"
+LOCK = ".lock"
+
+MEMBERS = "members.parquet"
+CANDIDATES = "candidates.parquet"
+EVALUATIONS = "evaluations.parquet"
+TIMINGS = "timings.parquet"
+SCHEDULE = "schedule.parquet"
+
+GROWING_TABLES = (CANDIDATES, EVALUATIONS, TIMINGS, MEMBERS)
+"""Written in this order, so a generation that is in `members.parquet` is in the others too."""
+
+HP = "hp."
+TRAIN = "train."

@@ -1,0 +1,20 @@
+"""Following `parent` back through `members.parquet`."""
+
+import numpy as np
+import pandas as pd
+
+from evosweep.record import layout
+
+
+def schedule(members: pd.DataFrame, member: int) -> pd.DataFrame:
+    """One row per generation: the ancestor of the last generation's `member`, and its values."""
+    generations = members["generation"].nunique()
+    parents = members["parent"].to_numpy().reshape(generations, -1)
+    ancestors = np.empty(generations, dtype=int)
+    for index in reversed(range(generations)):
+        ancestors[index], member = member, parents[index, member]
+
+    hyperparameters = [column for column in members if str(column).startswith(layout.HP)]
+    rows = members.iloc[np.arange(generations) * parents.shape[1] + ancestors]
+    columns = ["generation", "member", "fitness", "env_steps", *hyperparameters]
+    return rows[columns].reset_index(drop=True)

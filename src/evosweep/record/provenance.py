@@ -1,0 +1,45 @@
+"""Where a run came from: code, libraries and the pipeline stage."""
+
+import os
+import platform
+import shutil
+import subprocess
+from importlib import metadata
+from typing import Any
+
+_LIBRARIES = (
+    *("evosweep", "jax", "jaxlib", "chex", "optax", "flax", "orbax-checkpoint", "numpy"),
+    *("gymnax", "brax", "playground", "mujoco", "evosax", "hydra-core", "dvc", "mlflow", "wandb"),
+)
+
+
+def provenance() -> dict[str, Any]:
+    return {
+        "versions": _versions(),
+        "git": _git(),
+        "dvc": {"stage": os.environ.get("DVC_STAGE"), "experiment": os.environ.get("DVC_EXP_NAME")},
+    }
+
+
+def _versions() -> dict[str, str]:
+    installed = {
+        name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)
+    }
+    return {"python": platform.python_version(), **installed}
+
+
+def _git() -> dict[str, Any]:
+    commit = _git_output("rev-parse", "HEAD")
+    if commit is None:
+        return {"commit": None, "dirty": None}
+    # DVC rewrites its lock file after every stage, which is no change to the code.
+    changes = _git_output("status", "--porcelain", "--untracked-files=no", ":/", ":!*dvc.lock")
+    return {"commit": commit, "dirty": bool(changes)}
+
+
+def _git_output(*arguments: str) -> str | None:
+    if shutil.which("git") is None:
+        return None
+    command = ["git", "--no-optional-locks", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    return done.stdout.strip() if done.returncode == 0 else None
