@@ -1,0 +1,1 @@
+"""One module per tracker, found by name: `mlflow.py` serves `trackers=[mlflow]`."""
