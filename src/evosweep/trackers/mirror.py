@@ -1,11 +1,14 @@
-"""Bringing trackers up to date with the record."""
+"""Bringing trackers up to date with records and reports. Cheap to import."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evosweep.core.errors import InputError, RunError, suggest
+from evosweep.record.reader import load_run
 from evosweep.trackers import backends
+from evosweep.trackers.environment import redact
 
 
 def tracker_names() -> list[str]:
@@ -19,12 +22,23 @@ def sync(
 
     Args:
         to: The trackers. By default the run's own, or all of them if it has none.
-        settings: Replaces parts of the run's config: `study`, and `wandb: {mode, project, entity}`.
+        settings: Replaces sections of the run's config: `study`, `wandb`.
 
     Raises:
         RunError: A tracker failed. The others have been brought up to date.
     """
-    raise NotImplementedError
+    from evosweep.trackers.session import mirroring
+
+    run = load_run(run_dir)
+    own = run.config.get("trackers") or []
+
+    def send(name: str) -> str:
+        if name in own and run.status == "running":
+            return "left to the training process, which is still running"
+        with mirroring(name, run, {**run.config, **(settings or {})}) as catch_up:
+            return catch_up()
+
+    return _send_to_each((own or tracker_names()) if to is None else to, send)
 
 
 def publish_report(
@@ -34,4 +48,31 @@ def publish_report(
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
     """Makes a report folder the study's summary run. Otherwise like `sync`."""
-    raise NotImplementedError
+    from evosweep.trackers.session import publish
+
+    def send(name: str) -> str:
+        return publish(name, Path(report_dir), {**(settings or {}), "study": study})
+
+    return _send_to_each(tracker_names() if to is None else to, send)
+
+
+def explain(error: BaseException) -> str:
+    """One line about a client's error, without credentials."""
+    return redact(str(error)).strip().partition("\n")[0] or type(error).__name__
+
+
+def _send_to_each(names: Sequence[str], send: Callable[[str], str]) -> dict[str, str]:
+    for name in names:
+        if name not in tracker_names():
+            raise InputError(f"trackers: '{name}' is unknown. {suggest(name, tracker_names())}")
+    places, failures = {}, []
+    for name in dict.fromkeys(names):
+        try:
+            places[name] = redact(send(name))
+        except InputError:
+            raise
+        except Exception as error:  # the clients and their drivers share no base class
+            failures.append(f"{name}: {explain(error)}")
+    if failures:
+        raise RunError("; ".join(failures))
+    return places

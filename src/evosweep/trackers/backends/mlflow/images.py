@@ -1,0 +1,30 @@
+"""Histograms as pictures, since MLflow has no type for them. Matplotlib would take 10× as long."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from evosweep.trackers.tracker import Histogram
+
+_SIZE = (320, 200)
+_LEFT, _RIGHT, _TOP, _BOTTOM = 34, 294, 30, 174
+_PAPER, _INK, _BAR = 255, 40, 130
+_FONT = ImageFont.load_default(12)
+
+
+def draw(histogram: Histogram, title: str) -> Image.Image:
+    """Bars are equally wide, so the axis has the scale that the bins have."""
+    counts, edges = histogram
+    image = Image.new("L", _SIZE, _PAPER)
+    canvas = ImageDraw.Draw(image)
+    xs = np.linspace(_LEFT, _RIGHT, len(edges)).round().tolist()
+    tops = (_BOTTOM - counts / counts.max() * (_BOTTOM - _TOP)).tolist()
+    for index in np.flatnonzero(counts):
+        canvas.rectangle((xs[index] + 1, tops[index], xs[index + 1] - 1, _BOTTOM), _BAR)
+    canvas.line([(_LEFT, _TOP), (_LEFT, _BOTTOM), (_RIGHT, _BOTTOM)], _INK)
+
+    canvas.text((_SIZE[0] / 2, 8), title, _INK, _FONT, anchor="mt")
+    canvas.text((_LEFT - 4, _TOP), str(counts.max()), _INK, _FONT, anchor="rm")
+    for index in (0, len(counts) // 2, len(counts)):
+        canvas.line([(xs[index], _BOTTOM), (xs[index], _BOTTOM + 3)], _INK)
+        canvas.text((xs[index], _BOTTOM + 7), f"{edges[index]:.4g}", _INK, _FONT, anchor="mt")
+    return image

@@ -1,0 +1,127 @@
+"""Finding or making the store, a study's experiment and a run."""
+
+import contextlib
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import sqlalchemy
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import LifecycleStage, Run
+
+from evosweep.trackers.environment import project_root, variables
+
+logger = logging.getLogger(__name__)
+
+RUN_ID_TAG = "evosweep.run_id"
+
+_CLIENT_DEFAULTS = {
+    # Left alone, the client keeps trying a dead server for four minutes a call.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    # A pooled connection would go on using a database file that has been deleted.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+def tracking_uri() -> str:
+    """It may hold credentials: pass it through `redact` before anyone sees it."""
+    file = database_file()
+    return os.environ["MLFLOW_TRACKING_URI"].strip() if file is None else _sqlite_uri(file)
+
+
+def database_file() -> Path | None:
+    """The store's file, if it is SQLite. A relative path starts at the project root."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or "sqlite:///mlflow.db"
+    if not uri.startswith("sqlite:"):
+        return None
+    return project_root() / (sqlalchemy.make_url(uri).database or "")
+
+
+def is_server() -> bool:
+    return tracking_uri().startswith(("http:", "https:", "databricks"))
+
+
+def artifact_folder() -> Path:
+    """Where artifacts go when no server takes them. MLflow would use the working folder."""
+    file = database_file()
+    return (project_root() if file is None else file.parent) / "mlartifacts"
+
+
+@contextlib.contextmanager
+def connect() -> Iterator[MlflowClient]:
+    """A client of the project's store, which is made if need be."""
+    # Its errors reach us as exceptions, and its log can quote credentials.
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)
+    with variables(**{k: v for k, v in _CLIENT_DEFAULTS.items() if k not in os.environ}):
+        if file := database_file():
+            _create_database(file)
+        yield MlflowClient(tracking_uri())
+
+
+def find_run(client: MlflowClient, run_id: str, experiment_id: str | None = None) -> Run | None:
+    """The MLflow run that mirrors a manifest's `run_id`, in one experiment or in any."""
+    ids = (
+        [experiment_id] if experiment_id else [e.experiment_id for e in client.search_experiments()]
+    )
+    found = client.search_runs(ids, f"tags.`{RUN_ID_TAG}` = '{run_id}'", max_results=1)
+    return found[0] if found else None
+
+
+def study_experiment(client: MlflowClient, study: str) -> str:
+    """The id of the study's experiment, which is made if need be."""
+    with _store_lock():
+        experiment = client.get_experiment_by_name(study)
+        if experiment is not None and experiment.lifecycle_stage == LifecycleStage.ACTIVE:
+            return experiment.experiment_id
+        if experiment is not None:
+            _free_name(client, experiment.experiment_id, study)
+        try:
+            return client.create_experiment(
+                study, None if is_server() else artifact_folder().as_uri()
+            )
+        except MlflowException:
+            # A server's clients share no lock, so another may have been quicker.
+            if (experiment := client.get_experiment_by_name(study)) is None:
+                raise
+            return experiment.experiment_id
+
+
+def _free_name(client: MlflowClient, experiment_id: str, name: str) -> None:
+    """A deleted experiment keeps its name, and only an active one can be renamed."""
+    new_name = f"{name} (deleted, {time.strftime('%Y-%m-%d %H:%M:%S')}, id {experiment_id})"
+    client.restore_experiment(experiment_id)
+    client.rename_experiment(experiment_id, new_name)
+    client.delete_experiment(experiment_id)
+    logger.info("MLflow's deleted experiment '%s' is now '%s', to free its name.", name, new_name)
+
+
+def _create_database(file: Path) -> None:
+    """MLflow's migrations survive neither a rival nor a kill, so they run aside."""
+    if _has_content(file):
+        return
+    with _store_lock():
+        if not _has_content(file):
+            with tempfile.TemporaryDirectory(prefix=f"{file.name}.", dir=file.parent) as aside:
+                partial = Path(aside) / file.name
+                MlflowClient(_sqlite_uri(partial))
+                partial.replace(file)
+
+
+def _has_content(file: Path) -> bool:
+    return file.exists() and file.stat().st_size > 0
+
+
+def _store_lock() -> contextlib.AbstractContextManager[object]:
+    file = database_file()
+    return contextlib.nullcontext() if file is None else filelock.FileLock(f"{file}.lock")
+
+
+def _sqlite_uri(file: Path) -> str:
+    return sqlalchemy.URL.create("sqlite", database=str(file)).render_as_string()

@@ -1,0 +1,164 @@
+"""Writing one MLflow run."""
+
+import contextlib
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT, MLFLOW_LOGGED_ARTIFACTS
+from mlflow.utils.validation import MAX_METRICS_PER_BATCH
+
+from evosweep.trackers.backends.mlflow import images, store
+from evosweep.trackers.names import flatten, key
+from evosweep.trackers.tracker import BY_ENV_STEPS, GENERATION, Generation, Held, State, Subject
+
+_STAMP_TAG = "evosweep.stamp"
+_STATUSES = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "interrupted": "KILLED",
+    "failed": "FAILED",
+}
+_LONGEST_TEXT = 1000
+
+
+@contextlib.contextmanager
+def open_tracker(subject: Subject, settings: Mapping[str, Any]) -> Iterator["MlflowTracker"]:
+    with store.connect() as client:
+        yield MlflowTracker(client, subject)
+
+
+class MlflowTracker:
+    def __init__(self, client: MlflowClient, subject: Subject) -> None:
+        self._client, self._subject = client, subject
+        self._experiment = store.study_experiment(client, subject.study)
+        run = store.find_run(client, subject.id, self._experiment) or self._create_run()
+        self._id = run.info.run_id
+        self._pictured = self._stored_images()
+        self.held = Held(int(run.data.metrics.get(GENERATION, 0)), run.data.tags.get(_STAMP_TAG))
+
+    @property
+    def where(self) -> str:
+        if store.is_server():
+            server = store.tracking_uri().rstrip("/")
+            return f"{server}/#/experiments/{self._experiment}/runs/{self._id}"
+        place = store.database_file() or store.tracking_uri()
+        return f"experiment '{self._subject.study}' in {place}; open it with `evosweep ui`"
+
+    def write(self, generations: Sequence[Generation]) -> None:
+        # A batch is one transaction, so it takes whole generations.
+        batch: list[Metric] = []
+        for generation in generations:
+            if generation.milestone:
+                self._log_histograms(generation)
+            metrics = _metrics(generation)
+            if batch and len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
+                self._log(metrics=batch)
+                batch = []
+            batch += metrics
+        self._log(metrics=batch)
+
+    def update(self, state: State) -> None:
+        if self._subject.kind == "summary" and self.held.stamp is not None:
+            # Metrics cannot be removed, and the earlier report may have had other arms.
+            self._client.delete_run(self._id)
+            self._id = self._create_run().info.run_id
+        self._log_description(state)
+        if state.status == "running":
+            self._client.update_run(self._id, _STATUSES[state.status])
+        else:
+            self._client.set_terminated(self._id, _STATUSES[state.status], _millis(state.time))
+        self._log_files(state)
+        self._log(tags={_STAMP_TAG: state.stamp})
+
+    def _create_run(self) -> Run:
+        subject = self._subject
+        tags = {store.RUN_ID_TAG: subject.id, "evosweep.kind": subject.kind}
+        return self._client.create_run(
+            self._experiment, _millis(subject.started), tags, subject.name
+        )
+
+    def _log_description(self, state: State) -> None:
+        config = {key(k): _text(v) for k, v in flatten(self._subject.config, ".").items()}
+        stored = self._client.get_run(self._id).data
+        tags = {**self._subject.provenance, "status": state.status}
+        if state.reason or "reason" in stored.tags:
+            tags["reason"] = _text(state.reason)
+        if "git.commit" in tags:
+            tags[MLFLOW_GIT_COMMIT] = tags["git.commit"]
+        # A param can never change, but `generations` and a few other keys can.
+        for name, value in config.items():
+            if stored.params.get(name, value) != value or f"changed.{name}" in stored.tags:
+                tags[f"changed.{name}"] = value
+        time = _millis(state.time)
+        self._log(
+            metrics=[Metric(k, v, time, state.generation) for k, v in state.results.items()],
+            params={name: value for name, value in config.items() if name not in stored.params},
+            tags=tags,
+        )
+
+    def _log_files(self, state: State) -> None:
+        # This is what `log_table` does, except that it rounds to 10 decimals.
+        tables = {f"tables/{name}.json": table for name, table in state.tables.items()}
+        for path, table in tables.items():
+            self._client.log_text(self._id, json.dumps(table._asdict()), path)
+        if tables:
+            index = [{"path": path, "type": "table"} for path in tables]
+            self._log(tags={MLFLOW_LOGGED_ARTIFACTS: json.dumps(index)})
+        for group, files in state.artifacts.items():
+            for name, file in files.items():
+                self._client.log_artifact(self._id, file, posixpath.dirname(f"{group}/{name}"))
+
+    def _log_histograms(self, generation: Generation) -> None:
+        step, time = generation.number, _millis(generation.ended)
+        for name, histogram in generation.histograms.items():
+            name = key(name, ascii_only=True)
+            if (name, step) not in self._pictured:
+                image = images.draw(histogram, f"{name.partition('/')[2]}, generation {step}")
+                self._client.log_image(
+                    self._id, image, key=name, step=step, timestamp=time, synchronous=True
+                )
+
+    def _stored_images(self) -> set[tuple[str, int]]:
+        """Pictures go out before their generation's metrics, so some may be there already."""
+        paths = [file.path for file in self._client.list_artifacts(self._id, "images")]
+        found = [re.fullmatch(r"images/(.+)\+step\+(\d+)\+.*\.webp", path) for path in paths]
+        return {(match[1].replace("~", "/"), int(match[2])) for match in found if match}
+
+    def _log(
+        self,
+        metrics: Sequence[Metric] = (),
+        params: Mapping[str, str] = {},
+        tags: Mapping[str, str] = {},
+    ) -> None:
+        self._client.log_batch(
+            self._id,
+            metrics,
+            [Param(*item) for item in params.items()],
+            [RunTag(*item) for item in tags.items()],
+            synchronous=True,
+        )
+
+
+def _metrics(generation: Generation) -> list[Metric]:
+    """`GENERATION` comes last, because it tells how far the store has got.
+
+    The times are the record's, and MLflow drops a metric that it is sent again with the same time.
+    """
+    time = _millis(generation.ended)
+    steps = dict.fromkeys(BY_ENV_STEPS, generation.env_steps)
+    metrics = sorted(generation.metrics.items(), key=lambda item: item[0] == GENERATION)
+    return [Metric(k, value, time, steps.get(k, generation.number)) for k, value in metrics]
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+
+
+def _millis(seconds: float) -> int:
+    return round(seconds * 1000)

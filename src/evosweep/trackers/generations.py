@@ -1,0 +1,146 @@
+"""The numbers that every tracker gets for each generation, computed from the record."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from evosweep.core.space import dimension
+from evosweep.record import layout
+from evosweep.record.reader import Run
+from evosweep.trackers.histograms import histograms
+from evosweep.trackers.names import key
+from evosweep.trackers.tracker import BY_ENV_STEPS, ENV_STEPS, GENERATION, Generation, Histogram
+
+MILESTONES = 10
+
+_SCORES = ["fitness", "episode_length"]
+
+
+def last_settled(run: Run) -> int:
+    """The last generation that a resumed run will not redo, or a failed run's very last."""
+    if run.summary["status"] == "failed" and not run.members.empty:
+        return int(run.members["generation"].max())
+    return int(run.summary["generations"])
+
+
+def searched(run: Run) -> list[str]:
+    """The `hp.` columns that a scheduler sets. The others are constants of the config."""
+    named = {*(run.config.get("space") or ()), *(run.config["scheduler"].get("schedule") or ())}
+    return [
+        column
+        for column in run.members.columns
+        if column.startswith(layout.HP)
+        and (column.removeprefix(layout.HP) in named or _varies(run.members[column]))
+    ]
+
+
+def generations_after(run: Run, held: int) -> list[Generation]:
+    """The settled generations beyond `held`. None of them depends on what `held` is."""
+    last = last_settled(run)
+    if last <= held:
+        return []
+    members, candidates, evaluations, timings = (
+        _rows(table, held, last)
+        for table in (run.members, run.candidates, run.evaluations, run.timings)
+    )
+    hyperparameters = searched(run)
+    metrics = _metrics(members, hyperparameters, candidates, evaluations, timings)
+
+    binned: dict[int, dict[str, Histogram]] = defaultdict(dict)
+    for name, values, fields in _distributions(run, members, hyperparameters, candidates):
+        for number, histogram in histograms(_finite(values), dimension(fields) if fields else None):
+            binned[number][f"histograms/{name}"] = histogram
+
+    planned = max(run.config["generations"], last)
+    stride = math.ceil(planned / MILESTONES)
+    names = list(metrics.columns)
+    ended = timings["ended"].to_dict() if len(timings) else {}
+    env_steps = members["env_steps"].groupby(level=0).last().to_dict()
+    return [
+        Generation(
+            number=number,
+            env_steps=env_steps[number],
+            ended=ended.get(number, 0.0),
+            metrics={GENERATION: number, ENV_STEPS: env_steps[number]}
+            | {name: value for name, value in zip(names, row, strict=True) if math.isfinite(value)},
+            histograms=binned[number],
+            milestone=number in (1, planned) or number % stride == 0,
+        )
+        for number, row in zip(metrics.index.tolist(), metrics.to_numpy().tolist(), strict=True)
+    ]
+
+
+def _metrics(
+    members: pd.DataFrame,
+    hyperparameters: list[str],
+    candidates: pd.DataFrame,
+    evaluations: pd.DataFrame,
+    timings: pd.DataFrame,
+) -> pd.DataFrame:
+    """One row per generation, with NaN where there is nothing to log."""
+    training = [column for column in members.columns if column.startswith(layout.TRAIN)]
+    diverged = _finite(members["fitness"]).isna().groupby(level=0).sum()
+    parts = [
+        _statistics(members[[*_SCORES, *training, *hyperparameters]].rename(columns=_key)),
+        diverged.to_frame("fitness/diverged"),
+    ]
+    if len(candidates):
+        by_origin = _finite(candidates["fitness"]).groupby(["generation", candidates["origin"]])
+        parts.append(_statistics(candidates[_SCORES]).add_prefix("candidates/"))
+        parts.append(by_origin.mean().unstack().rename(columns="candidates/{}/mean".format))
+    if len(evaluations):
+        parts.append(evaluations.drop(columns="env_steps").add_prefix("eval/"))
+    if len(timings):
+        parts.append(timings["seconds"].to_frame("time/seconds"))
+    metrics = pd.concat(parts, axis="columns").reindex(diverged.index).astype(float)
+    return metrics.assign(
+        **{copy: metrics.get(name, np.nan) for copy, name in BY_ENV_STEPS.items()}
+    )
+
+
+def _statistics(table: pd.DataFrame) -> pd.DataFrame:
+    groups = table.apply(_finite).groupby(level=0)
+    statistics = {
+        "min": groups.min(),
+        "q25": groups.quantile(0.25),
+        "median": groups.median(),
+        "mean": groups.mean(),
+        "q75": groups.quantile(0.75),
+        "max": groups.max(),
+    }
+    columns = [values.add_suffix(f"/{name}") for name, values in statistics.items()]
+    return pd.concat(columns, axis="columns")
+
+
+def _distributions(
+    run: Run, members: pd.DataFrame, hyperparameters: list[str], candidates: pd.DataFrame
+) -> Iterator[tuple[str, pd.Series, dict[str, object] | None]]:
+    """Each quantity that gets a histogram: its key, its values and its entry in `space`."""
+    space = run.config.get("space") or {}
+    yield "fitness", members["fitness"], None
+    for column in hyperparameters:
+        yield _key(column), members[column], space.get(column.removeprefix(layout.HP))
+    for column in _SCORES if len(candidates) else ():
+        yield f"candidates/{column}", candidates[column], None
+
+
+def _rows(table: pd.DataFrame, after: int, last: int) -> pd.DataFrame:
+    if table.empty:
+        return table
+    return table[table["generation"].between(after + 1, last)].set_index("generation")
+
+
+def _finite(values: pd.Series) -> pd.Series:
+    return values.astype(float).where(np.isfinite)
+
+
+def _varies(values: pd.Series) -> bool:
+    return bool(values.min() < values.max())
+
+
+def _key(column: str) -> str:
+    """Both trackers group their charts by what comes before a slash."""
+    return key(column.replace(".", "/", 1))

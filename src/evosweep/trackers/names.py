@@ -1,0 +1,32 @@
+"""Turning users' names into keys that every tracker takes."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+# Room is left for a prefix and a statistic within MLflow's 250 characters.
+_LONGEST_KEY = 200
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def key(name: str, *, ascii_only: bool = False) -> str:
+    """The name itself where possible. Names that differ give keys that differ."""
+    plain = re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII if ascii_only else 0)[:_LONGEST_KEY]
+    # MLflow reads a key as a path, and refuses one that is not in normal form.
+    plain = "/".join(part.strip(".") or "_" for part in plain.split("/"))
+    return name if plain == name else f"{plain}_{digest(name)[:6]}"
+
+
+def flatten(nested: Mapping[Any, Any], separator: str) -> dict[str, Any]:
+    flat = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{name}{separator}{k}": v for k, v in flatten(value, separator).items()}
+        else:
+            flat[str(name)] = value
+    return flat

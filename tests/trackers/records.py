@@ -1,0 +1,110 @@
+"""Run folders with made-up numbers, written by the real recorder."""
+
+from pathlib import Path
+
+import numpy as np
+
+from evosweep.record import layout
+from evosweep.record.writer import Recorder
+
+STEPS_PER_GENERATION = 3_000_000_000  # more than 32 bits hold, after two generations
+
+
+class Training:
+    """Stands in for the training loop. A generation's rows depend only on its number."""
+
+    def __init__(self, path, *, resume_from=0, candidates=0, metrics=("loss",), **config):
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.generation, self._candidates, self._metrics = resume_from, candidates, metrics
+        self.config = {
+            "study": "a study",
+            "seed": 0,
+            "population": 5,
+            "generations": 4,
+            "learner": {"name": "ppo", "clip": 0.2},
+            "scheduler": {"name": "pbt"},
+            "env": {"name": "CartPole-v1"},
+            "space": {"lr": {"low": 1e-12, "high": 1e-2, "scale": "log"}},
+            "eval": {"every": 2, "episodes": 8},
+            "trackers": [],
+            "wandb": {"mode": None, "project": "evosweep", "entity": None},
+            **config,
+        }
+        self.recorder = Recorder(self.path)
+        self.recorder.begin(
+            self.config,
+            name="ppo-pbt-cartpole-s0-abc",
+            fingerprint="abc",
+            devices={"platform": "cpu", "count": 1},
+            generation=resume_from,
+            env_steps=resume_from * STEPS_PER_GENERATION,
+        )
+
+    def advance(self, to, checkpoint=True):
+        for self.generation in range(self.generation + 1, to + 1):  # noqa: B020
+            self._append(self.generation)
+        self.recorder.flush()
+        if checkpoint:
+            self._write(f"{layout.CHECKPOINTS}/{to}/state/arrays", f"state {to}")
+            self.recorder.commit(to, to * STEPS_PER_GENERATION)
+        return self
+
+    def finish(self, return_mean=100.5):
+        self.advance(self.config["generations"])
+        self._write(f"{layout.POLICY}/weights.safetensors", f"weights {self.generation}")
+        self.recorder.finish(
+            {
+                "member": 1,
+                "fitness": 90.0,
+                "hyperparameters": {"lr": 1e-3},
+                "return_mean": return_mean,
+                "return_stderr": None,
+                "episodes": self.config["eval"]["episodes"],
+            }
+        )
+        return self.path
+
+    def _append(self, generation):
+        rng, size = np.random.default_rng(generation), self.config["population"]
+        env_steps = generation * STEPS_PER_GENERATION
+        fitness = rng.normal(10 * generation, 5, size).astype(np.float32)
+        if generation == 2:
+            fitness[:2] = np.nan, np.inf
+        if generation == 3:
+            fitness[:] = np.nan
+        members = {
+            "generation": np.full(size, generation),
+            "member": np.arange(size),
+            "parent": rng.integers(size, size=size),
+            "hp_parent": rng.integers(size, size=size),
+            "fitness": fitness,
+            "episode_length": rng.uniform(1, 500, size),
+            "env_steps": np.full(size, env_steps),
+            "hp.clip": np.full(size, 0.2),
+            **{f"hp.{name}": 10 ** rng.uniform(-12, -2, size) for name in self.config["space"]},
+            **{f"train.{name}": rng.normal(size=size) for name in self._metrics},
+            "train.return": np.ma.masked_array(rng.normal(size=size), generation == 1),
+        }
+        self.recorder.append(layout.MEMBERS, members)
+        timing = {"generation": [generation], "seconds": [0.5], "ended": [1.7e9 + generation]}
+        self.recorder.append(layout.TIMINGS, timing)
+        if generation % self.config["eval"]["every"] == 0:
+            row = {"generation": generation, "member": 1, "env_steps": env_steps}
+            row |= {"return_mean": rng.normal(), "return_stderr": 0.1, "episodes": 8}
+            self.recorder.append(layout.EVALUATIONS, {k: [v] for k, v in row.items()})
+        if count := self._candidates:
+            candidates = {
+                "generation": np.full(count, generation),
+                "member": np.zeros(count, int),
+                "step": np.zeros(count, int),
+                "candidate": np.arange(count),
+                "fitness": rng.normal(size=count),
+                "episode_length": np.full(count, 200.0),
+                "origin": ["injected", *["sampled"] * (count - 1)],
+            }
+            self.recorder.append(layout.CANDIDATES, candidates)
+
+    def _write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
