@@ -1,0 +1,1 @@
+"""From records to claims: statistics, figures and the report. Nothing here imports JAX."""

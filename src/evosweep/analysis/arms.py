@@ -1,0 +1,169 @@
+"""Naming environments and arms after the config keys that tell them apart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+Config = Mapping[str, Any]
+Settings = dict[str, str]
+"""Dotted keys, and their values as text."""
+
+_NO_EFFECT = {
+    *("study", "run_dir", "devices", "devices_per_member"),
+    *("checkpoint", "trackers", "wandb", "eval"),
+}
+# Each seed of a replay may follow a schedule of its own.
+_REPLAYED = ("scheduler.run", "scheduler.schedule")
+_NAMES = ("learner.name", "scheduler.name")
+_LONGEST_LABEL = 3  # keys
+
+
+def settings(config: Config) -> Settings:
+    """Everything that changes a run's result, but for its seed and the schedule that it replays."""
+    return _flatten({k: v for k, v in config.items() if k not in _NO_EFFECT and k != "seed"})
+
+
+def differing(rows: Sequence[Settings]) -> list[str]:
+    """The keys on which the rows do not all agree."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return [key for key in keys if len({row.get(key) for row in rows}) > 1]
+
+
+def environment_labels(configs: Sequence[Config]) -> list[str]:
+    """One label per run. Environments that differ in any setting get different labels."""
+    rows = [_flatten({"env": config.get("env") or {}}) for config in configs]
+    names = [_environment_name(config.get("env") or {}) for config in configs]
+    return _labels(names, rows, [None] * len(rows))
+
+
+def arm_labels(configs: Sequence[Config], environments: Sequence[str]) -> list[str]:
+    """One label per run: the learner or scheduler where those differ, then what else does.
+
+    Keys are compared within one environment, learner and scheduler. What merely follows from those,
+    such as a preset's budget, therefore neither lengthens a label nor splits an arm.
+    """
+    rows = [settings(config) for config in configs]
+    shown = [key for key in _NAMES if key in differing(rows)] or _NAMES
+    names = ["-".join(row[key] for key in shown if key in row) for row in rows]
+    labels = _labels(names, rows, environments)
+    if len(set(names)) == 1:
+        labels = [label.removeprefix(f"{names[0]}, ") for label in labels]
+    return _split_replays(labels, configs, environments)
+
+
+def natural_order(label: str) -> list[Any]:
+    """A sort key that puts `population=8` before `population=16`."""
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)", label)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def replayed_run(config: Config) -> str | None:
+    """The name of the folder whose schedule a run replays."""
+    source = config.get("scheduler", {}).get("run")
+    return None if source is None else PurePath(source).name
+
+
+def _labels(
+    names: Sequence[str], rows: Sequence[Settings], scopes: Sequence[Hashable]
+) -> list[str]:
+    """Each name, followed by the settings that tell its bearers apart within any one scope."""
+    labels = list(names)
+    for bearers in _indices_by(names):
+        scoped = [
+            [rows[bearers[i]] for i in same] for same in _indices_by(scopes[i] for i in bearers)
+        ]
+        keys = list(dict.fromkeys(key for group in scoped for key in differing(group)))
+        if len(keys) > _LONGEST_LABEL:
+            keys = _enough(keys, scoped)
+        short = _shorten(keys)
+        for i in bearers:
+            pairs = [f"{short[key]}={rows[i][key]}" for key in keys if key in rows[i]]
+            labels[i] = ", ".join([names[i], *pairs])
+    return labels
+
+
+def _enough(keys: Sequence[str], scoped: Sequence[Sequence[Settings]]) -> list[str]:
+    """Drops, from the last, each key without which the rows are still told apart."""
+
+    def distinct(chosen: Sequence[str]) -> int:
+        return sum(len({tuple(map(row.get, chosen)) for row in rows}) for rows in scoped)
+
+    kept = list(keys)
+    for key in reversed(keys):
+        others = [other for other in kept if other != key]
+        if distinct(others) == distinct(kept):
+            kept = others
+    return kept
+
+
+def _shorten(keys: Sequence[str]) -> dict[str, str]:
+    short = [re.sub(r"^(learner|scheduler|env)\.", "", key) for key in keys]
+    return {k: s if short.count(s) == 1 else k for k, s in zip(keys, short, strict=True)}
+
+
+def _split_replays(
+    labels: Sequence[str], configs: Sequence[Config], environments: Sequence[str]
+) -> list[str]:
+    """Replays are one arm, unless one seed follows several schedules. Then their sources count."""
+    split = list(labels)
+    for arm in _indices_by(labels):
+        sources = {i: PurePath(configs[i].get("scheduler", {}).get("run") or "") for i in arm}
+        seeds = {i: (environments[i], configs[i].get("seed")) for i in arm}
+        trials = {(seeds[i], repr(configs[i].get("scheduler", {}).get("schedule"))) for i in arm}
+        for describe in _SOURCE_NAMES:
+            if len({(seeds[i], describe(sources[i])) for i in arm}) >= len(trials):
+                break
+        for i in arm:
+            split[i] = " of ".join(filter(None, [labels[i], describe(sources[i])]))
+    return split
+
+
+_SOURCE_NAMES: Sequence[Callable[[PurePath], str]] = (
+    lambda source: "",
+    lambda source: re.sub(r"-s\d+-[0-9a-f]+$", "", source.name),
+    lambda source: source.name,
+    lambda source: "/".join(source.parts[-2:]),
+)
+
+
+def _indices_by(keys: Iterable[Hashable]) -> list[list[int]]:
+    indices = defaultdict(list)
+    for index, key in enumerate(keys):
+        indices[key].append(index)
+    return list(indices.values())
+
+
+def _environment_name(env: Config) -> str:
+    return str(env.get("name") or env.get("factory") or "no environment")
+
+
+def _flatten(config: Config, prefix: str = "") -> Settings:
+    flat = {}
+    for name, value in config.items():
+        key = f"{prefix}{name}"
+        if key in _REPLAYED:
+            continue
+        if prefix == "space.":
+            flat |= {key: _dimension_text(value)} if value else {}
+        elif isinstance(value, Mapping):
+            flat |= _flatten(value, f"{key}.")
+        else:
+            flat[key] = _text(value)
+    return flat
+
+
+def _dimension_text(fields: Config) -> str:
+    if "choices" in fields:
+        return _text(fields["choices"])
+    scale = fields.get("scale", "linear")
+    return f"{_text(fields['low'])}..{_text(fields['high'])} {scale}".removesuffix(" linear")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,125 @@
+"""What weakens a comparison. Nothing is left out of one without being named here."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from evosweep.analysis.arms import differing, settings
+from evosweep.analysis.comparison import Comparison, Contest, Row
+from evosweep.analysis.wording import compact, count, listing
+
+FEWEST_SEEDS = 5
+BUDGET_TOLERANCE = 0.05
+
+_KIND_OF_STATUS = {
+    "missing": "missing runs",
+    "unreadable": "unreadable runs",
+    "failed": "failed runs",
+    "interrupted": "unfinished runs",
+    "running": "unfinished runs",
+    "duplicate": "repeated seeds",
+}
+
+
+class Caveat(NamedTuple):
+    kind: str
+    text: str
+    rows: Sequence[Row]
+
+
+def find_caveats(comparison: Comparison) -> list[Caveat]:
+    caveats = list(_left_out(comparison))
+    for contest in comparison.contests:
+        where = f" in {contest.environment}" if len(comparison.contests) > 1 else ""
+        for check in (_missing_seeds, _mixed_settings, _unequal_budgets, _few_seeds):
+            caveats += check(contest, where)
+    return [*caveats, *_missing_environments(comparison)]
+
+
+def kinds(caveats: Sequence[Caveat], row: Row) -> list[str]:
+    """The kinds of caveat that touch a row, or the rows that it was made from."""
+    touching = (c for c in caveats if any(other.results[0] in row.results for other in c.rows))
+    return list(dict.fromkeys(caveat.kind for caveat in touching))
+
+
+def _left_out(comparison: Comparison) -> Iterator[Caveat]:
+    for kind in dict.fromkeys(_KIND_OF_STATUS.values()):
+        runs = [run for run in comparison.results if _KIND_OF_STATUS.get(run.status) == kind]
+        if runs:
+            names = listing(f"{run.name} ({run.reason or run.status})" for run in runs)
+            text = f"The statistics leave out {count(len(runs), 'run')}: {names}."
+            if kind == "failed runs":
+                text += " Leaving out its failures flatters an arm."
+            yield Caveat(kind, text, [r for r in comparison.rows if set(r.results) & set(runs)])
+
+
+def _missing_seeds(contest: Contest, where: str) -> Iterator[Caveat]:
+    """An arm that has only some of another's seeds. One with seeds of its own lacks nothing."""
+    seeds = {row: {run.seed for run in row.results} for row in contest.rows}
+    lacking = {
+        row: set().union(*(theirs - ours for theirs in seeds.values() if ours < theirs))
+        for row, ours in seeds.items()
+        if all(run.config for run in row.results)  # otherwise it has been flagged already
+    }
+    rows = [row for row in lacking if lacking[row]]
+    if rows:
+        names = listing(f"{row.arm} (seed {listing(sorted(lacking[row]))})" for row in rows)
+        yield Caveat(
+            "missing seeds", f"Seeds that other arms have{where} are absent from {names}.", rows
+        )
+
+
+def _mixed_settings(contest: Contest, where: str) -> Iterator[Caveat]:
+    for row in contest.rows:
+        if keys := differing([settings(run.config) for run in row.results if run.config]):
+            text = f"The runs of {row.arm}{where} differ in more than their seed: {listing(keys)}."
+            yield Caveat("mixed settings", text, [row])
+
+
+def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
+    if len(contest.ranking) < 2:
+        return
+    stepped = contest.clock == "env_steps"
+    budgets = {
+        row: row.env_steps or 0 if stepped else _learner_steps(row) for row in contest.ranking
+    }
+    least, most = min(budgets, key=budgets.__getitem__), max(budgets, key=budgets.__getitem__)
+    if budgets[most] > budgets[least] * (1 + BUDGET_TOLERANCE):
+        yield Caveat(
+            "unequal budgets",
+            f"A run of {most.arm}{where} took {compact(budgets[most])} "
+            f"{'environment' if stepped else 'learner'} steps, against {compact(budgets[least])} "
+            f"for {least.arm}. Final returns favour the larger budget: compare the curves.",
+            contest.ranking,
+        )
+
+
+def _learner_steps(row: Row) -> float:
+    return sum(
+        run.generations * run.config["population"] * run.config["steps_per_generation"]
+        for run in row.counted
+    ) / len(row.counted)
+
+
+def _few_seeds(contest: Contest, where: str) -> Iterator[Caveat]:
+    rows = [row for row in contest.rows if len(row.counted) < FEWEST_SEEDS]
+    if rows and contest.environment:
+        names = listing(f"{row.arm} ({len(row.counted)})" for row in rows)
+        yield Caveat(
+            "few seeds",
+            f"Fewer than {FEWEST_SEEDS} seeds count{where} for {names}. Bootstrap intervals from "
+            "so few are too narrow, and one seed gives none. Read the ranking as a hint.",
+            rows,
+        )
+
+
+def _missing_environments(comparison: Comparison) -> Iterator[Caveat]:
+    contests = [contest for contest in comparison.contests if contest.ranking]
+    for contest in contests if len(contests) > 1 else ():
+        present = {row.arm for row in contest.ranking}
+        if absent := [arm for arm in comparison.arms if arm not in present]:
+            yield Caveat(
+                "missing environments",
+                f"There is no result in {contest.environment} for {listing(absent)}. Only arms "
+                "with a result in every environment are compared over all of them.",
+                [row for row in comparison.rows if row.arm in absent],
+            )

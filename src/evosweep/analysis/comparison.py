@@ -1,0 +1,210 @@
+"""Arms side by side. The unit of every estimate is the seed, never the member."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evosweep.analysis import statistics
+from evosweep.analysis.results import Result
+from evosweep.analysis.statistics import Estimate
+from evosweep.analysis.wording import decimals_for
+
+_CURVE_POINTS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One arm in one environment, or over all of them.
+
+    Attributes:
+        samples: The scores of the runs that count, per environment.
+    """
+
+    arm: str
+    environment: str
+    results: Sequence[Result]
+    samples: statistics.Samples
+
+    @property
+    def counted(self) -> list[Result]:
+        return [result for result in self.results if result.counts]
+
+    @property
+    def env_steps(self) -> int | None:
+        """The mean budget of a run."""
+        steps = [result.env_steps for result in self.counted]
+        return round(sum(steps) / len(steps)) if steps else None
+
+    @cached_property
+    def mean(self) -> Estimate:
+        return statistics.mean(self.samples)
+
+    @cached_property
+    def iqm(self) -> Estimate:
+        return statistics.interquartile_mean(self.samples)
+
+
+class Duel(NamedTuple):
+    """The probability that a seed of one arm beats a seed of another."""
+
+    row: Row
+    other: Row
+    probability: Estimate
+    p_value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """The arms of one environment, or their normalized scores over all environments."""
+
+    environment: str
+    rows: Sequence[Row]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for row in self.rows for result in row.results]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return np.concatenate([sample for row in self.rows for sample in row.samples])
+
+    @cached_property
+    def decimals(self) -> int:
+        return decimals_for(self.scores)
+
+    @cached_property
+    def ranking(self) -> list[Row]:
+        """The rows that have a score, from the highest mean."""
+        return sorted((row for row in self.rows if row.counted), key=lambda row: -row.mean.value)
+
+    @cached_property
+    def duels(self) -> list[Duel]:
+        """Every pair once, the arm with the higher mean first."""
+        return [
+            Duel(
+                row,
+                other,
+                statistics.probability_of_beating(row.samples, other.samples),
+                statistics.p_value(row.samples, other.samples),
+            )
+            for row, other in itertools.combinations(self.ranking, 2)
+        ]
+
+    @property
+    def main_duels(self) -> list[Duel]:
+        """All of a few arms' pairs. Of many, those of the leader."""
+        return self.duels if len(self.ranking) <= 5 else self.duels[: len(self.ranking) - 1]
+
+    @cached_property
+    def measure(self) -> str:
+        """What the curves show: independent evaluations if every run has a curve of them."""
+        runs = [r for r in self.results if r.counts] or [r for r in self.results if r.curves]
+        evaluated = all(len(run.curves.get("evaluation", ())) > 1 for run in runs)
+        return "evaluation" if evaluated else "fitness"
+
+    @cached_property
+    def clock(self) -> str:
+        """What the curves run along. A supervised learner takes no environment steps."""
+        stepped = all(result.env_steps for result in self.results if result.curves)
+        return "env_steps" if stepped else "generation"
+
+    @cached_property
+    def curves(self) -> dict[str, pd.DataFrame]:
+        """Each arm's mean learning curve and its interval."""
+        return {
+            row.arm: _mean_curve([run.curves[self.measure] for run in row.counted], self.clock)
+            for row in self.rows
+            if row.counted
+        }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Every listed run, a contest per environment and, if there are several, one over all."""
+
+    results: Sequence[Result]
+    contests: Sequence[Contest]
+    overall: Contest | None
+
+    @property
+    def arms(self) -> list[str]:
+        return list(dict.fromkeys(result.arm for result in self.results if result.arm))
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for contest in self.contests for row in contest.rows]
+
+    @property
+    def scored(self) -> list[Contest]:
+        """The contests in which some run counts, the overall one last."""
+        return [c for c in (*self.contests, self.overall) if c is not None and c.ranking]
+
+
+def compare(results: Sequence[Result]) -> Comparison:
+    contests = list(_contests(results))
+    return Comparison(results, contests, _overall([c for c in contests if c.ranking]))
+
+
+def _contests(results: Sequence[Result]) -> Iterator[Contest]:
+    placed = {result.arm for result in results if result.environment}
+    groups: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        # An arm of which nothing can be read still gets a row, without an environment.
+        if result.arm and (result.environment or result.arm not in placed):
+            groups[result.environment][result.arm].append(result)
+    for environment in sorted(groups, key=lambda name: (not name, name)):
+        rows = [
+            Row(arm, environment, runs, [np.array([run.score for run in runs if run.counts])])
+            for arm, runs in groups[environment].items()
+        ]
+        yield Contest(environment, rows)
+
+
+def _overall(contests: Sequence[Contest]) -> Contest | None:
+    """Normalized scores of the arms that have a result in every environment."""
+    if len(contests) < 2:
+        return None
+    name, rows = "all environments", []
+    scored = [{row.arm: row for row in contest.rows if row.counted} for contest in contests]
+    for arm in scored[0]:
+        if all(arm in by_arm for by_arm in scored):
+            parts = [by_arm[arm] for by_arm in scored]
+            samples = [
+                statistics.normalize(part.samples[0], contest.scores)
+                for part, contest in zip(parts, contests, strict=True)
+            ]
+            rows.append(Row(arm, name, [run for part in parts for run in part.results], samples))
+    # Alone, an arm would be measured against nothing but its own seeds.
+    return Contest(name, rows) if len(rows) > 1 else None
+
+
+def _mean_curve(curves: Sequence[pd.DataFrame], clock: str) -> pd.DataFrame:
+    """Seeds reach a generation after different numbers of steps, so they are interpolated.
+
+    The mean spans only what every seed covers: it never changes because a seed drops out.
+    """
+    start = max(curve[clock].iloc[0] for curve in curves)
+    stop = max(start, min(curve[clock].iloc[-1] for curve in curves))
+    points = np.unique(np.concatenate([curve[clock] for curve in curves]).clip(start, stop))
+    if len(points) > _CURVE_POINTS:
+        points = points[np.linspace(0, len(points) - 1, _CURVE_POINTS).round().astype(int)]
+
+    def at_points(column: str) -> np.ndarray:
+        return np.array([np.interp(points, curve[clock], curve[column]) for curve in curves])
+
+    mean, low, high = statistics.mean_band(at_points("value"))
+    return pd.DataFrame(
+        {
+            "env_steps": at_points("env_steps").mean(axis=0).round().astype(int),
+            "generation": at_points("generation").mean(axis=0),
+            "mean": mean,
+            "low": low,
+            "high": high,
+        }
+    )

@@ -1,0 +1,210 @@
+"""The figures of many runs. An arm has the same colour in all of them."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from evosweep.analysis import plotting
+from evosweep.analysis.comparison import Comparison, Contest, Row
+from evosweep.analysis.history import search_space
+from evosweep.analysis.plotting import GREY, INK, PALETTE, wrap
+from evosweep.analysis.statistics import Estimate
+from evosweep.analysis.wording import compact
+
+MOST_SCHEDULES = 4
+_MOST_CURVES = 5  # in a panel, once there are more arms than colours
+_MEASURES = {"evaluation": "Return on unseen episodes", "fitness": "Best member's fitness"}
+
+Colours = Mapping[str, str]
+
+
+def arm_colours(comparison: Comparison) -> dict[str, str]:
+    return {arm: PALETTE[index % len(PALETTE)] for index, arm in enumerate(comparison.arms)}
+
+
+def comparison_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+    """The figures that apply, by name."""
+    colours = arm_colours(comparison)
+    started = [c for c in comparison.contests if any(result.curves for result in c.results)]
+    if started:
+        yield "curves", _curves(started, colours)
+    if comparison.scored:
+        yield "returns", _returns(comparison, colours)
+    if contested := [contest for contest in comparison.scored if contest.duels]:
+        yield "probabilities", _probabilities(contested, colours)
+    for name, contest in schedule_names(comparison).items():
+        yield name, _schedules(contest, colours)
+
+
+def schedule_names(comparison: Comparison) -> dict[str, Contest]:
+    """The environments that have a figure of schedules, by its name."""
+    names = {}
+    for number, contest in enumerate(comparison.contests, start=1):
+        words = [str(number), *re.findall("[a-z0-9]+", contest.environment.lower())[:4]]
+        if _scheduled(contest):
+            names["-".join(["schedules", *words * (len(comparison.contests) > 1)])] = contest
+    return names
+
+
+def _curves(contests: Sequence[Contest], colours: Colours) -> Figure:
+    arms = list(colours)
+    crowded = len(arms) > len(PALETTE)
+    size = math.ceil(len(arms) / math.ceil(len(arms) / _MOST_CURVES)) if crowded else len(arms)
+    batches = [
+        (contest, rows)
+        for contest in contests
+        for start in range(0, len(arms), size)
+        if (rows := [row for row in contest.rows if row.arm in arms[start : start + size]])
+    ]
+    height = 2.9 if crowded else 2.8 if len(batches) == 1 else 2.1
+    figure, all_axes = plotting.panels(len(batches), height)
+    for axes, (contest, rows) in zip(all_axes, batches, strict=True):
+        _draw_curves(axes, contest, rows, colours)
+        if crowded:
+            axes.legend(
+                [Line2D([], [], color=colours[row.arm]) for row in rows],
+                [wrap(row.arm, 44) for row in rows],
+                loc="upper left",
+                bbox_to_anchor=(0, -0.27),
+                borderaxespad=0,
+                fontsize=7,
+                labelspacing=0.25,
+            )
+    if not crowded:
+        plotting.legend(figure, [(Line2D([], [], color=colours[arm]), arm) for arm in arms])
+    return figure
+
+
+def _draw_curves(axes: Axes, contest: Contest, rows: Sequence[Row], colours: Colours) -> None:
+    shown = {row.arm for row in rows}
+    for arm, curve in contest.curves.items():
+        x = curve[contest.clock]
+        if arm in shown:
+            band = (curve["low"], curve["high"])
+            axes.fill_between(x, *band, color=colours[arm], alpha=0.16, linewidth=0)
+            axes.plot(x, curve["mean"], color=colours[arm], marker="o" if len(x) == 1 else "")
+        else:
+            axes.plot(x, curve["mean"], color=GREY, linewidth=0.5, zorder=0.9)
+    for run in (run for row in rows for run in row.results):
+        if run.status not in ("finished", "duplicate") and contest.measure in run.curves:
+            curve = run.curves[contest.measure]
+            style = {"linestyle": ":", "linewidth": 0.9, "marker": "x", "markevery": [-1]}
+            axes.plot(curve[contest.clock], curve["value"], color=colours[run.arm], **style)
+    axes.set_title(wrap(contest.environment, 36))
+    axes.set_ylabel(_MEASURES[contest.measure])
+    if contest.clock == "env_steps":
+        axes.set_xlabel("Environment steps of the whole run")
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(lambda value, _: compact(value))
+    else:
+        plotting.generation_axis(axes)
+
+
+def _returns(comparison: Comparison, colours: Colours) -> Figure:
+    contests = comparison.scored
+    labels = [[f"{wrap(row.arm, 30)} ({len(row.counted)})" for row in c.ranking] for c in contests]
+    figure, grid = _forest(labels, columns=2)
+    for (left, right), contest in zip(grid, contests, strict=True):
+        right.sharex(left)
+        for y, row in enumerate(contest.ranking):
+            scores = np.concatenate(row.samples)
+            for axes, estimate in ((left, row.mean), (right, row.iqm)):
+                _draw_estimate(axes, y, estimate, colours[row.arm])
+                style = {"markersize": 2.6, "markeredgewidth": 0, "alpha": 0.55}
+                axes.plot(scores, np.full(len(scores), y), "o", color=INK, **style)
+        unit = "normalized return" if contest is comparison.overall else "return"
+        left.set_title(wrap(contest.environment, 28))
+        left.set_xlabel(f"Mean {unit}")
+        right.set_xlabel(f"Interquartile mean {unit}")
+        left.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return figure
+
+
+def _probabilities(contests: Sequence[Contest], colours: Colours) -> Figure:
+    labels = [[wrap(duel.row.arm, 30) for duel in c.main_duels] for c in contests]
+    rivals = [[wrap(duel.other.arm, 30) for duel in c.main_duels] for c in contests]
+    figure, grid = _forest(
+        [list(map(_taller, *both)) for both in zip(labels, rivals, strict=True)], 1
+    )
+    for (axes,), contest, ours, theirs in zip(grid, contests, labels, rivals, strict=True):
+        for y, duel in enumerate(contest.main_duels):
+            _draw_estimate(axes, y, duel.probability, colours[duel.row.arm])
+        axes.axvline(0.5, color=INK, linewidth=0.7, linestyle=":")
+        axes.set_xlim(-0.02, 1.02)
+        axes.set_xticks(np.linspace(0, 1, 5))
+        axes.set_title(wrap(contest.environment, 48))
+        axes.set_yticks(range(len(ours)), ours)
+        right = axes.secondary_yaxis("right")
+        right.set_ticks(range(len(theirs)), theirs)
+        right.tick_params(length=0)
+        right.spines["right"].set_visible(False)
+    axes.set_xlabel("Probability that the left arm beats the right")
+    return figure
+
+
+def _taller(one: str, other: str) -> str:
+    return max(one, other, key=lambda label: label.count("\n"))
+
+
+def _forest(labels: Sequence[Sequence[str]], columns: int) -> tuple[Figure, np.ndarray]:
+    """A row of axes per list of labels, with a line for each label, from the top."""
+    lines = max(label.count("\n") + 1 for block in labels for label in block)
+    heights = [len(block) * (0.12 + 0.13 * lines) + 0.1 for block in labels]
+    figure = plotting.canvas(sum(heights) + 0.7 * len(labels))
+    grid = figure.subplots(len(labels), columns, squeeze=False, height_ratios=heights)
+    for row, block in zip(grid, labels, strict=True):
+        for axes in row:
+            axes.set_yticks(range(len(block)), block if axes is row[0] else [""] * len(block))
+            axes.set_ylim(len(block) - 0.4, -0.6)
+            axes.set_xmargin(0.05)
+            axes.tick_params(axis="y", length=0)
+            axes.spines["left"].set_visible(False)
+    return figure, grid
+
+
+def _draw_estimate(axes: Axes, y: int, estimate: Estimate, colour: str) -> None:
+    ends = [estimate.low, estimate.high]
+    axes.plot(ends, [y, y], color=colour, alpha=0.4, linewidth=9, solid_capstyle="butt")
+    axes.plot(estimate.value, y, "|", color=colour, markersize=12, markeredgewidth=2)
+
+
+def _scheduled(contest: Contest) -> list[Row]:
+    rows = [row for row in contest.ranking if any(run.schedule.size for run in row.counted)]
+    return rows[:MOST_SCHEDULES]
+
+
+def _schedules(contest: Contest, colours: Colours) -> Figure:
+    rows = _scheduled(contest)
+    if len({colours[row.arm] for row in rows}) < len(rows):  # more arms than colours
+        colours = dict(zip((row.arm for row in rows), PALETTE, strict=False))
+    runs = [run for row in rows for run in row.counted]
+    space = {name: dim for run in runs for name, dim in search_space(run.config).items()}
+    names = list(dict.fromkeys(name for run in runs for name in run.schedule.columns))
+    figure, all_axes = plotting.panels(len(names), 1.75 if len(names) > 1 else 2.3)
+    for axes, name in zip(all_axes, names, strict=True):
+        schedules = {
+            row.arm: pd.concat(seeds, axis=1)
+            for row in rows
+            if (seeds := [run.schedule[name] for run in row.counted if name in run.schedule])
+        }
+        values = np.concatenate([run.schedule[name] for run in runs if name in run.schedule])
+        unit = plotting.hyperparameter_axis(axes, space.get(name), values).encode
+        for arm, table in schedules.items():
+            heights = pd.DataFrame(unit(table.to_numpy()), table.index).where(table.notna().values)
+            lower, median, upper = heights.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
+            colour, x = colours[arm], table.index
+            axes.fill_between(x, lower, upper, step="mid", color=colour, alpha=0.16, linewidth=0)
+            width = 1.4 if len(x) <= 150 else 0.8
+            axes.step(x, median, "o-" if len(x) == 1 else "-", where="mid", color=colour, lw=width)
+        axes.set_title(wrap(name, 36))
+        plotting.generation_axis(axes, "")
+    figure.supxlabel("Generation")
+    plotting.legend(figure, [(Line2D([], [], color=colours[row.arm]), row.arm) for row in rows])
+    return figure

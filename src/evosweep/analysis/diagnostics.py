@@ -1,0 +1,160 @@
+"""Signs that one run's search went wrong. `docs/report.md` gives the rules."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evosweep.analysis.history import (
+    anyone_inherits,
+    finite,
+    grid,
+    search_space,
+    varying_hyperparameters,
+)
+from evosweep.analysis.wording import count, listing, number
+from evosweep.core.space import Choices, Dimension
+from evosweep.record import layout
+from evosweep.record.reader import Run, read_table
+
+_NEAR_BOUND = 0.05  # of the range, on its own scale
+_COLLAPSED = 0.1 / math.sqrt(12)  # a tenth of the deviation of a uniform draw
+_FEWEST_GENERATIONS = 4  # in fewer, a search has had no time to go wrong
+
+
+class Flag(NamedTuple):
+    """Something that the reader should know: a few words for a table, and the full account."""
+
+    kind: str
+    text: str
+
+
+def diagnose(run: Run) -> list[Flag]:
+    if run.members.empty:
+        return []
+    flags = list(_diverged(run))
+    generations, size = grid(run.members, "fitness").shape
+    if size > 1 and generations >= _FEWEST_GENERATIONS:
+        flags += [*_stuck_at_bound(run), *_diversity_gone(run)]
+        flags += list(_tied(run)) or _noisy(run)
+    return flags
+
+
+def _diverged(run: Run) -> Iterator[Flag]:
+    tables = {"member": run.members}
+    if (run.path / layout.CANDIDATES).exists():
+        tables["candidate"] = read_table(run.path / layout.CANDIDATES, ["generation", "fitness"])
+    for noun, table in tables.items():
+        generations = table["generation"][np.isnan(finite(table["fitness"]))]
+        if len(generations):
+            when = generations.unique()
+            yield Flag(
+                f"diverged {noun}s",
+                f"A {noun}'s fitness was NaN or infinite {count(len(generations), 'time')}, in "
+                f"generation{'s' * (len(when) > 1)} {listing(when)}. Such {noun}s rank last, and "
+                "the figures leave them out.",
+            )
+
+
+def _stuck_at_bound(run: Run) -> Iterator[Flag]:
+    if not anyone_inherits(run.members):
+        return  # a value that was drawn once is not stuck
+    for name, (dimension, values) in _searched(run).items():
+        late = _last(values, 1 / 4)
+        for side, bound in zip(("lower", "upper"), dimension.extremes, strict=True):
+            share = _at_bound(dimension, late, bound).mean()
+            if share > 0.5:
+                yield Flag(
+                    "stuck at a bound",
+                    f"In the last {count(len(late), 'generation')}, {share:.0%} of the values of "
+                    f"{name} were at or near its {side} bound, {number(bound)}. The best value may "
+                    f"lie beyond it: widen space.{name} if you can.",
+                )
+
+
+def _at_bound(dimension: Dimension, values: np.ndarray, bound: float) -> np.ndarray:
+    if isinstance(dimension, Choices):  # of two choices, either is a bound
+        return (values == bound) & (len(dimension.choices) > 2)
+    return np.abs(dimension.encode(values) - dimension.encode(bound)) <= _NEAR_BOUND
+
+
+def _diversity_gone(run: Run) -> Iterator[Flag]:
+    spreads = [dim.encode(values).std(axis=1) for dim, values in _searched(run).values()]
+    if not spreads:
+        return
+    widest = np.max(spreads, axis=0)
+    late = _last(widest, 1 / 4)
+    if np.median(late) < _COLLAPSED < widest.max():
+        yield Flag(
+            "diversity gone",
+            f"In the last {count(len(late), 'generation')}, members had nearly the same value of "
+            "every searched hyperparameter, so the search had stopped exploring. Perturb more "
+            "strongly, draw anew more often, or use a larger population.",
+        )
+
+
+def _tied(run: Run) -> Iterator[Flag]:
+    late = _last(finite(grid(run.members, "fitness")), 1 / 2)
+    at_top = (late == np.fmax.reduce(late, axis=1, keepdims=True)).sum(axis=1)
+    tied = (at_top > late.shape[1] / 2).sum()
+    if anyone_inherits(run.members) and tied > len(late) / 2:
+        yield Flag(
+            "tied fitness",
+            f"In {tied} of the last {count(len(late), 'generation')}, most members had exactly the "
+            "same, highest fitness. Selection could not tell them apart, so that part of the "
+            "schedule is mostly chance.",
+        )
+
+
+def _noisy(run: Run) -> Iterator[Flag]:
+    """Noise outweighs the true differences when it is over half of the variance between members.
+
+    Members share their episodes, so much of a fitness's standard error may cancel between them.
+    The flag therefore also needs a lead to fade by the next generation.
+    """
+    fitness = _last(finite(grid(run.members, "fitness")), 1 / 2)
+    spread = pd.DataFrame(fitness).std(axis=1).median()
+    kept = _lead_kept(fitness, _last(grid(run.members, "parent"), 1 / 2))
+    error = _standard_error(run, after=run.members["generation"].max() - len(fitness))
+    if spread > 0 and kept < 0.5 and (math.isnan(error) or error**2 > spread**2 / 2):
+        size = "" if math.isnan(error) else f"a fitness had a standard error of {error:.3g}, "
+        yield Flag(
+            "noisy fitness",
+            f"Noise was larger than the differences between members. In the last "
+            f"{count(len(fitness), 'generation')}, {size}members differed by {spread:.3g} "
+            f"(standard deviation), and {max(kept, 0):.0%} of a lead was left a generation later. "
+            "Selection was mostly luck: raise fitness_episodes.",
+        )
+
+
+def _lead_kept(fitness: np.ndarray, parents: np.ndarray) -> float:
+    """The slope of a member's fitness on its parent's, both measured from their generation's mean.
+
+    Unlike a correlation, a slope is not biased by choosing the fittest as parents.
+    """
+    before, after = np.take_along_axis(fitness[:-1], parents[1:], axis=1), fitness[1:]
+    known = np.isfinite(before + after)
+    x, y = (pd.DataFrame(side).where(known) for side in (before, after))
+    x, y = (side.sub(side.mean(axis=1), axis=0) for side in (x, y))
+    variance = np.nansum(x * x)
+    return float(np.nansum(x * y) / variance) if variance else math.nan
+
+
+def _standard_error(run: Run, after: int) -> float:
+    """Of one fitness, from the spread of the episodes in evaluations. NaN if there are none."""
+    scores = [row for row in run.evaluations.to_dict("records") if row["generation"] > after]
+    scores += filter(None, [run.summary.get("champion")])
+    deviations = [finite(row["return_stderr"]) * math.sqrt(row["episodes"]) for row in scores]
+    return pd.Series(deviations, dtype=float).median() / math.sqrt(run.config["fitness_episodes"])
+
+
+def _searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
+    space = search_space(run.config)
+    names = [name for name in varying_hyperparameters(run.members) if name in space]
+    return {name: (space[name], grid(run.members, layout.HP + name)) for name in names}
+
+
+def _last(rows: np.ndarray, share: float) -> np.ndarray:
+    return rows[-max(2, math.ceil(len(rows) * share)) :]

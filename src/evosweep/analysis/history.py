@@ -1,0 +1,35 @@
+"""`members.parquet` as `[generations, members]` arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evosweep.core.space import Space, dimension
+from evosweep.record import layout
+
+
+def grid(members: pd.DataFrame, column: str) -> np.ndarray:
+    return members[column].to_numpy().reshape(members["generation"].nunique(), -1)
+
+
+def finite(values: Any) -> np.ndarray:
+    """Floats in which nulls and infinities are NaN, so that plots and quantiles skip them."""
+    floats = np.asarray(values, dtype=float)
+    return np.where(np.isfinite(floats), floats, np.nan)
+
+
+def anyone_inherits(members: pd.DataFrame) -> bool:
+    return bool((members["parent"] != members["member"]).any())
+
+
+def search_space(config: Mapping[str, Any]) -> Space:
+    entries = config.get("space") or {}
+    return {name: dimension(fields) for name, fields in entries.items() if fields}
+
+
+def varying_hyperparameters(members: pd.DataFrame) -> list[str]:
+    """Those that were searched or replayed. The table also has columns for the fixed ones."""
+    columns = [column for column in members.columns if column.startswith(layout.HP)]
+    return [column.removeprefix(layout.HP) for column in columns if members[column].nunique() > 1]

@@ -1,0 +1,119 @@
+"""The two pages, for one run and for many. Templates escape everything that they are given."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jinja2
+
+from evosweep.analysis import statistics, wording
+from evosweep.analysis.arms import differing, replayed_run, settings
+from evosweep.analysis.caveats import Caveat, kinds
+from evosweep.analysis.comparison import Comparison, Contest
+from evosweep.analysis.comparison_figures import MOST_SCHEDULES, arm_colours, schedule_names
+from evosweep.analysis.diagnostics import Flag
+from evosweep.analysis.history import search_space
+from evosweep.analysis.plotting import Picture
+from evosweep.analysis.results import Result
+from evosweep.record.reader import Run
+
+SIGNATURE = '<meta name="generator" content="evosweep report">'
+_SIGNIFICANCE = 0.05
+
+
+def run_page(
+    run: Run,
+    result: Result,
+    flags: Sequence[Flag],
+    pictures: Mapping[str, Picture],
+    files: Sequence[str],
+) -> str:
+    return _render(
+        "run.html",
+        pictures=pictures,
+        files=files,
+        flags=flags,
+        run=run,
+        result=result,
+        champion=run.summary.get("champion"),
+        settings=settings(run.config),
+        replayed=replayed_run(run.config),
+        space=search_space(run.config),
+    )
+
+
+def comparison_page(
+    comparison: Comparison,
+    caveats: Sequence[Caveat],
+    pictures: Mapping[str, Picture],
+    files: Sequence[str],
+) -> str:
+    configs = [result.config for result in comparison.results if result.config]
+    studies = {str(config.get("study")) for config in configs}
+    return _render(
+        "comparison.html",
+        pictures=pictures,
+        files=files,
+        flags=caveats,
+        comparison=comparison,
+        study=studies.pop() if len(studies) == 1 else None,
+        colours=arm_colours(comparison),
+        kinds=partial(kinds, caveats),
+        verdict=verdict,
+        differences=_differences,
+        schedules=schedule_names(comparison),
+        most_schedules=MOST_SCHEDULES,
+        resamples=statistics.RESAMPLES,
+        replays=any(map(replayed_run, configs)),
+    )
+
+
+def verdict(contest: Contest) -> str:
+    """What the seeds show about the arm with the highest mean, and no more."""
+    leader, *others = contest.ranking
+    score = wording.estimate(leader.mean, contest.decimals)
+    if not others:
+        return f"{leader.arm} has a mean of {score}. There is no other arm to compare it with."
+    level = [row.arm for row in contest.ranking if row.mean.value == leader.mean.value]
+    if len(level) > 1:
+        score = wording.number(leader.mean.value, contest.decimals)
+        return f"{wording.listing(level)} share the highest mean, {score}."
+
+    sentences = [f"{leader.arm} has the highest mean, {score}."]
+    beaten, beaten_by, open_ = [], [], []
+    for duel in contest.duels[: len(others)]:
+        if duel.p_value >= _SIGNIFICANCE:
+            open_.append(duel.other.arm)
+        else:
+            (beaten if duel.probability.value > 0.5 else beaten_by).append(duel.other.arm)
+    for arms, sentence in (
+        (beaten, "Its seeds beat those of {} more often than chance explains."),
+        (beaten_by, "Yet its seeds usually lose to those of {}."),
+        (open_, "These seeds do not show that it is better than {}."),
+    ):
+        if arms:
+            sentences.append(sentence.format(wording.listing(arms)))
+    return " ".join(sentences)
+
+
+def _differences(contest: Contest) -> dict[str, list[str]]:
+    """Each key on which arms differ, and each arm's values."""
+    arms = [[settings(run.config) for run in row.results if run.config] for row in contest.rows]
+    return {
+        key: [" / ".join(dict.fromkeys(run.get(key, "–") for run in runs)) for runs in arms]
+        for key in differing([run for runs in arms for run in runs])
+    }
+
+
+def _render(template: str, **context: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evosweep.analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template(template).render(say=wording, signature=SIGNATURE, **context)

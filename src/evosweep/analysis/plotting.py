@@ -1,0 +1,154 @@
+"""What all figures share: their style, their axes, and how they become files."""
+
+import contextlib
+import io
+import logging
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
+
+from evosweep.analysis.wording import count
+from evosweep.core.space import Choices, Dimension, Interval
+
+logger = logging.getLogger(__name__)
+
+WIDTH = 6.75  # inches: the text of a two-column paper
+# Okabe and Ito's colours, which stay apart for colour-blind readers, without their pale yellow.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+BLUE, RED, GREEN, PINK, ORANGE, SKY, INK = PALETTE
+GREY = "#B8BEC6"
+
+_STYLE = {
+    "axes.edgecolor": "#6B7280",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.linewidth": 0.6,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9,
+    "axes.titleweight": "bold",
+    "axes.xmargin": 0.015,
+    "figure.labelsize": 8,
+    "font.size": 8,
+    "grid.color": "#ECEEF1",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 220,
+    "text.parse_math": False,  # a $ in a name is a $
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+}
+
+
+class Picture(NamedTuple):
+    png: bytes
+    pdf: bytes
+
+
+@contextlib.contextmanager
+def house_style() -> Iterator[None]:
+    """Figures are made and rendered inside this, whatever the user's own matplotlibrc says."""
+    with (
+        matplotlib.style.context(["default", _STYLE]),
+        warnings.catch_warnings(record=True) as seen,
+    ):
+        warnings.filterwarnings("always", "Glyph .* missing from font")
+        yield
+    glyphs = {str(warning.message) for warning in seen if "Glyph" in str(warning.message)}
+    if glyphs:
+        logger.warning("The figures' font lacks %s, drawn as boxes.", count(len(glyphs), "letter"))
+    for warning in seen:
+        if str(warning.message) not in glyphs:
+            warnings.warn(warning.message, stacklevel=1)
+
+
+def render(figure: Figure) -> Picture:
+    """The same figure gives the same bytes: there is no date in them."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png")
+    figure.set_layout_engine("none")  # laying out takes longer than drawing
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(png.getvalue(), pdf.getvalue())
+
+
+def canvas(height: float) -> Figure:
+    return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
+def panels(number: int, height: float, columns: int = 2) -> tuple[Figure, list[Axes]]:
+    """A grid of axes, each `height` inches high, with room for a legend."""
+    columns = min(columns, number)
+    rows = math.ceil(number / columns)
+    figure = canvas(rows * height + 0.5)
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[index]) for index in range(number)]
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
+    """Above the axes, in as many columns as fit."""
+    handles, labels = [handle for handle, _ in entries], [wrap(text, 48) for _, text in entries]
+    widths = [max(map(len, label.split("\n"))) + 8 for label in labels]
+    columns = len(labels) if sum(widths) <= 112 else max(1, 112 // max(widths))
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.4)
+
+
+def wrap(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder="…")
+
+
+def generation_axis(axes: Axes, label: str = "Generation") -> None:
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.set_xlabel(label)
+
+
+def hyperparameter_axis(axes: Axes, dimension: Dimension | None, values: np.ndarray) -> Dimension:
+    """Returns a dimension that holds all the values, and makes its unit interval the y axis."""
+    dimension = _covering(dimension, values)
+    ticks = np.array(dimension.choices) if isinstance(dimension, Choices) else _ticks(dimension)
+    axes.set_yticks(dimension.encode(ticks), [f"{tick:z.6g}" for tick in ticks])
+    axes.set_ylim(-0.05, 1.05)
+    return dimension
+
+
+def _covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
+    if isinstance(dimension, Choices) and np.isin(values, dimension.choices).all():
+        return dimension
+    extremes = [values.min(), values.max(), *(dimension.extremes if dimension else ())]
+    low, high = float(min(extremes)), float(max(extremes))
+    if low == high:
+        return Choices(choices=(low,))
+    scale = dimension.scale if isinstance(dimension, Interval) else None
+    if scale == "one_minus_log" and high < 1:
+        return Interval(low=low, high=high, scale="one_minus_log")
+    if low > 0 and (scale == "log" or (scale is None and high > 10 * low)):
+        return Interval(low=low, high=high, scale="log")
+    return Interval(low=low, high=high)
+
+
+def _ticks(interval: Interval) -> np.ndarray:
+    """Round values within the bounds."""
+    low, high = interval.extremes
+    options = [np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high))]
+    if interval.scale != "linear":
+        mirrored = interval.scale == "one_minus_log"
+        for multiples in ((1, 2, 5), (1, 3), (1,)):
+            locator = LogLocator(subs=multiples, numticks=7)
+            ticks = np.asarray(
+                locator.tick_values(*((1 - high, 1 - low) if mirrored else (low, high)))
+            )
+            options.insert(0, 1 - ticks if mirrored else ticks)
+    inside = [t[np.isclose(t, t.clip(low, high), rtol=1e-9, atol=0)] for t in options]
+    return next((ticks for ticks in inside if len(ticks) >= 3), inside[-1])

@@ -1,0 +1,102 @@
+"""`evosweep report`: a page, figures and tables, made from records alone."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from evosweep.analysis import pages
+from evosweep.analysis.caveats import Caveat, find_caveats
+from evosweep.analysis.comparison import compare
+from evosweep.analysis.comparison_figures import comparison_figures
+from evosweep.analysis.diagnostics import Flag
+from evosweep.analysis.plotting import Picture, house_style, render
+from evosweep.analysis.results import Result, load_results
+from evosweep.analysis.run_figures import run_figures
+from evosweep.analysis.tables import table_files
+from evosweep.core.errors import InputError
+from evosweep.record.files import write_bytes
+from evosweep.record.reader import load_run
+
+logger = logging.getLogger(__name__)
+
+_PAGE = "index.html"
+
+
+def write_report(
+    runs: Sequence[Path], out: Path, *, arms: Mapping[Path, str] | None = None
+) -> Path:
+    """Writes the report into `out` and returns its page. The same records give the same bytes.
+
+    Args:
+        runs: Run folders. One that holds no run, or cannot be read, is flagged in the report.
+        arms: The name of each run's arm. By default, arms are named after the config keys that
+            differ, and a lone run gets a page about its population in place of a comparison.
+    """
+    if not runs:
+        raise InputError("A report needs at least one run.")
+    earlier = _earlier_report(out)
+    results = load_results(runs, arms)
+    comparison = compare(results)
+    caveats = find_caveats(comparison)
+    tables = table_files(comparison, caveats)
+
+    flags: Sequence[Flag | Caveat]
+    if arms is None and len(results) == 1 and results[0].config:
+        run, flags = load_run(runs[0]), _run_flags(results[0])
+        pictures = _render_all(run_figures(run))
+        page = pages.run_page(run, results[0], flags, pictures, ["comparison.csv"])
+    else:
+        flags = caveats
+        pictures = _render_all(comparison_figures(comparison))
+        page = pages.comparison_page(comparison, caveats, pictures, list(tables))
+
+    files = {name: text.encode() for name, text in tables.items()}
+    for name, picture in pictures.items():
+        files |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
+    _write(out, files | {_PAGE: page.encode()}, earlier)
+    for flag in flags:
+        logger.warning("%s: %s", flag.kind, flag.text)
+    return out / _PAGE
+
+
+def _run_flags(result: Result) -> list[Flag]:
+    if result.counts:
+        return list(result.warnings)
+    reason = f" ({result.reason})" if result.reason else ""
+    text = (
+        f"This run has done {result.generations} of {result.config['generations']} generations and "
+        f"has no scored champion{reason}. The leader, the latest fittest member, stands in for it."
+    )
+    return [Flag(result.status, text), *result.warnings]
+
+
+def _render_all(figures: Iterable[tuple[str, Figure]]) -> dict[str, Picture]:
+    with house_style():
+        return {name: render(figure) for name, figure in figures}
+
+
+def _earlier_report(out: Path) -> set[str]:
+    """The files that the report now in `out` links to. Someone else's page is never replaced."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is not a folder.")
+    if not (out / _PAGE).is_file():
+        return set()
+    page = (out / _PAGE).read_text(encoding="utf-8", errors="replace")
+    if pages.SIGNATURE not in page:
+        raise InputError(f"{out / _PAGE} is not an evosweep report. Choose another folder.")
+    return set(re.findall(r'href="((?:figures/)?[\w-]+\.\w+)"', page))
+
+
+def _write(out: Path, files: Mapping[str, bytes], earlier: set[str]) -> None:
+    try:
+        (out / "figures").mkdir(parents=True, exist_ok=True)
+        # A figure that no longer applies would pass for one of this report's.
+        for name in earlier - files.keys():
+            (out / name).unlink(missing_ok=True)
+        for name, content in files.items():
+            write_bytes(out / name, content)
+    except OSError as error:
+        raise InputError(f"The report cannot be written to {out}: {error}") from None

@@ -1,0 +1,147 @@
+"""Runs reduced to what a comparison needs, so that hundreds fit in memory."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evosweep.analysis.arms import arm_labels, environment_labels, natural_order
+from evosweep.analysis.diagnostics import Flag, diagnose
+from evosweep.analysis.history import finite, grid, varying_hyperparameters
+from evosweep.core.errors import InputError
+from evosweep.record import layout
+from evosweep.record.reader import Run, load_run
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One listed run. Only a `finished` one counts in statistics.
+
+    Attributes:
+        status: The run's own, or `missing`, `unreadable` or `duplicate`.
+        score: The champion's mean return on unseen episodes.
+        curves: `generation`, `env_steps` and `value`, by measure: `evaluation` and `fitness`.
+        schedule: The champion's hyperparameters by generation, without those that never varied.
+    """
+
+    name: str
+    status: str
+    reason: str = ""
+    arm: str = ""
+    environment: str = ""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    generations: int = 0
+    env_steps: int = 0
+    score: float = math.nan
+    curves: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    schedule: pd.DataFrame = field(default_factory=pd.DataFrame)
+    warnings: Sequence[Flag] = ()
+
+    @property
+    def seed(self) -> int:
+        return self.config.get("seed", -1)
+
+    @property
+    def counts(self) -> bool:
+        return self.status == "finished"
+
+
+def load_results(paths: Sequence[Path], arms: Mapping[Path, str] | None) -> list[Result]:
+    """Reads the runs and places each in an arm and an environment.
+
+    Named arms keep the order in which they first appear. Automatic ones are sorted.
+    """
+    folders = list(dict.fromkeys(map(_absolute, paths)))
+    top = Path(os.path.commonpath([folder.parent for folder in folders]))
+    results = [_load(folder, folder.relative_to(top).as_posix()) for folder in folders]
+
+    readable = sorted((result for result in results if result.config), key=lambda r: r.name)
+    configs = [result.config for result in readable]
+    environments = dict(zip(readable, environment_labels(configs), strict=True))
+    if arms is None:
+        labels = dict(zip(readable, arm_labels(configs, list(environments.values())), strict=True))
+        order = sorted({*labels.values(), ""}, key=natural_order)
+    else:
+        labels = dict(zip(results, _given_names(folders, arms), strict=True))
+        order = list(dict.fromkeys(labels.values()))
+
+    # A run that cannot be read has no config to say where it belongs.
+    known = set(environments.values())
+    default = known.pop() if len(known) == 1 else ""
+    placed = [
+        replace(result, arm=labels.get(result, ""), environment=environments.get(result, default))
+        for result in results
+    ]
+    placed.sort(key=lambda r: (order.index(r.arm), r.environment, r.seed, r.name))
+    return _mark_duplicates(placed)
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(Path(path).absolute()))  # a link keeps its own name
+
+
+def _given_names(folders: Sequence[Path], arms: Mapping[Path, str]) -> list[str]:
+    names = {_absolute(path): name for path, name in arms.items()}
+    for folder in folders:
+        if not names.get(folder):
+            raise InputError(f"arms: {folder} has no arm.")
+    return [names[folder] for folder in folders]
+
+
+def _load(folder: Path, name: str) -> Result:
+    if not (folder / layout.MANIFEST).is_file():
+        return Result(name, "missing", "there is no run in this folder")
+    try:
+        result = _reduce(load_run(folder), name)
+    except InputError as error:
+        result = Result(name, "unreadable", str(error))
+    return replace(result, reason=result.reason.replace(str(folder), name).rstrip("."))
+
+
+def _reduce(run: Run, name: str) -> Result:
+    result = Result(name, run.status, run.summary.get("reason") or "", config=run.config)
+    if result.counts:
+        result = replace(result, score=float(finite(run.summary["champion"]["return_mean"])))
+        if math.isnan(result.score):
+            result = replace(result, status="failed", reason="its champion's return is not finite")
+    members = run.members
+    if members.empty:
+        if result.counts:
+            raise InputError(f"{run.path} has finished, but it has no {layout.MEMBERS}.")
+        return result
+
+    progress = members[members["member"] == 0]
+    curves = {"fitness": _curve(progress, np.fmax.reduce(finite(grid(members, "fitness")), axis=1))}
+    if not run.evaluations.empty:
+        curves["evaluation"] = _curve(run.evaluations, finite(run.evaluations["return_mean"]))
+    varying = {layout.HP + name: name for name in varying_hyperparameters(members)}
+    return replace(
+        result,
+        generations=int(progress["generation"].iloc[-1]),
+        env_steps=int(progress["env_steps"].iloc[-1]),
+        curves={measure: curve for measure, curve in curves.items() if len(curve)},
+        schedule=run.schedule().set_index("generation")[list(varying)].rename(columns=varying),
+        warnings=diagnose(run),
+    )
+
+
+def _curve(rows: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+    return rows[["generation", "env_steps"]].assign(value=values).dropna().reset_index(drop=True)
+
+
+def _mark_duplicates(results: Sequence[Result]) -> list[Result]:
+    """The same seed twice in an arm is one seed. The first finished run stands for it."""
+    first: dict[tuple[str, str, int], Result] = {}
+    marked = []
+    for result in results:
+        key = (result.arm, result.environment, result.seed)
+        if result.counts and first.setdefault(key, result) is not result:
+            reason = f"it repeats seed {result.seed} of {first[key].name}"
+            result = replace(result, status="duplicate", reason=reason)
+        marked.append(result)
+    return marked

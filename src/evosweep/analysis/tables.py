@@ -1,0 +1,168 @@
+"""The comparison as files. In each format, a name from the user stays plain text."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from evosweep.analysis import wording
+from evosweep.analysis.caveats import Caveat, kinds
+from evosweep.analysis.comparison import Comparison, Row
+
+_ESTIMATES = [f"return_{name}{end}" for name in ("mean", "iqm") for end in ("", "_low", "_high")]
+_HEADINGS = ("Arm", "Environment", "Seeds", "Steps", "Mean [95% CI]", "IQM [95% CI]", "Flags")
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # In braces, these neither extend the `\\` before them nor join in a ligature.
+    **{character: f"{{{character}}}" for character in "[]*-`'"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+}
+
+
+def table_files(comparison: Comparison, caveats: Sequence[Caveat]) -> dict[str, str]:
+    """File names and their text."""
+    files = {
+        "comparison.csv": _comparison_csv(comparison.rows, caveats),
+        "comparison.md": _markdown(comparison, caveats),
+        "comparison.tex": _latex(comparison, caveats),
+        "probabilities.csv": _probabilities_csv(comparison),
+        "curves.csv": _curves_csv(comparison),
+        "metrics.json": _metrics_json(comparison),
+    }
+    if comparison.overall:
+        files["normalized.csv"] = _comparison_csv(comparison.overall.rows, caveats)
+    return files
+
+
+def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
+    return _csv(
+        ["arm", "environment", "seeds", "env_steps", *_ESTIMATES, "flags", "runs", "runs_left_out"],
+        [
+            [
+                *(row.arm, row.environment, len(row.counted), row.env_steps, *row.mean, *row.iqm),
+                "; ".join(kinds(caveats, row)),
+                "; ".join(run.name for run in row.counted),
+                "; ".join(f"{run.name} ({run.status})" for run in row.results if not run.counts),
+            ]
+            for row in rows
+        ],
+    )
+
+
+def _probabilities_csv(comparison: Comparison) -> str:
+    return _csv(
+        ["arm", "other_arm", "environment", "probability", "low", "high", "p_value"],
+        [
+            [duel.row.arm, duel.other.arm, contest.environment, *duel.probability, duel.p_value]
+            for contest in comparison.scored
+            for duel in contest.duels
+        ],
+    )
+
+
+def _curves_csv(comparison: Comparison) -> str:
+    numbers = ["env_steps", "generation", "mean", "low", "high"]
+    return _csv(
+        ["arm", "environment", *numbers, "measure"],
+        [
+            [arm, contest.environment, *point, contest.measure]
+            for contest in comparison.contests
+            for arm, curve in contest.curves.items()
+            for point in curve[numbers].itertuples(index=False)
+        ],
+    )
+
+
+def _metrics_json(comparison: Comparison) -> str:
+    metrics: dict[str, dict[str, Any]] = {arm: {} for arm in comparison.arms}
+    for row in comparison.rows:
+        estimates = zip(_ESTIMATES, (*row.mean, *row.iqm), strict=True)
+        metrics[row.arm][row.environment or "unknown"] = {
+            "seeds": len(row.counted),
+            **({"env_steps": row.env_steps} if row.counted else {}),
+            **{name: float(f"{value:.6g}") for name, value in estimates if math.isfinite(value)},
+        }
+    return json.dumps(metrics, indent=2, ensure_ascii=False) + "\n"
+
+
+def _markdown(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
+
+    lines = [[*_HEADINGS, "Runs"], ["---"] * 2 + ["--:"] * 4 + ["---"] * 2]
+    for row, numbers in _readable_rows(comparison):
+        flags = ", ".join(kinds(caveats, row))
+        lines.append(
+            [escape(row.arm), escape(row.environment), *numbers, flags, escape(_runs(row))]
+        )
+    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    notes = "".join(f"- **{c.kind.capitalize()}.** {escape(c.text)}\n" for c in caveats)
+    return "\n".join(filter(None, [table, notes]))
+
+
+def _latex(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
+    def escape(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in _one_line(text))
+
+    def mathematical(text: str) -> str:
+        return text.replace("-", "$-$").replace(wording.NOTHING, "--")
+
+    # Flags are marks with a key below, and runs are comments, so that the table fits a page.
+    marks = dict(zip(dict.fromkeys(c.kind for c in caveats), "abcdefghijkl", strict=False))
+    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{tabular}{llrrrr}", r"\toprule"]
+    lines += [" & ".join(_HEADINGS[:-1]).replace("%", r"\%") + r" \\", r"\midrule"]
+    for row, numbers in _readable_rows(comparison):
+        mark = ",".join(sorted(marks[kind] for kind in kinds(caveats, row)))
+        arm = escape(row.arm) + (rf"\textsuperscript{{{mark}}}" if mark else "")
+        cells = [arm, escape(row.environment), *map(mathematical, numbers)]
+        lines.append(rf"{' & '.join(cells)} \\ % runs: {escape(_runs(row))}")
+    lines.append(r"\bottomrule")
+    if marks:
+        key = "; ".join(rf"\textsuperscript{{{mark}}}{kind}" for kind, mark in marks.items())
+        lines.append(rf"\multicolumn{{6}}{{l}}{{\footnotesize {key}}}")
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def _readable_rows(comparison: Comparison) -> list[tuple[Row, list[str]]]:
+    return [
+        (
+            row,
+            [
+                str(len(row.counted)),
+                wording.compact(row.env_steps) if row.env_steps else wording.NOTHING,
+                wording.estimate(row.mean, contest.decimals),
+                wording.estimate(row.iqm, contest.decimals),
+            ],
+        )
+        for contest in comparison.contests
+        for row in contest.rows
+    ]
+
+
+def _runs(row: Row) -> str:
+    return ", ".join(r.name if r.counts else f"{r.name} ({r.status})" for r in row.results)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _csv(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    def inert(cell: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula."""
+        if not isinstance(cell, str):
+            return cell
+        text = _one_line(cell)
+        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+    table = pd.DataFrame([[inert(cell) for cell in row] for row in rows], columns=list(columns))
+    return table.to_csv(index=False, float_format="%.12g", lineterminator="\n")

@@ -1,0 +1,35 @@
+"""Writes a page, figures and tables about one run, or compares many.
+
+Each PATH is a run folder, or a folder with runs below it. Runs are grouped into arms by the config
+keys that differ, seed aside. The page, DIR/index.html, works offline and on its own.
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from evosweep.core.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="where the runs are")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write")
+
+
+def run(args: argparse.Namespace) -> None:
+    from evosweep.record.reader import find_runs, load_run
+
+    for path in args.paths:
+        if not find_runs([path]):
+            raise InputError(f"There is no run at or below {path}.")
+    runs = find_runs(args.paths)
+    if len(runs) == 1:
+        # Among many, a damaged run is flagged. Alone, it leaves nothing to report.
+        alone = load_run(runs[0])
+        _ = alone.members, alone.evaluations
+
+    from evosweep.analysis.report import write_report
+
+    logger.info("Wrote %s", write_report(runs, args.out.expanduser()))
