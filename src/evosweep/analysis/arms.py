@@ -140,7 +140,7 @@ def _environment_name(env: Config) -> str:
 
 
 def _flatten(config: Config, prefix: str = "") -> Settings:
-    flat = {}
+    flat: Settings = {}
     for name, value in config.items():
         key = f"{prefix}{name}"
         if key in _REPLAYED:

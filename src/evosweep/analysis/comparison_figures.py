@@ -19,6 +19,7 @@ from evosweep.analysis.statistics import Estimate
 from evosweep.analysis.wording import compact
 
 MOST_SCHEDULES = 4
+MOST_STRETCHES = 50  # of generations, over each of which a long schedule is averaged
 _MOST_CURVES = 5  # in a panel, once there are more arms than colours
 _MEASURES = {"evaluation": "Return on unseen episodes", "fitness": "Best member's fitness"}
 
@@ -95,8 +96,8 @@ def _draw_curves(axes: Axes, contest: Contest, rows: Sequence[Row], colours: Col
     for run in (run for row in rows for run in row.results):
         if run.status not in ("finished", "duplicate") and contest.measure in run.curves:
             curve = run.curves[contest.measure]
-            style = {"linestyle": ":", "linewidth": 0.9, "marker": "x", "markevery": [-1]}
-            axes.plot(curve[contest.clock], curve["value"], color=colours[run.arm], **style)
+            x, y = curve[contest.clock], curve["value"]
+            axes.plot(x, y, "x:", color=colours[run.arm], linewidth=0.9, markevery=[-1])
     axes.set_title(wrap(contest.environment, 36))
     axes.set_ylabel(_MEASURES[contest.measure])
     if contest.clock == "env_steps":
@@ -198,11 +199,12 @@ def _schedules(contest: Contest, colours: Colours) -> Figure:
         unit = plotting.hyperparameter_axis(axes, space.get(name), values).encode
         for arm, table in schedules.items():
             heights = pd.DataFrame(unit(table.to_numpy()), table.index).where(table.notna().values)
+            stretches = np.arange(len(table)) // math.ceil(len(table) / MOST_STRETCHES)
+            heights = heights.reset_index().groupby(stretches).mean().set_index("generation")
             lower, median, upper = heights.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
-            colour, x = colours[arm], table.index
+            colour, x = colours[arm], heights.index
             axes.fill_between(x, lower, upper, step="mid", color=colour, alpha=0.16, linewidth=0)
-            width = 1.4 if len(x) <= 150 else 0.8
-            axes.step(x, median, "o-" if len(x) == 1 else "-", where="mid", color=colour, lw=width)
+            axes.step(x, median, "o-" if len(x) == 1 else "-", where="mid", color=colour)
         axes.set_title(wrap(name, 36))
         plotting.generation_axis(axes, "")
     figure.supxlabel("Generation")

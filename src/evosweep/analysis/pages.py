@@ -11,7 +11,12 @@ from evosweep.analysis import statistics, wording
 from evosweep.analysis.arms import differing, replayed_run, settings
 from evosweep.analysis.caveats import Caveat, kinds
 from evosweep.analysis.comparison import Comparison, Contest
-from evosweep.analysis.comparison_figures import MOST_SCHEDULES, arm_colours, schedule_names
+from evosweep.analysis.comparison_figures import (
+    MOST_SCHEDULES,
+    MOST_STRETCHES,
+    arm_colours,
+    schedule_names,
+)
 from evosweep.analysis.diagnostics import Flag
 from evosweep.analysis.history import search_space
 from evosweep.analysis.plotting import Picture
@@ -64,6 +69,7 @@ def comparison_page(
         differences=_differences,
         schedules=schedule_names(comparison),
         most_schedules=MOST_SCHEDULES,
+        most_stretches=MOST_STRETCHES,
         resamples=statistics.RESAMPLES,
         replays=any(map(replayed_run, configs)),
     )
@@ -81,19 +87,15 @@ def verdict(contest: Contest) -> str:
         return f"{wording.listing(level)} share the highest mean, {score}."
 
     sentences = [f"{leader.arm} has the highest mean, {score}."]
-    beaten, beaten_by, open_ = [], [], []
-    for duel in contest.duels[: len(others)]:
-        if duel.p_value >= _SIGNIFICANCE:
-            open_.append(duel.other.arm)
-        else:
-            (beaten if duel.probability.value > 0.5 else beaten_by).append(duel.other.arm)
-    for arms, sentence in (
-        (beaten, "Its seeds beat those of {} more often than chance explains."),
-        (beaten_by, "Yet its seeds usually lose to those of {}."),
-        (open_, "These seeds do not show that it is better than {}."),
-    ):
-        if arms:
-            sentences.append(sentence.format(wording.listing(arms)))
+    duels = contest.duels[: len(others)]
+    clear = [duel for duel in duels if duel.p_value < _SIGNIFICANCE]
+    if beaten := [duel.other.arm for duel in clear if duel.probability.value > 0.5]:
+        sentences.append(f"It beats {wording.listing(beaten)} more often than chance explains.")
+    if better := [duel.other.arm for duel in clear if duel.probability.value < 0.5]:
+        sentences.append(f"Yet seed for seed it usually loses to {wording.listing(better)}.")
+    if undecided := [duel.other.arm for duel in duels if duel not in clear]:
+        names = wording.listing(undecided, last="or")
+        sentences.append(f"These seeds are not enough to show that it is better than {names}.")
     return " ".join(sentences)
 
 

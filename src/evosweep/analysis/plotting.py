@@ -141,7 +141,8 @@ def _covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
 def _ticks(interval: Interval) -> np.ndarray:
     """Round values within the bounds."""
     low, high = interval.extremes
-    options = [np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high))]
+    locators = [MaxNLocator(bins, steps=[1, 2, 5, 10]) for bins in (4, 8)]
+    options = [np.asarray(locator.tick_values(low, high)) for locator in locators]
     if interval.scale != "linear":
         mirrored = interval.scale == "one_minus_log"
         for multiples in ((1, 2, 5), (1, 3), (1,)):

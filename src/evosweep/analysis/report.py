@@ -80,8 +80,9 @@ def _render_all(figures: Iterable[tuple[str, Figure]]) -> dict[str, Picture]:
 
 def _earlier_report(out: Path) -> set[str]:
     """The files that the report now in `out` links to. Someone else's page is never replaced."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is not a folder.")
+    for folder in (out, *out.parents):
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is not a folder.")
     if not (out / _PAGE).is_file():
         return set()
     page = (out / _PAGE).read_text(encoding="utf-8", errors="replace")

@@ -211,6 +211,6 @@ def _line(axes: Axes, x: Any, y: Any, colour: str, **style: Any) -> list[Any]:
     """A line, with dots on the points that have no neighbour to be joined to."""
     known = np.pad(np.isfinite(y), 1)
     lonely = known[1:-1] & ~known[:-2] & ~known[2:]
-    dots = {"marker": "o", "markevery": list(lonely)} if lonely.any() else {}
+    dots: dict[str, Any] = {"marker": "o", "markevery": list(lonely)} if lonely.any() else {}
     width = 1.4 if len(x) <= 150 else 0.9
     return axes.plot(x, y, color=colour, linewidth=width, markersize=2.5, **dots | style)

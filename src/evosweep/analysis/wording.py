@@ -55,10 +55,10 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def listing(items: Iterable[object], most: int = 6) -> str:
+def listing(items: Iterable[object], most: int = 6, last: str = "and") -> str:
     """`a, b and c`, or the first few and how many more."""
     words = [str(item) for item in items]
     if len(words) > most:
-        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+        words[most - 1 :] = [f"{len(words) - most + 1} others"]
     comma = "; " if any(", " in word for word in words) else ", "
-    return " and ".join(filter(None, [comma.join(words[:-1]), *words[-1:]]))
+    return f" {last} ".join(filter(None, [comma.join(words[:-1]), *words[-1:]]))

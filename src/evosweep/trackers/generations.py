@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from evosweep.trackers.tracker import BY_ENV_STEPS, ENV_STEPS, GENERATION, Gener
 
 MILESTONES = 10
 
+_Values = TypeVar("_Values", pd.Series, pd.DataFrame)
 _SCORES = ["fitness", "episode_length"]
 
 
@@ -88,9 +90,9 @@ def _metrics(
         diverged.to_frame("fitness/diverged"),
     ]
     if len(candidates):
-        by_origin = _finite(candidates["fitness"]).groupby(["generation", candidates["origin"]])
         parts.append(_statistics(candidates[_SCORES]).add_prefix("candidates/"))
-        parts.append(by_origin.mean().unstack().rename(columns="candidates/{}/mean".format))
+        for origin, rows in candidates.groupby("origin"):
+            parts.append(_means(rows[["fitness"]]).set_axis([f"candidates/{origin}/mean"], axis=1))
     if len(evaluations):
         parts.append(evaluations.drop(columns="env_steps").add_prefix("eval/"))
     if len(timings):
@@ -102,17 +104,23 @@ def _metrics(
 
 
 def _statistics(table: pd.DataFrame) -> pd.DataFrame:
-    groups = table.apply(_finite).groupby(level=0)
+    groups = _finite(table).groupby(level=0)
     statistics = {
         "min": groups.min(),
         "q25": groups.quantile(0.25),
         "median": groups.median(),
-        "mean": groups.mean(),
+        "mean": _means(table),
         "q75": groups.quantile(0.75),
         "max": groups.max(),
     }
     columns = [values.add_suffix(f"/{name}") for name, values in statistics.items()]
     return pd.concat(columns, axis="columns")
+
+
+def _means(table: pd.DataFrame) -> pd.DataFrame:
+    """Sums in order. The last bit of pandas' `mean` depends on where in the table a group lies."""
+    groups = _finite(table).groupby(level=0)
+    return groups.cumsum().groupby(level=0).last() / groups.count()
 
 
 def _distributions(
@@ -133,7 +141,7 @@ def _rows(table: pd.DataFrame, after: int, last: int) -> pd.DataFrame:
     return table[table["generation"].between(after + 1, last)].set_index("generation")
 
 
-def _finite(values: pd.Series) -> pd.Series:
+def _finite(values: _Values) -> _Values:
     return values.astype(float).where(np.isfinite)
 
 

@@ -93,7 +93,6 @@ def report(folder: Path, study: str) -> tuple[Subject, State]:
         if "comparison.csv" in files:
             comparison = pd.read_csv(
                 files["comparison.csv"],
-                float_precision="round_trip",
                 keep_default_na=False,  # an arm may be called "NA"
                 na_values=[""],
             )

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +17,13 @@ from typing import Any, Literal
 import wandb
 from wandb.util import get_core_path
 
+from evosweep.core.errors import RunError
 from evosweep.trackers.environment import project_root, variables
 from evosweep.trackers.names import key
 from evosweep.trackers.tracker import (
     BY_ENV_STEPS,
     ENV_STEPS,
+    GENERATION,
     Generation,
     Held,
     State,
@@ -42,17 +45,32 @@ def open_tracker(subject: Subject, settings: Mapping[str, Any]) -> Iterator["Wan
     mode = _MODES.get(settings.get("mode") or os.environ.get("WANDB_MODE", ""), "offline")
     root = project_root() / os.environ.get("WANDB_DIR", "")
     reporting = os.environ.get("WANDB_ERROR_REPORTING", "false")
-    with variables(WANDB_MODE=mode, WANDB_SILENT="true", WANDB_ERROR_REPORTING=reporting):
+    with (
+        variables(WANDB_MODE=mode, WANDB_SILENT="true", WANDB_ERROR_REPORTING=reporting),
+        _service(),
+    ):
+        if mode == "online" and not wandb.login(prompt=False, verify=False):
+            logger.warning("W&B has no API key, so it stays offline. `wandb login` sets one.")
+            mode = "offline"
+        tracker = WandbTracker(subject, settings, mode, root)
+        yield tracker
+        tracker.finish()
+
+
+@contextlib.contextmanager
+def _service() -> Iterator[None]:
+    """Ends the client's helper process, which flushes its files and forgets its settings."""
+    hooks = sys.exit, sys.excepthook
+    try:
+        yield
+    finally:
         try:
-            if mode == "online" and not wandb.login(prompt=False, verify=False):
-                logger.warning("W&B has no API key, so it stays offline. `wandb login` sets one.")
-                mode = "offline"
-            tracker = WandbTracker(subject, settings, mode, root)
-            yield tracker
-            tracker.finish()
-        finally:
-            # The next session must not inherit these settings, or a service that has died.
             wandb.teardown(exit_code=1)
+        except SystemExit as status:
+            raise RunError(f"its helper process ended with status {status.code}") from None
+        finally:
+            # Each helper wraps these once more, until a sync of many runs overflows the stack.
+            sys.exit, sys.excepthook = hooks
 
 
 class WandbTracker:
@@ -112,7 +130,9 @@ class WandbTracker:
     def _run(self) -> wandb.Run:
         """Started at first use, so that a session with nothing to add leaves no folder."""
         subject = self._subject
-        self._folder.mkdir(parents=True, exist_ok=True)  # or W&B quietly takes a temporary folder
+        if self._mode != "disabled":
+            # Fails where W&B would quietly take a temporary folder.
+            self._folder.mkdir(parents=True, exist_ok=True)
         run = wandb.init(
             id=subject.id,
             name=subject.name,
@@ -155,24 +175,21 @@ class WandbTracker:
 
     def _held_offline(self) -> Held:
         """Reads the folders, because a client that is killed loses rows that it had accepted."""
-        logs = sorted(
-            self._folder.glob(f"offline-run-*/run-{self._subject.id}.wandb"), key=os.path.getmtime
-        )
-        sessions = [
-            session
-            for log in logs
-            for session in _sessions_in(log)
-            if (session["project"], session["entity"]) == (self._project, self._entity)
-        ]
-        generation = max((session["step"] or 0 for session in sessions), default=0)
-        stamps = [s["summary"][_STAMP] for s in sessions if _STAMP in s["summary"]]
-        return Held(generation, stamps[-1] if stamps else None)
+        logs = self._folder.glob(f"offline-run-*/run-{self._subject.id}.wandb")
+        generation, stamp = Held()
+        for log in sorted(logs, key=os.path.getmtime):
+            # The rows themselves, since the summary of a log that was cut short can be ahead.
+            history = _query(log, "history", "--keys", GENERATION, "--last", "1")
+            source = history["source"]
+            if (source["project"], source["entity"]) == (self._project, self._entity):
+                generation = max([generation, *(row[GENERATION] for row in history["rows"])])
+                [session] = _query(log, "runs", "--summary-keys", _STAMP)["runs"]
+                stamp = session["summary"].get(_STAMP, stamp)
+        return Held(generation, stamp)
 
 
-def _sessions_in(log: Path) -> list[dict[str, Any]]:
-    """`wandb leet runs`, the only reader of these files, without the start of another Python."""
-    command = [get_core_path(), "leet", "runs", "--no-observability", "--summary-keys", _STAMP]
-    done = subprocess.run(
-        [*command, "--run-file", log, log.parents[1]], capture_output=True, check=True
-    )
-    return json.loads(done.stdout)["runs"]
+def _query(log: Path, *arguments: str) -> dict[str, Any]:
+    """`wandb leet`, the only reader of these files, without the start of another Python."""
+    command = [get_core_path(), "leet", *arguments, "--no-observability"]
+    command += ["--run-file", str(log), str(log.parents[1])]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

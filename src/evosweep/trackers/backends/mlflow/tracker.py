@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from mlflow import MlflowClient
@@ -36,10 +37,12 @@ class MlflowTracker:
     def __init__(self, client: MlflowClient, subject: Subject) -> None:
         self._client, self._subject = client, subject
         self._experiment = store.study_experiment(client, subject.study)
-        run = store.find_run(client, subject.id, self._experiment) or self._create_run()
-        self._id = run.info.run_id
-        self._pictured = self._stored_images()
-        self.held = Held(int(run.data.metrics.get(GENERATION, 0)), run.data.tags.get(_STAMP_TAG))
+        self._pictured: set[tuple[str, int]] = set()
+        self.held = Held()
+        if run := store.find_run(client, subject.id, self._experiment):
+            self._id, self._pictured = run.info.run_id, _stored_images(client, run)
+            generation = int(run.data.metrics.get(GENERATION, 0))
+            self.held = Held(generation, run.data.tags.get(_STAMP_TAG))
 
     @property
     def where(self) -> str:
@@ -66,7 +69,7 @@ class MlflowTracker:
         if self._subject.kind == "summary" and self.held.stamp is not None:
             # Metrics cannot be removed, and the earlier report may have had other arms.
             self._client.delete_run(self._id)
-            self._id = self._create_run().info.run_id
+            del self._id
         self._log_description(state)
         if state.status == "running":
             self._client.update_run(self._id, _STATUSES[state.status])
@@ -75,12 +78,13 @@ class MlflowTracker:
         self._log_files(state)
         self._log(tags={_STAMP_TAG: state.stamp})
 
-    def _create_run(self) -> Run:
+    @cached_property
+    def _id(self) -> str:
+        """A run is made at first use, so that a record that cannot be read leaves none."""
         subject = self._subject
         tags = {store.RUN_ID_TAG: subject.id, "evosweep.kind": subject.kind}
-        return self._client.create_run(
-            self._experiment, _millis(subject.started), tags, subject.name
-        )
+        started = _millis(subject.started)
+        return self._client.create_run(self._experiment, started, tags, subject.name).info.run_id
 
     def _log_description(self, state: State) -> None:
         config = {key(k): _text(v) for k, v in flatten(self._subject.config, ".").items()}
@@ -123,12 +127,6 @@ class MlflowTracker:
                     self._id, image, key=name, step=step, timestamp=time, synchronous=True
                 )
 
-    def _stored_images(self) -> set[tuple[str, int]]:
-        """Pictures go out before their generation's metrics, so some may be there already."""
-        paths = [file.path for file in self._client.list_artifacts(self._id, "images")]
-        found = [re.fullmatch(r"images/(.+)\+step\+(\d+)\+.*\.webp", path) for path in paths]
-        return {(match[1].replace("~", "/"), int(match[2])) for match in found if match}
-
     def _log(
         self,
         metrics: Sequence[Metric] = (),
@@ -142,6 +140,13 @@ class MlflowTracker:
             [RunTag(*item) for item in tags.items()],
             synchronous=True,
         )
+
+
+def _stored_images(client: MlflowClient, run: Run) -> set[tuple[str, int]]:
+    """Pictures go out before their generation's metrics, so some may be there already."""
+    paths = [file.path for file in client.list_artifacts(run.info.run_id, "images")]
+    found = [re.fullmatch(r"images/(.+)\+step\+(\d+)\+.*\.webp", path) for path in paths]
+    return {(match[1].replace("~", "/"), int(match[2])) for match in found if match}
 
 
 def _metrics(generation: Generation) -> list[Metric]:

@@ -1,0 +1,2 @@
+suite: gymnax
+name: Acrobot-v1

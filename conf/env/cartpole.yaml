@@ -1,0 +1,2 @@
+suite: gymnax
+name: CartPole-v1

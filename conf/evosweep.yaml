@@ -1,0 +1,30 @@
+# The learner brings the scheduler, the search space and the budget.
+defaults:
+  - open_sections
+  - _self_
+  - learner: ppo
+  - env: cartpole
+  - experiment: null
+
+study: default
+run_dir: null  # runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<fingerprint>
+seed: 0
+fitness_episodes: 16
+
+eval:
+  every: 10
+  episodes: 100
+
+devices: auto
+devices_per_member: auto
+
+checkpoint:
+  every: auto  # about every 10 s, or a number of generations
+  keep: 2
+  replay_buffer: true
+
+trackers: [mlflow, wandb]
+wandb:
+  mode: null  # WANDB_MODE, else offline
+  project: evosweep
+  entity: null

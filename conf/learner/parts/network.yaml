@@ -1,0 +1,5 @@
+# @package learner
+hidden_sizes: [64, 64]
+activation: tanh
+layer_norm: false
+conv_channels: [16]  # for grids only

@@ -1,0 +1,25 @@
+"""Training from Python."""
+
+from collections.abc import Sequence
+
+from evosweep.app.config.compose import compose
+from evosweep.app.console import log_to_console
+from evosweep.core.errors import InputError
+from evosweep.record.reader import Run
+
+
+def train(overrides: Sequence[str] = ()) -> Run:
+    """Does what `evosweep train` does with these overrides, and returns the finished run.
+
+    Raises:
+        InputError: If the config is wrong. Nothing has been written then.
+        RunError: If training failed. The record is kept.
+    """
+    if isinstance(overrides, str):
+        raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
+    log_to_console()
+    composed = compose(overrides)
+
+    from evosweep.app.training import train_run  # loads JAX, so only once the overrides parse
+
+    return train_run(composed)

@@ -1,0 +1,24 @@
+"""Score a run's champion on new episodes."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
+    parser.add_argument("--seed", metavar="S", default=0, help="of the episodes; default: 0")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from evosweep.app import messages
+    from evosweep.app.config.validation import validate
+    from evosweep.app.evaluation import evaluate
+    from evosweep.core.plan import EpisodeCount
+    from evosweep.core.settings import Natural
+
+    episodes = validate(EpisodeCount | None, args.episodes, "--episodes")
+    scored = evaluate(args.folder, episodes, validate(Natural, args.seed, "--seed"))
+    print(json.dumps(scored) if args.json else f"return {messages.score(scored)} episodes")

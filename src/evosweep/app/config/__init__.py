@@ -1,0 +1,1 @@
+"""From overrides to a validated config. Nothing here compiles or writes anything."""

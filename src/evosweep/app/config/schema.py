@@ -1,0 +1,37 @@
+"""The typed schema. Learners, schedulers and environments each bring the type of their section."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SerializeAsAny
+
+from evosweep.core.plan import Plan
+from evosweep.core.settings import Count, Settings
+from evosweep.core.space import Dimension
+from evosweep.envs import EnvConfig
+from evosweep.learners import LearnerConfig
+from evosweep.schedulers import SchedulerConfig
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Wandb(Settings):
+    mode: Literal["online", "offline"] | None
+    project: Name
+    entity: Name | None
+
+
+class Config(Plan):
+    study: Name
+    run_dir: Annotated[str, Field(min_length=1)] | None
+    learner: SerializeAsAny[LearnerConfig]
+    scheduler: SerializeAsAny[SchedulerConfig]
+    env: SerializeAsAny[EnvConfig]
+    space: dict[str, Dimension]
+    devices: Count | Literal["auto"]
+    devices_per_member: Count | Literal["auto"]
+    trackers: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+    wandb: Wandb

@@ -1,0 +1,68 @@
+"""Progress: a bar on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import datetime
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import rich.console
+import rich.progress
+
+from evosweep.engine.progress import Progress
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_PER_LINE = 2.0
+_GENERATIONS_IN_PACE = 20
+
+
+@contextlib.contextmanager
+def progress_display(first: int, last: int) -> Iterator[Callable[[Progress], None]]:
+    """Yields the function to call after each of the generations from `first` to `last`."""
+    console, describe = rich.console.Console(stderr=True), _Describer(last)
+    if not (console.is_terminal and console.file.isatty()):
+        yield _plain_lines(describe, last)
+        return
+
+    columns = (
+        rich.progress.BarColumn(bar_width=None),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TextColumn("{task.description}", markup=False),
+    )
+    with rich.progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
+        task = bar.add_task("compiling", total=last, completed=first - 1)
+        yield lambda now: bar.update(task, completed=now.generation, description=describe(now))
+
+
+def _plain_lines(describe: Callable[[Progress], str], last: int) -> Callable[[Progress], None]:
+    next_line = 0.0
+
+    def show(progress: Progress) -> None:
+        nonlocal next_line
+        text = describe(progress)
+        if time.monotonic() >= next_line or progress.generation == last:
+            logger.info("generation %d/%d  %s", progress.generation, last, text)
+            next_line = time.monotonic() + _SECONDS_PER_LINE
+
+    return show
+
+
+class _Describer:
+    """The pace is taken between the ends of generations, which leaves compilation out of it."""
+
+    def __init__(self, last: int) -> None:
+        self._last = last
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_GENERATIONS_IN_PACE + 1)
+
+    def __call__(self, progress: Progress) -> str:
+        fitness = progress.fitness[np.isfinite(progress.fitness)]
+        text = f"best {fitness.max():.5g}  mean {fitness.mean():.5g}"
+        self._recent.append((time.perf_counter(), progress.env_steps))
+        if len(self._recent) < 2:
+            return text
+        seconds, steps = np.subtract(self._recent[-1], self._recent[0])
+        left = seconds / (len(self._recent) - 1) * (self._last - progress.generation)
+        return f"{text}  {steps / seconds:,.0f} steps/s  {datetime.timedelta(seconds=round(left))} left"

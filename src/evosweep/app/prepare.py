@@ -1,0 +1,47 @@
+"""Building a job from a resolved config: the last checks, before anything compiles or is written."""
+
+import jax
+
+from evosweep import envs, learners
+from evosweep.app.config.resolve import Resolved
+from evosweep.app.config.validation import find_module
+from evosweep.core.axes import Split
+from evosweep.core.env import Env
+from evosweep.core.learner import pooled
+from evosweep.engine.devices import choose_layout, configure_jax
+from evosweep.engine.job import Job
+from evosweep.engine.memory import check_fits
+
+
+def prepare(resolved: Resolved) -> Job:
+    config = resolved.config
+    configure_jax(config.devices)
+    layout = choose_layout(
+        config.devices,
+        config.devices_per_member,
+        available=jax.device_count(),
+        population=config.population,
+        batches=config.learner.batches(),
+        spreads=config.learner.spreads(),
+    )
+    build_learner = find_module(learners, config.learner.kind, "learner.kind").build
+    job = Job(
+        path=resolved.path,
+        name=resolved.name,
+        fingerprint=resolved.fingerprint,
+        config=resolved.as_dict(),
+        plan=config,
+        learner=pooled(
+            build_learner(config.learner, build_env(config.env), Split(layout.per_member))
+        ),
+        scheduler=resolved.scheduler,
+        constants=resolved.constants,
+        layout=layout,
+    )
+    check_fits(job.abstract_state, layout)
+    return job
+
+
+def build_env(config: envs.EnvConfig) -> Env:
+    env: Env = find_module(envs, config.suite, "env.suite").build(config)
+    return env

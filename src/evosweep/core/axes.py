@@ -1,0 +1,58 @@
+"""The named axes that a learner runs under, and the few ways in which it talks across them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+POP = "pop"  # the mesh axis that holds different members
+DATA = "data"  # the mesh axis whose devices share the work of one member
+LOCAL = "local"  # the mapped axis of the members on one device
+
+
+def from_all_members(rows: jax.Array) -> jax.Array:
+    """Every member's rows, concatenated in member order. The result is the same for them all."""
+    on_this_device = jax.lax.all_gather(rows, LOCAL).reshape(-1, *rows.shape[1:])
+    return jax.lax.all_gather(on_this_device, POP, tiled=True)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Shares one member's work among `size` devices, each of which holds the member's state.
+
+    Results differ from those of one device by rounding alone. With a size of 1 no mesh is needed.
+    """
+
+    size: int = 1
+
+    def share(self, rows: Any) -> Any:
+        """This device's part of the leading axis. Uneven parts are filled up with the last row."""
+        if self.size == 1:
+            return rows
+        count = _length(rows)
+        part = -(-count // self.size)
+        indices = jnp.minimum(jax.lax.axis_index(DATA) * part + jnp.arange(part), count - 1)
+        return jax.tree.map(lambda x: x[indices], rows)
+
+    def join(self, rows: Any) -> Any:
+        """All devices' parts, in order."""
+        return rows if self.size == 1 else jax.lax.all_gather(rows, DATA, tiled=True)
+
+    def map(self, function: Callable[..., Any], *rows: Any) -> Any:
+        """Like `jax.vmap(function)(*rows)`, with each device computing its part."""
+        results = self.join(jax.vmap(function)(*self.share(rows)))
+        return jax.tree.map(lambda x: x[: _length(rows)], results)
+
+    def mean(self, tree: Any) -> Any:
+        """The mean over the devices of a float tree, such as the gradients of their parts."""
+        if self.size == 1:
+            return tree
+        flat, unravel = ravel_pytree(tree)  # one exchange instead of one per leaf
+        return unravel(jax.lax.pmean(flat, DATA))
+
+
+def _length(rows: Any) -> int:
+    return len(jax.tree.leaves(rows)[0])

@@ -1,0 +1,34 @@
+"""The part of the config that the training loop reads, whatever it trains."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evosweep.core.settings import Count, Natural, Settings
+
+MAX_POPULATION = 2**16
+MAX_EPISODES = 2**20
+
+EpisodeCount = Annotated[Count, Field(le=MAX_EPISODES)]
+
+
+class Evaluation(Settings):
+    every: Natural  # generations; 0 evaluates only the champion
+    episodes: EpisodeCount
+
+
+class Checkpointing(Settings):
+    every: Count | Literal["auto"]
+    keep: Count
+    replay_buffer: bool
+
+
+class Plan(Settings):
+    seed: Natural
+    population: Annotated[Count, Field(le=MAX_POPULATION)]
+    generations: Count
+    steps_per_generation: Count
+    warmup_generations: Natural
+    fitness_episodes: EpisodeCount
+    eval: Evaluation
+    checkpoint: Checkpointing

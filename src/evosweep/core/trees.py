@@ -1,0 +1,36 @@
+"""Small operations on pytrees."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def select(condition: jax.Array, if_true: Any, if_false: Any) -> Any:
+    """One of two trees, by a scalar condition. NaN in the other one does not leak."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def take(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def stack(trees: Any) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def all_finite(tree: Any) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)], bool).all()
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """The leaves under names such as `network/layer_0/kernel`, as files store them."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_paths(like: Any, leaves: dict[str, Any]) -> Any:
+    """The inverse of `by_path`."""
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in by_path(like)])

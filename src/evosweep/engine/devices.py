@@ -1,0 +1,128 @@
+"""Which devices a run uses, and how it lays its members out on them."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import platformdirs
+from jax.sharding import Mesh
+
+from evosweep.core.axes import DATA, POP
+from evosweep.core.errors import InputError
+
+MAX_VIRTUAL_DEVICES = 1024
+
+DeviceCount = int | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`groups` sets of `per_member` devices. Each set trains an equal part of the population."""
+
+    groups: int
+    per_member: int
+
+    @property
+    def count(self) -> int:
+        return self.groups * self.per_member
+
+    def mesh(self) -> Mesh:
+        devices = np.array(jax.devices()[: self.count])
+        return Mesh(devices.reshape(self.groups, self.per_member), (POP, DATA))
+
+    def describe(self) -> dict[str, Any]:
+        device = jax.devices()[0]
+        return {
+            "platform": device.platform,
+            "kind": device.device_kind,
+            "count": self.count,
+            "per_member": self.per_member,
+            "processes": jax.process_count(),
+        }
+
+
+def configure_jax(devices: DeviceCount) -> None:
+    """Makes each CPU core a device and turns the compilation cache on, unless the user chose.
+
+    The number of devices is fixed by JAX's first computation, so later calls leave it alone.
+    """
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = platformdirs.user_cache_path("evosweep") / "jax"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+    chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
+    if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
+        return
+    wanted = 1 if devices == "auto" else min(devices, MAX_VIRTUAL_DEVICES)
+    try:
+        jax.config.update("jax_num_cpu_devices", max(wanted, _usable_cores()))
+    except RuntimeError:
+        return
+
+
+def choose_layout(
+    devices: DeviceCount,
+    per_member: DeviceCount,
+    *,
+    available: int,
+    population: int,
+    batches: Mapping[str, int],
+    spreads: bool,
+) -> Layout:
+    """The layout with the most devices that fits. A population is never resized to suit them.
+
+    Args:
+        batches: The learner's sizes, by setting, that a member's devices must divide.
+        spreads: Whether `per_member="auto"` may be more than 1.
+    """
+    if devices != "auto" and devices > available:
+        raise InputError(
+            f"devices: {devices} were asked for, but JAX has {available}. On a CPU that number is "
+            "fixed by JAX's first computation, or by JAX_NUM_CPU_DEVICES."
+        )
+    if per_member == "auto":
+        common = math.gcd(*batches.values()) if spreads else 1
+        sizes = [size for size in range(1, available + 1) if common % size == 0]
+    else:
+        _check_per_member(per_member, devices, available, batches)
+        sizes = [per_member]
+
+    fitting = [
+        Layout(groups, size)
+        for size in sizes
+        for groups in range(1, available // size + 1)
+        if population % groups == 0 and devices in ("auto", groups * size)
+    ]
+    if not fitting:
+        shared = ", ".join(f"learner.{name}={size}" for name, size in batches.items())
+        raise InputError(
+            f"devices: {devices} do not divide population={population}"
+            + (f" at devices_per_member={per_member}" if per_member not in ("auto", 1) else "")
+            + (f" and each member's {shared}" if spreads else "")
+            + ". Change either, or use devices=auto."
+        )
+    return max(fitting, key=lambda layout: (layout.count, layout.groups))
+
+
+def _check_per_member(
+    per_member: int, devices: DeviceCount, available: int, batches: Mapping[str, int]
+) -> None:
+    if per_member > available or (devices != "auto" and devices % per_member):
+        total = f"the {available} that JAX has" if devices == "auto" else f"devices={devices}"
+        raise InputError(f"devices_per_member: {per_member} does not fit into {total}.")
+    if per_member > 1 and not batches:
+        raise InputError("devices_per_member: this learner cannot split a member's work.")
+    for name, size in batches.items():
+        if size % per_member:
+            raise InputError(
+                f"devices_per_member: {per_member} does not divide learner.{name} ({size})."
+            )
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,164 @@
+"""A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from evosweep.core import metrics as metrics_lib
+from evosweep.core.axes import LOCAL, POP
+from evosweep.core.keys import Purpose, derive
+from evosweep.core.learner import Episodes, HyperValues, Parameters, Pool, PooledLearner, State
+from evosweep.core.plan import Plan
+from evosweep.core.ranking import best
+from evosweep.core.trees import all_finite, select, stack, take
+
+
+class PopulationState(NamedTuple):
+    members: State  # every leaf has a leading axis of members, sharded over `pop`
+    pool: Pool  # the same on every device
+
+
+class Outcome(NamedTuple):
+    """What the host fetches after a generation. Every leaf has a leading axis of members."""
+
+    episodes: Episodes  # of each member's fittest contender
+    contender: Any
+    scoring_steps: Any  # the lengths of all its contenders' episodes
+    metrics: dict[str, metrics_lib.Metric]
+
+
+_STATE = PopulationState(members=P(POP), pool=P())
+_SAME = P()
+
+
+class Population:
+    """Compiled functions of the whole population.
+
+    Seeds, generations and hyperparameters are arguments, so each function compiles once, and runs
+    that differ only in those share it through the compilation cache.
+    """
+
+    def __init__(self, learner: PooledLearner, plan: Plan, mesh: Mesh) -> None:
+        self._learner, self._plan, self._mesh = learner, plan, mesh
+        self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
+        self.generation = self._compile(
+            self._generation, (_STATE, *(_SAME,) * 4), (_STATE, _SAME), donate=True
+        )
+        self.evaluate = self._compile(self._evaluate, (P(POP), *(_SAME,) * 5), _SAME)
+
+    def abstract_state(self, hp: HyperValues) -> PopulationState:
+        """The state's shapes, dtypes and shardings. Nothing is compiled or allocated."""
+        state, _ = self.init.eval_shape(0, 0, hp)
+
+        def place(spec: P, part: Any) -> Any:
+            sharding = NamedSharding(self._mesh, spec)
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part
+            )
+
+        return PopulationState(*map(place, _STATE, state))
+
+    def _compile(
+        self, function: Callable[..., Any], ins: Any, outs: Any, donate: bool = False
+    ) -> Any:
+        # Unchecked, because the check rejects any scan that starts from a constant.
+        sharded = jax.shard_map(
+            function, mesh=self._mesh, in_specs=ins, out_specs=outs, check_vma=False
+        )
+        return jax.jit(sharded, donate_argnums=(0,) if donate else ())
+
+    def _init(
+        self, seed: jax.Array, generation: jax.Array, hp: HyperValues
+    ) -> tuple[PopulationState, jax.Array]:
+        """A new population, and the environment steps that filled its pool."""
+        pool, env_steps = self._learner.init_pool(derive(seed, Purpose.POOL, generation))
+
+        def init_member(member: jax.Array) -> State:
+            key = derive(seed, Purpose.INIT, generation, member)
+            return self._learner.init(key, take(hp, member), pool)
+
+        members = jax.vmap(init_member)(self._local_members())
+        # A state made from Python numbers would change its type in the first generation.
+        return jax.tree.map(_strongly_typed, PopulationState(members, pool)), jnp.asarray(env_steps)
+
+    def _generation(
+        self,
+        state: PopulationState,
+        seed: jax.Array,
+        generation: jax.Array,
+        parent: jax.Array,
+        hp: HyperValues,
+    ) -> tuple[PopulationState, Outcome]:
+        """Every member inherits as decided, trains, and is scored."""
+        local = self._local_members()
+        parents = take(_from_all_devices(state.members), parent[local])
+
+        def live(member: jax.Array, own: State, inherited: State) -> tuple[State, Pool, Outcome]:
+            own = select(parent[member] == member, own, self._learner.inherit(inherited, own))
+            key = derive(seed, Purpose.TRAIN, generation, member)
+            own, pool, metrics = self._train(key, own, take(hp, member), state.pool, generation)
+            # One key for all, so that members are compared on the same episodes.
+            scores = self._score(derive(seed, Purpose.FITNESS, generation), own)
+            return own, pool, Outcome(*scores, metrics)
+
+        live_all = jax.vmap(live, out_axes=(0, None, 0), axis_name=LOCAL)
+        members, pool, outcome = live_all(local, state.members, parents)
+        return PopulationState(members, pool), _from_all_devices(outcome)
+
+    def _train(
+        self, key: jax.Array, state: State, hp: HyperValues, pool: Pool, generation: jax.Array
+    ) -> tuple[State, Pool, dict[str, metrics_lib.Metric]]:
+        def step(carry: tuple[State, Pool], inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+            (state, pool), (key, clock) = carry, inputs
+            state, pool, metrics = self._learner.step(key, state, hp, pool, clock)
+            return (state, pool), metrics
+
+        steps = self._plan.steps_per_generation
+        inputs = jax.random.split(key, steps), (generation - 1) * steps + jnp.arange(steps)
+        (state, pool), metrics = jax.lax.scan(step, (state, pool), inputs)
+        return state, pool, metrics_lib.merge(metrics)
+
+    def _score(self, key: jax.Array, state: State) -> tuple[Episodes, jax.Array, Any]:
+        play = partial(self._play, key, episodes=self._plan.fitness_episodes)
+        episodes = jax.vmap(play)(stack(self._learner.policies(state)))
+        contender = best(episodes.returns.mean(1))
+        return take(episodes, contender), contender, episodes.lengths
+
+    def _evaluate(
+        self,
+        members: State,
+        member: jax.Array,
+        contender: jax.Array,
+        seed: jax.Array,
+        purpose: jax.Array,
+        generation: jax.Array,
+    ) -> tuple[Parameters, Episodes]:
+        """One member's policy, and its score on episodes of their own."""
+        device, row = jnp.divmod(member, len(self._local_members()))
+        offered = take(stack(self._learner.policies(take(members, row))), contender)
+        parameters = take(jax.lax.all_gather(offered, POP), device)
+        key = derive(seed, purpose, generation)
+        return parameters, self._play(key, parameters, self._plan.eval.episodes)
+
+    def _play(self, key: jax.Array, parameters: Parameters, episodes: int) -> Episodes:
+        # Weights of NaN still pick a discrete action, and could earn a return by it.
+        played = self._learner.score(key, parameters, episodes)
+        return played._replace(returns=jnp.where(all_finite(parameters), played.returns, jnp.nan))
+
+    def _local_members(self) -> jax.Array:
+        count = self._plan.population // self._mesh.shape[POP]
+        return jax.lax.axis_index(POP) * count + jnp.arange(count)
+
+
+def _from_all_devices(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.lax.all_gather(x, POP, tiled=True), tree)
+
+
+def _strongly_typed(leaf: Any) -> jax.Array:
+    leaf = jnp.asarray(leaf)
+    return leaf.astype(leaf.dtype) if leaf.weak_type else leaf

@@ -1,0 +1,59 @@
+"""The host's side of a run's state. With the population's state it is all that a resume needs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evosweep.core.scheduler import Decision, SchedulerState
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a run stands after `generation`.
+
+    Attributes:
+        points: What the members trained with in that generation.
+        fitness: What they scored.
+        contender: Which of its policies each one scored with.
+        decision: What they start the next one with. It has not been applied yet.
+    """
+
+    generation: int
+    env_steps: int
+    points: np.ndarray
+    fitness: np.ndarray
+    contender: np.ndarray
+    decision: Decision
+    scheduler_state: SchedulerState
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {"points": self.points, "fitness": self.fitness, "contender": self.contender}
+        return {
+            "generation": self.generation,
+            "env_steps": self.env_steps,
+            "members": _to_lists(arrays),
+            "decision": _to_lists(self.decision._asdict()),
+            "scheduler": _to_lists(self.scheduler_state),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Progress":
+        return cls(
+            generation=stored["generation"],
+            env_steps=stored["env_steps"],
+            **_to_arrays(stored["members"]),
+            decision=Decision(**_to_arrays(stored["decision"])),
+            scheduler_state=_to_arrays(stored["scheduler"]),
+        )
+
+
+def _to_lists(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {
+        name: {"dtype": array.dtype.name, "values": array.tolist()}
+        for name, array in arrays.items()
+    }
+
+
+def _to_arrays(stored: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: np.array(entry["values"], entry["dtype"]) for name, entry in stored.items()}

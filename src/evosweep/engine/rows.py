@@ -1,0 +1,90 @@
+"""Turns what a generation fetched into rows of the record."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from evosweep.core.learner import Episodes
+from evosweep.core.metrics import ENV_STEPS, ORIGINS, Candidates
+from evosweep.core.scheduler import Decision
+from evosweep.engine.population import Outcome
+from evosweep.engine.progress import Progress
+from evosweep.record import layout
+
+Columns = dict[str, Any]
+
+
+def fitness(outcome: Outcome) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(outcome.episodes.returns).mean(1, dtype=float)
+
+
+def env_steps(outcome: Outcome) -> int:
+    """The steps of the whole population in this generation, for training and for scoring."""
+    counted: Any = outcome.metrics.get(ENV_STEPS)
+    training = 0 if counted is None else counted.result().sum()
+    scoring = 0 if outcome.scoring_steps is None else outcome.scoring_steps.sum(dtype=np.int64)
+    return int(training + scoring)
+
+
+def members(
+    outcome: Outcome, applied: Decision, hp: Mapping[str, np.ndarray], progress: Progress
+) -> Columns:
+    size, lengths = len(progress.fitness), outcome.episodes.lengths
+    return {
+        "generation": np.full(size, progress.generation),
+        "member": np.arange(size),
+        "parent": applied.parent,
+        "hp_parent": applied.hp_parent,
+        "fitness": progress.fitness,
+        "episode_length": np.ma.masked_all(size)
+        if lengths is None
+        else lengths.mean(1, dtype=float),
+        "env_steps": np.full(size, progress.env_steps),
+        **{layout.HP + name: values for name, values in hp.items()},
+        **{
+            layout.TRAIN + name: metric.result()
+            for name, metric in outcome.metrics.items()
+            if not isinstance(metric, Candidates)
+        },
+    }
+
+
+def candidates(played: Candidates, generation: int) -> Columns:
+    index = member, step, candidate = np.nonzero(played.origin >= 0)
+    return {
+        "generation": np.full(len(member), generation),
+        "member": member,
+        "step": step,
+        "candidate": candidate,
+        "fitness": played.fitness[index].astype(float),
+        "episode_length": played.episode_length[index].astype(float),
+        "origin": np.array(ORIGINS)[played.origin[index]],
+    }
+
+
+def score(episodes: Episodes) -> dict[str, Any]:
+    """Mean and standard error of an evaluation. What is not defined or not finite is `None`."""
+    returns = np.asarray(episodes.returns, float)
+    count, finite = len(returns), bool(np.isfinite(returns).all())
+    return {
+        "return_mean": float(returns.mean()) if finite else None,
+        "return_stderr": float(returns.std(ddof=1) / count**0.5) if finite and count > 1 else None,
+        "episode_length": None
+        if episodes.lengths is None
+        else float(np.mean(np.asarray(episodes.lengths))),
+        "episodes": count,
+    }
+
+
+def evaluation(episodes: Episodes, member: int, progress: Progress) -> Columns:
+    scored = score(episodes)
+    count = scored.pop("episodes")
+    return {
+        "generation": [progress.generation],
+        "member": [member],
+        "env_steps": [progress.env_steps],
+        **{name: np.ma.masked_invalid(np.array([value], float)) for name, value in scored.items()},
+        "episodes": [count],
+    }

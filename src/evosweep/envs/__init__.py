@@ -1,0 +1,22 @@
+"""One adapter per suite of environments, found by the config's `env.suite`.
+
+A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`.
+"""
+
+import re
+
+from evosweep.core.settings import Count, Settings
+
+
+class EnvConfig(Settings):
+    suite: str
+    name: str
+    max_steps: Count | None = None  # the environment's own limit by default
+
+    def resolved(self) -> "EnvConfig":
+        """The config as it is recorded and fingerprinted, such as with its name spelled right."""
+        return self
+
+    def label(self) -> str:
+        """The environment's part of a run's name: `cartpole` for `CartPole-v1`."""
+        return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()

@@ -1,0 +1,25 @@
+"""One module per kind of learner, found by the config's `learner.kind`.
+
+A module defines `Config`, a subclass of `LearnerConfig`, and
+`build(config, env, split) -> Learner | PooledLearner`.
+"""
+
+from evosweep.core.settings import Hyperparameter, Settings
+
+
+class LearnerConfig(Settings):
+    """The settings that are compiled in. Hyperparameters are traced, and so are not among them."""
+
+    name: str
+    kind: str
+
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        raise NotImplementedError
+
+    def batches(self) -> dict[str, int]:
+        """The sizes, by setting, that devices share out when a member has several."""
+        return {}
+
+    def spreads(self) -> bool:
+        """Whether devices that the population leaves idle should go to each member's work."""
+        return False

@@ -1,0 +1,263 @@
+"""Proximal policy optimization (Schulman et al. 2017), with a separate actor and critic.
+
+One step collects `num_envs × rollout_length` transitions and makes `epochs` passes over them.
+"""
+
+import dataclasses
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from pydantic import model_validator
+
+from evosweep.core.axes import Split
+from evosweep.core.env import Discrete, Env
+from evosweep.core.learner import HyperValues, Learner
+from evosweep.core.metrics import Metrics
+from evosweep.core.settings import Count, Hyperparameter, Natural
+from evosweep.core.trees import take
+from evosweep.learners import LearnerConfig
+from evosweep.rl import normalizer, optimizer, returns, rollout
+from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.networks import Memory, Network, Weights, forget
+from evosweep.rl.units import in_network_units
+
+HYPERPARAMETERS = {
+    "lr": Hyperparameter(1e-3),
+    "discount": Hyperparameter(0.99, maximum=1),
+    "gae_lambda": Hyperparameter(0.95, maximum=1),
+    "clip": Hyperparameter(0.2),
+    "entropy_weight": Hyperparameter(0.003),
+    "value_weight": Hyperparameter(0.5),
+    "max_grad_norm": Hyperparameter(0.5),
+}
+
+
+class Config(ActorConfig, LearnerConfig):
+    num_envs: Count
+    rollout_length: Count
+    epochs: Count
+    minibatch_size: Count
+    memory_size: Natural
+    normalize_advantages: bool
+    normalize_rewards: bool
+
+    @property
+    def sequence_length(self) -> int:
+        """A recurrent policy learns from whole rollouts, and any other from single steps."""
+        return self.rollout_length if self.memory_size else 1
+
+    @model_validator(mode="after")
+    def _check_minibatch(self) -> Self:
+        batch = self.num_envs * self.rollout_length
+        if batch % self.minibatch_size:
+            raise ValueError(
+                f"learner.minibatch_size ({self.minibatch_size}) must divide "
+                f"learner.num_envs × learner.rollout_length ({batch})"
+            )
+        if self.minibatch_size % self.sequence_length:
+            raise ValueError(
+                f"with memory, learner.minibatch_size ({self.minibatch_size}) must be a multiple "
+                f"of learner.rollout_length ({self.rollout_length})"
+            )
+        return self
+
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        return HYPERPARAMETERS
+
+    def batches(self) -> dict[str, int]:
+        sequences = self.minibatch_size // self.sequence_length
+        return {"num_envs": self.num_envs, "minibatch_size": sequences}
+
+
+class Model(NamedTuple):
+    actor: Weights
+    critic: Weights
+
+
+class Envs(NamedTuple):
+    """What a member knows of its own environments. A clone keeps this."""
+
+    episodes: rollout.Episode
+    critic_memory: Memory
+    running_return: jax.Array
+
+
+class State(NamedTuple):
+    model: Model
+    optimizer: optax.OptState
+    observations: normalizer.Moments | None
+    returns: normalizer.Moments | None
+    envs: Envs
+
+
+class Sequence(NamedTuple):
+    """Consecutive steps to learn from, with both networks' memory before the first of them."""
+
+    obs: jax.Array
+    action: jax.Array
+    done: jax.Array
+    log_prob: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    actor_memory: Memory
+    critic_memory: Memory
+
+
+def loss(
+    model: Model, batch: Sequence, hp: HyperValues, actor: Actor, critic: Network
+) -> tuple[jax.Array, Metrics]:
+    """-min(ρA, clip(ρ, 1 ± ε)·A) + c₁·(V - target)²/2 - c₂·entropy, with ρ = π/π_old."""
+    unroll_actor = jax.vmap(partial(actor.network.unroll, model.actor))
+    unroll_critic = jax.vmap(partial(critic.unroll, model.critic))
+    outputs, _ = unroll_actor(batch.obs, batch.actor_memory, batch.done)
+    values, _ = unroll_critic(batch.obs, batch.critic_memory, batch.done)
+    distribution = actor.distribution(model.actor, outputs)
+
+    log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+    ratio = jnp.exp(log_ratio)
+    clipped = jnp.clip(ratio, 1 - hp["clip"], 1 + hp["clip"])
+    policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
+    value_loss = 0.5 * ((values[..., 0] - batch.target) ** 2).mean()
+    entropy = distribution.entropy().mean()
+
+    total = policy_loss + hp["value_weight"] * value_loss - hp["entropy_weight"] * entropy
+    kl = (ratio - 1 - log_ratio).mean()
+    return total, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "kl": kl,
+    }
+
+
+def build(config: Config, env: Env, split: Split) -> Learner:
+    env = in_network_units(env)
+    discrete = isinstance(env.action_space, Discrete)
+    actor = config.actor("categorical" if discrete else "gaussian", env, config.memory_size)
+    critic = dataclasses.replace(actor.network, outputs=1, output_scale=1.0)
+
+    def init(key: jax.Array, hp: HyperValues) -> State:
+        actor_key, critic_key, env_key = jax.random.split(key, 3)
+        weights, observations = actor.init(actor_key)
+        model = Model(weights, critic.init(critic_key))
+        start = partial(rollout.start, env=env, memory=actor.network.initial_memory())
+        episodes = jax.vmap(start)(jax.random.split(env_key, config.num_envs))
+        envs = Envs(episodes, episodes.memory, jnp.zeros(config.num_envs))
+        return_moments = normalizer.init(()) if config.normalize_rewards else None
+        return State(model, optimizer.init(model), observations, return_moments, envs)
+
+    def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
+        collect_key, learn_key = jax.random.split(key)
+        act, before = actor.exploring(policy(state), hp), state.envs
+        episodes, steps, metrics = rollout.collect(
+            collect_key, env, act, before.episodes, config.rollout_length, split
+        )
+        running_return, return_moments, steps = _scale_rewards(state, steps, hp)
+        memories = before.episodes.memory, before.critic_memory
+        sequences, critic_memory = split.map(partial(assess, state, hp), steps, *memories)
+        model, optimizer_state, losses = learn(learn_key, state, sequences, hp)
+
+        # Only now, so that acting and learning have seen the same statistics.
+        observations = normalizer.track(state.observations, steps.obs)
+        envs = Envs(episodes, critic_memory, running_return)
+        return State(model, optimizer_state, observations, return_moments, envs), {
+            **metrics,
+            **losses,
+        }
+
+    def assess(
+        state: State,
+        hp: HyperValues,
+        steps: rollout.Transition,
+        actor_memory: Memory,
+        critic_memory: Memory,
+    ) -> tuple[Sequence, Memory]:
+        """Turns one environment's rollout into advantages and value targets."""
+        obs = normalizer.normalize(state.observations, steps.obs)
+        next_obs = normalizer.normalize(state.observations, steps.next_obs)
+        outputs, _ = actor.network.unroll(state.model.actor, obs, actor_memory, steps.done)
+        log_prob = actor.distribution(state.model.actor, outputs).log_prob(steps.action)
+
+        v_tm1, memories = critic.unroll(state.model.critic, obs, critic_memory, steps.done)
+        v_t, _ = jax.vmap(partial(critic.apply, state.model.critic))(next_obs, memories)
+        v_tm1, v_t = v_tm1[:, 0], v_t[:, 0]
+        advantage = returns.advantages(
+            steps.reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
+        )
+        per_step = obs, steps.action, steps.done, log_prob, advantage, advantage + v_tm1
+        return Sequence(*per_step, actor_memory, critic_memory), take(
+            forget(memories, steps.done), -1
+        )
+
+    def learn(
+        key: jax.Array, state: State, sequences: Sequence, hp: HyperValues
+    ) -> tuple[Model, optax.OptState, Metrics]:
+        if config.normalize_advantages:
+            sequences = sequences._replace(
+                advantage=jax.nn.standardize(
+                    sequences.advantage, None, epsilon=1e-8, algorithm="stable"
+                )
+            )
+        if not config.memory_size:
+            sequences = jax.tree.map(lambda x: x.reshape(-1, 1, *x.shape[2:]), sequences)
+
+        def descend(carry: tuple[Model, optax.OptState], indices: jax.Array) -> tuple[Any, Metrics]:
+            batch = take(sequences, split.share(indices))
+            gradients, losses = split.mean(
+                jax.grad(loss, has_aux=True)(carry[0], batch, hp, actor, critic)
+            )
+            shrink = jnp.minimum(1, hp["max_grad_norm"] / (optax.tree.norm(gradients) + 1e-12))
+            return optimizer.descend(*carry, optax.tree.scale(shrink, gradients), hp["lr"]), losses
+
+        shuffle = partial(jax.random.permutation, x=len(sequences.obs))
+        order = jax.vmap(shuffle)(jax.random.split(key, config.epochs))
+        minibatches = order.reshape(-1, config.minibatch_size // config.sequence_length)
+        (model, optimizer_state), losses = jax.lax.scan(
+            descend, (state.model, state.optimizer), minibatches
+        )
+        return model, optimizer_state, losses
+
+    def policy(state: State) -> ActorParameters:
+        return ActorParameters(state.model.actor, state.observations)
+
+    def adopt(state: State, parameters: ActorParameters) -> State:
+        model = state.model._replace(actor=parameters.weights)
+        return state._replace(model=model, observations=parameters.normalizer)
+
+    return Learner(
+        hyperparameters={name: hp.default for name, hp in HYPERPARAMETERS.items()},
+        init=init,
+        step=step,
+        policy=policy,
+        score=rollout.scorer(env, actor, split),
+        inherit=_inherit,
+        adopt=adopt,
+        description={"actor": actor.describe()},
+    )
+
+
+def _inherit(parent: State, own: State) -> State:
+    # A member that diverged must not pass the NaN in its memory on to the clone that replaces it.
+    episodes = own.envs.episodes._replace(
+        memory=jax.tree.map(jnp.nan_to_num, own.envs.episodes.memory)
+    )
+    critic_memory = jax.tree.map(jnp.nan_to_num, own.envs.critic_memory)
+    return parent._replace(envs=Envs(episodes, critic_memory, own.envs.running_return))
+
+
+def _scale_rewards(
+    state: State, steps: rollout.Transition, hp: HyperValues
+) -> tuple[jax.Array, normalizer.Moments | None, rollout.Transition]:
+    """Divides rewards by the spread of the discounted return, so that one `lr` suits any task."""
+    if state.returns is None:
+        return state.envs.running_return, None, steps
+    accumulate = jax.vmap(partial(returns.running_returns, discount=hp["discount"]))
+    running_return, so_far = accumulate(state.envs.running_return, steps.reward, steps.done)
+    moments = normalizer.update(state.returns, so_far)
+    scaled = steps.reward / jnp.sqrt(moments.variance + normalizer.EPSILON)
+    reward = jnp.clip(scaled, -normalizer.CLIP, normalizer.CLIP)
+    return running_return, moments, steps._replace(reward=reward)

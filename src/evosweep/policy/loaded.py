@@ -1,0 +1,148 @@
+"""A trained policy, in the environment's own units."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from evosweep.core.env import Box, Discrete, ObservationSpace
+from evosweep.core.errors import InputError, suggest
+from evosweep.core.trees import by_path, from_paths
+from evosweep.policy.files import read_policy
+from evosweep.rl import units
+from evosweep.rl.actor import Actor, ActorParameters
+
+
+class Policy:
+    """Takes one observation, or a batch of any shape. `load_policy` makes one."""
+
+    def __init__(
+        self, actor: Actor, weights: Mapping[str, ArrayLike], hp: Mapping[str, float]
+    ) -> None:
+        self._actor, self._hp = actor, dict(hp)
+        self._act = jax.jit(jax.vmap(self._act_once, in_axes=(None, 0, 0, 0)))
+        self._log_prob = jax.jit(jax.vmap(self._log_prob_once, in_axes=(None, 0, 0, 0)))
+        self._parameters = parameters_from(actor, weights)
+
+    def act(
+        self, obs: Any, state: ArrayLike | None = None, key: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """The greedy action, or with a key an exploring one, and the state for the next call.
+
+        The state is a recurrent policy's memory, and `None` for other policies. Pass `None` at the
+        start of an episode.
+        """
+        batch, obs, memory = self._as_rows(obs, state)
+        keys = None if key is None else jax.random.split(key, math.prod(batch))
+        rows = self._act(self._parameters, obs, memory, keys)
+        action, state = jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), rows)
+        return action, state
+
+    def log_prob(self, obs: Any, action: ArrayLike, state: ArrayLike | None = None) -> jax.Array:
+        """The log-probability, or log-density in the environment's units, of exploring `action`."""
+        if self._actor.head == "deterministic":
+            raise InputError(
+                "This policy is deterministic, so its actions have no log-probability."
+            )
+        batch, obs, memory = self._as_rows(obs, state)
+        shape = _shape(self._actor.action_space)
+        if jnp.shape(action) != (*batch, *shape):
+            raise InputError(f"action: expected shape {(*batch, *shape)}, got {jnp.shape(action)}.")
+        action = jnp.asarray(action).reshape(-1, *shape)
+        return self._log_prob(self._parameters, obs, memory, action).reshape(batch)
+
+    def initial_state(self, *batch_shape: int) -> jax.Array | None:
+        """The memory at the start of an episode, or `None` if the policy is not recurrent."""
+        size = self._actor.memory_size
+        return jnp.zeros((*batch_shape, size)) if size else None
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """Copies of the network's and the normalizer's arrays, by name."""
+        return {name: np.array(leaf) for name, leaf in by_path(self._parameters).items()}
+
+    def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
+        """Replaces the arrays named, which must keep their shapes."""
+        self._parameters = parameters_from(self._actor, {**by_path(self._parameters), **weights})
+
+    def _as_rows(self, obs: Any, state: ArrayLike | None) -> tuple[tuple[int, ...], Any, Any]:
+        batch, rows = _flatten_batch(self._actor.observation_space, obs)
+        memory = self.initial_state(*batch)
+        if memory is None:
+            return batch, rows, None
+        if state is not None and jnp.shape(state) != memory.shape:
+            raise InputError(f"state: expected shape {memory.shape}, got {jnp.shape(state)}.")
+        memory = memory if state is None else jnp.asarray(state, jnp.float32)
+        return batch, rows, memory.reshape(-1, self._actor.memory_size)
+
+    def _observe(self, parameters: ActorParameters, obs: Any, memory: Any) -> tuple[Any, Any]:
+        features = units.features(self._actor.observation_space, obs)
+        return self._actor.observe(parameters, features, memory, self._hp)
+
+    def _act_once(
+        self, parameters: ActorParameters, obs: Any, memory: Any, key: jax.Array | None
+    ) -> tuple[jax.Array, Any]:
+        distribution, memory = self._observe(parameters, obs, memory)
+        action = distribution.mode() if key is None else distribution.sample(key)
+        return units.to_env_action(self._actor.action_space, action), memory
+
+    def _log_prob_once(
+        self, parameters: ActorParameters, obs: Any, memory: Any, action: jax.Array
+    ) -> jax.Array:
+        distribution, _ = self._observe(parameters, obs, memory)
+        space = self._actor.action_space
+        if isinstance(space, Discrete):
+            allowed = (action >= 0) & (action < space.n)
+            return jnp.where(allowed, distribution.log_prob(action), -jnp.inf)
+        middle, half_width = units.action_scale(space)
+        scaled = ((action - middle) / half_width).ravel()
+        return distribution.log_prob(scaled) - np.log(half_width).sum()
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """The champion of a finished run, from the run's folder or from its `policy/` alone."""
+    description, weights = read_policy(Path(path))
+    if "actor" not in description:
+        raise InputError(f"{path} was trained by a custom learner, so only that can act with it.")
+    actor = Actor.from_description(description["actor"])
+    return Policy(actor, weights, description["hyperparameters"])
+
+
+def parameters_from(actor: Actor, weights: Mapping[str, ArrayLike]) -> ActorParameters:
+    """Arrays by name as the actor's parameters, if they are the very ones that it needs."""
+    like = jax.eval_shape(lambda: actor.init(jax.random.key(0)))
+    expected = by_path(like)
+    for name in weights.keys() - expected.keys():
+        raise InputError(f"The policy has no array '{name}'. {suggest(name, expected)}")
+    for name, leaf in expected.items():
+        found = np.shape(weights[name]) if name in weights else "none"
+        if found != leaf.shape:
+            raise InputError(f"The policy's array '{name}' needs shape {leaf.shape}, not {found}.")
+    return from_paths(like, {name: jnp.asarray(x, jnp.float32) for name, x in weights.items()})
+
+
+def _shape(space: Box | Discrete) -> tuple[int, ...]:
+    return space.shape if isinstance(space, Box) else ()
+
+
+def _flatten_batch(space: ObservationSpace, obs: Any) -> tuple[tuple[int, ...], Any]:
+    """The batch shape of an observation, and the observation with one leading axis instead."""
+    if isinstance(space, Mapping):
+        if not isinstance(obs, Mapping) or space.keys() - obs.keys():
+            raise InputError(f"obs: expected a dictionary with the keys {sorted(space)}.")
+        parts = {name: _flatten_batch(part, obs[name]) for name, part in space.items()}
+        batches = {batch for batch, _ in parts.values()}
+        if len(batches) > 1:
+            raise InputError(f"obs: the parts have different batch shapes: {sorted(batches)}.")
+        return batches.pop(), {name: rows for name, (_, rows) in parts.items()}
+
+    obs, shape = jnp.asarray(obs), _shape(space)
+    batch = obs.shape[: max(obs.ndim - len(shape), 0)]
+    if obs.shape != (*batch, *shape):
+        raise InputError(f"obs: expected a shape that ends in {shape}, got {obs.shape}.")
+    return batch, obs.reshape(-1, *shape)

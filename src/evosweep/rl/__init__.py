@@ -1,0 +1,1 @@
+"""The parts that reinforcement learners share."""

@@ -1,0 +1,138 @@
+"""An actor: a network and the distribution that its outputs describe. Every policy is one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.core.env import ActionSpace, Box, Discrete, ObservationSpace
+from evosweep.rl import distributions, normalizer
+from evosweep.rl.networks import Architecture, Memory, Network, Weights
+from evosweep.rl.units import action_size, feature_shape
+
+Head = Literal["categorical", "gaussian", "tanh_gaussian", "deterministic", "q_values"]
+Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
+"""`(key, obs, memory) -> action, memory`, in a network's units."""
+
+LOG_STD_BOUNDS = (-10.0, 2.0)
+DEFAULT_EXPLORATION = 0.1
+
+
+class ActorParameters(NamedTuple):
+    """All that an actor needs to act, so observation statistics travel with the weights."""
+
+    weights: Weights
+    normalizer: normalizer.Moments | None
+
+
+@dataclass(frozen=True)
+class Actor:
+    head: Head
+    architecture: Architecture
+    observation_space: ObservationSpace
+    action_space: ActionSpace
+    normalize_observations: bool
+    memory_size: int = 0
+
+    @cached_property
+    def network(self) -> Network:
+        outputs = action_size(self.action_space) * (2 if self.head == "tanh_gaussian" else 1)
+        shape = feature_shape(self.observation_space)
+        scale = 1.0 if self.head == "q_values" else 0.01
+        return Network(self.architecture, shape, outputs, scale, self.memory_size)
+
+    def init(self, key: jax.Array) -> ActorParameters:
+        weights = self.network.init(key)
+        if self.head == "gaussian":
+            weights["log_std"] = jnp.full(self.network.outputs, -0.5, jnp.float32)
+        return ActorParameters(weights, self.init_normalizer())
+
+    def init_normalizer(self) -> normalizer.Moments | None:
+        return normalizer.init(self.network.input_shape) if self.normalize_observations else None
+
+    def distribution(self, weights: Weights, outputs: jax.Array, hp: Mapping[str, Any] = {}) -> Any:
+        """What the network's outputs mean. `hp` says how much a deterministic actor explores."""
+        match self.head:
+            case "categorical":
+                return distributions.Categorical(outputs)
+            case "gaussian":
+                return distributions.Gaussian(outputs, weights["log_std"])
+            case "tanh_gaussian":
+                mean, log_std = jnp.split(outputs, 2, axis=-1)
+                return distributions.TanhGaussian(mean, jnp.clip(log_std, *LOG_STD_BOUNDS))
+            case "deterministic":
+                noise = hp.get("exploration_noise", DEFAULT_EXPLORATION)
+                return distributions.Noisy(jnp.tanh(outputs), noise)
+            case "q_values":
+                return distributions.EpsilonGreedy(outputs, hp.get("epsilon", DEFAULT_EXPLORATION))
+
+    def observe(
+        self,
+        parameters: ActorParameters,
+        obs: jax.Array,
+        memory: Memory,
+        hp: Mapping[str, Any] = {},
+    ) -> tuple[Any, Memory]:
+        """The distribution over actions after one observation, and the new memory."""
+        obs = normalizer.normalize(parameters.normalizer, obs)
+        outputs, memory = self.network.apply(parameters.weights, obs, memory)
+        return self.distribution(parameters.weights, outputs, hp), memory
+
+    def greedy(self, parameters: ActorParameters) -> Act:
+        def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
+            distribution, memory = self.observe(parameters, obs, memory)
+            return distribution.mode(), memory
+
+        return act
+
+    def exploring(self, parameters: ActorParameters, hp: Mapping[str, Any]) -> Act:
+        def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
+            distribution, memory = self.observe(parameters, obs, memory, hp)
+            return distribution.sample(key), memory
+
+        return act
+
+    def describe(self) -> dict[str, Any]:
+        """The actor as JSON, from which `from_description` builds it again."""
+        return {
+            "head": self.head,
+            "architecture": self.architecture.model_dump(mode="json"),
+            "observation_space": _describe_space(self.observation_space, with_bounds=False),
+            "action_space": _describe_space(self.action_space, with_bounds=True),
+            "normalize_observations": self.normalize_observations,
+            "memory_size": self.memory_size,
+        }
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> "Actor":
+        return cls(
+            head=description["head"],
+            architecture=Architecture.model_validate(description["architecture"]),
+            observation_space=_read_space(description["observation_space"]),
+            action_space=_read_space(description["action_space"]),
+            normalize_observations=description["normalize_observations"],
+            memory_size=description["memory_size"],
+        )
+
+
+def _describe_space(space: ObservationSpace, with_bounds: bool) -> dict[str, Any]:
+    if isinstance(space, Mapping):
+        parts = {name: _describe_space(part, with_bounds) for name, part in space.items()}
+        return {"type": "dict", "parts": parts}
+    if isinstance(space, Discrete):
+        return {"type": "discrete", "n": space.n}
+    box: dict[str, Any] = {"type": "box", "shape": list(space.shape)}
+    if with_bounds:  # as text, because JSON has no infinity
+        box |= {"low": space.low.astype(str).tolist(), "high": space.high.astype(str).tolist()}
+    return box
+
+
+def _read_space(space: Mapping[str, Any]) -> Any:
+    if space["type"] == "dict":
+        return {name: _read_space(part) for name, part in space["parts"].items()}
+    if space["type"] == "discrete":
+        return Discrete(space["n"])
+    return Box(space.get("low", "-inf"), space.get("high", "inf"), tuple(space["shape"]))

@@ -1,0 +1,110 @@
+"""Distributions over one action, in a network's units. Each works on the last axis."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical(NamedTuple):
+    logits: jax.Array
+
+    def mode(self) -> jax.Array:
+        return self.logits.argmax(-1)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jax.random.categorical(key, self.logits)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        # A mask, because the gradient of a gather is a scatter, which is slow.
+        taken = action[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(taken, jax.nn.log_softmax(self.logits), 0).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        log_p = jax.nn.log_softmax(self.logits)
+        return -(jnp.exp(log_p) * log_p).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normal dimensions. The environment clips what falls outside its bounds."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        noise = (action - self.mean) * jnp.exp(-self.log_std)
+        return -(0.5 * noise**2 + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        return (0.5 + _HALF_LOG_TWO_PI + self.log_std).sum(-1)
+
+
+class TanhGaussian(NamedTuple):
+    """a = tanh(u) with u normal, so log p(a) = log p(u) - Σ log(1 - tanh²u)."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def mode(self) -> jax.Array:
+        return jnp.tanh(self.mean)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jnp.tanh(Gaussian(*self).sample(key))
+
+    def from_noise(self, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The action that standard normal noise leads to, and its log-probability."""
+        raw = self.mean + jnp.exp(self.log_std) * noise
+        log_prob = -(0.5 * noise**2 + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
+        return jnp.tanh(raw), log_prob - _log_tanh_slope(raw)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        raw = jnp.arctanh(jnp.clip(action, -1 + 1e-6, 1 - 1e-6))
+        return Gaussian(*self).log_prob(raw) - _log_tanh_slope(raw)
+
+
+class Noisy(NamedTuple):
+    """A deterministic action that explores with clipped normal noise."""
+
+    action: jax.Array
+    noise: jax.Array | float
+
+    def mode(self) -> jax.Array:
+        return self.action
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jnp.clip(self.action + self.noise * jax.random.normal(key, self.action.shape), -1, 1)
+
+
+class EpsilonGreedy(NamedTuple):
+    """The action of the highest value, or with probability `epsilon` any action."""
+
+    values: jax.Array
+    epsilon: jax.Array | float
+
+    def mode(self) -> jax.Array:
+        return self.values.argmax(-1)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self._categorical().sample(key)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        return self._categorical().log_prob(action)
+
+    def _categorical(self) -> Categorical:
+        choices = self.values.shape[-1]
+        greedy = jax.nn.one_hot(self.mode(), choices)
+        return Categorical(jnp.log((1 - self.epsilon) * greedy + self.epsilon / choices))
+
+
+def _log_tanh_slope(raw: jax.Array) -> jax.Array:
+    """Σ log(1 - tanh²u), in a form that stays finite where tanh rounds to ±1."""
+    return (2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))).sum(-1)

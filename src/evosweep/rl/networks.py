@@ -1,0 +1,121 @@
+"""Networks, written for one observation. This is the only module that uses Flax."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from evosweep.core.settings import Count, Settings
+
+Weights = dict[str, Any]
+Memory = jax.Array | None
+
+KERNEL_SIZE = 3
+LAYER_NORM_EPSILON = 1e-5
+_ACTIVATIONS = {"tanh": jnp.tanh, "relu": nn.relu, "elu": nn.elu, "silu": nn.silu}
+
+
+class Architecture(Settings):
+    hidden_sizes: tuple[Count, ...]
+    activation: Literal["tanh", "relu", "elu", "silu"]
+    layer_norm: bool
+    conv_channels: tuple[Count, ...]  # 3×3 layers, used for grids only
+
+
+@dataclass(frozen=True)
+class Network:
+    """Convolutions for a grid, then dense layers, then a GRU if there is memory, then the outputs.
+
+    Attributes:
+        output_scale: Of the last layer's initial weights. A small one starts a policy out uniform.
+        extra_inputs: The size of a vector, such as a critic's action, that joins the dense input.
+    """
+
+    architecture: Architecture
+    input_shape: tuple[int, ...]
+    outputs: int
+    output_scale: float = 1.0
+    memory_size: int = 0
+    extra_inputs: int = 0
+
+    def init(self, key: jax.Array) -> Weights:
+        extra = jnp.zeros(self.extra_inputs) if self.extra_inputs else None
+        inputs = jnp.zeros(self.input_shape), self.initial_memory(), extra
+        return dict(_Layers(self).init(key, *inputs)["params"])
+
+    def initial_memory(self) -> Memory:
+        return jnp.zeros(self.memory_size) if self.memory_size else None
+
+    def apply(
+        self,
+        weights: Weights,
+        obs: jax.Array,
+        memory: Memory = None,
+        extra: jax.Array | None = None,
+    ) -> tuple[jax.Array, Memory]:
+        result: Any = _Layers(self).apply({"params": weights}, obs, memory, extra)
+        return result
+
+    def unroll(
+        self, weights: Weights, obs_t: jax.Array, memory: Memory, done_t: jax.Array
+    ) -> tuple[jax.Array, Memory]:
+        """Each step's outputs and the memory right after it. A new episode starts with none."""
+        if memory is None:
+            return jax.vmap(lambda obs: self.apply(weights, obs))(obs_t)
+
+        def remember(memory: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+            obs, done = step
+            outputs, after = self.apply(weights, obs, memory)
+            return forget(after, done), (outputs, after)
+
+        return jax.lax.scan(remember, memory, (obs_t, done_t))[1]
+
+
+def forget(memory: Memory, done: jax.Array) -> Memory:
+    return None if memory is None else jnp.where(done[..., None], 0, memory)
+
+
+class _Layers(nn.Module):
+    network: Network
+
+    @nn.compact
+    def __call__(
+        self, x: jax.Array, memory: Memory, extra: jax.Array | None
+    ) -> tuple[jax.Array, Memory]:
+        architecture = self.network.architecture
+        activation: Any = _ACTIVATIONS[architecture.activation]
+        for index, channels in enumerate(architecture.conv_channels):
+            if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
+                x = activation(_dense(channels, f"conv_{index}")(_patches(x)))
+
+        x = x.ravel() if extra is None else jnp.concatenate([x.ravel(), extra])
+        for index, size in enumerate(architecture.hidden_sizes):
+            x = _dense(size, f"hidden_{index}")(x)
+            if architecture.layer_norm:
+                x = nn.LayerNorm(LAYER_NORM_EPSILON, use_fast_variance=False, name=f"norm_{index}")(
+                    x
+                )
+            x = activation(x)
+
+        if memory is not None:
+            memory, x = nn.GRUCell(self.network.memory_size, name="gru")(memory, x)
+        return _dense(self.network.outputs, "output", self.network.output_scale)(x), memory
+
+
+def _dense(size: int, name: str, scale: float = math.sqrt(2)) -> nn.Dense:
+    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(scale), name=name)
+
+
+def _patches(grid: jax.Array) -> jax.Array:
+    """Each 3×3 patch as a vector, so that a convolution is a matrix product.
+
+    Mapped over members' weights, a real convolution becomes a grouped one, which is far slower.
+    """
+    height, width = (size - KERNEL_SIZE + 1 for size in grid.shape[:2])
+    offsets = range(KERNEL_SIZE)
+    return jnp.concatenate(
+        [grid[i : i + height, j : j + width] for i in offsets for j in offsets], -1
+    )

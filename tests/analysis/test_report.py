@@ -1,0 +1,168 @@
+"""`evosweep report` as a user runs it."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from analysis.records import write_arm, write_hybrid, write_run
+
+from evosweep.analysis.report import write_report
+from evosweep.app.cli import main
+
+HOSTILE = r"<img src=x onerror=document.title='run'> _é & $\frac$"
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+PROBE = """<script>
+addEventListener("load", () => document.body.innerText = JSON.stringify({
+  title: document.title,
+  text: document.body.innerText,
+  widths: [...document.images].map(image => image.naturalWidth),
+  fetched: performance.getEntriesByType("resource").map(entry => entry.name),
+  overflow: document.documentElement.scrollWidth > innerWidth,
+}))
+</script>"""
+
+
+def contents(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def page(folder):
+    return Path(folder, "index.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Two arms of two seeds and a failed run, and their report."""
+    top = tmp_path_factory.mktemp("study")
+    write_arm(top / "runs", "pbt", [480.0, 500], study=HOSTILE)
+    write_arm(top / "runs", "other", [300.0, 410], scheduler=HOSTILE, study=HOSTILE)
+    write_run(top / "runs" / "bad é & co", seed=2, status="failed", study=HOSTILE)
+    assert main(["report", str(top / "runs"), "--out", str(top / "report")]) == 0
+    return top
+
+
+def test_a_comparison_has_its_files_and_links_to_them(study):
+    files = contents(study / "report")
+    figures = ("curves", "returns", "probabilities", "schedules")
+    assert set(files) == {
+        *("index.html", "comparison.csv", "comparison.md", "comparison.tex"),
+        *("probabilities.csv", "curves.csv", "metrics.json"),
+        *(f"figures/{name}.{kind}" for name in figures for kind in ("png", "pdf")),
+    }
+    links = re.findall(r'(?:href|src)="(?!data:|#)([^"]*)"', page(study / "report"))
+    assert {*links, "index.html"} == set(files)
+    assert files["figures/curves.png"].startswith(b"\x89PNG")
+    assert files["figures/curves.pdf"].startswith(b"%PDF")
+    assert b"/Type3" not in files["figures/curves.pdf"]
+
+
+def test_the_page_gives_the_result_and_its_caveats_with_names_as_text(study):
+    source = page(study / "report")
+    assert "<img src=x" not in source
+    text = html.unescape(source)
+    assert "pbt has the highest mean, 490 [480, 500]" in text
+    assert f"better than {HOSTILE}." in text
+    assert "bad é & co (every member diverged)" in text
+
+
+def test_another_process_elsewhere_writes_the_same_bytes_without_jax(study, tmp_path):
+    shutil.copytree(study / "runs", "moved")
+    Path("matplotlibrc").write_text("font.size: 30\nsavefig.facecolor: red\n")
+    script = (
+        "import sys; from evosweep.app.cli import main;"
+        "main(['report', 'moved', '--out', 'again']); assert 'jax' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert contents(tmp_path / "again") == contents(study / "report")
+
+
+def test_a_report_on_one_run_replaces_an_earlier_one_and_nothing_else(study, tmp_path):
+    out = shutil.copytree(study / "report", tmp_path / "out")
+    (out / "figures" / "mine.png").write_text("mine")
+    fitness = np.indices((8, 4)).sum(axis=0) * 1.0
+    fitness[2, 1] = np.nan
+    run = write_run(tmp_path / "run", 123.0, fitness=fitness, evaluations={4: 5, 8: 9})
+    before = contents(run)
+    assert main(["report", "run", "--out", "out"]) == 0
+    figures = {path.stem for path in (out / "figures").iterdir()}
+    assert figures == {"fitness", "lineage", "hyperparameters", "mine"}
+    assert "<dd>123" in page(out) and "Diverged members." in page(out)
+    assert "ppo-pbt,CartPole-v1,1,8000,123," in (out / "comparison.csv").read_text()
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize(
+    ("fitness", "status"),
+    [(np.ones((0, 4)), "running"), (np.full((1, 4), np.nan), "failed")],
+    ids=["not started", "all diverged"],
+)
+def test_a_run_without_results_still_gets_a_page(tmp_path, fitness, status):
+    run = write_run(tmp_path / "run", fitness=fitness, status=status, generations=8)
+    write_report([run], tmp_path / "out")
+    assert f"has done {len(fitness)} of 8 generations" in page("out")
+
+
+@pytest.mark.parametrize("arms", [None, {Path("absent"): "ours"}])
+def test_a_study_of_which_nothing_exists_still_gets_a_page(arms):
+    write_report([Path("absent")], Path("out"), arms=arms)
+    assert "No run has finished" in page("out") and "absent (there is no run" in page("out")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere --out out", "nowhere is not a folder"),
+        ("run site --out out", "no run at or below site"),
+        ("damaged --out out", "members.parquet cannot be read"),
+        ("run --out site/index.html", "index.html is not a folder"),
+        ("run --out site/index.html/below", "index.html is not a folder"),
+        ("run --out site", "is not an evosweep report"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_lost(tmp_path, capsys, arguments, message):
+    write_run(tmp_path / "run")
+    (write_run(tmp_path / "damaged") / "members.parquet").write_text("cut short")
+    Path("site").mkdir()
+    Path("site/index.html").write_text("my home page")
+    before = contents(tmp_path)
+    assert main(["report", *arguments.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def in_browser(report, width):
+    """What Chromium makes of the page, away from its folder and from any network."""
+    Path("alone.html").write_text(page(report) + PROBE, encoding="utf-8")
+    command = [
+        *(CHROMIUM, "--headless", "--disable-gpu", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+        f"--user-data-dir={Path('profile').absolute()}",
+        f"--window-size={width},900",
+        *("--dump-dom", Path("alone.html").absolute().as_uri()),
+    ]
+    dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+    return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.parametrize("width", [500, 1200])
+def test_both_pages_work_in_a_browser(study, tmp_path, width):
+    write_report([write_hybrid(tmp_path / "erl")], tmp_path / "one")
+    many, one = in_browser(study / "report", width), in_browser(tmp_path / "one", width)
+    for seen in (many, one):
+        assert len(seen["widths"]) == 4 and min(seen["widths"]) > 1000
+        assert not seen["fetched"] and not seen["overflow"]
+    assert many["title"] == f"{HOSTILE} · evosweep"
+    assert f"better than {HOSTILE}." in many["text"] and "Failed runs." in many["text"]
+    assert "Injections" in one["text"]

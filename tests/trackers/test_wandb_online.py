@@ -1,0 +1,54 @@
+"""The real client in online mode, against a server of ours."""
+
+from pathlib import Path
+
+import pytest
+from trackers.records import Training
+from trackers.servers import WandbServer
+from trackers.stores import wandb_runs
+from wandb.sdk.lib import wbauth
+
+from evosweep.trackers.mirror import sync
+
+KEY = "5ec2e7" * 6 + "abcd"
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    with WandbServer() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+        monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+        monkeypatch.setenv("WANDB_API_KEY", KEY)
+        yield server
+        server.shutdown()
+    wbauth.unauthenticate_session(update_settings=False)
+
+
+def test_a_resumed_run_goes_on_from_what_the_server_has(server):
+    online = {"wandb": {"mode": "online"}}
+    Training("run", **online).advance(2).recorder.stop("interrupted", "SIGTERM")
+    sync(Path("run"), ["wandb"])
+    assert (server.exit_code, server.summary["status"]) == (255, "interrupted")
+
+    places = sync(Training("run", resume_from=2, **online).finish(), ["wandb"])
+    artifacts = list(server.artifacts)
+    sync(Path("run"), ["wandb"])
+
+    assert places["wandb"].endswith(f"/team/evosweep/runs/{server.run['name']}")
+    assert [row["generation"] for row in server.history] == [1, 2, 3, 4]
+    assert (server.exit_code, server.summary["champion/return_mean"]) == (0, 100.5)
+    assert server.run["groupName"] == "a study"
+    assert f"policy-{server.run['name']}" in artifacts
+    assert server.artifacts == artifacts
+    assert not any(KEY.encode() in p.read_bytes() for p in Path().rglob("*") if p.is_file())
+
+
+def test_without_a_key_it_stays_offline_and_says_so(server, monkeypatch, caplog):
+    monkeypatch.delenv("WANDB_API_KEY")
+    monkeypatch.setenv("WANDB_MODE", "online")
+    places = sync(Training("run").finish(), ["wandb"])
+    assert "no API key" in caplog.text
+    assert places["wandb"].startswith("offline")
+    assert wandb_runs()[0].generations == [1, 2, 3, 4]
+    assert server.run is None
