@@ -5,7 +5,7 @@ defaults:
   - /scheduler: pbt
 
 population: 16
-generations: 40
+generations: 30
 steps_per_generation: 10
 warmup_generations: 2
 

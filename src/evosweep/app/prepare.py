@@ -8,14 +8,13 @@ from evosweep.app.config.validation import find_module
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.learner import pooled
-from evosweep.engine.devices import choose_layout, configure_jax
+from evosweep.engine.devices import choose_layout
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 
 
 def prepare(resolved: Resolved) -> Job:
     config = resolved.config
-    configure_jax(config.devices)
     layout = choose_layout(
         config.devices,
         config.devices_per_member,

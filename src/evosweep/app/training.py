@@ -1,7 +1,9 @@
 """Training one run from a composed config, with its trackers and its progress display."""
 
+import errno
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from evosweep.app import messages
@@ -45,9 +47,15 @@ def _train(resolved: Resolved, job: Job) -> dict[str, str]:
             with tracking(job.path) as places, progress_display(*generations) as show:
                 attempt.run(show)
     except OSError as error:
-        if not str(error.filename or job.path).startswith(
-            (str(job.path), str(job.path.resolve()))
-        ) and not job.path.is_relative_to(error.filename):
+        if not _concerns(error, job.path):
             raise  # someone's own code, whose traceback they need
         raise RunError(f"{job.path} cannot be written: {error.strerror or error}.") from None
     return places
+
+
+def _concerns(error: OSError, folder: Path) -> bool:
+    """Whether the error is about the folder, a file in it or a folder above it."""
+    if error.filename is None:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    path, folder = Path(error.filename).resolve(), folder.resolve()
+    return path.is_relative_to(folder) or folder.is_relative_to(path)

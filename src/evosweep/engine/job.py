@@ -18,9 +18,11 @@ from evosweep.engine.population import Population, PopulationState
 
 @dataclass(frozen=True)
 class Job:
-    """Attributes:
-    config: The resolved config, for the record.
-    constants: The value of each hyperparameter outside the scheduler's space.
+    """All that the loop needs, and nothing that has been compiled or written yet.
+
+    Attributes:
+        config: The resolved config, for the record.
+        constants: The value of each hyperparameter outside the scheduler's space.
     """
 
     path: Path

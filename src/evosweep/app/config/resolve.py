@@ -14,15 +14,18 @@ from evosweep.app.config.search import fixed_values, search_space
 from evosweep.app.config.validation import find_module, section, validate
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.scheduler import Scheduler
+from evosweep.engine.devices import configure_jax
 from evosweep.record.identity import decisive
 from evosweep.trackers.mirror import tracker_names
 
 
 @dataclass(frozen=True)
 class Resolved:
-    """Attributes:
-    constants: The value of each hyperparameter that the scheduler does not set.
-    notes: What the user should know of how their settings were taken.
+    """A config in which nothing is left to check or to fill in.
+
+    Attributes:
+        constants: The value of each hyperparameter that the scheduler does not set.
+        notes: What the user should know of how their settings were taken.
     """
 
     config: Config
@@ -92,6 +95,8 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         for name, hp in known.items()
         if name not in scheduler.space
     }
+    # Now, because importing an environment can start JAX, which fixes the number of devices.
+    configure_jax(config.devices)
     config = config.model_copy(update={"env": config.env.resolved()})
     return Resolved(config, scheduler, constants, tuple(notes))
 
