@@ -10,7 +10,7 @@ from evosweep.core.errors import InputError, suggest
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
 from evosweep.core.settings import Fraction
 from evosweep.core.space import Space, perturb
-from evosweep.schedulers import draw_uniformly
+from evosweep.schedulers import draw_uniformly, inherit
 from evosweep.schedulers._truncation import TruncationConfig, truncate
 
 Factor = Annotated[Fraction, Field(lt=1)]
@@ -40,10 +40,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         shape = (len(replaced), len(space))
         perturbed = perturb(space, points[parents], 1 + reach * rng.uniform(-1, 1, shape))
         resample = rng.uniform(size=shape) < config.resample_probability
-
-        decision = survive(points)
-        decision.parent[replaced] = decision.hp_parent[replaced] = parents
-        decision.points[replaced] = np.where(resample, rng.uniform(size=shape), perturbed)
-        return state, decision
+        explored = np.where(resample, rng.uniform(size=shape), perturbed)
+        return state, inherit(survive(points), replaced, parents, explored)
 
     return Scheduler(space, partial(draw_uniformly, space), update)

@@ -82,6 +82,8 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         unused = [name for name, entry in asked.items() if entry is not None]
         notes = [f"scheduler={scheduler_name} does not use space.{name}." for name in unused]
         space = {}
+    scheduler_config, remarks = scheduler_config.for_learner(known, fixed)
+    notes += remarks
 
     parts = {"learner": learner, "scheduler": scheduler_config, "env": env_config(composed)}
     config = validate(Config, {**composed, **parts, "space": space})

@@ -1,0 +1,125 @@
+"""Replay: fresh members train on the hyperparameters of a recorded champion's ancestors."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from evosweep.core.errors import InputError, suggest
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
+from evosweep.core.settings import Hyperparameter, Number
+from evosweep.core.space import Choices, Space
+from evosweep.record import layout
+from evosweep.record.reader import Run, load_run
+from evosweep.schedulers import SchedulerConfig
+
+logger = logging.getLogger(__name__)
+
+_BUDGET = ("generations", "steps_per_generation")
+
+
+class Config(SchedulerConfig):
+    run: str | None
+    schedule: dict[str, Annotated[tuple[Number, ...], Field(min_length=1)]]
+    """Each name's values from generation 1. The last one holds from then on."""
+
+    searches = False
+
+    @classmethod
+    def complete(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """Copies the schedule into the config, which from then on does without the source run."""
+        section = config["scheduler"]
+        source, schedule = section.get("run"), section.get("schedule")
+        if schedule is not None:
+            _warn_if_not_from(source, schedule)
+            if unset := [key for key in _BUDGET if config.get(key) is None]:
+                raise InputError(f"{unset[0]}: a value is required with scheduler.schedule.")
+            return config
+        if not source:
+            raise InputError("scheduler.run: name the folder of the run to replay.")
+        run = _finished_run(source)
+        budget = {key: run.config[key] for key in _BUDGET if config.get(key) is None}
+        return config | budget | {"scheduler": section | {"schedule": _schedule_of(run)}}
+
+    def for_learner(
+        self, known: Mapping[str, Hyperparameter], fixed: Mapping[str, float]
+    ) -> tuple[Self, list[str]]:
+        where = f"scheduler.run: the schedule of {self.run}" if self.run else "scheduler.schedule"
+        for name, values in self.schedule.items():
+            if name not in known:
+                advice = "Replay it with the learner that made it." if self.run else ""
+                raise InputError(
+                    f"{where} sets {name}, which this learner lacks. "
+                    f"{advice or suggest(name, known)}"
+                )
+            low, high = known[name].minimum, known[name].maximum
+            if outside := [value for value in values if not low <= value <= high]:
+                raise InputError(
+                    f"{where} sets {name} to {outside[0]:g}, outside its range of {low:g} to "
+                    f"{high:g}."
+                )
+        notes = [
+            f"learner.{name} is fixed, so it is not replayed."
+            for name, values in self.schedule.items()
+            if name in fixed and set(values) != {fixed[name]}
+        ]
+        replayed = {name: v for name, v in sorted(self.schedule.items()) if name not in fixed}
+        return self.model_copy(update={"schedule": replayed}), notes
+
+
+def build(config: Config, space: Space, population: int) -> Scheduler:
+    # Choices, because an interval would round each value on its way through the unit cube.
+    exact = {name: Choices(choices=tuple(sorted({*v}))) for name, v in config.schedule.items()}
+
+    def points_after(generation: int, size: int) -> np.ndarray:
+        point = [
+            exact[name].encode(values[min(generation, len(values) - 1)])
+            for name, values in config.schedule.items()
+        ]
+        return np.tile(np.array(point), (size, 1))
+
+    def update(
+        rng: np.random.Generator,
+        state: SchedulerState,
+        points: np.ndarray,
+        fitness: np.ndarray,
+        generation: int,
+    ) -> tuple[SchedulerState, Decision]:
+        return state, survive(points_after(generation, len(points)))
+
+    return Scheduler(exact, lambda _, size: ({}, points_after(0, size)), update, warm_up=update)
+
+
+def _finished_run(source: object) -> Run:
+    try:
+        run = load_run(Path(str(source)).expanduser())
+    except InputError as error:
+        raise InputError(f"scheduler.run: {error}") from None
+    if run.status != "finished":
+        raise InputError(
+            f"scheduler.run: {run.path} has no champion to replay: its status is {run.status}."
+        )
+    return run
+
+
+def _schedule_of(run: Run) -> dict[str, list[float]]:
+    """Values that were fixed count too: the searched ones were found beside them."""
+    return {
+        str(column).removeprefix(layout.HP): values.tolist()[: 1 if values.nunique() == 1 else None]
+        for column, values in run.schedule().items()
+        if str(column).startswith(layout.HP)
+    }
+
+
+def _warn_if_not_from(source: object, schedule: object) -> None:
+    if not source or not isinstance(schedule, dict):
+        return
+    try:
+        recorded = _schedule_of(_finished_run(source))
+    except InputError:
+        return  # a recorded config outlives its source
+    if any(recorded.get(name) != values for name, values in schedule.items()):
+        logger.warning("scheduler.schedule is replayed, and %s now holds another one.", source)
