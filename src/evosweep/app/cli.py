@@ -4,7 +4,7 @@ import argparse
 import importlib
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evosweep.app import commands
 from evosweep.app.console import log_to_console
@@ -14,9 +14,14 @@ from evosweep.core.errors import InputError, RunError
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a subcommand and returns its exit status: 0 done, 1 failed, 2 bad input."""
     args = _parse(argv)
+    return exit_status(lambda: args.run(args))
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    """Runs the command, and explains the failures that need no traceback."""
     log_to_console()
     try:
-        args.run(args)
+        command()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

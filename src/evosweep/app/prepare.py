@@ -1,9 +1,12 @@
 """Building a job from a resolved config: the last checks, before anything compiles or is written."""
 
+from typing import Any
+
 import jax
 
 from evosweep import envs, learners
 from evosweep.app.config.resolve import Resolved
+from evosweep.app.config.schema import Config
 from evosweep.app.config.validation import find_module
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
@@ -23,22 +26,25 @@ def prepare(resolved: Resolved) -> Job:
         batches=config.learner.batches(),
         spreads=config.learner.spreads(),
     )
-    build_learner = find_module(learners, config.learner.kind, "learner.kind").build
     job = Job(
         path=resolved.path,
         name=resolved.name,
         fingerprint=resolved.fingerprint,
         config=resolved.as_dict(),
         plan=config,
-        learner=pooled(
-            build_learner(config.learner, build_env(config.env), Split(layout.per_member))
-        ),
+        learner=pooled(build_learner(config, layout.per_member)),
         scheduler=resolved.scheduler,
         constants=resolved.constants,
         layout=layout,
     )
     check_fits(job.abstract_state, layout)
     return job
+
+
+def build_learner(config: Config, devices_per_member: int = 1) -> Any:
+    """Raises `InputError` if the learner does not fit the environment."""
+    build = find_module(learners, config.learner.kind, "learner.kind").build
+    return build(config.learner, build_env(config.env), Split(devices_per_member))
 
 
 def build_env(config: envs.EnvConfig) -> Env:

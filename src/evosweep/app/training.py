@@ -23,14 +23,18 @@ logger = logging.getLogger(__name__)
 def train_run(composed: Mapping[str, Any]) -> Run:
     """Starts the run, resumes it, or finds it finished."""
     resolved = resolve(composed)
-    places: dict[str, str] = {}
-    if is_finished(existing_run(resolved), resolved):
-        logger.info("%s is finished already.", resolved.name)
-    else:
-        places = _train(resolved, prepare(resolved))
+    places = complete(resolved)
     run = load_run(resolved.path)
     logger.info("%s", messages.ending(run, places))
     return run
+
+
+def complete(resolved: Resolved) -> dict[str, str]:
+    """Trains what the run lacks, and returns where to look, by tracker."""
+    if is_finished(existing_run(resolved), resolved):
+        logger.info("%s is finished already.", resolved.name)
+        return {}
+    return _train(resolved, prepare(resolved))
 
 
 def _train(resolved: Resolved, job: Job) -> dict[str, str]:

@@ -64,8 +64,7 @@ class Recorder:
             "attempts": [*earlier.get("attempts", []), attempt],
         }
         self.commit(generation, env_steps)
-        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
-        write_bytes(self.path / layout.CONFIG, text.encode())
+        write_config(self.path, config)
         # Last, because a folder with a manifest counts as a run.
         write_json(self.path / layout.MANIFEST, self._manifest)
         self._rewind(generation)
@@ -120,6 +119,11 @@ class Recorder:
     def _write_table(self, name: str, table: pa.Table) -> None:
         with replacing(self.path / name) as file:
             pq.write_table(table, file)
+
+
+def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+    write_bytes(folder / layout.CONFIG, text.encode())
 
 
 def _now() -> str:
