@@ -1,0 +1,145 @@
+"""Schedulers through the config and in real runs: replay, and resuming."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from analysis.records import write_run
+from pandas.testing import assert_frame_equal
+
+import evosweep
+from evosweep.app.config.compose import CONFIG_DIR, compose
+from evosweep.app.config.resolve import resolve
+from evosweep.core.errors import InputError
+
+TINY = [
+    *("trackers=[]", "devices=1", "population=8", "fitness_episodes=1", "eval.episodes=1"),
+    *("env=pendulum", "learner.num_envs=2", "learner.rollout_length=8"),
+    *("learner.minibatch_size=16", "learner.epochs=1"),
+]
+BRIEF = ["steps_per_generation=1", "warmup_generations=1"]
+REPLAY = ["scheduler=replay", "scheduler.run=source"]
+
+
+def resolved(*overrides):
+    return resolve(compose(overrides))
+
+
+def write_source(name="source", **changes):
+    """The champion, member 2, descends from members 1 and 0."""
+    run = {
+        "fitness": [[1, 5, 3], [9, 6, 4], [7, 8, 12]],
+        "parents": np.array([[0, 1, 2], [1, 1, 2], [0, 1, 0]]),
+        "columns": {"hp.lr": np.array([[0.1, 1e-5, 0.1], [1 / 3, 0.1, 0.1], [0.1, 0.1, 3e-4]])},
+        "steps_per_generation": 7,
+    }
+    return write_run(Path(name), **run | changes)
+
+
+def test_a_replay_takes_the_champion_s_line_and_the_recorded_budget():
+    write_source()
+    replay = resolved(*REPLAY)
+    assert replay.config.scheduler.schedule == {"clip": (0.2,), "lr": (1e-5, 1 / 3, 3e-4)}
+    assert (replay.config.generations, replay.config.steps_per_generation) == (3, 7)
+    assert not {"lr", "clip"} & set(replay.constants) and not replay.notes
+    config = resolved(*REPLAY, "generations=5", "steps_per_generation=2").config
+    assert (config.generations, config.steps_per_generation) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        f"{group}={file.stem}"
+        for group in ("learner", "env")
+        for file in sorted((CONFIG_DIR / group).glob("*.yaml"))
+        if "???" not in file.read_text()
+    ],
+)
+def test_no_learner_or_environment_brings_a_budget_into_a_replay(choice):
+    config = compose([choice, *REPLAY])
+    assert (config["generations"], config["steps_per_generation"]) == (None, None)
+
+
+def test_the_fingerprint_covers_the_schedule_and_not_its_folder():
+    shutil.copytree(write_source(), "é copy")
+    write_source("other", parents=np.indices((3, 3))[1])
+    first, copy, other = (
+        resolved("scheduler=replay", f"scheduler.run={run}").fingerprint
+        for run in ("source", "é copy", "other")
+    )
+    assert first == copy != other
+
+
+def test_a_recorded_replay_does_without_its_source(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("evosweep"), "propagate", True)
+    write_source()
+    replay = resolved(*REPLAY, "learner.clip=0.3")
+    recorded = yaml.safe_load(yaml.safe_dump(replay.as_dict()))
+    assert resolve(recorded).as_dict() == recorded
+    shutil.rmtree("source")
+    assert resolve(recorded).fingerprint == replay.fingerprint
+    assert not caplog.text
+    write_source(parents=np.indices((3, 3))[1])
+    assert resolve(recorded).fingerprint == replay.fingerprint
+    assert "source now holds another" in caplog.text
+
+
+def test_what_the_user_sets_is_never_silently_ignored():
+    write_source()
+    replay = resolved(*REPLAY, "learner.lr=0.01", "learner.clip=0.2", "space.discount.low=0.95")
+    assert replay.constants["lr"] == 0.01 and not replay.scheduler.space
+    assert replay.notes == (
+        "scheduler=replay does not use space.discount.",
+        "learner.lr is fixed, so it is not replayed.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("scheduler=replay", "scheduler.run: name the folder"),
+        ("scheduler=replay scheduler.run=nowhere", "scheduler.run: nowhere is not a run folder"),
+        ("scheduler=replay scheduler.run=cut", "cut has no champion .* interrupted"),
+        ("scheduler=replay scheduler.run=sac", "sac sets tau, which this learner lacks"),
+        ("scheduler=replay scheduler.schedule={lr:[1]}", "generations: a value is required"),
+        ("{written} scheduler.schedule={lrr:[1]}", "Did you mean 'lr'"),
+        ("{written} scheduler.schedule={discount:[0.9,2]}", "discount to 2, outside its range"),
+        ("{written} scheduler.schedule={lr:[]}", "scheduler.schedule.lr: .*at least 1"),
+        ("scheduler=mf_pbt scheduler.periods=[5,1]", "scheduler.periods: .*longer than"),
+        ("scheduler=pb2 scheduler.replace_fraction=0.8", "add up to more than 1"),
+        ("scheduler.perturb_factors={lrr:0.5}", "perturb_factors.lrr: .*Did you mean 'lr'"),
+    ],
+)
+def test_bad_settings_are_refused(overrides, message):
+    write_source("cut", status="interrupted")
+    write_source("sac", columns={"hp.tau": 0.01})
+    written = "scheduler=replay generations=2 steps_per_generation=1"
+    with pytest.raises(InputError, match=message):
+        resolved(*overrides.replace("{written}", written).split())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["pb2", *(pytest.param(n, marks=pytest.mark.slow) for n in ("pbt", "mf_pbt", "cso", "replay"))],
+)
+def test_a_resumed_run_decides_as_an_unbroken_one(name):
+    write_source()
+    settings = [*TINY, *BRIEF, *(REPLAY if name == "replay" else [f"scheduler={name}"])]
+    whole = evosweep.train([*settings, "generations=6", "run_dir=whole"])
+    evosweep.train([*settings, "generations=2", "run_dir=halves"])
+    halves = evosweep.train([*settings, "generations=6", "run_dir=halves"])
+    assert halves.manifest["attempts"][-1]["resumed_from"] == 2
+    assert_frame_equal(halves.members, whole.members, check_exact=True)
+
+
+def test_fresh_members_train_on_exactly_the_recorded_values_and_then_hold_the_last():
+    search = ["scheduler=cso", "generations=6", "learner.value_weight=0.7", "run_dir=source"]
+    schedule = evosweep.train([*TINY, *BRIEF, *search]).schedule().filter(like="hp.")
+    assert schedule["hp.lr"].nunique() > 1
+    members = evosweep.train([*TINY, *REPLAY, "seed=1", "generations=7"]).members
+    expected = schedule.iloc[np.repeat([0, 1, 2, 3, 4, 5, 5], 8)].reset_index(drop=True)
+    assert_frame_equal(members.filter(like="hp."), expected, check_exact=True)
+    assert (members["parent"] == members["member"]).all()
