@@ -77,7 +77,7 @@ class WandbServer(ThreadingHTTPServer):
         return {}
 
     def answer(self, query, variables):
-        project = {"name": "evosweep", "entity": {"name": "team"}}
+        project = {"id": "1", "internalId": "1", "name": "evosweep", "entity": {"name": "team"}}
         if "upsertBucket" in query:
             self.run = (self.run or {}) | {k: v for k, v in variables.items() if v is not None}
             bucket = {"id": "1", "name": self.run["name"], "project": project}
@@ -95,7 +95,7 @@ class WandbServer(ThreadingHTTPServer):
                 "logLineCount": 0,
                 "wandbConfig": '{"t": 1}',
             }
-            return {"model": project | {"id": "1", "bucket": bucket}}
+            return {"model": project | {"bucket": bucket}}
         if "createArtifact(" in query:
             self.artifacts.append(variables["input"]["artifactCollectionName"])
             artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {}}

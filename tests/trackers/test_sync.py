@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -126,6 +127,25 @@ def test_histograms_are_native_in_wandb_and_a_few_pictures_in_mlflow():
     assert pictures(in_mlflow, "histograms/hp/lr") == [1, *range(3, 25, 3), 25]
     picture = next(content for name, content in in_mlflow.files.items() if name.endswith(".png"))
     assert len(Image.open(io.BytesIO(picture)).getcolors()) > 2
+
+
+def test_pictures_are_stored_as_mlflow_would_store_them():
+    sync(Training("run", generations=1).finish(), ["mlflow"])
+    with connect() as client:
+        study = client.get_experiment_by_name("a study").experiment_id
+        run_id = client.create_run(study).info.run_id
+        for name in ("histograms/fitness", "histograms/hp/lr"):
+            client.log_image(run_id, Image.new("L", (8, 8)), key=name, step=1, timestamp=0)
+
+    ours, theirs = (
+        (
+            {re.sub(r"[\w-]{36}", "0", name) for name in stored.files if "images/" in name},
+            stored.raw.data.tags["mlflow.loggedImages"],
+        )
+        for stored in mlflow_runs()
+    )
+    assert ours == theirs
+    assert len(ours[0]) == 4
 
 
 def test_a_second_sync_adds_nothing_even_from_a_copy_elsewhere():

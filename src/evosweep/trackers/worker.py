@@ -5,7 +5,6 @@ takes JSON lines: log records and, if the tracker has all of the record, where t
 """
 
 import contextlib
-import gc
 import json
 import logging
 import os
@@ -83,7 +82,6 @@ def main(name: str, run_dir: str) -> None:
     # A cluster signals every process of a job, and this one has yet to report the interruption.
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    gc.set_threshold(100_000)  # the collector takes a third of the clients' import time otherwise
 
     channel, ended = _Channel(), threading.Event()
     logger.addHandler(channel)

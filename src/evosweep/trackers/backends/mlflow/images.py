@@ -1,9 +1,14 @@
 """Histograms as pictures, since MLflow has no type for them. Matplotlib would take 10× as long."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from evosweep.trackers.tracker import Histogram
+from evosweep.trackers.names import key
+from evosweep.trackers.tracker import Generation, Histogram
+
+FOLDER = "images"
 
 _SIZE = (320, 200)
 _LEFT, _RIGHT, _TOP, _BOTTOM = 34, 294, 30, 174
@@ -11,7 +16,21 @@ _PAPER, _INK, _BAR = 255, 40, 130
 _FONT = ImageFont.load_default(12)
 
 
-def draw(histogram: Histogram, title: str) -> Image.Image:
+def save_histograms(generation: Generation, folder: Path) -> None:
+    """Writes the files of `log_image(key=, step=)`, which takes three times as long.
+
+    Its names end in a random id. These do not, so a picture that is sent again replaces itself.
+    """
+    step = generation.number
+    for name, histogram in generation.histograms.items():
+        name = key(name, ascii_only=True)
+        image = _draw(histogram, f"{name.partition('/')[2]}, generation {step}")
+        stem = f"{name.replace('/', '~')}+step+{step}+timestamp+0+0"
+        image.save(folder / f"{stem}.png")
+        image.save(folder / f"{stem}+compressed.webp", lossless=True, method=0, quality=0)
+
+
+def _draw(histogram: Histogram, title: str) -> Image.Image:
     """Bars are equally wide, so the axis has the scale that the bins have."""
     counts, edges = histogram
     image = Image.new("L", _SIZE, _PAPER)

@@ -3,14 +3,19 @@
 import contextlib
 import json
 import posixpath
-import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
-from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT, MLFLOW_LOGGED_ARTIFACTS
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.utils.mlflow_tags import (
+    MLFLOW_GIT_COMMIT,
+    MLFLOW_LOGGED_ARTIFACTS,
+    MLFLOW_LOGGED_IMAGES,
+)
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 
 from evosweep.trackers.backends.mlflow import images, store
@@ -37,10 +42,9 @@ class MlflowTracker:
     def __init__(self, client: MlflowClient, subject: Subject) -> None:
         self._client, self._subject = client, subject
         self._experiment = store.study_experiment(client, subject.study)
-        self._pictured: set[tuple[str, int]] = set()
         self.held = Held()
         if run := store.find_run(client, subject.id, self._experiment):
-            self._id, self._pictured = run.info.run_id, _stored_images(client, run)
+            self._id = run.info.run_id
             generation = int(run.data.metrics.get(GENERATION, 0))
             self.held = Held(generation, run.data.tags.get(_STAMP_TAG))
 
@@ -53,11 +57,12 @@ class MlflowTracker:
         return f"experiment '{self._subject.study}' in {place}; open it with `evosweep ui`"
 
     def write(self, generations: Sequence[Generation]) -> None:
+        # Pictures first, since the metrics tell how far the store has got.
+        if milestones := [generation for generation in generations if generation.milestone]:
+            self._log_histograms(milestones)
         # A batch is one transaction, so it takes whole generations.
         batch: list[Metric] = []
         for generation in generations:
-            if generation.milestone:
-                self._log_histograms(generation)
             metrics = _metrics(generation)
             if batch and len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
                 self._log(metrics=batch)
@@ -117,15 +122,12 @@ class MlflowTracker:
             for name, file in files.items():
                 self._client.log_artifact(self._id, file, posixpath.dirname(f"{group}/{name}"))
 
-    def _log_histograms(self, generation: Generation) -> None:
-        step, time = generation.number, _millis(generation.ended)
-        for name, histogram in generation.histograms.items():
-            name = key(name, ascii_only=True)
-            if (name, step) not in self._pictured:
-                image = images.draw(histogram, f"{name.partition('/')[2]}, generation {step}")
-                self._client.log_image(
-                    self._id, image, key=name, step=step, timestamp=time, synchronous=True
-                )
+    def _log_histograms(self, generations: Sequence[Generation]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for generation in generations:
+                images.save_histograms(generation, Path(folder))
+            self._client.log_artifacts(self._id, folder, images.FOLDER)
+        self._log(tags={MLFLOW_LOGGED_IMAGES: "True"})
 
     def _log(
         self,
@@ -140,13 +142,6 @@ class MlflowTracker:
             [RunTag(*item) for item in tags.items()],
             synchronous=True,
         )
-
-
-def _stored_images(client: MlflowClient, run: Run) -> set[tuple[str, int]]:
-    """Pictures go out before their generation's metrics, so some may be there already."""
-    paths = [file.path for file in client.list_artifacts(run.info.run_id, "images")]
-    found = [re.fullmatch(r"images/(.+)\+step\+(\d+)\+.*\.webp", path) for path in paths]
-    return {(match[1].replace("~", "/"), int(match[2])) for match in found if match}
 
 
 def _metrics(generation: Generation) -> list[Metric]:
