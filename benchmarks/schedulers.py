@@ -1,6 +1,6 @@
 """The schedulers at equal budget, on constructed problems or with PPO.
 
-    python benchmarks/schedulers.py constructed [--seeds 100]
+    python benchmarks/schedulers.py constructed [--seeds 30]
     python benchmarks/schedulers.py ppo --out DIR [--seeds 5] [OVERRIDE...]
 
 Both print a Markdown table. The PPO runs are kept in DIR, where `evosweep report` can read them,
@@ -20,7 +20,7 @@ import evosweep
 from evosweep import schedulers
 from evosweep.analysis import statistics, wording
 from evosweep.app.config.compose import compose
-from evosweep.app.config.validation import find_module
+from evosweep.core.modules import find_module
 from evosweep.core.ranking import best
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import Interval, decode
@@ -94,22 +94,26 @@ PROBLEMS = {
 }
 
 
-def build(name: str) -> Scheduler:
-    module = find_module(schedulers, name, "scheduler")
-    config = module.Config(**compose([f"scheduler={name}"])["scheduler"])
-    return module.build(config, SPACE, MEMBERS)
+def build(overrides: str) -> Scheduler:
+    settings = compose(f"scheduler={overrides}".split())["scheduler"]
+    module = find_module(schedulers, settings["name"], "scheduler")
+    return module.build(module.Config(**settings), SPACE, MEMBERS)
 
 
 def constructed(seeds: int) -> None:
     """A score is the best schedule's loss over the champion's, so 1 cannot be beaten."""
     least = {title: problem.final_loss(problem.best_rates()) for title, problem in PROBLEMS.items()}
     table = {}
-    for name in SEARCHERS:
+    for name in (*SEARCHERS, "mf_pbt scheduler.periods=[1,20]"):
         scheduler, table[name] = build(name), []
         for title, problem in PROBLEMS.items():
             losses = np.array([problem.search(scheduler, seed)[0] for seed in range(seeds)])
             table[name].append(wording.estimate(statistics.mean([least[title] / losses]), 2))
     show(list(PROBLEMS), table)
+    for title, problem in PROBLEMS.items():
+        constants = [np.full(problem.generations, lr) for lr in np.geomspace(1e-3, 1, 200)]
+        score = least[title] / min(map(problem.final_loss, constants))
+        print(f"{title}: the best constant rate scores {score:.2f}")
 
 
 def ppo(seeds: int, out: Path, overrides: Sequence[str]) -> None:
@@ -147,7 +151,7 @@ def show(headings: Sequence[str], table: Mapping[str, Sequence[str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("constructed").add_argument("--seeds", type=int, default=100)
+    commands.add_parser("constructed").add_argument("--seeds", type=int, default=30)
     real = commands.add_parser("ppo")
     real.add_argument("--seeds", type=int, default=5)
     real.add_argument("--out", type=Path, required=True)

@@ -82,6 +82,11 @@ def test_replays_of_each_seed_s_own_schedule_are_one_arm():
     assert labels(config(), *runs) == ["pbt", "replay", "replay"]
 
 
+def test_schedules_that_were_written_out_are_arms_of_their_own():
+    runs = [replay(0, None, 0.1), replay(1, None, 0.1), replay(2, None, 0.2)]
+    assert labels(*runs) == ["schedule.lr=[0.1]"] * 2 + ["schedule.lr=[0.2]"]
+
+
 def test_replays_of_two_arms_are_two_arms():
     runs = [
         replay(seed, f"/runs/ppo-{name}-cartpole-s{seed}-ab12", lr + seed)

@@ -6,23 +6,19 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from evosweep.record.identity import INCIDENTAL
+
 Config = Mapping[str, Any]
 Settings = dict[str, str]
 """Dotted keys, and their values as text."""
 
-_NO_EFFECT = {
-    *("study", "run_dir", "devices", "devices_per_member"),
-    *("checkpoint", "trackers", "wandb", "eval"),
-}
-# Each seed of a replay may follow a schedule of its own.
-_REPLAYED = ("scheduler.run", "scheduler.schedule")
 _NAMES = ("learner.name", "scheduler.name")
 _LONGEST_LABEL = 3  # keys
 
 
 def settings(config: Config) -> Settings:
     """Everything that changes a run's result, but for its seed and the schedule that it replays."""
-    return _flatten({k: v for k, v in config.items() if k not in _NO_EFFECT and k != "seed"})
+    return _flatten(config)
 
 
 def differing(rows: Sequence[Settings]) -> list[str]:
@@ -143,7 +139,8 @@ def _flatten(config: Config, prefix: str = "") -> Settings:
     flat: Settings = {}
     for name, value in config.items():
         key = f"{prefix}{name}"
-        if key in _REPLAYED:
+        # Each seed of a replay may follow a run of its own. A schedule written out is a setting.
+        if key in (*INCIDENTAL, "seed") or (key == "scheduler.schedule" and config.get("run")):
             continue
         if prefix == "space.":
             flat |= {key: _dimension_text(value)} if value else {}

@@ -38,6 +38,7 @@ _STYLE = {
     "axes.titlesize": 9,
     "axes.titleweight": "bold",
     "axes.xmargin": 0.015,
+    "figure.constrained_layout.w_pad": 0.08,  # or the last tick's label can be cut off
     "figure.labelsize": 8,
     "font.size": 8,
     "grid.color": "#ECEEF1",
