@@ -7,26 +7,36 @@ import jax
 from evosweep import envs, learners
 from evosweep.app.config.resolve import Resolved
 from evosweep.app.config.schema import Config
-from evosweep.app.config.validation import find_module
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.learner import pooled
-from evosweep.engine.devices import choose_layout
+from evosweep.core.modules import find_module
+from evosweep.engine.devices import Layout, choose_layout
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 
 
 def prepare(resolved: Resolved) -> Job:
-    config = resolved.config
-    layout = choose_layout(
+    job = build_job(resolved, layout_for(resolved.config, jax.device_count()))
+    check_fits(job.abstract_state, job.layout)
+    return job
+
+
+def layout_for(config: Config, available: int) -> Layout:
+    return choose_layout(
         config.devices,
         config.devices_per_member,
-        available=jax.device_count(),
+        available=available,
         population=config.population,
         batches=config.learner.batches(),
         spreads=config.learner.spreads(),
+        processes=jax.process_count(),
     )
-    job = Job(
+
+
+def build_job(resolved: Resolved, layout: Layout) -> Job:
+    config = resolved.config
+    return Job(
         path=resolved.path,
         name=resolved.name,
         fingerprint=resolved.fingerprint,
@@ -37,8 +47,6 @@ def prepare(resolved: Resolved) -> Job:
         constants=resolved.constants,
         layout=layout,
     )
-    check_fits(job.abstract_state, layout)
-    return job
 
 
 def build_learner(config: Config, devices_per_member: int = 1) -> Any:

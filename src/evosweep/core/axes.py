@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
+
+from evosweep.core.trees import ravel, unravel
 
 POP = "pop"  # the mesh axis that holds different members
 DATA = "data"  # the mesh axis whose devices share the work of one member
@@ -50,8 +51,7 @@ class Split:
         """The mean over the devices of a float tree, such as the gradients of their parts."""
         if self.size == 1:
             return tree
-        flat, unravel = ravel_pytree(tree)  # one exchange instead of one per leaf
-        return unravel(jax.lax.pmean(flat, DATA))
+        return unravel(tree, jax.lax.pmean(ravel(tree), DATA))  # one exchange, not one per leaf
 
 
 def _length(rows: Any) -> int:

@@ -1,6 +1,7 @@
-"""The two kinds of failure that are explained to the user without a traceback."""
+"""The ways of ending early that are explained to the user without a traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -10,6 +11,17 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work failed for a known cause, which the message names. Commands exit with status 1."""
+
+
+class Interrupted(SystemExit):
+    """A signal stopped the work at a checkpoint. Commands exit with 128 plus its number."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.code = 128 + number
+
+    def __str__(self) -> str:
+        return f"stopped by {signal.Signals(self.args[0]).name}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

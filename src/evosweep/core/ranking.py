@@ -19,3 +19,11 @@ def best_first(fitness: Array) -> Array:
 def best(fitness: Array) -> Array:
     """Index of the fittest."""
     return comparable(fitness).argmax()
+
+
+def centered_ranks(fitness: Array) -> Array:
+    """From -½ for the least fit to ½ for the fittest. Ties share the mean of their ranks."""
+    xp, values = fitness.__array_namespace__(), comparable(fitness)
+    ordered = xp.sort(values)
+    first, past_last = (xp.searchsorted(ordered, values, side=side) for side in ("left", "right"))
+    return (first + past_last - 1) / (2 * (len(values) - 1)) - 0.5

@@ -1,5 +1,6 @@
 """Small operations on pytrees."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -17,6 +18,17 @@ def take(tree: Any, index: Any) -> Any:
 
 def stack(trees: Any) -> Any:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def ravel(tree: Any) -> jax.Array:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def unravel(like: Any, flat: jax.Array) -> Any:
+    """The inverse of `ravel`. `like` need hold only shapes."""
+    leaves, structure = jax.tree.flatten(like)
+    parts = jnp.split(flat, list(itertools.accumulate(leaf.size for leaf in leaves[:-1])))
+    return structure.unflatten(x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True))
 
 
 def all_finite(tree: Any) -> jax.Array:

@@ -20,6 +20,10 @@ class LearnerConfig(Settings):
         """The sizes, by setting, that devices share out when a member has several."""
         return {}
 
+    def most_env_steps(self, steps: int, episode_length: int) -> int | None:
+        """The most environment steps that training takes for `steps` steps of any members."""
+        return None
+
     def spreads(self) -> bool:
         """Whether devices that the population leaves idle should go to each member's work."""
         return False

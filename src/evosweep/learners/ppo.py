@@ -68,6 +68,9 @@ class Config(ActorConfig, LearnerConfig):
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         return HYPERPARAMETERS
 
+    def most_env_steps(self, steps: int, episode_length: int) -> int:
+        return steps * self.num_envs * self.rollout_length
+
     def batches(self) -> dict[str, int]:
         sequences = self.minibatch_size // self.sequence_length
         return {"num_envs": self.num_envs, "minibatch_size": sequences}
@@ -144,8 +147,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         actor_key, critic_key, env_key = jax.random.split(key, 3)
         weights, observations = actor.init(actor_key)
         model = Model(weights, critic.init(critic_key))
-        start = partial(rollout.start, env=env, memory=actor.network.initial_memory())
-        episodes = jax.vmap(start)(jax.random.split(env_key, config.num_envs))
+        episodes = rollout.start_many(env_key, env, config.num_envs, actor.network.initial_memory())
         envs = Envs(episodes, episodes.memory, jnp.zeros(config.num_envs))
         return_moments = normalizer.init(()) if config.normalize_rewards else None
         return State(model, optimizer.init(model), observations, return_moments, envs)

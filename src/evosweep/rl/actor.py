@@ -69,6 +69,11 @@ class Actor:
             case "q_values":
                 return distributions.EpsilonGreedy(outputs, hp.get("epsilon", DEFAULT_EXPLORATION))
 
+    def distributions(self, weights: Weights, normalized_obs: jax.Array) -> Any:
+        """Those of a batch of observations, for an actor without memory."""
+        outputs = jax.vmap(lambda obs: self.network.apply(weights, obs)[0])(normalized_obs)
+        return self.distribution(weights, outputs)
+
     def observe(
         self,
         parameters: ActorParameters,

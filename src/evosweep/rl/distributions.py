@@ -19,9 +19,7 @@ class Categorical(NamedTuple):
         return jax.random.categorical(key, self.logits)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
-        # A mask, because the gradient of a gather is a scatter, which is slow.
-        taken = action[..., None] == jnp.arange(self.logits.shape[-1])
-        return jnp.where(taken, jax.nn.log_softmax(self.logits), 0).sum(-1)
+        return pick(jax.nn.log_softmax(self.logits), action)
 
     def entropy(self) -> jax.Array:
         log_p = jax.nn.log_softmax(self.logits)
@@ -103,6 +101,12 @@ class EpsilonGreedy(NamedTuple):
         choices = self.values.shape[-1]
         greedy = jax.nn.one_hot(self.mode(), choices)
         return Categorical(jnp.log((1 - self.epsilon) * greedy + self.epsilon / choices))
+
+
+def pick(per_action: jax.Array, action: jax.Array) -> jax.Array:
+    """The entry of each action. A mask, because the gradient of a gather is a slow scatter."""
+    taken = action[..., None] == jnp.arange(per_action.shape[-1])
+    return jnp.where(taken, per_action, 0).sum(-1)
 
 
 def _log_tanh_slope(raw: jax.Array) -> jax.Array:

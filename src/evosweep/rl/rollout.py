@@ -39,6 +39,10 @@ def start(key: jax.Array, env: Env, memory: Memory = None) -> Episode:
     return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32))
 
 
+def start_many(key: jax.Array, env: Env, count: int, memory: Memory = None) -> Episode:
+    return jax.vmap(lambda key: start(key, env, memory))(jax.random.split(key, count))
+
+
 def advance(
     act_key: jax.Array, env_key: jax.Array, env: Env, act: Act, episode: Episode
 ) -> tuple[Episode, Transition]:
@@ -90,7 +94,7 @@ def play(key: jax.Array, env: Env, act: Act, memory: Memory = None) -> Episodes:
 
 
 def record(key: jax.Array, env: Env, act: Act) -> tuple[Episodes, Transition]:
-    """Like `play`, with `env.max_steps` transitions. Those past the episode's length mean nothing."""
+    """Like `play`, with `env.max_steps` transitions. Those past the episode's end are void."""
 
     def take_step(carry: tuple[Episode, jax.Array], _: None) -> tuple[Any, Transition]:
         episode, ended = carry

@@ -29,6 +29,11 @@ CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.par
 
 _OPEN_SECTIONS = ("learner", "scheduler", "env", "space", "eval", "checkpoint", "wandb")
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
+_EXTRAS = {
+    "hydra/launcher/submitit_slurm": "slurm",
+    "hydra/launcher/ray": "ray",
+    "hydra/sweeper/optuna": "optuna",
+}
 
 
 class WorkingFolderFirst(SearchPathPlugin):
@@ -41,16 +46,23 @@ class WorkingFolderFirst(SearchPathPlugin):
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
     """The config that the overrides ask for, not yet validated."""
-    with (
-        explaining_errors(),
-        _own_hydra(),
-        hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"),
-    ):
+    with explaining_errors(), hydra_session():
         return to_plain(hydra.compose(CONFIG_NAME, [quote_text(text) for text in overrides]))
+
+
+@contextlib.contextmanager
+def hydra_session() -> Iterator[Any]:
+    """Yields Hydra's own object, set up for this package's configs."""
+    with _own_hydra(), hydra.initialize_config_dir(str(CONFIG_DIR), "evosweep", "1.3"):
+        yield GlobalHydra.instance().hydra
 
 
 def to_plain(config: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def without_hydra(config: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
 
 
 def register_with_hydra() -> None:
@@ -75,6 +87,8 @@ def explaining_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if extra := _EXTRAS.get(f"{group}/{name}"):
+            raise InputError(f"{name} is not installed: pip install 'evosweep[{extra}]'") from None
         hint = suggest(name, error.options or ()) if error.options else ""
         raise InputError(f"{group or 'conf'}: there is no '{name}'. {hint}".strip()) from None
     except MissingMandatoryValue as error:

@@ -11,8 +11,9 @@ from typing import Any
 from evosweep import envs, learners, schedulers
 from evosweep.app.config.schema import Config
 from evosweep.app.config.search import fixed_values, search_space
-from evosweep.app.config.validation import find_module, section, validate
+from evosweep.app.config.validation import section, validate
 from evosweep.core.errors import InputError, suggest
+from evosweep.core.modules import find_module
 from evosweep.core.scheduler import Scheduler
 from evosweep.engine.devices import configure_jax
 from evosweep.record.identity import decisive

@@ -1,9 +1,6 @@
 """Validating a section of the config, with errors that name the key."""
 
-import importlib
-import pkgutil
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -24,19 +21,12 @@ def section(config: Mapping[str, Any], key: str) -> dict[str, Any]:
     return dict(config[key])
 
 
-def find_module(package: ModuleType, name: Any, key: str) -> ModuleType:
-    """The module of the package that a key names. No other code can be reached this way."""
-    known = [found.name for found in pkgutil.iter_modules(package.__path__)]
-    known = [module for module in known if not module.startswith("_")]
-    if name not in known:
-        raise InputError(f"{key}: there is no '{name}'. {suggest(str(name), known)}")
-    return importlib.import_module(f"{package.__name__}.{name}")
-
-
 def _explain(schema: Any, error: ValidationError, key: str) -> str:
     # A misspelt key also leaves the right one missing, so it is the better thing to report.
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     problem, path = problems[0], [key] if key else []
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+        return str(cause)
     for part in problem["loc"]:
         fields = schema.model_fields if _is_model(schema) else {}
         if problem["type"] == "extra_forbidden" and fields and part not in fields:

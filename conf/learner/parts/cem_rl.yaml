@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - replay@learner
+  - evolution
+  - _self_
+
+generations: 40
+
+learner:
+  kind: cem_rl
+  agent: td3
+  candidates: 8
+  updates: 100  # per step and updated candidate; or per_step, for one per environment step
+  warmup_steps: 2  # of evolution alone

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - replay@learner
+  - _self_
+  - /scheduler: pbt
+
+population: 8
+generations: 30
+steps_per_generation: 25
+warmup_generations: 3
+
+learner:
+  kind: off_policy
+  num_envs: 4
+  rollout_length: 4
+  updates: 8  # per step; or per_step, for one per environment step
+  default_space:
+    lr: {low: 3.0e-4, high: 3.0e-3, scale: log}
+    discount: {low: 0.95, high: 0.995, scale: one_minus_log}
+    tau: {low: 3.0e-3, high: 3.0e-2, scale: log}

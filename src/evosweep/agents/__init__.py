@@ -1,0 +1,67 @@
+"""Off-policy learning on a batch. An agent knows no environment step and no buffer.
+
+One module per agent, found by the config's `learner.agent`. A module defines `HYPERPARAMETERS`
+and `build(config, env) -> Agent`, which raises `InputError` if the actions do not suit it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import optax
+
+from evosweep.core.learner import HyperValues
+from evosweep.core.metrics import Metrics
+from evosweep.core.settings import Hyperparameter
+from evosweep.rl import optimizer
+from evosweep.rl.actor import Actor
+from evosweep.rl.replay import Batch
+
+COMMON_HYPERPARAMETERS = {
+    "lr": Hyperparameter(1e-3),
+    "discount": Hyperparameter(0.99, maximum=1),
+    "tau": Hyperparameter(0.005, maximum=1),
+}
+
+
+class Trained(NamedTuple):
+    """Weights, the slow copy of them that targets are computed with, and their optimizer."""
+
+    weights: Any
+    target: Any
+    optimizer: optax.OptState
+
+
+class AgentState(NamedTuple):
+    actor: Trained
+    critic: Trained | None  # none where the actor is its own critic
+
+
+Average = Callable[[Any], Any]
+"""Averages gradients and metrics over everyone who shares the weights that are being updated."""
+
+Update = Callable[[AgentState, Batch, jax.Array, HyperValues, Average], tuple[AgentState, Metrics]]
+"""One gradient step: `(state, batch, noise, hp, average) -> state, metrics`.
+
+The observations are normalized. The noise is standard normal, with a row per transition.
+"""
+
+
+@dataclass(frozen=True)
+class Agent:
+    actor: Actor
+    init_critic: Callable[[jax.Array], Trained | None]
+    update_critic: Update
+    update_actor: Update | None = None  # none where the actor is its own critic
+
+
+def fresh(weights: Any) -> Trained:
+    return Trained(weights, weights, optimizer.init(weights))
+
+
+def descend(trained: Trained, gradients: Any, lr: jax.Array, tau: jax.Array) -> Trained:
+    """A step of Adam, after which the target moves the fraction `tau` toward the weights."""
+    weights, state = optimizer.descend(trained.weights, trained.optimizer, gradients, lr)
+    target = jax.tree.map(lambda slow, fast: slow + tau * (fast - slow), trained.target, weights)
+    return Trained(weights, target, state)

@@ -1,0 +1,48 @@
+"""Twin critics of continuous actions, as SAC and TD3 use them."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.core.env import Discrete
+from evosweep.core.errors import InputError
+from evosweep.rl.actor import Actor
+from evosweep.rl.networks import Network, Weights
+from evosweep.rl.units import action_size
+
+Twins = tuple[Weights, Weights]
+
+
+@dataclass(frozen=True)
+class Critics:
+    network: Network
+
+    @classmethod
+    def of(cls, actor: Actor, agent_name: str) -> "Critics":
+        if isinstance(actor.action_space, Discrete):
+            raise InputError(
+                f"learner: {agent_name} needs continuous actions, and this environment's are "
+                "discrete. Use learner=ppo, dqn or es, or an ERL learner with learner.agent=dqn."
+            )
+        actions = action_size(actor.action_space)
+        return cls(
+            dataclasses.replace(actor.network, outputs=1, output_scale=1.0, extra_inputs=actions)
+        )
+
+    def init(self, key: jax.Array) -> Twins:
+        first, second = jax.random.split(key)
+        return self.network.init(first), self.network.init(second)
+
+    def value(self, weights: Weights, obs: jax.Array, action: jax.Array) -> jax.Array:
+        """One critic's value of each observation and action in a batch."""
+        return jax.vmap(lambda o, a: self.network.apply(weights, o, extra=a)[0][0])(obs, action)
+
+    def lower_value(self, twins: Twins, obs: jax.Array, action: jax.Array) -> jax.Array:
+        return jnp.minimum(*(self.value(weights, obs, action) for weights in twins))
+
+    def loss(self, twins: Twins, obs: jax.Array, action: jax.Array, target: jax.Array) -> jax.Array:
+        """The mean squared error of the two."""
+        first, second = (((self.value(w, obs, action) - target) ** 2).mean() for w in twins)
+        return (first + second) / 2

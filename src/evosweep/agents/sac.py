@@ -1,0 +1,92 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.agents import (
+    COMMON_HYPERPARAMETERS,
+    Agent,
+    AgentState,
+    Average,
+    Trained,
+    descend,
+    fresh,
+)
+from evosweep.agents._critics import Critics, Twins
+from evosweep.core.env import Env
+from evosweep.core.learner import HyperValues
+from evosweep.core.metrics import Metrics
+from evosweep.core.settings import Hyperparameter
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.networks import Weights
+from evosweep.rl.replay import Batch
+from evosweep.rl.returns import td_target
+from evosweep.rl.units import action_size
+
+HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
+    "actor_lr_factor": Hyperparameter(1.0),
+    # Per action dimension. No distribution on [-1, 1] has more entropy than ln 2.
+    "target_entropy": Hyperparameter(-1.0, minimum=-math.inf, maximum=math.log(2)),
+}
+
+
+class SoftCritic(NamedTuple):
+    """The temperature is part of what the values mean, so it is kept and shared with them."""
+
+    twins: Twins
+    log_temperature: jax.Array
+
+
+def build(config: ActorConfig, env: Env) -> Agent:
+    actor = config.actor("tanh_gaussian", env)
+    critics = Critics.of(actor, "sac")
+
+    def init_critic(key: jax.Array) -> Trained:
+        return fresh(SoftCritic(critics.init(key), jnp.zeros(())))
+
+    def update_critic(
+        state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
+    ) -> tuple[AgentState, Metrics]:
+        """Both critics regress on r + γ·(min Q'(s', a') - α·log π(a'|s')), with a' from π.
+
+        The temperature α falls while the entropy is above its target, and rises while it is below.
+        """
+        assert state.critic is not None
+        temperature = jnp.exp(state.critic.weights.log_temperature)
+        action, log_prob = actor.distributions(state.actor.weights, batch.next_obs).from_noise(
+            noise
+        )
+        value = critics.lower_value(state.critic.target.twins, batch.next_obs, action)
+        v_t = value - temperature * log_prob
+        target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
+        entropy = -log_prob.mean()
+        surplus = entropy - hp["target_entropy"] * action_size(env.action_space)
+
+        def loss(weights: SoftCritic) -> tuple[jax.Array, Metrics]:
+            error = critics.loss(weights.twins, batch.obs, batch.action, target)
+            metrics = {"critic_loss": error, "entropy": entropy, "temperature": temperature}
+            return error + weights.log_temperature * surplus, metrics
+
+        gradients, metrics = average(jax.grad(loss, has_aux=True)(state.critic.weights))
+        return state._replace(critic=descend(state.critic, gradients, hp["lr"], hp["tau"])), metrics
+
+    def update_actor(
+        state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
+    ) -> tuple[AgentState, Metrics]:
+        """The actor ascends min Q(s, a) - α·log π(a|s), through its sample a."""
+        assert state.critic is not None
+        twins, log_temperature = state.critic.weights
+
+        def actor_loss(weights: Weights) -> jax.Array:
+            action, log_prob = actor.distributions(weights, batch.obs).from_noise(noise)
+            value = critics.lower_value(twins, batch.obs, action)
+            return (jnp.exp(log_temperature) * log_prob - value).mean()
+
+        loss, gradients = average(jax.value_and_grad(actor_loss)(state.actor.weights))
+        trained = descend(state.actor, gradients, hp["lr"] * hp["actor_lr_factor"], hp["tau"])
+        return state._replace(actor=trained), {"actor_loss": loss}
+
+    return Agent(actor, init_critic, update_critic, update_actor)

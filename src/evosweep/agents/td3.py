@@ -1,0 +1,63 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, descend, fresh
+from evosweep.agents._critics import Critics
+from evosweep.core.env import Env
+from evosweep.core.learner import HyperValues
+from evosweep.core.metrics import Metrics
+from evosweep.core.settings import Hyperparameter
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.networks import Weights
+from evosweep.rl.replay import Batch
+from evosweep.rl.returns import td_target
+
+HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
+    "actor_lr_factor": Hyperparameter(1.0),
+    "exploration_noise": Hyperparameter(0.1),
+    "target_noise": Hyperparameter(0.2),
+    "target_noise_clip": Hyperparameter(0.5),
+}
+
+
+def build(config: ActorConfig, env: Env) -> Agent:
+    actor = config.actor("deterministic", env)
+    critics = Critics.of(actor, "td3")
+
+    def act(weights: Weights, obs: jax.Array) -> jax.Array:
+        return actor.distributions(weights, obs).mode()
+
+    def update_critic(
+        state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
+    ) -> tuple[AgentState, Metrics]:
+        """Both critics regress on r + γ·min Q'(s', π'(s') + clipped noise)."""
+        assert state.critic is not None
+        limit = hp["target_noise_clip"]
+        smoothing = jnp.clip(hp["target_noise"] * noise, -limit, limit)
+        next_action = jnp.clip(act(state.actor.target, batch.next_obs) + smoothing, -1, 1)
+        v_t = critics.lower_value(state.critic.target, batch.next_obs, next_action)
+        target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
+
+        loss, gradients = average(
+            jax.value_and_grad(critics.loss)(state.critic.weights, batch.obs, batch.action, target)
+        )
+        critic = descend(state.critic, gradients, hp["lr"], hp["tau"])
+        return state._replace(critic=critic), {"critic_loss": loss}
+
+    def update_actor(
+        state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
+    ) -> tuple[AgentState, Metrics]:
+        """The actor ascends Q₁(s, π(s))."""
+        assert state.critic is not None
+        first_critic = state.critic.weights[0]
+
+        def actor_loss(weights: Weights) -> jax.Array:
+            return -critics.value(first_critic, batch.obs, act(weights, batch.obs)).mean()
+
+        loss, gradients = average(jax.value_and_grad(actor_loss)(state.actor.weights))
+        trained = descend(state.actor, gradients, hp["lr"] * hp["actor_lr_factor"], hp["tau"])
+        return state._replace(actor=trained), {"actor_loss": loss}
+
+    return Agent(actor, lambda key: fresh(critics.init(key)), update_critic, update_actor)

@@ -1,0 +1,75 @@
+"""Finding a user's module, and the modules of theirs that it imports, without running any."""
+
+import ast
+import hashlib
+import importlib.util
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    Path(__file__).parents[1],
+)
+
+
+def is_installed(file: Path) -> bool:
+    """Whether the file belongs to Python, to an installed package or to evosweep."""
+    return any(file.resolve().is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES)
+
+
+def find(module: str) -> ModuleSpec | None:
+    """Where `import module` would look now, whatever has been imported before."""
+    top, *below = module.split(".")
+    found = (finder.find_spec(top, None) for finder in sys.meta_path)
+    spec = next(filter(None, found), None)
+    for name in below:
+        folders = spec and spec.submodule_search_locations
+        spec = PathFinder.find_spec(name, list(folders)) if folders else None
+    return spec
+
+
+def own_files(module: str) -> dict[str, Path]:
+    """The module's file, and those it imports, directly or not, that are not installed."""
+    files: dict[str, Path] = {}
+    seen, waiting = set(), list(_with_packages(module))
+    while waiting:
+        name = waiting.pop()
+        spec = None if name in seen else find(name)
+        seen.add(name)
+        if spec is None or not (spec.origin or "").endswith(".py"):
+            continue
+        file = Path(str(spec.origin))
+        if name == module or not is_installed(file):
+            files[name] = file
+            package = name if spec.submodule_search_locations else name.rpartition(".")[0]
+            waiting += [part for found in _imports(file, package) for part in _with_packages(found)]
+    return dict(sorted(files.items()))
+
+
+def digest(files: dict[str, Path]) -> str:
+    """A hash of the modules' text, the same wherever they lie and whatever ends their lines."""
+    texts = {name: importlib.util.decode_source(file.read_bytes()) for name, file in files.items()}
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
+
+
+def _imports(file: Path, package: str) -> Iterator[str]:
+    """Every name that could be a module, from import statements inside functions too."""
+    for node in ast.walk(ast.parse(file.read_bytes(), str(file))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            for alias in node.names:
+                yield ".".join(filter(None, (start, node.module, alias.name)))
+
+
+def _with_packages(module: str) -> Iterator[str]:
+    while module:
+        yield module
+        module = module.rpartition(".")[0]

@@ -1,0 +1,109 @@
+"""Ask/tell searches over flat vectors of weights. Higher fitness is better.
+
+One module per evolver, found by the config's `learner.evolver`. A module defines `SETTINGS`, the
+defaults of those optional fields of `EvolverConfig` that it reads, `hyperparameters(config)`, and
+`build(config, like) -> Evolver`, where `like` has the shapes of the weights before flattening.
+"""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from pydantic import Field, model_validator
+
+from evosweep.core.learner import HyperValues
+from evosweep.core.metrics import ORIGINS
+from evosweep.core.modules import find_module
+from evosweep.core.settings import Count, Hyperparameter, Number, Settings
+
+MAX_CANDIDATES = 2**16
+
+State = Any
+
+
+class Fate(enum.IntEnum):
+    """What became of injected weights."""
+
+    ELITE = 0  # they earned a place among the elites
+    SELECTED = 1  # they shape the next candidates without that
+    DISCARDED = 2
+
+
+class Scored(NamedTuple):
+    """Candidates, or just one, with the fitness that those very weights earned."""
+
+    weights: jax.Array
+    fitness: jax.Array
+
+
+@dataclass(frozen=True)
+class Evolver:
+    """Candidates whose fitness is not finite are never selected, and their weights may be NaN.
+
+    Attributes:
+        init: `starts -> state`, from one vector of initial weights per candidate.
+        ask: `(key, state, hp) -> state, candidates, origins`, with indices into `ORIGINS`.
+        tell: `(key, state, scored, hp) -> state`. The candidates may have changed since `ask`.
+        center: `state -> weights`, the evolver's best guess.
+        variance: `(state, hp) -> how far the next candidates spread`, as a mean over the weights.
+        inject: `(key, state, scored, guest, hp) -> state, Fate`: `tell`, with a sound outsider.
+    """
+
+    init: Callable[[jax.Array], State]
+    ask: Callable[[jax.Array, State, HyperValues], tuple[State, jax.Array, jax.Array]]
+    tell: Callable[[jax.Array, State, Scored, HyperValues], State]
+    center: Callable[[State], jax.Array]
+    variance: Callable[[State, HyperValues], jax.Array]
+    inject: (
+        Callable[[jax.Array, State, Scored, Scored, HyperValues], tuple[State, jax.Array]] | None
+    ) = None
+
+
+class EvolverConfig(Settings):
+    """An optional setting that is null takes the evolver's default. One it ignores is refused."""
+
+    evolver: str
+    candidates: Annotated[Count, Field(ge=2, le=MAX_CANDIDATES)]
+    elite_fraction: Annotated[Number, Field(gt=0, le=1)] | None = None
+    initial_sigma: Annotated[Number, Field(ge=0)] | None = None
+    force_injection: bool | None = None
+    strategy: str | None = None
+
+    injects: ClassVar[bool] = False
+    """Whether the learner calls `inject`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = _module(given.get("evolver")).SETTINGS
+        chosen = {name: value for name, value in given.items() if value is not None}
+        for name, field in EvolverConfig.model_fields.items():
+            if name in chosen and name not in defaults and not field.is_required():
+                raise ValueError(f"learner.evolver={given['evolver']} does not use learner.{name}")
+        return {**given, **defaults, **chosen}
+
+    @property
+    def elites(self) -> int:
+        assert self.elite_fraction is not None
+        return max(1, round(self.elite_fraction * self.candidates))
+
+    def evolver_hyperparameters(self) -> dict[str, Hyperparameter]:
+        return dict(_module(self.evolver).hyperparameters(self))
+
+    def build_evolver(self, like: Any) -> Evolver:
+        evolver: Evolver = _module(self.evolver).build(self, like)
+        return evolver
+
+
+def origin(name: str, count: int) -> jax.Array:
+    return jnp.full(count, ORIGINS.index(name))
+
+
+def _module(name: Any) -> ModuleType:
+    from evosweep import evolvers
+
+    return find_module(evolvers, name, "learner.evolver")

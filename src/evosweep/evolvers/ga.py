@@ -1,0 +1,109 @@
+"""The genetic algorithm of Khadka and Tumer (2018): elites, tournaments, crossover and mutation."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evosweep.core.learner import HyperValues
+from evosweep.core.ranking import best_first
+from evosweep.core.settings import Hyperparameter
+from evosweep.core.trees import select
+from evosweep.evolvers import Evolver, EvolverConfig, Fate, Scored, origin
+
+SETTINGS = {"elite_fraction": 0.2}
+
+TOURNAMENT_SIZE = 3
+RARE_MUTATION_SHARE = 0.05  # of the mutated weights, once for leaps and once for redraws
+LEAP_STRENGTH = 10.0
+
+
+class State(NamedTuple):
+    parents: jax.Array  # the elites, best first, and then the winners of tournaments
+    selected: jax.Array  # false until the first `tell`
+
+
+def hyperparameters(config: EvolverConfig) -> dict[str, Hyperparameter]:
+    return {
+        "mutation_fraction": Hyperparameter(0.1, maximum=1),
+        "mutation_strength": Hyperparameter(0.1),
+        "crossover_probability": Hyperparameter(0.0, maximum=1),
+    }
+
+
+def build(config: EvolverConfig, like: Any) -> Evolver:
+    count, kept = config.candidates, min(config.elites, config.candidates - 1)
+    neuron = _neurons(like)
+
+    def ask(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, jax.Array, jax.Array]:
+        cross_key, mutate_key = jax.random.split(key)
+        crossed = _cross(cross_key, state.parents[kept:], neuron, hp)
+        children = jnp.where(neuron >= 0, _mutate(mutate_key, crossed, hp), crossed)
+        is_elite = state.selected & (jnp.arange(count) < kept)
+        origins = jnp.where(is_elite, origin("elite", count), origin("sampled", count))
+        return state, jnp.concatenate([state.parents[:kept], children]), origins
+
+    def choose(key: jax.Array, fitness: jax.Array) -> jax.Array:
+        """The indices of the next parents, among the candidates that are sound."""
+        sound = jnp.maximum(jnp.isfinite(fitness).sum(), 1)
+        winners = jax.random.randint(key, (count - kept, TOURNAMENT_SIZE), 0, sound).min(1)
+        return best_first(fitness)[jnp.concatenate([jnp.arange(kept) % sound, winners])]
+
+    def tell(key: jax.Array, state: State, scored: Scored, hp: HyperValues) -> State:
+        chosen = State(scored.weights[choose(key, scored.fitness)], jnp.array(True))
+        return select(jnp.isfinite(scored.fitness).any(), chosen, state)
+
+    def inject(
+        key: jax.Array, state: State, scored: Scored, guest: Scored, hp: HyperValues
+    ) -> tuple[State, jax.Array]:
+        """The guest takes the place of the worst candidate."""
+        worst = best_first(scored.fitness)[-1]
+        scored = Scored(*(xs.at[worst].set(x) for xs, x in zip(scored, guest, strict=True)))
+        is_guest = choose(key, scored.fitness) == worst
+        fate = jnp.select(
+            [is_guest[:kept].any(), is_guest.any()], [Fate.ELITE, Fate.SELECTED], Fate.DISCARDED
+        )
+        return tell(key, state, scored, hp), fate
+
+    return Evolver(
+        init=lambda starts: State(starts, jnp.array(False)),
+        ask=ask,
+        tell=tell,
+        center=lambda state: state.parents[0],
+        variance=lambda state, hp: state.parents.var(0).mean(),
+        inject=inject,
+    )
+
+
+def _neurons(like: Any) -> np.ndarray:
+    """For each entry of a weight matrix, the number of the neuron that it feeds. Otherwise -1."""
+    numbers, first = [], 0
+    for leaf in jax.tree.leaves(like):
+        if len(leaf.shape) == 2:
+            numbers.append(np.tile(first + np.arange(leaf.shape[1]), leaf.shape[0]))
+            first += leaf.shape[1]
+        else:
+            numbers.append(np.full(math.prod(leaf.shape), -1))
+    return np.concatenate(numbers)
+
+
+def _cross(key: jax.Array, parents: jax.Array, neuron: np.ndarray, hp: HyperValues) -> jax.Array:
+    """A crossed child takes each neuron's incoming weights, whole, from either of two parents."""
+    child_key, neuron_key = jax.random.split(key)
+    crossed = jax.random.bernoulli(child_key, hp["crossover_probability"], (len(parents), 1))
+    from_mate = jax.random.bernoulli(neuron_key, 0.5, (len(parents), neuron.max() + 1))[:, neuron]
+    # Tournaments are independent, so the next winner is a random mate.
+    return jnp.where(crossed & from_mate & (neuron >= 0), jnp.roll(parents, 1, 0), parents)
+
+
+def _mutate(key: jax.Array, weights: jax.Array, hp: HyperValues) -> jax.Array:
+    """Most mutations are small against the weight itself. A few leap, and a few redraw it."""
+    pick_key, noise_key = jax.random.split(key)
+    luck = jax.random.uniform(pick_key, weights.shape)
+    noise = jax.random.normal(noise_key, weights.shape)
+    rare = RARE_MUTATION_SHARE * hp["mutation_fraction"]
+    strength = jnp.where(luck < 2 * rare, LEAP_STRENGTH, hp["mutation_strength"])
+    mutated = jnp.where(luck < rare, noise, weights + strength * jnp.abs(weights) * noise)
+    return jnp.where(luck < hp["mutation_fraction"], mutated, weights)

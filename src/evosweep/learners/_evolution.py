@@ -1,0 +1,114 @@
+"""An evolver over an actor's weights: what ES and the hybrids share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.core.axes import Split
+from evosweep.core.env import Env
+from evosweep.core.learner import HyperValues
+from evosweep.core.metrics import CANDIDATES, ENV_STEPS, Candidates, Metrics, Sum
+from evosweep.core.plan import EpisodeCount
+from evosweep.core.trees import ravel, unravel
+from evosweep.evolvers import Evolver, EvolverConfig
+from evosweep.learners import LearnerConfig
+from evosweep.rl import normalizer, rollout
+from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.networks import Memory
+
+
+class EvolutionConfig(EvolverConfig, LearnerConfig):
+    candidate_episodes: EpisodeCount
+
+    def most_env_steps(self, steps: int, episode_length: int) -> int:
+        return steps * self.candidates * self.candidate_episodes * episode_length
+
+    def batches(self) -> dict[str, int]:
+        return {"candidates": self.candidates}
+
+    def spreads(self) -> bool:
+        return True
+
+
+class Played(NamedTuple):
+    """Whole episodes. Every leaf has a leading axis of players."""
+
+    fitness: jax.Array
+    lengths: jax.Array  # [players, episodes]
+    steps: rollout.Transition  # [players, episodes, max_steps]
+
+    @property
+    def real(self) -> jax.Array:
+        """Which of the steps lie within their episode."""
+        return jnp.arange(self.steps.reward.shape[-1]) < self.lengths[..., None]
+
+    def counts(self) -> Metrics:
+        return {ENV_STEPS: Sum(self.lengths), "episodes": Sum((self.lengths > 0).sum())}
+
+    def rows(self, origins: jax.Array) -> Metrics:
+        """The record's rows for the first players, one for each origin."""
+        count = len(origins)
+        return {CANDIDATES: Candidates(self.fitness[:count], self.lengths[:count].mean(1), origins)}
+
+
+@dataclass(frozen=True)
+class Evolution:
+    """The environment is in a network's units."""
+
+    config: EvolutionConfig
+    env: Env
+    actor: Actor
+    split: Split
+
+    @cached_property
+    def _like(self) -> Any:
+        return jax.eval_shape(lambda: self.actor.init(jax.random.key(0)).weights)
+
+    @cached_property
+    def evolver(self) -> Evolver:
+        return self.config.build_evolver(self._like)
+
+    def init(self, key: jax.Array) -> Any:
+        keys = jax.random.split(key, self.config.candidates)
+        return self.evolver.init(jax.vmap(lambda key: ravel(self.actor.init(key).weights))(keys))
+
+    def init_at(self, parameters: ActorParameters) -> Any:
+        return self.evolver.init(jnp.tile(ravel(parameters.weights), (self.config.candidates, 1)))
+
+    def parameters(self, flat: jax.Array, moments: normalizer.Moments | None) -> ActorParameters:
+        return ActorParameters(unravel(self._like, flat), moments)
+
+    def play(
+        self,
+        key: jax.Array,
+        players: jax.Array,
+        moments: normalizer.Moments | None,
+        hp: HyperValues,
+        explores: jax.Array | None = None,
+    ) -> Played:
+        """Every row of weights plays the same episodes, greedily unless it `explores`."""
+        keys = jax.random.split(key, self.config.candidate_episodes)
+
+        def play_one(flat: jax.Array, explores: jax.Array | None) -> Played:
+            parameters = self.parameters(flat, moments)
+
+            def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
+                distribution, memory = self.actor.observe(parameters, obs, memory, hp)
+                if explores is None:
+                    return distribution.mode(), memory
+                return jnp.where(explores, distribution.sample(key), distribution.mode()), memory
+
+            episodes, steps = jax.vmap(lambda key: rollout.record(key, self.env, act))(keys)
+            # Weights of NaN still pick a discrete action, and could earn a return by it.
+            fitness = jnp.where(jnp.isfinite(flat).all(), episodes.returns.mean(), jnp.nan)
+            return Played(fitness, jnp.asarray(episodes.lengths), steps)
+
+        played: Played = self.split.map(play_one, players, explores)
+        return played
+
+    def spread(self, state: Any, hp: HyperValues) -> Metrics:
+        variance = self.evolver.variance(state, hp)
+        return {"sigma": jnp.sqrt(variance), "variance": variance}

@@ -1,0 +1,147 @@
+"""An agent on the population's replay buffer: what off-policy learners and hybrids share."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import jax
+import jax.numpy as jnp
+from pydantic import Field
+
+from evosweep import agents
+from evosweep.agents import Agent, AgentState, Average
+from evosweep.core.axes import Split, from_all_members
+from evosweep.core.env import Env
+from evosweep.core.learner import HyperValues
+from evosweep.core.metrics import Mean, Metrics
+from evosweep.core.modules import find_module
+from evosweep.core.settings import Count, Hyperparameter, Natural
+from evosweep.rl import normalizer, replay, rollout
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.networks import Memory
+from evosweep.rl.replay import Buffer
+from evosweep.rl.units import action_size, feature_shape, random_action
+
+MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
+CRITIC_STEPS_PER_ACTOR_STEP = 2
+_PREFILL_ENVS = 16
+
+
+class ReplayConfig(ActorConfig):
+    agent: str
+    updates: Natural | Literal["per_step"]
+    batch_size: Count
+    buffer_size: Annotated[Count, Field(le=MAX_BUFFER_SIZE)]
+    prefill_steps: Natural
+
+    def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
+        return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
+
+    def update_count(self, env_steps: Any) -> Any:
+        """How many updates go with that many collected steps."""
+        return env_steps if self.updates == "per_step" else self.updates
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Fills the buffer and trains the agent on it. The environment is in a network's units."""
+
+    config: ReplayConfig
+    env: Env
+
+    @cached_property
+    def agent(self) -> Agent:
+        module = find_module(agents, self.config.agent, "learner.agent")
+        agent: Agent = module.build(self.config, self.env)
+        return agent
+
+    @cached_property
+    def _packing(self) -> replay.Packing:
+        return replay.Packing(feature_shape(self.env.observation_space), self.env.action_space)
+
+    def prefill(self, key: jax.Array) -> tuple[Buffer, int]:
+        """A buffer with a random policy's transitions, and their number."""
+
+        def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
+            return random_action(key, self.env.action_space), memory
+
+        buffer = replay.init(self.config.buffer_size, self._packing.width)
+        if total := self.config.prefill_steps:
+            envs = math.gcd(total, _PREFILL_ENVS)
+            start_key, collect_key = jax.random.split(key)
+            episodes = rollout.start_many(start_key, self.env, envs)
+            _, steps, _ = rollout.collect(
+                collect_key, self.env, act, episodes, total // envs, Split()
+            )
+            buffer = replay.add(buffer, self._packing.pack(steps))
+        return buffer, total
+
+    def init_normalizer(self, prefilled: Buffer) -> normalizer.Moments | None:
+        obs = self._packing.unpack(prefilled.rows[: max(self.config.prefill_steps, 1)]).obs
+        filled = jnp.arange(len(obs)) < prefilled.size
+        return normalizer.track(self.agent.actor.init_normalizer(), obs, where=filled)
+
+    def init_agent(self, key: jax.Array) -> AgentState:
+        actor_key, critic_key = jax.random.split(key)
+        weights = self.agent.actor.init(actor_key).weights
+        return AgentState(agents.fresh(weights), self.agent.init_critic(critic_key))
+
+    def store(
+        self, buffer: Buffer, steps: rollout.Transition, where: jax.Array | bool = True
+    ) -> Buffer:
+        """Adds this member's transitions and every other's, so all get the same buffer."""
+        return replay.add(buffer, from_all_members(self._packing.pack(steps, where)))
+
+    def train(
+        self,
+        key: jax.Array,
+        state: AgentState,
+        moments: normalizer.Moments | None,
+        buffer: Buffer,
+        hp: HyperValues,
+        updates: Any,
+        split: Split,
+        average_critic: Average | None = None,
+    ) -> tuple[AgentState, Metrics]:
+        """Makes `updates` updates, a number that may be traced.
+
+        Args:
+            split: Shares out each batch.
+            average_critic: For a critic that is shared more widely than the actor.
+        """
+        agent = self.agent
+        critic_steps = CRITIC_STEPS_PER_ACTOR_STEP if agent.update_actor else 1
+        size, actions = self.config.batch_size, action_size(self.env.action_space)
+        place_key, noise_key = jax.random.split(key)
+
+        def load(places: jax.Array) -> replay.Batch:
+            batch = self._packing.unpack(buffer.rows[places])
+            return batch._replace(
+                obs=normalizer.normalize(moments, batch.obs),
+                next_obs=normalizer.normalize(moments, batch.next_obs),
+            )
+
+        def update(index: Any, state: AgentState) -> tuple[AgentState, Metrics]:
+            """The critic's steps, each on a batch of its own, then the actor's on the last."""
+            places = replay.draw(jax.random.fold_in(place_key, index), buffer, (size, critic_steps))
+            noise_shape = size, critic_steps + 1, actions
+            noise = jax.random.normal(jax.random.fold_in(noise_key, index), noise_shape)
+            places, noise = split.share((places, noise))
+            for i in range(critic_steps):
+                batch = load(places[:, i])
+                state, metrics = agent.update_critic(
+                    state, batch, noise[:, i], hp, average_critic or split.mean
+                )
+            if agent.update_actor is None:
+                return state, metrics
+            state, actor_metrics = agent.update_actor(state, batch, noise[:, -1], hp, split.mean)
+            return state, {**metrics, **actor_metrics}
+
+        def accumulate(index: Any, carry: tuple[AgentState, Metrics]) -> tuple[AgentState, Metrics]:
+            state, metrics = update(index, carry[0])
+            return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, 0, state)[1])
+        state, totals = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
+        return state, {name: Mean(total, jnp.asarray(updates)) for name, total in totals.items()}

@@ -1,0 +1,141 @@
+"""Evolutionary reinforcement learning (Khadka and Tumer 2018), with any evolver and any agent.
+
+In one step the candidates and a standing agent play into the replay buffer, the agent's actor is
+injected into the evolver if that is due, and the agent trains.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.agents import AgentState, fresh
+from evosweep.core.axes import Split
+from evosweep.core.env import Env
+from evosweep.core.errors import InputError
+from evosweep.core.learner import HyperValues, PooledLearner
+from evosweep.core.metrics import ORIGINS, Max, Metrics, Sum, mean_of
+from evosweep.core.settings import Count, Hyperparameter, Natural
+from evosweep.core.trees import ravel, select
+from evosweep.evolvers import Fate, Scored
+from evosweep.learners._evolution import Evolution, EvolutionConfig, Played
+from evosweep.learners._replay import ReplayConfig, Trainer
+from evosweep.rl import normalizer, rollout
+from evosweep.rl.actor import ActorParameters
+from evosweep.rl.replay import Buffer
+from evosweep.rl.units import in_network_units
+
+
+class Config(ReplayConfig, EvolutionConfig):
+    warmup_steps: Natural  # of evolution alone
+    injection_interval: Count
+
+    injects = True
+
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        return self.agent_hyperparameters() | self.evolver_hyperparameters()
+
+    def most_env_steps(self, steps: int, episode_length: int) -> int:
+        episodes = (self.candidates + 2) * self.candidate_episodes  # the agent plays twice
+        return self.prefill_steps + steps * episodes * episode_length
+
+    def batches(self) -> dict[str, int]:
+        return {"candidates": self.candidates, "batch_size": self.batch_size}
+
+
+class State(NamedTuple):
+    evolver: Any
+    agent: AgentState
+    observations: normalizer.Moments | None
+
+
+def build(config: Config, env: Env, split: Split) -> PooledLearner:
+    env = in_network_units(env)
+    trainer = Trainer(config, env)
+    actor = trainer.agent.actor
+    evolution = Evolution(config, env, actor, split)
+    evolver, count = evolution.evolver, config.candidates
+    if (inject := evolver.inject) is None:
+        raise InputError(f"learner.evolver: {config.evolver} takes no injection. Use learner=es.")
+
+    def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
+        evolver_key, agent_key = jax.random.split(key)
+        agent = trainer.init_agent(agent_key)
+        return State(evolution.init(evolver_key), agent, trainer.init_normalizer(buffer))
+
+    def step(
+        key: jax.Array, state: State, hp: HyperValues, buffer: Buffer, clock: jax.Array
+    ) -> tuple[State, Buffer, Metrics]:
+        ask_key, play_key, tell_key, train_key = jax.random.split(key, 4)
+        steps_trained = clock - config.warmup_steps
+        active = steps_trained >= 0
+        due = (steps_trained > 0) & (steps_trained % config.injection_interval == 0)
+
+        asked, candidates, origins = evolver.ask(ask_key, state.evolver, hp)
+        own = ravel(state.agent.actor.weights)
+        played = play(play_key, state, candidates, own, hp, active)
+        scored, guest = (
+            Scored(candidates, played.fitness[:count]),
+            Scored(own, played.fitness[count]),
+        )
+        told, fate = tell(tell_key, asked, scored, guest, hp, due)
+
+        buffer = trainer.store(buffer, played.steps, played.real)
+        observations = normalizer.track(state.observations, played.steps.obs, played.real)
+        updates = jnp.where(active, config.update_count(played.lengths.sum()), 0)
+        agent, losses = trainer.train(
+            train_key, state.agent, observations, buffer, hp, updates, split
+        )
+        metrics = {
+            **played.counts(),
+            **played.rows(jnp.append(origins, jnp.where(due, ORIGINS.index("injected"), -1))),
+            **evolution.spread(asked, hp),
+            **losses,
+            **{f"injections_{each.name.lower()}": Sum(due & (fate == each)) for each in Fate},
+            "agent_return": mean_of(guest.fitness, where=active),
+            "agent_env_steps": Sum(played.lengths[count:]),
+            "updates": Sum(updates),
+            "buffer_size": Max(buffer.size),
+        }
+        return State(told, agent, observations), buffer, metrics
+
+    def play(
+        key: jax.Array,
+        state: State,
+        candidates: jax.Array,
+        own: jax.Array,
+        hp: HyperValues,
+        active: jax.Array,
+    ) -> Played:
+        """The agent plays last, twice: greedily for its fitness, and with noise to explore."""
+        players = jnp.concatenate([candidates, own[None], own[None]])
+        index = jnp.arange(count + 2)
+        played = evolution.play(key, players, state.observations, hp, explores=index > count)
+        takes_part = active | (index < count)
+        return played._replace(lengths=jnp.where(takes_part[:, None], played.lengths, 0))
+
+    def tell(
+        key: jax.Array, asked: Any, scored: Scored, guest: Scored, hp: HyperValues, due: jax.Array
+    ) -> tuple[Any, jax.Array]:
+        without_guest = evolver.tell(key, asked, scored, hp), jnp.array(Fate.DISCARDED)
+        welcome = due & jnp.isfinite(guest.fitness)
+        told: Any = select(welcome, inject(key, asked, scored, guest, hp), without_guest)
+        return told
+
+    def policies(state: State) -> tuple[ActorParameters, ...]:
+        center = evolution.parameters(evolver.center(state.evolver), state.observations)
+        return center, ActorParameters(state.agent.actor.weights, state.observations)
+
+    def adopt(state: State, parameters: ActorParameters) -> State:
+        agent = state.agent._replace(actor=fresh(parameters.weights))
+        return State(evolution.init_at(parameters), agent, parameters.normalizer)
+
+    return PooledLearner(
+        init_pool=trainer.prefill,
+        init=init,
+        step=step,
+        policies=policies,
+        score=rollout.scorer(env, actor, split),
+        adopt=adopt,
+        description={"actor": actor.describe()},
+    )

@@ -1,0 +1,57 @@
+"""Evolution alone. One step asks the evolver for candidates, plays them and tells it the result."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+from evosweep.core.axes import Split
+from evosweep.core.env import Discrete, Env
+from evosweep.core.learner import HyperValues, Learner
+from evosweep.core.metrics import Metrics
+from evosweep.core.settings import Hyperparameter
+from evosweep.evolvers import Scored
+from evosweep.learners._evolution import Evolution, EvolutionConfig
+from evosweep.rl import normalizer, rollout
+from evosweep.rl.actor import ActorParameters
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.units import in_network_units
+
+
+class Config(ActorConfig, EvolutionConfig):
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        return self.evolver_hyperparameters()
+
+
+class State(NamedTuple):
+    evolver: Any
+    observations: normalizer.Moments | None
+
+
+def build(config: Config, env: Env, split: Split) -> Learner:
+    env = in_network_units(env)
+    discrete = isinstance(env.action_space, Discrete)
+    actor = config.actor("categorical" if discrete else "deterministic", env)
+    evolution = Evolution(config, env, actor, split)
+    evolver = evolution.evolver
+
+    def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
+        ask_key, play_key, tell_key = jax.random.split(key, 3)
+        asked, candidates, origins = evolver.ask(ask_key, state.evolver, hp)
+        played = evolution.play(play_key, candidates, state.observations, hp)
+        told = evolver.tell(tell_key, asked, Scored(candidates, played.fitness), hp)
+        observations = normalizer.track(state.observations, played.steps.obs, played.real)
+        metrics = {**played.counts(), **played.rows(origins), **evolution.spread(asked, hp)}
+        return State(told, observations), metrics
+
+    def policy(state: State) -> ActorParameters:
+        return evolution.parameters(evolver.center(state.evolver), state.observations)
+
+    return Learner(
+        hyperparameters={name: hp.default for name, hp in config.hyperparameters().items()},
+        init=lambda key, hp: State(evolution.init(key), actor.init_normalizer()),
+        step=step,
+        policy=policy,
+        score=rollout.scorer(env, actor, split),
+        adopt=lambda state, parameters: State(evolution.init_at(parameters), parameters.normalizer),
+        description={"actor": actor.describe()},
+    )

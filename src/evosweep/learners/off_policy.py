@@ -1,0 +1,88 @@
+"""SAC, TD3 or DQN on a replay buffer that the whole population fills.
+
+One step collects `num_envs × rollout_length` transitions and makes `updates` updates.
+"""
+
+from typing import NamedTuple
+
+import jax
+
+from evosweep.agents import AgentState, fresh
+from evosweep.core.axes import Split
+from evosweep.core.env import Env
+from evosweep.core.learner import HyperValues, PooledLearner
+from evosweep.core.metrics import Max, Metrics, Sum
+from evosweep.core.settings import Count, Hyperparameter
+from evosweep.learners import LearnerConfig
+from evosweep.learners._replay import ReplayConfig, Trainer
+from evosweep.rl import normalizer, rollout
+from evosweep.rl.actor import ActorParameters
+from evosweep.rl.replay import Buffer
+from evosweep.rl.units import in_network_units
+
+
+class Config(ReplayConfig, LearnerConfig):
+    num_envs: Count
+    rollout_length: Count
+
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        return self.agent_hyperparameters()
+
+    def most_env_steps(self, steps: int, episode_length: int) -> int:
+        return self.prefill_steps + steps * self.num_envs * self.rollout_length
+
+    def batches(self) -> dict[str, int]:
+        return {"num_envs": self.num_envs, "batch_size": self.batch_size}
+
+
+class State(NamedTuple):
+    agent: AgentState
+    observations: normalizer.Moments | None
+    episodes: rollout.Episode
+
+
+def build(config: Config, env: Env, split: Split) -> PooledLearner:
+    env = in_network_units(env)
+    trainer = Trainer(config, env)
+    actor = trainer.agent.actor
+    updates = config.update_count(config.num_envs * config.rollout_length)
+
+    def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
+        agent_key, env_key = jax.random.split(key)
+        episodes = rollout.start_many(env_key, env, config.num_envs)
+        return State(trainer.init_agent(agent_key), trainer.init_normalizer(buffer), episodes)
+
+    def step(
+        key: jax.Array, state: State, hp: HyperValues, buffer: Buffer, clock: jax.Array
+    ) -> tuple[State, Buffer, Metrics]:
+        collect_key, train_key = jax.random.split(key)
+        act = actor.exploring(_policy(state), hp)
+        episodes, steps, collected = rollout.collect(
+            collect_key, env, act, state.episodes, config.rollout_length, split
+        )
+        buffer = trainer.store(buffer, steps)
+        observations = normalizer.track(state.observations, steps.obs)
+        agent, losses = trainer.train(
+            train_key, state.agent, observations, buffer, hp, updates, split
+        )
+        metrics = {**collected, **losses, "updates": Sum(updates), "buffer_size": Max(buffer.size)}
+        return State(agent, observations, episodes), buffer, metrics
+
+    def adopt(state: State, parameters: ActorParameters) -> State:
+        agent = state.agent._replace(actor=fresh(parameters.weights))
+        return State(agent, parameters.normalizer, state.episodes)
+
+    return PooledLearner(
+        init_pool=trainer.prefill,
+        init=init,
+        step=step,
+        policies=lambda state: (_policy(state),),
+        score=rollout.scorer(env, actor, split),
+        inherit=lambda parent, own: parent._replace(episodes=own.episodes),
+        adopt=adopt,
+        description={"actor": actor.describe()},
+    )
+
+
+def _policy(state: State) -> ActorParameters:
+    return ActorParameters(state.agent.actor.weights, state.observations)
