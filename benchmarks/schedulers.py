@@ -1,7 +1,7 @@
 """The schedulers at equal budget, on constructed problems or with PPO.
 
     python benchmarks/schedulers.py constructed [--seeds 30]
-    python benchmarks/schedulers.py ppo --out DIR [--seeds 5] [OVERRIDE...]
+    python benchmarks/schedulers.py ppo --out DIR [--seeds 10] [OVERRIDE...]
 
 Both print a Markdown table. The PPO runs are kept in DIR, where `evosweep report` can read them,
 and the same command again goes on where it stopped.
@@ -29,6 +29,8 @@ SEARCHERS = ("random", "pbt", "pb2", "mf_pbt", "cso")
 MEMBERS, WARM_UP = 16, 2
 SPACE = {"balance": Interval(low=0.1, high=1), "lr": Interval(low=1e-3, high=1, scale="log")}
 BEST_BALANCE = 0.7
+# Short, because schedulers that have all solved the task cannot be told apart.
+SHORT_PENDULUM = ("env=pendulum", "generations=20", "steps_per_generation=2")
 
 
 @dataclass(frozen=True)
@@ -119,11 +121,11 @@ def constructed(seeds: int) -> None:
 def ppo(seeds: int, out: Path, overrides: Sequence[str]) -> None:
     """Runs share one process, and so their compiled code."""
     logging.disable(logging.INFO)
-    shared = ["env=pendulum", f"population={MEMBERS}", "eval.every=0", "trackers=[]", *overrides]
+    shared = [*SHORT_PENDULUM, f"population={MEMBERS}", "eval.every=4", "trackers=[]", *overrides]
     scores: dict[str, list[float]] = {name: [] for name in SEARCHERS}
     for seed in range(seeds):
         for name in SEARCHERS:
-            own = [f"scheduler={name}", f"seed={seed}", f"run_dir={out}/{name}-s{seed}"]
+            own = [f"scheduler={name}", f"seed={seed}", f"run_dir={out / name}-s{seed}"]
             run = evosweep.train([*shared, *own])
             scores[name].append(run.summary["champion"]["return_mean"])
 
@@ -153,7 +155,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("constructed").add_argument("--seeds", type=int, default=30)
     real = commands.add_parser("ppo")
-    real.add_argument("--seeds", type=int, default=5)
+    real.add_argument("--seeds", type=int, default=10)
     real.add_argument("--out", type=Path, required=True)
     real.add_argument("overrides", nargs="*", metavar="OVERRIDE")
     args = parser.parse_args()

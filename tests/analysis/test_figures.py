@@ -83,6 +83,12 @@ def test_cem_rl_shows_its_updated_candidates(tmp_path):
     assert "injections" not in found
 
 
+def test_training_shows_what_was_measured_and_not_the_counters(tmp_path):
+    columns = {"train.kl": 0.1, "train.unmeasured": np.nan, "train.env_steps": 5}
+    figure = figures(write_run(tmp_path / "run", columns=columns))["training"]
+    assert [axes.get_title() for axes in figure.axes] == ["kl"]
+
+
 def test_one_exploding_member_does_not_flatten_the_rest(tmp_path):
     fitness = np.indices((8, 8))[1] * 1.0
     fitness[3, 1] = -1e30

@@ -102,6 +102,11 @@ def test_mf_pbt_lets_a_migrant_into_a_sub_population_that_has_diverged_with_its_
     assert decision.parent.tolist() == decision.hp_parent.tolist() == [0, 1, 2, 0, 4, 5, 0, 7]
 
 
+def test_mf_pbt_passes_over_the_diverged_in_its_first_quarter():
+    decision = decide("mf_pbt", LINE, POINTS[:8], [*[NAN] * 7, 1], periods=[1])
+    assert decision.parent.tolist() == [0, 1, 2, 3, 4, 7, 7, 7]
+
+
 def test_mf_pbt_never_resizes_the_population():
     with pytest.raises(InputError, match=r"population: .* a multiple of 8, .* got 12"):
         build("mf_pbt", LINE, 12)

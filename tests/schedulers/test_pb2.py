@@ -90,8 +90,9 @@ def test_rows_hold_the_latest_finite_gains_and_a_clone_starts_from_its_parent():
     assert_equal(state["rows"], [[2, 3, 0.3, 6], [3, 9, 0.1, 1], [3, 4, 0.2, 3], [3, 9, 0.3, -1]])
 
 
-def test_the_first_pick_maximizes_the_upper_bound():
-    state, decision = after(LINE, lambda x: np.sin(9 * x) + 9 * (x > 0.93), generations=3)
+@pytest.mark.parametrize("peak", [0.15, 0.3, 0.6, 0.75])
+def test_the_first_pick_maximizes_the_upper_bound(peak):
+    state, decision = after(LINE, lambda x: 1 / (0.003 + (x - peak) ** 2), generations=3)
     time, start, x, gain = state["rows"][-16:].T
     clones = replaced(decision)
     fitness = [*start, *state["start"][clones]]

@@ -27,6 +27,7 @@ from evosweep.record.reader import Run
 _FATES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
 _INJECTIONS = f"{layout.TRAIN}injections_"
 _AGENT_RETURN = f"{layout.TRAIN}agent_return"
+_BOOKKEEPING = (f"{layout.TRAIN}env_steps", f"{layout.TRAIN}episodes")
 _MOST_BARS = 50
 
 Entries = list[tuple[Any, str]]
@@ -53,6 +54,7 @@ def run_figures(run: Run) -> Iterator[tuple[str, Figure]]:
         for column in members.columns
         if column.startswith(layout.TRAIN)
         and not column.startswith(_INJECTIONS)
+        and column not in _BOOKKEEPING
         and np.isfinite(finite(members[column])).any()
     ]
     if metrics:
