@@ -5,6 +5,10 @@ defaults:
   - learner: ppo
   - env: cartpole
   - experiment: null
+  - cluster: null
+  - sweeper: null
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
 
 study: default
 run_dir: null  # runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<fingerprint>
@@ -28,3 +32,10 @@ wandb:
   mode: null  # WANDB_MODE, else offline
   project: evosweep
   entity: null
+
+# The run folder is the record, so Hydra keeps nothing but its launchers' and sweepers' own files.
+hydra:
+  output_subdir: null
+  sweep:
+    dir: runs/.sweeps/${now:%Y-%m-%d_%H-%M-%S.%f}
+    subdir: .

@@ -1,5 +1,6 @@
 """Training from Python."""
 
+import re
 from collections.abc import Sequence
 
 from evosweep.app.config.compose import compose
@@ -17,6 +18,9 @@ def train(overrides: Sequence[str] = ()) -> Run:
     """
     if isinstance(overrides, str):
         raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
+    for text in overrides:
+        if re.match(r"-|\+*(cluster|sweeper)=", text):
+            raise InputError(f"{text}: sweeps and launchers need the command, evosweep train.")
     log_to_console()
     composed = compose(overrides)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from evosweep.app import commands
 from evosweep.app.console import log_to_console
-from evosweep.core.errors import InputError, RunError
+from evosweep.core.errors import InputError, Interrupted, RunError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +31,9 @@ def exit_status(command: Callable[[], object]) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    except Interrupted as error:
+        print(error, file=sys.stderr)
+        return 128 + error.args[0]
     return 0
 
 

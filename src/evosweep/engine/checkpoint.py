@@ -12,6 +12,7 @@ import orbax.checkpoint as ocp
 
 from evosweep.core.plan import Checkpointing
 from evosweep.core.trees import by_path, from_paths
+from evosweep.engine import hosts
 from evosweep.engine.population import PopulationState
 from evosweep.engine.progress import Progress
 
@@ -59,10 +60,11 @@ class Checkpoints:
     def set_aside_after(self, generation: int) -> None:
         """Renames the checkpoints that could not be used, so that their names are free again."""
         for later in self._manager.all_steps():
-            if later > generation:
+            if later > generation and hosts.is_first():
                 aside = self._folder / f"unusable-{later}.old"
                 shutil.rmtree(aside, ignore_errors=True)
                 (self._folder / str(later)).rename(aside)
+        hosts.wait_for_all()
         self._manager.reload()
 
     def close(self) -> None:

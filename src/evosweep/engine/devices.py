@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from evosweep.core.axes import DATA, POP
 from evosweep.core.errors import InputError
+from evosweep.engine import hosts
 
 MAX_VIRTUAL_DEVICES = 1024
 
@@ -31,7 +32,10 @@ class Layout:
         return self.groups * self.per_member
 
     def mesh(self) -> Mesh:
-        devices = np.array(jax.devices()[: self.count])
+        """An equal number of devices from each process, a member's next to each other."""
+        processes = jax.process_count()
+        each = self.count // processes
+        devices = np.array([jax.local_devices(index)[:each] for index in range(processes)])
         return Mesh(devices.reshape(self.groups, self.per_member), (POP, DATA))
 
     def describe(self) -> dict[str, Any]:
@@ -58,7 +62,7 @@ def configure_jax(devices: DeviceCount) -> None:
     chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
     if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
         return
-    wanted = 1 if devices == "auto" else min(devices, MAX_VIRTUAL_DEVICES)
+    wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
     try:
         jax.config.update("jax_num_cpu_devices", max(wanted, _usable_cores()))
     except RuntimeError:
@@ -73,12 +77,14 @@ def choose_layout(
     population: int,
     batches: Mapping[str, int],
     spreads: bool,
+    processes: int = 1,
 ) -> Layout:
     """The layout with the most devices that fits. A population is never resized to suit them.
 
     Args:
         batches: The learner's sizes, by setting, that a member's devices must divide.
         spreads: Whether `per_member="auto"` may be more than 1.
+        processes: How many there are. Each gives the same number of devices.
     """
     if devices != "auto" and devices > available:
         raise InputError(
@@ -98,6 +104,11 @@ def choose_layout(
         for groups in range(1, available // size + 1)
         if population % groups == 0 and devices in ("auto", groups * size)
     ]
+    if fitting and not (fitting := [one for one in fitting if one.count % processes == 0]):
+        raise InputError(
+            f"devices: no number of them both suits devices={devices} and population={population}, "
+            f"and is shared equally by {processes} processes."
+        )
     if not fitting:
         shared = ", ".join(f"learner.{name}={size}" for name, size in batches.items())
         raise InputError(

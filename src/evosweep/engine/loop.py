@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from evosweep.core.errors import RunError
+from evosweep.core.errors import Interrupted, RunError
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import Episodes, Parameters
 from evosweep.core.metrics import CANDIDATES, Candidates
 from evosweep.core.ranking import best
 from evosweep.core.scheduler import wait
-from evosweep.engine import rows
+from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
 from evosweep.engine.checkpoint import Checkpoints
 from evosweep.engine.job import Job, as_float32
@@ -24,7 +24,7 @@ from evosweep.engine.progress import Progress
 from evosweep.engine.start import fill, find_start
 from evosweep.policy.files import save_policy
 from evosweep.record import layout
-from evosweep.record.writer import Recorder
+from evosweep.record.writer import Recorder, SilentRecorder
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,8 @@ class Attempt:
         self._table_cadence = Cadence(SECONDS_PER_TABLE_WRITE)
         self._start = find_start(job, self._checkpoints)
         self.first_generation = self._start.progress.generation + 1
-        self._record = Recorder(job.path)
+        hosts.wait_for_all()  # to have read the record, which now changes
+        self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
         self._record.begin(
             job.config,
             name=job.name,
@@ -57,14 +58,26 @@ class Attempt:
         )
         self._checkpoints.set_aside_after(self._start.progress.generation)
 
-    def run(self, show: Callable[[Progress], None]) -> None:
-        """Trains to the last generation, calling `show` after each, and saves the champion."""
-        with contextlib.closing(self._checkpoints), self._recording_failure():
+    def run(self, show: Callable[[Progress], None], stop: Callable[[], int] = lambda: 0) -> None:
+        """Trains to the last generation, calling `show` after each, and saves the champion.
+
+        Once `stop` gives a signal's number in any process, the generation at hand is
+        checkpointed and `Interrupted` is raised.
+        """
+        with (
+            contextlib.closing(self._checkpoints),
+            self._recording_failure(),
+            hosts.noticing_loss(),
+        ):
             state, progress = fill(self._job, self._start)
             while progress.generation < self._job.plan.generations:
                 state, progress = self._generation(state, progress)
-                self._save_if_due(state, progress)
+                # Each process has its own clock and signals, and all must act alike.
+                due, signal = hosts.gather(self._is_due(progress), stop()).max(0).tolist()
+                self._save(state, progress, checkpoint=bool(due or signal))
                 show(progress)
+                if signal and progress.generation < self._job.plan.generations:
+                    raise Interrupted(signal)
             self._finish(state, progress)
 
     def _generation(
@@ -108,14 +121,17 @@ class Attempt:
                 *(len(members), progress.generation, listed),
             )
 
-    def _save_if_due(self, state: PopulationState, progress: Progress) -> None:
+    def _is_due(self, progress: Progress) -> bool:
         every = self._job.plan.checkpoint.every
         due = (
             self._checkpoint_cadence.is_due()
             if every == "auto"
             else progress.generation % every == 0
         )
-        if due or progress.generation == self._job.plan.generations:
+        return due or progress.generation == self._job.plan.generations
+
+    def _save(self, state: PopulationState, progress: Progress, checkpoint: bool) -> None:
+        if checkpoint:
             with self._checkpoint_cadence.timing():
                 # The tables first: a checkpoint is of no use without the rows that led to it.
                 self._record.flush()
@@ -127,6 +143,8 @@ class Attempt:
 
     def _finish(self, state: PopulationState, progress: Progress) -> None:
         member, parameters, episodes = self._evaluate_fittest(state, progress, Purpose.CHAMPION)
+        if not hosts.is_first():
+            return
         values = self._job.hyperparameters(progress.points)
         hp = {name: float(per_member[member]) for name, per_member in values.items()}
         save_policy(self._job.path / layout.POLICY, parameters, self._job.learner.description, hp)
@@ -150,7 +168,7 @@ class Attempt:
             yield
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
-            kind = "" if isinstance(error, RunError) else f"{type(error).__name__}: "
+            kind = "" if isinstance(error, RunError | Interrupted) else f"{type(error).__name__}: "
             # On a full disk this fails too, and must not hide the first error.
             with contextlib.suppress(OSError):
                 self._record.stop(status, f"{kind}{error}".removesuffix(": "))

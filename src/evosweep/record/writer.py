@@ -126,5 +126,14 @@ def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     write_bytes(folder / layout.CONFIG, text.encode())
 
 
+class SilentRecorder(Recorder):
+    """For every process of a run but the first."""
+
+    def _nothing(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    begin = append = flush = commit = finish = stop = _nothing
+
+
 def _now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")

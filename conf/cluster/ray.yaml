@@ -1,0 +1,17 @@
+# @package _global_
+# Ray tasks, on the cluster at RAY_ADDRESS or else on one that Ray starts on this machine.
+defaults:
+  - override /hydra/launcher: ray
+
+hydra:
+  mode: MULTIRUN
+  launcher:
+    ray:
+      init:
+        address: null
+        include_dashboard: false
+        object_store_memory: null  # Ray refuses any value when it joins a cluster
+      remote:
+        num_cpus: 1
+        num_gpus: 0
+        max_calls: 1  # a new process for each job, since JAX picks its devices once

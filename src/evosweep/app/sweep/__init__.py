@@ -1,0 +1,1 @@
+"""Many runs from one command: which they are, checking them, launching them, and the tables."""

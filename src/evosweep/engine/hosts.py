@@ -1,0 +1,118 @@
+"""One run in several processes. Each runs the same loop, and the first keeps the record.
+
+With one process, nothing here communicates.
+"""
+
+import contextlib
+import ipaddress
+import os
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from evosweep.core.errors import InputError, RunError
+
+PATIENCE_SECONDS = 30
+"""How long a process may be silent, or late in leaving, before JAX ends the others."""
+
+_ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+
+
+def wanted() -> int:
+    """How many processes the environment asks for: as configured, or as `srun` started."""
+    if _ADDRESS in os.environ and "SLURM_STEP_NUM_TASKS" not in os.environ:
+        return _number(_COUNT, least=1)
+    name = next((name for name in (_COUNT, "SLURM_STEP_NUM_TASKS") if name in os.environ), None)
+    return _number(name, least=1) if name else 1
+
+
+def join() -> None:
+    """Waits for the run's other processes, if it has any. Call it before JAX computes anything."""
+    count = wanted()
+    if count == 1 or jax.distributed.is_initialized():
+        return
+    # It would take SIGTERM for itself.
+    jax.config.update("jax_enable_preemption_service", False)
+    patience = dict.fromkeys(
+        ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), PATIENCE_SECONDS
+    )
+    found = _configured(count) if _COUNT in os.environ else {"cluster_detection_method": "slurm"}
+    jax.distributed.initialize(**found, **patience)  # type: ignore[arg-type]
+
+
+def count() -> int:
+    """Unlike `jax.process_count`, this does not start JAX's back end."""
+    return wanted() if jax.distributed.is_initialized() else 1
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def gather(*values: int) -> np.ndarray:
+    """Every process's values, as `[processes, values]`. It returns once all have called it."""
+    own = np.array(values, np.int32)
+    return own[None] if jax.process_count() == 1 else multihost_utils.process_allgather(own)
+
+
+def wait_for_all() -> None:
+    gather(0)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """If the body fails in one process it fails in all, and none is left waiting."""
+    try:
+        yield
+    except Exception:
+        gather(True)
+        raise
+    if (failed := gather(False)).any():
+        raise RunError(f"process {failed.argmax()} could not start the run. Its output says why.")
+
+
+@contextlib.contextmanager
+def noticing_loss() -> Iterator[None]:
+    """Names the cause when an exchange between CPUs breaks off. On GPUs the heartbeat tells."""
+    try:
+        yield
+    except Exception as error:  # the same failure comes as several types, from JAX and Orbax
+        if "gloo" not in str(error).lower():
+            raise
+        raise RunError(
+            f"process {jax.process_index()} lost contact with another process of this run, whose "
+            f"own output may say why. The same command resumes from the last checkpoint."
+        ) from None
+
+
+def _configured(count: int) -> dict[str, object]:
+    address, index = os.environ.get(_ADDRESS, ""), _number(_INDEX, least=0)
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"{_ADDRESS}: expected host:port of process 0, got {address!r}.")
+    if index >= count:
+        raise InputError(f"{_INDEX}: expected less than {_COUNT}={count}, got {index}.")
+    return {
+        "coordinator_address": address,
+        # Left alone, JAX listens on every interface even then.
+        "coordinator_bind_address": address if _is_loopback(host) else None,
+        "num_processes": count,
+        "process_id": index,
+        "cluster_detection_method": "deactivate",
+    }
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _number(name: str, least: int) -> int:
+    text = os.environ.get(name, "").strip()
+    if not text.isdecimal() or int(text) < least:
+        raise InputError(f"{name}: expected a whole number of at least {least}, got {text!r}.")
+    return int(text)
