@@ -15,7 +15,9 @@ $(VENV)/installed: requirements.lock pyproject.toml
 	$(VENV)/bin/uv pip install --python $(VENV) --quiet --no-deps --editable .
 	touch $@
 
+# Without git, as in a source archive, DVC has to be told so.
 repro: install
+	test -e .git || $(VENV)/bin/dvc config --local core.no_scm true
 	$(VENV)/bin/dvc repro
 
 lint: install

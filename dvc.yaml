@@ -1,0 +1,74 @@
+# compose → train → report → publish. What to train is in params.yaml.
+#
+# Names never reach the shell bare: DVC expands a whole `${item}` into quoted arguments.
+stages:
+  compose:
+    desc: Check params.yaml and resolve each arm's config
+    cmd: sh pipelines/run.sh compose
+    deps: [pipelines/compose.py, conf, src, examples]
+    params:
+      - params.yaml:
+    outs: [study/configs, study/code.txt, study/tracking.yaml]
+
+  # It reads study/tracking.yaml without depending on it, so tracker settings retrain nothing.
+  train:
+    desc: Train one arm with one seed
+    matrix:
+      arm: ${arms}
+      seed: ${seeds}
+    cmd: sh pipelines/run.sh train ${item}
+    deps: [pipelines/train.py, study/code.txt]
+    params:
+      - study/configs/${item.arm}.yaml:
+    outs:
+      - study/runs/${item.arm}/seed-${item.seed}
+
+  schedule:
+    foreach: ${replays}
+    do:
+      desc: Copy an arm's schedules into the configs that replay them
+      cmd: sh pipelines/run.sh schedule
+      deps: [pipelines/schedule.py, conf, src, examples, "study/runs/${item.of}"]
+      params:
+        - params.yaml:
+      outs:
+        - study/schedules/${key}
+
+  replay:
+    desc: Train fresh members on the schedule that one seed of an arm found
+    matrix:
+      arm: ${replays}
+      seed: ${seeds}
+    cmd: sh pipelines/run.sh train ${item}
+    deps:
+      - pipelines/train.py
+      - study/code.txt
+      - study/schedules/${item.arm}/seed-${item.seed}.yaml
+    outs:
+      - study/runs/${item.arm}/seed-${item.seed}
+
+  report:
+    desc: Compare the arms
+    cmd: sh pipelines/run.sh report
+    deps: [pipelines/report.py, study/runs, src]
+    params: [seeds, arms, replays]
+    outs: [study/report]
+
+  # The receipt stays on this machine, so a clone with empty trackers publishes again.
+  publish:
+    desc: Bring the trackers up to date with the runs and the report
+    cmd: sh pipelines/run.sh publish
+    deps: [pipelines/publish.py, study/runs, study/report, study/tracking.yaml]
+    outs:
+      - study/published.txt:
+          cache: false
+
+metrics:
+  - study/report/metrics.json
+
+plots:
+  - study/report/curves.csv:
+      template: pipelines/curves.json
+      title: Learning curves
+      x: env_steps
+      y: mean

@@ -1,0 +1,20 @@
+# Every arm trains once with every seed. docs/studies.md describes this file.
+study: pendulum
+trackers: [mlflow, wandb]
+
+seeds: [0, 1, 2]
+
+# `use` chooses files from conf/. Any other key sets a value, as it does for `evosweep train`.
+common:
+  use: {env: pendulum}
+  generations: 12
+  eval: {every: 2}
+
+arms:
+  pbt:
+    use: {learner: ppo, scheduler: pbt}
+  random:
+    use: {learner: ppo, scheduler: random}
+
+# Arms that train fresh members on another arm's schedule, such as `again: {of: pbt}`.
+replays: {}

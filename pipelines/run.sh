@@ -1,0 +1,12 @@
+# Runs one stage's script. No stage depends on this file, so editing it retrains nothing.
+stage=$1
+shift
+
+# The project's environment, whether or not it has been activated.
+export PATH="${DVC_ROOT:-$PWD}/.venv/bin:$PATH"
+# A queued experiment runs in a copy of the project, and must import that copy's code.
+export PYTHONPATH="$PWD/src${PYTHONPATH:+:$PYTHONPATH}"
+
+# EVOSWEEP_LAUNCHER is a command that starts training elsewhere, such as `srun --gpus=1`.
+[ "$stage" = train ] && launcher=$EVOSWEEP_LAUNCHER || launcher=
+exec $launcher python -P "pipelines/$stage.py" "$@"

@@ -1,0 +1,51 @@
+"""Where a study keeps what, as `dvc.yaml` also says, and how its YAML is read and written."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from evosweep.core.errors import InputError
+from evosweep.record.files import write_bytes
+
+PARAMS = Path("params.yaml")
+PIPELINE = Path("dvc.yaml")
+
+STUDY = Path("study")
+CONFIGS = STUDY / "configs"
+CODE = STUDY / "code.txt"
+TRACKING = STUDY / "tracking.yaml"
+STAGING = STUDY / "staging"
+REPORT = STUDY / "report"
+RECEIPT = STUDY / "published.txt"
+
+
+def arm_config(arm: str) -> Path:
+    return CONFIGS / f"{arm}.yaml"
+
+
+def replay_config(arm: str, seed: str) -> Path:
+    return STUDY / "schedules" / arm / f"seed-{seed}.yaml"
+
+
+def run_folder(arm: str, seed: str) -> Path:
+    return STUDY / "runs" / arm / f"seed-{seed}"
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """With DVC's parser, because others read `1e-3`, `010` and `on` differently."""
+    try:
+        content = YAML(typ="safe").load(path)
+    except (OSError, YAMLError) as error:
+        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} cannot be read: it does not hold keys and values.")
+    return content
+
+
+def write_yaml(path: Path, content: dict[str, Any]) -> None:
+    text = io.BytesIO()
+    YAML().dump(content, text)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(path, text.getvalue())
