@@ -109,10 +109,9 @@ def write_hybrid(folder, origin="injected"):
         "fitness": (10.0 * generation + candidate).ravel(),
         "origin": ["elite", "sampled", "sampled", origin] * 6,
     }
-    columns = {"train.sigma": 0.1}
+    columns = {"train.sigma": 0.1, "train.agent_return": 12.0 * generation[:, :1]}
     if origin == "injected":
         fates = np.array([2, 2, 1, 0, 0, 0])[:, None]
-        columns["train.agent_return"] = 12.0 * generation[:, :1]
         for index, fate in enumerate(["elite", "selected", "discarded"]):
             columns[f"train.injections_{fate}"] = (fates == index).astype(int)
     fitness = 10.0 * generation[:, :1]

@@ -9,8 +9,10 @@ import pytest
 import yaml
 from analysis.records import write_run
 from pandas.testing import assert_frame_equal
+from tiny import tiny
 
 import evosweep
+from evosweep.analysis.report import write_report
 from evosweep.app.config.compose import CONFIG_DIR, compose
 from evosweep.app.config.resolve import resolve
 from evosweep.core.errors import InputError
@@ -143,3 +145,16 @@ def test_fresh_members_train_on_exactly_the_recorded_values_and_then_hold_the_la
     expected = schedule.iloc[np.repeat([0, 1, 2, 3, 4, 5, 5], 8)].reset_index(drop=True)
     assert_frame_equal(members.filter(like="hp."), expected, check_exact=True)
     assert (members["parent"] == members["member"]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("learner", "name"), [("sac", "pb2"), ("es", "mf_pbt"), ("erl_ga", "cso"), ("cem_rl", "pb2")]
+)
+def test_each_kind_of_learner_can_be_searched_replayed_and_reported(learner, name):
+    source = evosweep.train(tiny(learner, "population=8", f"scheduler={name}", "run_dir=source"))
+    assert (source.members["parent"] != source.members["member"]).any()
+    replay = evosweep.train(tiny(learner, "population=8", *REPLAY, "seed=1"))
+    assert_frame_equal(*(run.schedule().filter(like="hp.") for run in (source, replay)))
+    page = write_report([source.path], Path("report")).read_text(encoding="utf-8")
+    assert "<h2>Family tree" in page and ("<h2>Candidates" in page) == (learner != "sac")

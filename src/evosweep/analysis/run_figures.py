@@ -27,7 +27,7 @@ from evosweep.record.reader import Run
 _FATES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
 _INJECTIONS = f"{layout.TRAIN}injections_"
 _AGENT_RETURN = f"{layout.TRAIN}agent_return"
-_BOOKKEEPING = (f"{layout.TRAIN}env_steps", f"{layout.TRAIN}episodes")
+_COUNTERS = ("env_steps", ".episodes", ".updates")
 _MOST_BARS = 50
 
 Entries = list[tuple[Any, str]]
@@ -54,7 +54,7 @@ def run_figures(run: Run) -> Iterator[tuple[str, Figure]]:
         for column in members.columns
         if column.startswith(layout.TRAIN)
         and not column.startswith(_INJECTIONS)
-        and column not in _BOOKKEEPING
+        and not column.endswith(_COUNTERS)
         and np.isfinite(finite(members[column])).any()
     ]
     if metrics:
@@ -128,7 +128,8 @@ def _candidates(candidates: pd.DataFrame, line: pd.DataFrame) -> Figure:
     figure, (axes,) = plotting.panels(1, 2.6)
     evolved = candidates[candidates["origin"].isin(["sampled", "elite"])]
     entries = _bands(axes, evolved, "fitness", "Evolved candidates") if len(evolved) else []
-    if _AGENT_RETURN in line:
+    # CEM-RL has no standing agent: its column is the mean of the updated candidates.
+    if _AGENT_RETURN in line and not (candidates["origin"] == "updated").any():
         (agent,) = _line(axes, line["generation"], finite(line[_AGENT_RETURN]), RED)
         entries.append((agent, "Agent"))
     for origin, colour in (("updated", RED), ("injected", GREEN)):
@@ -169,6 +170,7 @@ def _training(members: pd.DataFrame, line: pd.DataFrame, metrics: list[str], who
         entries = _population(axes, members, line, column, whose)
         axes.set_title(plotting.wrap(column.removeprefix(layout.TRAIN), 24))
         axes.yaxis.set_major_formatter(lambda value, _: compact(value))
+        axes.sharex(all_axes[0])
         plotting.generation_axis(axes, "")
     for axes in all_axes:
         for drawn in axes.lines:
