@@ -65,7 +65,7 @@ def test_both_trackers_get_the_statistics_of_the_finite_values():
     series = in_mlflow.series
     assert series["fitness/diverged"] == [(1, 0), (2, 2), (3, 5), (4, 0)]
     assert series["env_steps"] == [(g, g * STEPS_PER_GENERATION) for g in (1, 2, 3, 4)]
-    assert series["by_env_steps/fitness/max"] == [
+    assert series["by_env_steps/fitness_max"] == [
         (g * STEPS_PER_GENERATION, v) for g, v in series["fitness/max"]
     ]
     assert series["eval/return_mean"] == list(zip((2, 4), run.evaluations.return_mean, strict=True))
@@ -110,6 +110,8 @@ def test_both_trackers_get_the_config_tables_artifacts_and_provenance(monkeypatc
     with connect() as client:
         assert find_run(client, run.manifest["run_id"]).info.run_id == in_mlflow.raw.info.run_id
         assert find_run(client, "unknown") is None
+        [kind] = client.get_experiment_by_name("a study").tags.values()
+        assert kind == "custom_model_development"
 
 
 def test_histograms_are_native_in_wandb_and_a_few_pictures_in_mlflow():

@@ -8,6 +8,8 @@ from trackers.servers import WandbServer
 from trackers.stores import wandb_runs
 from wandb.sdk.lib import wbauth
 
+from evosweep import RunError
+from evosweep.trackers.environment import variables
 from evosweep.trackers.mirror import sync
 
 KEY = "5ec2e7" * 6 + "abcd"
@@ -52,3 +54,15 @@ def test_without_a_key_it_stays_offline_and_says_so(server, monkeypatch, caplog)
     assert places["wandb"].startswith("offline")
     assert wandb_runs()[0].generations == [1, 2, 3, 4]
     assert server.run is None
+
+
+@pytest.mark.slow
+def test_a_server_that_never_answers_fails_the_sync_and_a_later_one_succeeds(server, port):
+    port.listen()
+    Training("run", wandb={"mode": "online"}).finish()
+    silent = variables(WANDB_BASE_URL=f"http://127.0.0.1:{port.getsockname()[1]}")
+    with silent, pytest.raises(RunError, match="wandb: "):
+        sync(Path("run"), ["wandb"])
+
+    sync(Path("run"), ["wandb"])
+    assert [row["generation"] for row in server.history] == [1, 2, 3, 4]

@@ -11,7 +11,8 @@ import numpy as np
 GENERATION = "generation"
 ENV_STEPS = "env_steps"
 BY_ENV_STEPS = {
-    f"by_env_steps/{name}": name for name in ("fitness/max", "fitness/mean", "eval/return_mean")
+    f"by_env_steps/{name.replace('/', '_')}": name
+    for name in ("fitness/max", "fitness/mean", "eval/return_mean")
 }
 """Copies of metrics whose step is `ENV_STEPS`. For all others it is `GENERATION`."""
 

@@ -15,6 +15,13 @@ from evosweep.trackers.environment import redact
 logger = logging.getLogger(__name__)
 
 _HOST = "127.0.0.1"
+_SERVER_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # These two serve MLflow's features for language models, the job runner with many processes.
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "PYTHONWARNINGS": "ignore",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +45,11 @@ def run(args: argparse.Namespace) -> None:
     except (OSError, OverflowError) as error:
         raise InputError(f"--port {args.port} cannot be used: {error}") from None
 
-    logger.info("Starting MLflow at http://%s:%d. Ctrl-C stops it.", _HOST, args.port)
+    address = f"http://{_HOST}:{args.port}/#/experiments{store.TRAINING_VIEW}"
+    logger.info("Starting MLflow, which takes a few seconds. Ctrl-C stops it. Open %s", address)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", _HOST, "--port", str(args.port), "--uvicorn-opts", "--log-level warning"]
     command += ["--artifacts-destination", str(store.artifact_folder())]
-    # The job runner serves MLflow's features for language models, with many processes.
-    defaults = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     # Not an argument, where other users of the machine could read a password in it.
     location = {"MLFLOW_BACKEND_STORE_URI": store.tracking_uri()}
-    os.execve(sys.executable, command, defaults | dict(os.environ) | location)
+    os.execve(sys.executable, command, _SERVER_DEFAULTS | dict(os.environ) | location)

@@ -19,6 +19,10 @@ logger = logging.getLogger(__name__)
 
 RUN_ID_TAG = "evosweep.run_id"
 
+# The UI opens on its pages for language models, which show no runs, unless it is told otherwise.
+TRAINING_VIEW = "?workflowType=machine_learning"
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+
 _CLIENT_DEFAULTS = {
     # Left alone, the client keeps trying a dead server for four minutes a call.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -83,9 +87,8 @@ def study_experiment(client: MlflowClient, study: str) -> str:
         if experiment is not None:
             _free_name(client, experiment.experiment_id, study)
         try:
-            return client.create_experiment(
-                study, None if is_server() else artifact_folder().as_uri()
-            )
+            artifacts = None if is_server() else artifact_folder().as_uri()
+            return client.create_experiment(study, artifacts, _EXPERIMENT_TAGS)
         except MlflowException:
             # A server's clients share no lock, so another may have been quicker.
             if (experiment := client.get_experiment_by_name(study)) is None:

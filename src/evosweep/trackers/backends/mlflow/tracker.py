@@ -52,7 +52,7 @@ class MlflowTracker:
     def where(self) -> str:
         if store.is_server():
             server = store.tracking_uri().rstrip("/")
-            return f"{server}/#/experiments/{self._experiment}/runs/{self._id}"
+            return f"{server}/#/experiments/{self._experiment}/runs/{self._id}{store.TRAINING_VIEW}"
         place = store.database_file() or store.tracking_uri()
         return f"experiment '{self._subject.study}' in {place}; open it with `evosweep ui`"
 

@@ -1,0 +1,54 @@
+"""Real training with both trackers beside it, read back from their stores."""
+
+import signal
+
+import pandas as pd
+import pytest
+from tiny import tiny
+from trackers.stores import both
+
+import evosweep
+from evosweep.app.config.compose import compose
+from evosweep.app.training import train_run
+from evosweep.core.errors import Interrupted
+
+
+@pytest.mark.parametrize("learner", ["ppo", pytest.param("erl_ga", marks=pytest.mark.slow)])
+def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, learner):
+    overrides = tiny(
+        learner, "scheduler=pbt", "population=4", "eval.every=2", "trackers=[mlflow,wandb]"
+    )
+    signals = iter([0, signal.SIGTERM])
+    with pytest.raises(Interrupted):
+        train_run(compose(overrides), stop=lambda: next(signals))
+    assert [(stored.status, stored.generations) for stored in both()] == [
+        ("interrupted", [1, 2])
+    ] * 2
+
+    run = evosweep.train(overrides)
+
+    columns = ["fitness", "hp.lr", *run.members.filter(like="train.")]
+    maxima = run.members.groupby("generation")[columns].max()
+    [policy, checkpoint] = (run.path / "policy", run.path / "checkpoints" / "4")
+    files = {f"policy/{file.name}": file for file in policy.iterdir()} | {
+        f"checkpoint/4/{file.relative_to(checkpoint)}": file
+        for file in checkpoint.rglob("*")
+        if file.is_file()
+    }
+    in_mlflow, in_wandb = both()
+    for stored in (in_mlflow, in_wandb):
+        assert (stored.status, stored.generations) == ("finished", [1, 2, 3, 4])
+        for column, values in maxima.items():
+            logged = stored.series.get(f"{column.replace('.', '/', 1)}/max", [])
+            assert logged == list(values.dropna().items())
+        assert stored.series["by_env_steps/eval_return_mean"] == list(
+            zip(run.evaluations.env_steps, run.evaluations.return_mean, strict=True)
+        )
+        assert stored.latest["champion/return_mean"] == run.summary["champion"]["return_mean"]
+        assert pd.DataFrame(**stored.tables["schedule"])["hp.lr"].equals(run.schedule()["hp.lr"])
+        assert all(stored.files[name] == file.read_bytes() for name, file in files.items())
+
+    for name in ("fitness", "episode_length") if learner == "erl_ga" else ():
+        counts = in_wandb.series[f"histograms/candidates/{name}.values"]
+        assert [sum(n) for _, n in counts] == run.candidates.groupby("generation").size().tolist()
+        assert any(f"histograms~candidates~{name}+step+4" in file for file in in_mlflow.files)
