@@ -4,7 +4,9 @@ A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`
 """
 
 import re
+from collections.abc import Iterable
 
+from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Count, Settings
 
 
@@ -20,3 +22,12 @@ class EnvConfig(Settings):
     def label(self) -> str:
         """The environment's part of a run's name: `cartpole` for `CartPole-v1`."""
         return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()
+
+
+def spelled_as_in(known: Iterable[str], name: str, suite: str) -> str:
+    """The suite's own spelling of a name that was typed in any letter case."""
+    names = {option.lower(): option for option in known}
+    if name.lower() not in names:
+        hint = suggest(name, names.values())
+        raise InputError(f"env.name: {suite} has no environment '{name}'. {hint}")
+    return names[name.lower()]

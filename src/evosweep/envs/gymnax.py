@@ -1,13 +1,18 @@
-"""Environments from gymnax."""
+"""Environments from gymnax, and users' own that follow its present or its older interface."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from evosweep.core.env import Box, Discrete, Env, Step
 from evosweep.core.errors import InputError, suggest
-from evosweep.envs import EnvConfig
+from evosweep.core.factory import as_declared
+from evosweep.envs import EnvConfig, spelled_as_in
+
+LIMIT = "max_steps_in_episode"
 
 
 class Config(EnvConfig):
@@ -16,55 +21,111 @@ class Config(EnvConfig):
     def resolved(self) -> "Config":
         import gymnax  # two seconds, which a config with a mistake elsewhere need not wait for
 
-        names = {name.lower(): name for name in gymnax.registered_envs}
-        if self.name.lower() not in names:
-            hint = suggest(self.name, names.values())
-            raise InputError(f"env.name: gymnax has no environment '{self.name}'. {hint}")
-        return self.model_copy(update={"name": names[self.name.lower()]})
+        name = spelled_as_in(gymnax.registered_envs, self.name, "gymnax")
+        defaults = vars(gymnax.make(name)[1]) if self.params else {}
+        params = {}
+        for key, value in self.params.items():
+            if key not in defaults:
+                hint = suggest(key, defaults)
+                raise InputError(f"env.params.{key}: {name} has no such parameter. {hint}")
+            params[key] = as_declared(value, type(defaults[key]), f"env.params.{key}")
+        return self.model_copy(update={"name": name, "params": params})
 
 
 def build(config: Config) -> Env:
     import gymnax
 
     env, params = gymnax.make(config.name)
-    known = [field.name for field in dataclasses.fields(params)]
-    for name in config.params:
-        if name not in known:
-            hint = suggest(name, known)
-            raise InputError(f"env.params.{name}: {config.name} has no such parameter. {hint}")
-    params = params.replace(**config.params)
-    if config.max_steps:
-        params = params.replace(max_steps_in_episode=config.max_steps)
-    return from_gymnax(env, params)
+    return from_gymnax(env, params.replace(**config.params), config.max_steps)
 
 
-def from_gymnax(env: Any, params: Any) -> Env:
-    """Uses the raw transition, `step_env`, because gymnax's own `step` resets as it goes."""
+def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
+    if max_steps and dataclasses.is_dataclass(params) and hasattr(params, LIMIT):
+        params = dataclasses.replace(params, **{LIMIT: max_steps})  # type: ignore[type-var]
+    max_steps = max_steps or getattr(params, LIMIT, None)
+    if max_steps is None:
+        raise InputError(f"env.max_steps: a value is required, since the params have no {LIMIT}.")
+
+    raw = _is_behind(env, "step_env", "step") and _is_behind(env, "reset_env", "reset")
 
     def reset(key: jax.Array) -> tuple[Any, Any]:
-        obs, state = env.reset_env(key, params)
+        obs, state = env.reset_env(key, params) if raw else env.reset(key, params)
         return state, obs
 
-    def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
-        obs, state, reward, terminated, _ = env.step_env(key, state, action, params)
-        return state, Step(obs, reward, terminated, env.is_truncated(state, params))
-
-    return Env(
+    adapted = Env(
         reset=reset,
-        step=step,
+        step=_raw_step(env, params) if raw else _resetting_step(env, params),
         observation_space=_space(env.observation_space(params)),
         action_space=_space(env.action_space(params)),
-        max_steps=int(params.max_steps_in_episode),
+        max_steps=int(max_steps),
     )
+    return _limit_as_truncation(adapted) if raw and _is_older(env) else adapted
+
+
+def _raw_step(env: Any, params: Any) -> Callable[..., tuple[Any, Step]]:
+    def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
+        obs, state, reward, terminated, _ = env.step_env(key, state, action, params)
+        timed = hasattr(env, "is_truncated") and hasattr(state, "time") and hasattr(params, LIMIT)
+        return state, Step(obs, reward, terminated, timed and env.is_truncated(state, params))
+
+    return step
+
+
+def _resetting_step(env: Any, params: Any) -> Callable[..., tuple[Any, Step]]:
+    """Without the episode's last observation, nothing can be bootstrapped: every end is final."""
+
+    def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
+        obs, state, reward, *ends, info = env.step(key, state, action, params)
+        last = info.get("final_observation") if len(ends) == 2 else None
+        # A wrapper that changes observations may have left this one as it was.
+        if last is not None and jax.tree.map(jnp.shape, last) == jax.tree.map(jnp.shape, obs):
+            done = jnp.logical_or(*ends)
+            obs = jax.tree.map(lambda a, b: jnp.where(done, a, b), last, obs)
+            return state, Step(obs, reward, *ends)
+        return state, Step(obs, reward, jnp.array(ends).any())
+
+    return step
+
+
+def _limit_as_truncation(env: Env) -> Env:
+    """The older interface has one `done`, which the time limit sets too."""
+
+    def reset(key: jax.Array) -> tuple[Any, Any]:
+        state, obs = env.reset(key)
+        return (state, jnp.int32(0)), obs
+
+    def step(key: jax.Array, timed: Any, action: jax.Array) -> tuple[Any, Step]:
+        (state, result), time = env.step(key, timed[0], action), timed[1] + 1
+        late = time >= env.max_steps
+        terminated = jnp.logical_and(result.terminated, ~late)
+        return (state, time), result._replace(terminated=terminated, truncated=late)
+
+    return dataclasses.replace(env, reset=reset, step=step)
+
+
+def _is_behind(env: Any, inner: str, outer: str) -> bool:
+    """Whether a method does the work of another, and no wrapper or subclass has come between."""
+    inside, outside = _definer(env, inner), _definer(env, outer)
+    return inside is not None and outside is not None and issubclass(inside, outside)
+
+
+def _is_older(env: Any) -> bool:
+    """`is_terminated` came with the second flag, and took the place of `is_terminal`."""
+    old, new = _definer(env, "is_terminal"), _definer(env, "is_terminated")
+    return new is None or (old is not None and old is not new and issubclass(old, new))
+
+
+def _definer(env: Any, method: str) -> type | None:
+    return next((cls for cls in type(env).__mro__ if method in vars(cls)), None)
 
 
 def _space(space: Any) -> Any:
-    from gymnax.environments import spaces
-
-    if isinstance(space, spaces.Discrete):
+    """By its attributes, because an environment may bring its own copy of gymnax's spaces."""
+    if hasattr(space, "n"):
         return Discrete(int(space.n))
-    if isinstance(space, spaces.Box):
-        return Box(space.low, space.high, space.shape)
-    if isinstance(space, spaces.Dict):
+    if hasattr(space, "low"):
+        shape = space.shape
+        return Box(space.low, space.high, (shape,) if isinstance(shape, int) else shape)
+    if isinstance(getattr(space, "spaces", None), dict):
         return {name: _space(part) for name, part in space.spaces.items()}
     raise InputError(f"env: a space of type {type(space).__name__} is not supported.")
