@@ -93,7 +93,8 @@ def _sweep(config: DictConfig, context: HydraContext, dry_run: bool) -> None:
     elif is_grid:
         sweep.run_grid(jobs)
     else:
-        sweep.run_sweeper(given)
+        # Optuna would let a key's fixed value win over a later sweep of it.
+        sweep.run_sweeper(list({text.partition("=")[0]: text for text in given}.values()))
 
 
 def _check_search(sweeper: DictConfig, swept: Sequence[str], dry_run: bool) -> None:

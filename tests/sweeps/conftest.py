@@ -1,0 +1,1 @@
+from sweeps.commands import toy  # noqa: F401

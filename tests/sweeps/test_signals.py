@@ -1,0 +1,122 @@
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from sweeps.commands import (
+    ENDLESS,
+    ES,
+    PPO,
+    attempts,
+    column,
+    results,
+    runs,
+    started,
+    train,
+    training,
+    wait_until,
+)
+
+import evosweep
+from evosweep.app import signals
+from evosweep.core.errors import Interrupted
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("number", "config"),
+    [
+        pytest.param(signal.SIGTERM, ES, id="SIGTERM"),
+        pytest.param(signal.SIGINT, PPO, id="SIGINT", marks=slow),
+        pytest.param(signal.SIGUSR1, PPO, id="SIGUSR1", marks=slow),
+    ],
+)
+def test_a_signal_checkpoints_the_generation_and_changes_no_result(number, config):
+    with started(*config, *ENDLESS) as process:
+        wait_until(training(), process)
+        process.send_signal(number)
+        assert process.wait(120) == 128 + number
+    [run] = runs()
+    reached = int(run.members["generation"].max())
+    assert run.summary["status"] == "interrupted"
+    assert run.summary["reason"] == f"stopped by {number.name}"
+    assert run.summary["generations"] == reached
+    assert "Traceback" not in Path("log").read_text()
+
+    assert train(*config, f"generations={reached + 2}") == 0
+    assert attempts(runs()[0]) == [(0, "interrupted"), (reached, "finished")]
+    assert train(*config, f"generations={reached + 2}", "run_dir=straight") == 0
+    assert results(run.path) == results("straight")
+
+
+@slow
+def test_the_trackers_hear_of_it():
+    from trackers.stores import both
+
+    with started(*PPO, *ENDLESS, "trackers=[mlflow,wandb]") as process:
+        wait_until(training(), process)
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.wait(120) == 143
+    for stored in both():
+        assert stored.status == "interrupted"
+        assert stored.generations == list(range(1, runs()[0].summary["generations"] + 1))
+
+
+def test_a_second_ctrl_c_leaves_in_the_middle_of_a_generation():
+    with started(*ES, "+env.params.fault=stall") as process:
+        wait_until(Path("stalled").exists, process)
+        process.send_signal(signal.SIGINT)
+        wait_until(lambda: "Ctrl-C again" in Path("log").read_text(), process)
+        time.sleep(0.3)
+        assert process.poll() is None
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert runs()[0].status == "interrupted"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "at_once", "send"),
+    [
+        pytest.param([], 1, lambda pid: os.killpg(pid, signal.SIGINT), id="one by one"),
+        pytest.param(["cluster=local"], 2, lambda pid: os.killpg(pid, signal.SIGINT), marks=slow),
+        pytest.param(["cluster=local"], 2, lambda pid: os.kill(pid, signal.SIGTERM), marks=slow),
+    ],
+)
+def test_a_signal_stops_a_sweeps_jobs_and_starts_no_other(launcher, at_once, send):
+    workers = ["hydra.launcher.n_jobs=2"] if launcher else []
+    with started("-m", *ES, *ENDLESS, "seed=range(4)", *launcher, *workers) as process:
+        wait_until(training(at_once), process)
+        send(process.pid)
+        assert process.wait(120) in (130, 143)
+    expected = ["interrupted"] * at_once + ["not started"] * (4 - at_once)
+    assert column(Path("log").read_text(), "status") == expected
+    assert all(run.summary["generations"] == run.members["generation"].max() for run in runs())
+    assert "Traceback" not in Path("log").read_text()
+    assert not Path("runs/.sweeps").exists()
+
+
+def test_a_callers_handler_runs_after_the_work_and_is_kept():
+    events = []
+
+    def handler(number, frame):
+        events.append("handler")
+
+    before = signal.signal(signal.SIGUSR2, handler)
+    try:
+        with pytest.raises(Interrupted), signals.deferred():
+            signal.raise_signal(signal.SIGUSR2)
+            events.append(signals.received())
+        assert signal.getsignal(signal.SIGUSR2) is handler
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert events == [signal.SIGUSR2, "handler"]
+    assert signals.received() == 0
+
+
+def test_python_can_train_in_a_thread():
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(evosweep.train, ES).result().status == "finished"

@@ -1,0 +1,196 @@
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from sweeps.commands import (
+    ERL,
+    ES,
+    PPO,
+    SAC,
+    attempts,
+    column,
+    results,
+    runs,
+    started,
+    table,
+    train,
+)
+
+import evosweep
+from evosweep.app.config.compose import hydra_session
+from evosweep.app.sweep import grid
+
+
+def written():
+    return [path.name for path in Path().iterdir() if path.name != "toy.py"]
+
+
+def test_the_same_command_skips_resumes_and_adds(capsys):
+    assert train("-m", *ES, "seed=0,1", "study=été 1") == 0
+    assert column(capsys.readouterr().out, "job") == ["seed=0", "seed=1"]
+    assert written() == ["runs"]
+    assert [path.name for path in Path("runs").iterdir()] == ["été 1"]
+
+    assert train(*ES, "seed=0", "study=été 1", "generations=3") == 0
+    assert train(*ES, "seed=range(3)", "study=été 1", "generations=3", "-m") == 0
+    assert column(capsys.readouterr().out, "generations") == ["3/3"] * 3
+    first, second, third = runs()
+    assert attempts(first) == attempts(second) == [(0, "finished"), (2, "finished")]
+    assert attempts(third) == [(0, "finished")]
+
+    assert train(*ES, "seed=1", "generations=3", "run_dir=alone") == 0
+    assert results(second.path) == results("alone")
+
+
+def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
+    assert train("-m", *ES, "+env.params.fault=raise,exit,nan,none") == 1
+    out, err = capsys.readouterr()
+    assert column(out, "status") == ["failed", "failed", "failed", "finished"]
+    raised, left, diverged, _ = column(out, "reason")
+    assert raised == "ZeroDivisionError: the toy is broken"
+    assert left == "SystemExit: the toy gave up"
+    assert diverged.startswith("every member diverged in generation 1")
+    assert re.search(r'toy.py", line \d+, in step', err)
+    assert "3 failed, 1 finished" in err.splitlines()[-1]
+    assert sorted(run.status for run in runs()) == ["failed"] * 3 + ["finished"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-m", "population=1,0"], r"population: .*in the job population=0"),
+        (["-m", "scheduler=fixed,pbx"], "scheduler: there is no 'pbx'"),
+        (["-m", "devices=1,3"], "devices: 3 do not divide"),
+        (["-m", "learner.hidden_sizes=[4],[1000000,1000000]"], "GB"),
+        (["-m", "seed=0,1", "run_dir=one"], r"would both use one.*\$\{seed\}"),
+        (["-m", "generations=2,3"], r"would both use.*\$\{generations\}"),
+        (["-m", "seed=range(1000000000000)"], "seed: a sweep has at most 10,000 jobs"),
+        (["-m", "seed=shuffle(range(1000000000000))"], "at most 10,000 jobs"),
+        (["-m", "seed=range(101)", "population=range(1,101)"], "this has 10,100"),
+        (["-m", "seed=range(0)"], "empty"),
+        (["-m", "seed=range(0,5,0)"], "empty"),
+        (["-m", "seed=interval(0,5)"], "needs sweeper=optuna"),
+        (["-m", "seed=0,"], "seed=0,"),
+        (["-m", "cluster=local,ray"], "cannot be swept"),
+        (["-m", "cluster=slrum"], "Did you mean 'slurm'"),
+        (["cluster=local", "hydra.launcher.n_jobs=0"], "n_jobs"),
+        (["seed=0,1"], "seed: several values need -m"),
+        (["hydra/launcher=joblib"], "only with -m"),
+        (["--seed", "3"], "--seed: expected"),
+        (["sweeper=optuna"], "nothing is searched"),
+        (["sweeper=optuna", "seed=0,1", "hydra.sweeper.n_trials=10001"], "at most 10,000"),
+        (["sweeper=optuna", "learner.candidats=4,6"], "Did you mean 'candidates'"),
+    ],
+)
+def test_a_mistake_in_any_job_stops_all_before_they_start(arguments, message, capsys):
+    assert train(*ES, *arguments) == 2
+    assert re.search(f"^error: .*{message}", capsys.readouterr().err, re.MULTILINE)
+    assert written() == []
+
+
+def test_python_refuses_a_launcher_instead_of_ignoring_it():
+    with pytest.raises(evosweep.InputError, match="cluster=slurm"):
+        evosweep.train([*ES, "cluster=slurm"])
+
+
+def test_hydras_flags_print_and_write_nothing(capsys):
+    assert train("--cfg", "job", "seed=7") == 0
+    assert "\nseed: 7\n" in capsys.readouterr().out
+    assert train("cluster=slurm", "--cfg", "hydra", "-p", "hydra.launcher") == 0
+    assert "SlurmLauncher" in capsys.readouterr().out
+    assert written() == []
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=4), min_size=1, max_size=3))
+def test_a_grid_is_the_product_of_its_values(lists):
+    overrides = [f"k{i}={','.join(map(str, values))}" for i, values in enumerate(lists)]
+    with hydra_session() as hydra:
+        jobs = grid.expand(overrides, hydra.config_loader)
+    values = [tuple(int(text.partition("=")[2]) for text in job) for job in jobs]
+    assert values == list(itertools.product(*lists))
+
+
+def test_a_dry_run_takes_names_as_typed_and_a_repeated_job_once(capsys):
+    assert train("-m", "--dry-run", *ES, "study=007,é $(x)", "seed=1,1") == 0
+    folders = [Path(path).parent.name for path in column(capsys.readouterr().out, "run")]
+    assert folders == ["007", "é $(x)"]
+    assert written() == []
+
+
+def test_a_dry_run_counts_the_steps_that_training_takes(capsys):
+    # The toy's episodes all last as long as they can.
+    check_dry_run(ES, capsys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "config", [PPO, SAC, ERL, [*ERL, "learner=cem_rl"]], ids=["ppo", "sac", "erl", "cem_rl"]
+)
+def test_every_learner_counts_its_steps(config, capsys):
+    check_dry_run(config, capsys)
+
+
+def check_dry_run(config, capsys):
+    assert train("--dry-run", *config) == 0
+    [planned] = table(capsys.readouterr().out)
+    assert written() == []
+    assert train(*config) == 0
+    assert (
+        planned["env steps (at most)"]
+        == f"{evosweep.load_run(planned['run']).summary['env_steps']:,}"
+    )
+
+
+def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
+    arguments = "cluster=slurm", "devices=64", "population=64", "learner.buffer_size=1e6,2e6"
+    assert train("--dry-run", *SAC, *arguments) == 0
+    out = capsys.readouterr().out
+    assert column(out, "devices") == ["64", "64"]
+    small, large = (float(text.removesuffix(" MB")) for text in column(out, "memory per device"))
+    # Two observations and an action of two numbers each, a reward and a flag, as float32.
+    assert large - small == pytest.approx(8 * 4, abs=0.2)
+
+
+def test_optuna_maximizes_the_champions_return_and_finds_its_trials_again(capsys):
+    search = "sweeper=optuna", "learner.hidden_sizes=[4],[0],[5]", "hydra.sweeper.n_trials=6"
+    assert train(*ES, *search) == 1  # for the width of 0
+    out, err = capsys.readouterr()
+    assert {(row["job"][-3:], row["status"]) for row in table(out)} == {
+        *(("[4]", "finished"), ("[5]", "finished"), ("[0]", "failed"))
+    }
+    best = max(runs(), key=lambda run: run.summary["champion"]["return_mean"])
+    assert f"in {best.path}" in next(line for line in err.splitlines() if "Highest" in line)
+    [found] = Path("runs/.sweeps").glob("*/optimization_results.yaml")
+    assert f"best_value: {best.summary['champion']['return_mean']}" in found.read_text()
+
+    train(*ES, *search)
+    assert capsys.readouterr().out == out
+    assert [len(attempts(run)) for run in runs()] == [1, 1]
+
+
+@pytest.mark.slow
+def test_jobs_that_differ_in_seed_or_values_share_compiled_code(tmp_path):
+    def compiled_after(*arguments):
+        with started("-m", *PPO, *arguments, JAX_COMPILATION_CACHE_DIR=tmp_path / "cache") as sweep:
+            assert sweep.wait(240) == 0
+        return {path.name for path in (tmp_path / "cache").glob("jit__generation*")}
+
+    first = compiled_after("learner.lr=0.001")
+    assert len(first) == 1
+    assert compiled_after("seed=1,2", "learner.lr=0.002", "space.clip.high=0.3") == first
+
+
+def test_a_job_leaves_no_arrays_or_programs_behind():
+    import jax
+
+    def alive():
+        return len(jax.live_arrays()), len(jax.devices()[0].client.live_executables())
+
+    assert train("-m", *ES, "seed=0") == 0
+    after_one = alive()
+    assert train("-m", *ES, "seed=1,2") == 0
+    assert alive() == after_one

@@ -1,0 +1,51 @@
+"""An environment that compiles quickly, and misbehaves on request."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from evosweep import Box, Env, Step
+
+LENGTH = 5
+
+
+def make(fault: str = "none") -> Env:
+    def reset(key):
+        place = jax.random.uniform(key, (2,), minval=-1, maxval=1)
+        return place, place
+
+    def step(key, place, action):
+        if fault == "raise":
+            raise ZeroDivisionError("the toy\nis broken")
+        if fault == "exit":
+            sys.exit("the toy gave up")
+        if fault == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "stall":
+            jax.debug.callback(_stall)
+        if fault == "dawdle":
+            jax.debug.callback(_dawdle)
+        if fault == "tell":
+            seen = f"{sorted(os.sched_getaffinity(0))} {jax.device_count()}"
+            Path(f"cores-{os.getpid()}").write_text(seen)
+        place = place + 0.2 * action
+        reward = -jnp.square(place).sum() * (jnp.nan if fault == "nan" else 1)
+        return place, Step(place, reward, terminated=False)
+
+    return Env(reset, step, Box(-2, 2, (2,)), Box(-1, 1, (2,)), max_steps=LENGTH)
+
+
+def _stall():
+    Path("stalled").touch()
+    time.sleep(600)
+
+
+def _dawdle():
+    """Slow in a Slurm job's first life, with the same results."""
+    if "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ:
+        time.sleep(0.1)
