@@ -1,5 +1,6 @@
 """Four virtual CPU devices, no telemetry, and a working folder of its own for each test."""
 
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -29,3 +30,13 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def messages(caplog):
+    """What the package logs, which it keeps from the root logger."""
+    logger = logging.getLogger("evosweep")
+    logger.addHandler(caplog.handler)
+    with caplog.at_level(logging.INFO, logger="evosweep"):
+        yield caplog
+    logger.removeHandler(caplog.handler)

@@ -1,0 +1,144 @@
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tiny import results, tiny
+
+import evosweep
+
+SHORT = tiny("ppo", "checkpoint.every=1", "eval.every=1")
+
+
+def start(overrides, **options):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-m", "evosweep", "train", *overrides]
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_for_a_generation(process):
+    lines = []
+    for line in process.stderr:
+        if line.startswith("generation "):
+            return
+        lines.append(line)
+    pytest.fail("".join(lines))
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return evosweep.train([*SHORT, f"run_dir={tmp_path_factory.mktemp('whole')}"])
+
+
+@pytest.fixture(scope="module")
+def _first_three(tmp_path_factory):
+    return evosweep.train([*SHORT, "generations=3", f"run_dir={tmp_path_factory.mktemp('three')}"])
+
+
+@pytest.fixture
+def three(_first_three, tmp_path):
+    """A folder with the first three of the four generations."""
+    return shutil.copytree(_first_three.path, tmp_path / "run")
+
+
+def test_a_finished_run_is_left_alone(three):
+    written = {path: path.stat().st_mtime_ns for path in three.rglob("*")}
+    evosweep.train([*SHORT, "generations=3", f"run_dir={three}"])
+    assert {path: path.stat().st_mtime_ns for path in three.rglob("*")} == written
+
+
+def test_a_checkpoint_restores_on_more_devices(three, whole):
+    run = evosweep.train([*SHORT, "devices=4", f"run_dir={three}"])
+    attempt = run.manifest["attempts"][-1]
+    assert (attempt["resumed_from"], attempt["exact"], attempt["devices"]["count"]) == (3, False, 4)
+    np.testing.assert_allclose(run.members, whole.members, rtol=1e-3, atol=1e-5)
+
+
+def truncate_files(folder):
+    for file in filter(Path.is_file, folder.rglob("*")):
+        os.truncate(file, file.stat().st_size // 2)
+
+
+@pytest.mark.parametrize("damage", [shutil.rmtree, lambda step: truncate_files(step / "members")])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(three, whole, damage):
+    damage(three / "checkpoints/3")
+    run = evosweep.train([*SHORT, f"run_dir={three}"])
+    assert run.manifest["attempts"][-1]["resumed_from"] == 2
+    assert results(three) == results(whole.path)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("learner.epochs=3", r"^run_dir: .* differs in learner.epochs \(2 there, 3 here\)\.$"),
+        ("generations=2", "^generations: .* never shortened"),
+    ],
+)
+def test_a_folder_with_another_run_is_refused_and_kept(three, override, message):
+    before = results(three)
+    with pytest.raises(evosweep.InputError, match=message):
+        evosweep.train([*SHORT, override, f"run_dir={three}"])
+    assert results(three) == before
+
+
+@pytest.mark.slow
+def test_a_write_that_fails_is_named_and_loses_nothing(three, whole):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    process = start([*SHORT, f"run_dir={three}"], preexec_fn=limit_file_size)
+    message = process.communicate()[1]
+    assert process.returncode == 1 and "cannot be written: File too large" in message
+    run = evosweep.train([*SHORT, f"run_dir={three}"])
+    assert run.manifest["attempts"][-1]["resumed_from"] == 3
+    assert results(three) == results(whole.path)
+
+
+def test_a_second_process_is_refused_and_a_killed_one_resumes():
+    overrides = [*SHORT, "checkpoint.every=5", "generations=100000", "run_dir=run"]
+    with start(overrides) as process:
+        try:
+            while not Path("run/checkpoints/5").exists():
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.send_signal(signal.SIGSTOP)  # keeps the lock, and the run short
+            with pytest.raises(evosweep.InputError, match="in use by another process"):
+                evosweep.train(overrides)
+        finally:
+            process.kill()
+
+    killed = evosweep.load_run("run")
+    assert killed.status == "interrupted"
+    end = f"generations={killed.members['generation'].max() + 3}"
+    resumed = evosweep.train([*overrides, end])
+    assert resumed.manifest["attempts"][-1]["resumed_from"] >= 5
+    assert results(resumed.path) == results(evosweep.train([*overrides, end, "run_dir=whole"]).path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["ppo", "sac", "erl_ga"])
+def test_twenty_kills_change_nothing(learner):
+    """With a checkpoint after each tiny generation, most kills fall into a write."""
+    overrides = tiny(learner, "checkpoint.every=1", "eval.every=1", "devices=2", "run_dir=run")
+    moments = random.Random(0)
+    for _ in range(20):
+        with start([*overrides, "generations=100000"]) as process:
+            try:
+                wait_for_a_generation(process)
+                time.sleep(moments.uniform(0, 0.4))
+            finally:
+                process.kill()
+
+    end = f"generations={evosweep.load_run('run').members['generation'].max() + 1}"
+    resumed = evosweep.train([*overrides, end])
+    starts = [attempt["resumed_from"] for attempt in resumed.manifest["attempts"]]
+    assert len(set(starts)) == 21 and starts == sorted(starts)
+    whole = evosweep.train([*overrides, end, "run_dir=whole", "checkpoint.every=auto"])
+    assert results(resumed.path) == results(whole.path)

@@ -1,0 +1,70 @@
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from tiny import drive, job_of, tiny, values
+
+import evosweep
+
+PREFILL, PER_GENERATION = 32, 4 * 2 * 4 * 2  # members × steps × environments × rollout
+
+
+@pytest.fixture(scope="module")
+def job():
+    return job_of(tiny("td3", "devices=2", "learner.normalize_observations=true", env="counter"))
+
+
+def test_the_prefill_starts_every_normalizer(job):
+    state, steps = jax.device_get(job.population.init(0, 0, values(job)))
+    obs = state.pool.rows[:PREFILL, 0]
+    assert steps == state.pool.size == PREFILL
+    np.testing.assert_allclose(state.members.observations.mean, obs.mean(), rtol=1e-5)
+    np.testing.assert_allclose(state.members.observations.variance, obs.var(), rtol=1e-4)
+
+
+def test_every_device_holds_every_members_transitions(job):
+    state, _ = job.population.init(0, 0, values(job))
+    first_obs = np.array(state.members.episodes.obs).ravel()
+    state, _ = drive(job, values(job), 1, state)
+    first, second = (np.asarray(shard.data) for shard in state.pool.rows.addressable_shards)
+    np.testing.assert_array_equal(first, second)
+    assert state.pool.size == PREFILL + PER_GENERATION
+    assert len(first_obs) == 16 and np.isin(first_obs, first[:, 0]).all()
+
+
+def test_the_buffer_is_updated_in_place(job):
+    def addresses(state):
+        return [shard.data.unsafe_buffer_pointer() for shard in state.pool.rows.addressable_shards]
+
+    state, _ = drive(job, values(job), 1)
+    before, rows = addresses(state), state.pool.rows
+    state, _ = drive(job, values(job), 1, state, first=2, parent=[0, 0, 0, 0])
+    assert rows.is_deleted() and addresses(state) == before
+
+
+def test_without_the_buffer_a_resume_refills_it_and_says_so(messages):
+    overrides = tiny("td3", "checkpoint.replay_buffer=false", "run_dir=run", env="constant")
+    evosweep.train([*overrides, "generations=2"])
+    run = evosweep.train(overrides)
+
+    assert "no longer exact" in messages.text
+    assert [attempt["exact"] for attempt in run.manifest["attempts"]] == [True, False]
+    rows = run.members.query("member == 0")
+    assert rows["train.buffer_size"].tolist() == [
+        PREFILL + PER_GENERATION * n for n in (1, 2, 1, 2)
+    ]
+    scoring = 4 * 4 * 3  # members × episodes × their length
+    assert rows["env_steps"].tolist() == [
+        PREFILL * fills + (PER_GENERATION + scoring) * n
+        for n, fills in enumerate([1, 1, 2, 2], start=1)
+    ]
+
+
+def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
+    rows, width = 10**9, 2 * 10 * 10 * 4 + 3
+    size = re.escape(f"{rows * width * 4 / 1e9:,.1f} GB")
+    with pytest.raises(evosweep.InputError, match=rf"^learner.buffer_size: .*{size}"):
+        evosweep.train(["learner=dqn", "env=breakout", f"learner.buffer_size={rows}"])
+    assert not Path("runs").exists()

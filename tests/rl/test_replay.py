@@ -1,0 +1,53 @@
+from collections import deque
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evosweep import Box, Discrete
+from evosweep.rl import replay
+from evosweep.rl.rollout import Transition
+
+add = jax.jit(replay.add)
+faults = st.lists(st.sampled_from([0, 0, 0, np.nan, np.inf]), min_size=6, max_size=6)
+
+
+@given(st.sampled_from([1, 4, 15]), st.lists(faults, min_size=1, max_size=6))
+def test_it_holds_the_newest_finite_rows(capacity, batches):
+    buffer, reference = replay.init(capacity, 2), deque(maxlen=capacity)
+    for index, fault in enumerate(batches):
+        numbers = 6 * index + np.arange(1, 7)
+        buffer = add(buffer, np.stack([numbers, fault], 1).astype("f4"))
+        reference.extend(numbers[np.isfinite(fault)])
+
+        assert buffer.size == len(reference)
+        oldest_first = np.roll(buffer.rows[:, 0], -int(buffer.cursor))[capacity - len(reference) :]
+        assert oldest_first.tolist() == list(reference)
+
+
+def test_draws_are_uniform_over_what_is_filled():
+    buffer = add(replay.init(15, 2), jnp.ones((6, 2)))
+    counts = np.bincount(replay.draw(jax.random.key(0), buffer, (60_000,)))
+    np.testing.assert_allclose(counts, np.full(6, 10_000), rtol=0.04)
+
+
+@pytest.mark.parametrize("space", [Discrete(5), Box(-1, 1, (2,))])
+def test_packing_keeps_the_transitions_that_are_asked_for(space):
+    rng, shape = np.random.default_rng(0), (2, 3)
+    obs, next_obs = rng.normal(size=(2, *shape, 4, 4, 2)).astype("f4")
+    discrete = isinstance(space, Discrete)
+    action = rng.integers(5, size=shape) if discrete else rng.normal(size=(*shape, 2)).astype("f4")
+    reward, (terminated, wanted) = (
+        rng.normal(size=shape).astype("f4"),
+        rng.random((2, *shape)) < 0.6,
+    )
+    steps = Transition(obs, action, reward, next_obs, terminated, terminated)
+
+    packing = replay.Packing((4, 4, 2), space)
+    buffer = add(replay.init(6, packing.width), packing.pack(steps, wanted))
+    batch = packing.unpack(buffer.rows[: buffer.size])
+    for name, column in batch._asdict().items():
+        np.testing.assert_array_equal(column, getattr(steps, name)[wanted])

@@ -1,0 +1,39 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import toy_envs
+
+from evosweep.core.axes import Split
+from evosweep.rl import rollout
+from evosweep.rl.units import in_network_units
+
+KEY = jax.random.key(0)
+
+
+def homeward(key, obs, memory):
+    return -jnp.sign(obs), memory
+
+
+def test_episodes_start_afresh_and_end_on_their_true_last_observation():
+    env = in_network_units(toy_envs.counter(steps=3))
+    episodes = rollout.start_many(KEY, env, 2)
+    _, steps, metrics = rollout.collect(KEY, env, homeward, episodes, 9, Split())
+
+    np.testing.assert_array_equal(steps.next_obs, steps.obs + 1)
+    np.testing.assert_array_equal(np.floor(steps.obs[0, :, 0]), [0, 1, 2] * 3)
+    assert len(np.unique(steps.obs[:, ::3])) == 6
+    assert steps.done[0].tolist() == [False, False, True] * 3 and not steps.terminated.any()
+    total, count = metrics["episode_return"]
+    np.testing.assert_allclose([total, count], [steps.reward.sum(), 6], rtol=1e-6)
+
+
+def test_playing_and_recording_agree_and_stop_at_the_end():
+    env, keys = in_network_units(toy_envs.reach()), jax.random.split(KEY, 16)
+    played = jax.vmap(lambda key: rollout.play(key, env, homeward))(keys)
+    recorded, steps = jax.vmap(lambda key: rollout.record(key, env, homeward))(keys)
+
+    np.testing.assert_array_equal(played.lengths, steps.terminated.argmax(1) + 1)
+    np.testing.assert_array_equal(played.lengths, recorded.lengths)
+    expected = (steps.reward * (np.arange(8) < played.lengths[:, None])).sum(1)
+    np.testing.assert_allclose([played.returns, recorded.returns], [expected] * 2, atol=1e-6)
+    assert len(np.unique(played.lengths)) > 2

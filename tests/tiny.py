@@ -1,0 +1,63 @@
+"""The smallest config of each learner, and ways to drive and compare runs."""
+
+import numpy as np
+
+from evosweep.app.config.compose import compose
+from evosweep.app.config.resolve import resolve
+from evosweep.app.prepare import prepare
+
+OFF_POLICY = ("sac", "td3", "dqn")
+ERL = ("erl_ga", "erl_es", "erl_eda")
+CEM_RL = ("cem_rl", "cem_rl_es")
+LEARNERS = ("ppo", *OFF_POLICY, "es", *ERL, *CEM_RL)
+
+_REPLAY = dict(batch_size=8, buffer_size=256, prefill_steps=32, updates=3)
+_HYBRID = dict(_REPLAY, candidates=8, warmup_steps=1)
+_SETTINGS = {
+    "ppo": dict(num_envs=4, rollout_length=4, epochs=2, minibatch_size=8),
+    "es": dict(candidates=8),
+    **dict.fromkeys(OFF_POLICY, dict(_REPLAY, num_envs=4, rollout_length=2)),
+    **dict.fromkeys(ERL, dict(_HYBRID, injection_interval=1)),
+    **dict.fromkeys(CEM_RL, _HYBRID),
+}
+
+
+def tiny(learner, *overrides, env="reach"):
+    """Overrides for a run of four generations on a toy environment. Later ones win."""
+    discrete = ["+env.params.discrete=true"] if learner == "dqn" else []
+    return [
+        *(f"learner={learner}", "env=custom", f"env.factory=toy_envs.{env}", *discrete),
+        *(f"learner.{name}={value}" for name, value in _SETTINGS[learner].items()),
+        *("learner.hidden_sizes=[8]", "generations=4", "steps_per_generation=2"),
+        *("warmup_generations=0", "fitness_episodes=4", "eval.every=0", "eval.episodes=4"),
+        *(["population=4"] if learner in ("ppo", *OFF_POLICY) else []),
+        *("trackers=[]", "devices=1", *overrides),
+    ]
+
+
+def job_of(overrides):
+    return prepare(resolve(compose(overrides)))
+
+
+def values(job, **changed):
+    """Hyperparameters from the middle of the space, as the compiled functions take them."""
+    size = job.plan.population
+    middle = job.hyperparameters(np.full((size, len(job.scheduler.space)), 0.5))
+    return {name: np.broadcast_to(x, size).astype("f4") for name, x in (middle | changed).items()}
+
+
+def drive(job, hp, generations, state=None, first=1, parent=None):
+    """Runs the compiled generations without a scheduler or a record. The state is used up."""
+    state = job.population.init(0, 0, hp)[0] if state is None else state
+    parent = np.array(range(job.plan.population) if parent is None else parent, "i4")
+    outcomes = []
+    for generation in range(first, first + generations):
+        state, outcome = job.population.generation(state, 0, generation, parent, hp)
+        outcomes.append(outcome)
+    return state, outcomes
+
+
+def results(folder):
+    """The bytes of everything in a run folder that is promised to be reproducible."""
+    files = [*folder.glob("*.parquet"), folder / "summary.json", *(folder / "policy").iterdir()]
+    return {file.name: file.read_bytes() for file in files if file.name != "timings.parquet"}

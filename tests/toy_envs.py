@@ -1,0 +1,61 @@
+"""Environments whose answers are known, and which compile in no time."""
+
+import jax
+import jax.numpy as jnp
+
+from evosweep import Box, Discrete, Env, Step
+
+
+def reach(discrete=False, steps=8):
+    """Walk along a line to 0. The episode ends there, so episodes differ in length."""
+
+    def reset(key):
+        position = jax.random.uniform(key, (1,), minval=-1, maxval=1)
+        return position, position
+
+    def step(key, position, action):
+        position = position + 0.2 * (2.0 * action - 1 if discrete else action)
+        distance = jnp.abs(position[0])
+        return position, Step(position, -distance, terminated=distance < 0.1)
+
+    actions = Discrete(2) if discrete else Box(-1, 1, (1,))
+    return Env(reset, step, Box(-3, 3, (1,)), actions, steps)
+
+
+def constant(discrete=False, terminates=False, steps=3):
+    """A reward of 1 for every step. The episode is cut short, or else ends, after `steps`."""
+
+    def step(key, time, action):
+        return time + 1, Step(jnp.ones(1), 1.0, terminated=terminates & (time + 1 == steps))
+
+    actions = Discrete(2) if discrete else Box(-1, 1, (1,))
+    return Env(lambda key: (0, jnp.ones(1)), step, Box(0, 1, (1,)), actions, steps)
+
+
+def counter(steps=3):
+    """Observes a random start plus the time, so an observation tells which episode it is from."""
+
+    def reset(key):
+        start = jax.random.uniform(key, (1,))
+        return start, start
+
+    def step(key, value, action):
+        return value + 1, Step(value + 1, value[0], terminated=False)
+
+    return Env(reset, step, Box(0, steps + 1, (1,)), Box(-1, 1, (1,)), steps)
+
+
+def broken():
+    def step(key, state, action):
+        return state, Step(jnp.full(1, jnp.nan), 1.0, terminated=False)
+
+    return Env(lambda key: (0, jnp.zeros(1)), step, Box(0, 1, (1,)), Box(-1, 1, (1,)), 3)
+
+
+def bandit():
+    """One step, whose reward is the action. So a fitness tells which weights earned it."""
+
+    def step(key, state, action):
+        return state, Step(jnp.ones(1), action[0], terminated=True)
+
+    return Env(lambda key: (0, jnp.ones(1)), step, Box(0, 1, (1,)), Box(-1, 1, (1,)), 1)
