@@ -55,6 +55,7 @@ class Env:
         reset: `key -> state, obs`.
         step: `(key, state, action) -> state, Step`.
         max_steps: Episodes are truncated after this many steps, whatever `step` says.
+        render: `state -> image`, as RGB bytes of shape `[height, width, 3]`. It is never traced.
     """
 
     reset: Callable[[Any], tuple[Any, Any]]
@@ -62,3 +63,4 @@ class Env:
     observation_space: ObservationSpace
     action_space: ActionSpace
     max_steps: int
+    render: Callable[[Any], ArrayLike] | None = None

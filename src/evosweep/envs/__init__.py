@@ -4,9 +4,11 @@ A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from evosweep.core.errors import InputError, suggest
+from evosweep.core.factory import as_declared
 from evosweep.core.settings import Count, Settings
 
 
@@ -31,3 +33,24 @@ def spelled_as_in(known: Iterable[str], name: str, suite: str) -> str:
         hint = suggest(name, names.values())
         raise InputError(f"env.name: {suite} has no environment '{name}'. {hint}")
     return names[name.lower()]
+
+
+def as_in_defaults(
+    given: Mapping[str, Any], defaults: Mapping[str, Any], name: str, key: str = "env.params"
+) -> dict[str, Any]:
+    """The given parameters of an environment, each as the kind of value that its default is."""
+    params = {}
+    for parameter, value in given.items():
+        where = f"{key}.{parameter}"
+        if parameter not in defaults:
+            hint = suggest(parameter, defaults) if defaults else "It takes none."
+            raise InputError(f"{where}: {name} has no such parameter. {hint}")
+        default = defaults[parameter]
+        if isinstance(default, Mapping) != isinstance(value, Mapping):
+            raise InputError(f"{where}: expected a value like {default!r}, got {value!r}.")
+        params[parameter] = (
+            as_in_defaults(value, default, name, where)
+            if isinstance(default, Mapping)
+            else as_declared(value, type(default), where)
+        )
+    return params

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.env import Box, Discrete, Env, Step
-from evosweep.core.errors import InputError, suggest
-from evosweep.core.factory import as_declared
-from evosweep.envs import EnvConfig, spelled_as_in
+from evosweep.core.errors import InputError
+from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
 
 LIMIT = "max_steps_in_episode"
 
@@ -23,12 +22,7 @@ class Config(EnvConfig):
 
         name = spelled_as_in(gymnax.registered_envs, self.name, "gymnax")
         defaults = vars(gymnax.make(name)[1]) if self.params else {}
-        params = {}
-        for key, value in self.params.items():
-            if key not in defaults:
-                hint = suggest(key, defaults)
-                raise InputError(f"env.params.{key}: {name} has no such parameter. {hint}")
-            params[key] = as_declared(value, type(defaults[key]), f"env.params.{key}")
+        params = as_in_defaults(self.params, defaults, name)
         return self.model_copy(update={"name": name, "params": params})
 
 

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - playground
+  - _self_
+
+env:
+  name: CartpoleBalance

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - brax
+  - _self_
+
+env:
+  name: halfcheetah

@@ -1,0 +1,2 @@
+suite: gymnax
+name: MemoryChain-bsuite

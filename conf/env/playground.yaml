@@ -1,0 +1,8 @@
+# @package _global_
+fitness_episodes: 4  # they are long, and would cost more than training does
+
+env:
+  suite: playground
+  name: ???
+  params: {}  # changes to the environment's default config
+  observed: null  # the parts of a dictionary observation that the policy sees; all by default

@@ -1,0 +1,101 @@
+"""What Brax and MuJoCo Playground share: `reset(key) -> state` and `step(state, action) -> state`.
+
+Neither suite's auto-reset wrapper is used, because it starts every episode from the same state.
+"""
+
+import atexit
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Collection, Mapping
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evosweep.core.env import Box, Env, Step
+from evosweep.core.errors import InputError, RunError, suggest
+from evosweep.core.extras import require
+
+_FRAME = {"height": 240, "width": 320}
+
+
+def import_suite(module: str, extra: str) -> ModuleType:
+    require(extra, module.partition(".")[0], purpose=f"env={extra}")
+    # MJX prints which of its back ends it lacks, and standard output is for data.
+    with contextlib.redirect_stdout(sys.stderr):
+        return importlib.import_module(module)
+
+
+def from_simulator(
+    simulator: Any,
+    max_steps: int,
+    *,
+    action_repeat: int = 1,
+    observed: Collection[str] | None = None,
+    render: Callable[[Any], np.ndarray] | None = None,
+) -> Env:
+    """Args:
+    observed: The parts of a dictionary observation to keep. All of them by default.
+    """
+
+    def observe(state: Any) -> Any:
+        return state.obs if observed is None else _parts(state.obs, observed)
+
+    def reset(key: jax.Array) -> tuple[Any, Any]:
+        # Both suites are written for keys as plain arrays, which they keep in the state.
+        state = simulator.reset(jax.random.key_data(key))
+        return state, observe(state)
+
+    def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
+        reward, done = jnp.zeros(()), jnp.array(False)
+        for _ in range(action_repeat):
+            # A copy, because `step` writes into the state's dictionaries.
+            state = simulator.step(jax.tree.map(lambda leaf: leaf, state), action)
+            reward, done = reward + jnp.where(done, 0, state.reward), done | (state.done > 0)
+        return state, Step(observe(state), reward, terminated=done)
+
+    # Jitted, so that the physics are traced once however often training refers to them.
+    reset, step = jax.jit(reset), jax.jit(step)
+    _, obs = jax.eval_shape(reset, jax.eval_shape(jax.random.key, 0))
+    observations = jax.tree.map(lambda part: Box(-np.inf, np.inf, part.shape), obs)
+    return Env(reset, step, observations, Box(-1, 1, (simulator.action_size,)), max_steps, render)
+
+
+def mujoco_render(model: Any, pose: Callable[[Any], Mapping[str, Any]]) -> Callable[[Any], Any]:
+    """Draws a state, from which `pose` takes the fields of MuJoCo's data that place the bodies."""
+    import mujoco
+
+    @functools.cache
+    def renderer() -> Any:
+        try:
+            made = mujoco.Renderer(model, **_FRAME)
+        except Exception as error:  # each OpenGL back end has its own
+            raise RunError(
+                f"MuJoCo cannot draw here: {error}. Without a display, set MUJOCO_GL=egl or "
+                f"MUJOCO_GL=osmesa."
+            ) from None
+        atexit.register(made.close)  # before its OpenGL library shuts down
+        return made
+
+    def render(state: Any) -> np.ndarray:
+        data = mujoco.MjData(model)
+        for field, value in pose(state).items():
+            setattr(data, field, value)
+        mujoco.mj_forward(model, data)
+        renderer().update_scene(data, camera=0 if model.ncam else -1)
+        return np.asarray(renderer().render())
+
+    return render
+
+
+def _parts(obs: Any, names: Collection[str]) -> dict[str, Any]:
+    if not isinstance(obs, Mapping):
+        raise InputError("env.observed: this environment's observation has no parts.")
+    for name in names:
+        if name not in obs:
+            raise InputError(f"env.observed: there is no part '{name}'. {suggest(name, obs)}")
+    return {name: obs[name] for name in names}

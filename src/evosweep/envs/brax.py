@@ -1,0 +1,46 @@
+"""Environments from Brax."""
+
+import inspect
+import warnings
+from typing import Any, Literal
+
+from pydantic import JsonValue
+
+from evosweep.core.env import Env
+from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
+from evosweep.envs._physics import from_simulator, import_suite, mujoco_render
+
+EPISODE_LENGTH = 1000  # Brax's environments have none of their own; this is `create`'s default
+
+
+class Config(EnvConfig):
+    backend: Literal["generalized", "spring", "positional", "mjx"]
+    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+
+    def resolved(self) -> "Config":
+        name = spelled_as_in(_registry(), self.name, "Brax")
+        defaults = {
+            parameter.name: parameter.default
+            for parameter in inspect.signature(_registry()[name]).parameters.values()
+            if parameter.default is not parameter.empty and parameter.name != "backend"
+        }
+        params = as_in_defaults(self.params, defaults, name)
+        return self.model_copy(update={"name": name, "params": params})
+
+
+def build(config: Config) -> Env:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Brax System, piplines and environments are not actively")
+        simulator = _registry()[config.name](backend=config.backend, **config.params)
+    render = mujoco_render(simulator.sys.mj_model, _pose) if hasattr(simulator, "sys") else None
+    return from_simulator(simulator, config.max_steps or EPISODE_LENGTH, render=render)
+
+
+def _registry() -> dict[str, Any]:
+    """Brax has no public list of its environments."""
+    registry: dict[str, Any] = import_suite("brax.envs", "brax")._envs
+    return registry
+
+
+def _pose(state: Any) -> dict[str, Any]:
+    return {"qpos": state.pipeline_state.q}

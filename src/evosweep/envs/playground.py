@@ -1,0 +1,47 @@
+"""Environments from MuJoCo Playground, on its JAX back end."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from evosweep.core.env import Env
+from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
+from evosweep.envs._physics import from_simulator, import_suite, mujoco_render
+
+# Warp, the default, batches a fixed number of worlds in one flat axis. Vision needs it.
+_FIXED = {"impl": "jax"}
+_NEED_WARP = ("impl", "vision", "vision_config")
+
+
+class Config(EnvConfig):
+    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    observed: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+
+    def resolved(self) -> "Config":
+        name = spelled_as_in(_registry().ALL_ENVS, self.name, "Playground")
+        defaults = _registry().get_default_config(name).to_dict()
+        settable = {key: value for key, value in defaults.items() if key not in _NEED_WARP}
+        params = as_in_defaults(self.params, settable, name)
+        return self.model_copy(update={"name": name, "params": params})
+
+
+def build(config: Config) -> Env:
+    settings = _registry().get_default_config(config.name)
+    settings.update(config.params | _FIXED)
+    simulator = _registry().load(config.name, settings)
+    repeat = settings.action_repeat
+    return from_simulator(
+        simulator,
+        config.max_steps or -(-settings.episode_length // repeat),
+        action_repeat=repeat,
+        observed=config.observed,
+        render=mujoco_render(simulator.mj_model, _pose),
+    )
+
+
+def _registry() -> Any:
+    return import_suite("mujoco_playground", "playground").registry
+
+
+def _pose(state: Any) -> dict[str, Any]:
+    return {field: getattr(state.data, field) for field in ("qpos", "mocap_pos", "mocap_quat")}
