@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -113,6 +114,19 @@ def test_a_callers_handler_runs_after_the_work_and_is_kept():
         signal.signal(signal.SIGUSR2, before)
     assert events == [signal.SIGUSR2, "handler"]
     assert signals.received() == 0
+
+
+def test_a_signal_may_arrive_while_the_run_asks_for_one():
+    def send_after_any_call(frame, event, argument):
+        if frame.f_code is signals.received.__code__ and event in ("c_return", "return"):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(Interrupted), signals.deferred():
+        sys.setprofile(send_after_any_call)
+        try:
+            signals.received()
+        finally:
+            sys.setprofile(None)
 
 
 def test_python_can_train_in_a_thread():

@@ -46,7 +46,7 @@ def test_the_same_command_skips_resumes_and_adds(capsys):
 
 
 def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
-    assert train("-m", *ES, "+env.params.fault=raise,exit,nan,none") == 1
+    assert train("-m", *ES, "+env.params.fault=raise,exit,diverge,none") == 1
     out, err = capsys.readouterr()
     assert column(out, "status") == ["failed", "failed", "failed", "finished"]
     raised, left, diverged, _ = column(out, "reason")
@@ -80,6 +80,8 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["seed=0,1"], "seed: several values need -m"),
         (["hydra/launcher=joblib"], "only with -m"),
         (["--seed", "3"], "--seed: expected"),
+        (["--resolve"], "need --cfg"),
+        (["sweeper=optuna", "seed=shuffle(range(1000000000000))"], "at most 10,000"),
         (["sweeper=optuna"], "nothing is searched"),
         (["sweeper=optuna", "seed=0,1", "hydra.sweeper.n_trials=10001"], "at most 10,000"),
         (["sweeper=optuna", "learner.candidats=4,6"], "Did you mean 'candidates'"),
@@ -88,6 +90,13 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
 def test_a_mistake_in_any_job_stops_all_before_they_start(arguments, message, capsys):
     assert train(*ES, *arguments) == 2
     assert re.search(f"^error: .*{message}", capsys.readouterr().err, re.MULTILINE)
+    assert written() == []
+
+
+def test_code_that_cannot_be_traced_keeps_its_traceback_and_stops_all():
+    with pytest.raises(ZeroDivisionError) as raised:
+        train("-m", *ES, "+env.params.fault=none,raise_at_once")
+    assert "(in the job +env.params.fault=raise_at_once)" in raised.value.__notes__
     assert written() == []
 
 
@@ -101,6 +110,10 @@ def test_hydras_flags_print_and_write_nothing(capsys):
     assert "\nseed: 7\n" in capsys.readouterr().out
     assert train("cluster=slurm", "--cfg", "hydra", "-p", "hydra.launcher") == 0
     assert "SlurmLauncher" in capsys.readouterr().out
+    with started("learner=sac", "--info", "defaults") as process:  # it takes over the root logger
+        assert process.wait(60) == 0
+    assert "learner/sac" in Path("log").read_text()
+    Path("log").unlink()
     assert written() == []
 
 
@@ -156,7 +169,7 @@ def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
 
 
 def test_optuna_maximizes_the_champions_return_and_finds_its_trials_again(capsys):
-    search = "sweeper=optuna", "learner.hidden_sizes=[4],[0],[5]", "hydra.sweeper.n_trials=6"
+    search = "sweeper=optuna", "learner.hidden_sizes=[4],[0],[5]", "hydra.sweeper.n_trials=10"
     assert train(*ES, *search) == 1  # for the width of 0
     out, err = capsys.readouterr()
     assert {(row["job"][-3:], row["status"]) for row in table(out)} == {

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import jax
@@ -20,24 +21,29 @@ def make(fault: str = "none") -> Env:
         return place, place
 
     def step(key, place, action):
-        if fault == "raise":
+        if fault == "raise_at_once" or (fault == "raise" and _is_training()):
             raise ZeroDivisionError("the toy\nis broken")
-        if fault == "exit":
+        if fault == "exit" and _is_training():
             sys.exit("the toy gave up")
-        if fault == "die":
+        if fault == "die" and _is_training():
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "stall":
             jax.debug.callback(_stall)
         if fault == "dawdle":
             jax.debug.callback(_dawdle)
-        if fault == "tell":
+        if fault == "tell" and _is_training():
             seen = f"{sorted(os.sched_getaffinity(0))} {jax.device_count()}"
             Path(f"cores-{os.getpid()}").write_text(seen)
         place = place + 0.2 * action
-        reward = -jnp.square(place).sum() * (jnp.nan if fault == "nan" else 1)
+        reward = -jnp.square(place).sum() * (jnp.nan if fault == "diverge" else 1)
         return place, Step(place, reward, terminated=False)
 
     return Env(reset, step, Box(-2, 2, (2,)), Box(-1, 1, (2,)), max_steps=LENGTH)
+
+
+def _is_training():
+    """The checks that come before a sweep's first job trace `step` too."""
+    return any(frame.filename.endswith("engine/loop.py") for frame in traceback.extract_stack())
 
 
 def _stall():

@@ -4,10 +4,10 @@ It drives Hydra's parts itself, because `hydra.main` gives every error the exit 
 folder for every run, and ends a sweep at the first job that failed.
 """
 
+import argparse
 from collections.abc import Sequence
 
 from hydra._internal.callbacks import Callbacks
-from hydra._internal.utils import get_args_parser
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -51,27 +51,14 @@ def train(overrides: Sequence[str], *, multirun: bool, dry_run: bool) -> None:
             train_run(composed)
 
 
-def show(arguments: Sequence[str]) -> None:
-    """Hydra's flags that print something."""
-    parser = get_args_parser()
-    flags, unknown = parser.parse_known_args(arguments)
-    given = [text.partition("=")[0] for text in arguments if text.startswith("-")]
-    shown = ("--cfg", "-c", "--info", "-i", "--hydra-help")
-    for flag in given:
-        if flag not in (*shown, "--resolve", "--package", "-p") or not set(given) & set(shown):
-            raise InputError(
-                f"{flag}: expected -m, --dry-run, or Hydra's --cfg (with --resolve and --package), "
-                f"--info or --hydra-help. A setting is written key=value, and config files of your "
-                f"own go in ./conf."
-            )
-    overrides = [quote_text(text) for text in (*flags.overrides, *unknown)]
+def show(overrides: Sequence[str], flags: argparse.Namespace) -> None:
+    """Answers one of Hydra's flags that print something."""
+    texts = [quote_text(text) for text in overrides]
     with explaining_errors(), hydra_session() as hydra:
         if flags.cfg:
-            hydra.show_cfg(CONFIG_NAME, overrides, flags.cfg, flags.package, flags.resolve)
-        elif flags.info:
-            hydra.show_info(flags.info, CONFIG_NAME, overrides)
+            hydra.show_cfg(CONFIG_NAME, texts, flags.cfg, flags.package, flags.resolve)
         else:
-            hydra.hydra_help(CONFIG_NAME, parser, flags)
+            hydra.show_info(flags.info, CONFIG_NAME, texts)
 
 
 def _sweep(config: DictConfig, context: HydraContext, dry_run: bool) -> None:
@@ -84,6 +71,7 @@ def _sweep(config: DictConfig, context: HydraContext, dry_run: bool) -> None:
         jobs = grid.expand([*listed, *given], context.config_loader) if is_grid else []
     if not is_grid:
         _check_search(sweeper, swept, dry_run)
+        grid.check_shuffles([*listed, *given])
 
     from evosweep.app.sweep.launch import Sweep  # loads JAX, so only now
 

@@ -25,7 +25,7 @@ _arrived: dict[int, float] = {}  # when each signal first did, in that order
 
 def received() -> int:
     """The first signal that is being put off, or 0."""
-    return next(iter(_arrived), 0)
+    return [*_arrived, 0][0]  # in one step, since a handler can run between any two
 
 
 @contextlib.contextmanager
@@ -47,10 +47,10 @@ def deferred(on_signal: Callable[[int], None] = lambda number: None) -> Iterator
         if not _arrived:  # another process of the run got the signal
             raise
     finally:
-        numbers = list(_arrived)
-        _arrived.clear()
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        numbers = list(_arrived)
+        _arrived.clear()
     for number in numbers:
         if callable(before[number]):
             signal.raise_signal(number)

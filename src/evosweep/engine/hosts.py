@@ -89,11 +89,11 @@ def noticing_loss() -> Iterator[None]:
 
 def _configured(count: int) -> dict[str, object]:
     address, index = os.environ.get(_ADDRESS, ""), _number(_INDEX, least=0)
+    if index >= count:
+        raise InputError(f"{_INDEX}: expected less than {_COUNT}={count}, got {index}.")
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(f"{_ADDRESS}: expected host:port of process 0, got {address!r}.")
-    if index >= count:
-        raise InputError(f"{_INDEX}: expected less than {_COUNT}={count}, got {index}.")
     return {
         "coordinator_address": address,
         # Left alone, JAX listens on every interface even then.

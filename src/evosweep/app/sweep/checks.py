@@ -14,12 +14,13 @@ from evosweep.app.config.compose import explaining_errors, to_plain, without_hyd
 from evosweep.app.config.resolve import Resolved, resolve
 from evosweep.app.config.validation import validate
 from evosweep.app.folder import existing_run, is_finished
-from evosweep.app.prepare import build_env, build_job, layout_for
+from evosweep.app.prepare import build_job, layout_for
 from evosweep.core.errors import InputError
 from evosweep.core.settings import Count
 from evosweep.core.trees import take
 from evosweep.engine.devices import Layout, configure_jax
 from evosweep.engine.memory import bytes_per_device, check_fits
+from evosweep.envs import build_env
 from evosweep.record.identity import flatten
 
 
@@ -122,7 +123,8 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
     if runs_here:
         check_fits(job.abstract_state, layout)
 
-    turns, length = config.population * config.generations, build_env(config.env).max_steps
+    turns = config.population * config.generations
+    length = build_env(config.env).max_steps if config.learner.uses_env() else 0
     steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
     if steps is not None:
         members = job.abstract_state.members
@@ -141,3 +143,7 @@ def _blaming(label: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{error} (in the job {label})" if label else str(error)) from None
+    except Exception as error:  # from someone's own code, whose traceback they need
+        if label:
+            error.add_note(f"(in the job {label})")
+        raise

@@ -43,6 +43,13 @@ def check_size(jobs: float, key: str) -> None:
         raise InputError(f"{key}: a sweep has at most {MAX_JOBS:,} jobs, and this has {jobs:,.0f}.")
 
 
+def check_shuffles(overrides: Sequence[str]) -> None:
+    """A sweeper draws from a range of any length, but writes a shuffled one out."""
+    for override in OverridesParser.create().parse_overrides(list(overrides)):
+        if isinstance(value := override.value(), RangeSweep) and value.shuffle:
+            _choices(override)
+
+
 def _choices(override: Override) -> list[str]:
     key, value = override.get_key_element(), override.value()
     if not override.is_sweep_override():

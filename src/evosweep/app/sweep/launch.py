@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 from evosweep.app import overview, signals
 from evosweep.app.sweep.checks import Checked, Checker, distinct
-from evosweep.app.sweep.launchers import Launcher
+from evosweep.app.sweep.launchers import KILLED, Launcher, ProcessKilled
 from evosweep.app.sweep.task import Place
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.engine import hosts
@@ -119,21 +119,24 @@ class Sweep:
             self._rows += [(job.label, _row(job, reasons.get(job.path))) for job in jobs]
 
     def _launch(self, jobs: Sequence[Checked], reasons: dict[Path, str | None]) -> None:
-        if not jobs:
-            return
-        try:
-            returned = self._launcher.launch(
-                [job.overrides for job in jobs], self._checker.most_devices
-            )
-        except RunError as error:
-            # A local process that is killed takes the running jobs with it, but not the waiting.
-            waiting = [job for job in jobs if job.status() == "new"]
-            if self._launcher.place is not Place.LOCAL or len(waiting) in (0, len(jobs)):
-                raise
-            logger.warning("%s", error)
-            self._launch(waiting, reasons)
-        else:
-            reasons.update(zip((job.path for job in jobs), returned, strict=True))
+        batches = [jobs]
+        while batches:
+            if not (batch := batches.pop()):
+                continue
+            overrides = [job.overrides for job in batch]
+            try:
+                returned = self._launcher.launch(overrides, self._checker.most_devices)
+            except ProcessKilled:
+                if len(batch) == 1:
+                    reasons[batch[0].path] = KILLED
+                    continue
+                # It took the running jobs with it. Each is tried alone, after those that waited.
+                logger.warning("A job's process was killed. The other jobs go on.")
+                left = [job for job in batch if job.status() != "finished"]
+                running = self._launcher.workers
+                batches += [*([job] for job in left[:running]), left[running:]]
+            else:
+                reasons.update(zip((job.path for job in batch), returned, strict=True))
 
     def _scored(self) -> list[tuple[str, overview.Row]]:
         return [(label, row) for label, row in self._rows if row["return_mean"] is not None]

@@ -4,18 +4,23 @@ import contextlib
 import logging
 import os
 import shlex
+import signal
 import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from evosweep.app import signals
+from evosweep.app.config.compose import to_plain
 from evosweep.app.sweep import sharing
 from evosweep.app.sweep.task import Place, Task
 from evosweep.core.errors import InputError, RunError
@@ -30,12 +35,21 @@ _PLACES = {
 }
 _SQUEUE_SECONDS = 10
 
+KILLED = "its process was killed, perhaps for lack of memory"
+
+
+class ProcessKilled(RunError):
+    """A local process died, at which joblib ends the others."""
+
 
 class Launcher:
     """The launcher that a config chooses.
 
     Args:
         at_most: How many jobs it will be given at a time.
+
+    Attributes:
+        workers: How many local processes run jobs at once, if that is where they run.
     """
 
     def __init__(self, config: DictConfig, context: HydraContext, at_most: int) -> None:
@@ -44,8 +58,8 @@ class Launcher:
         self._launched = 0
         self.place = _PLACES.get(self._settings._target_.rpartition(".")[2], Place.OTHER)
         self._gpus = tuple(sharing.gpus()) if self.place is Place.LOCAL else ()
-        self._workers = min(self._local_workers(), at_most) if self.place is Place.LOCAL else 0
-        if self._workers == 1:  # joblib would start no process
+        self.workers = min(self._local_workers(), at_most) if self.place is Place.LOCAL else 0
+        if self.workers == 1:  # joblib would start no process
             self.place = Place.HERE
 
     @contextlib.contextmanager
@@ -70,21 +84,22 @@ class Launcher:
 
     def launch(self, jobs: Sequence[Sequence[str]], most_devices: int) -> list[str | None]:
         """Waits for the jobs. Returns for each why it failed, or `None`."""
-        workers = min(self._workers, len(jobs))
+        workers = min(self.workers, len(jobs))
         plugin: Any = Plugins.instance().instantiate_launcher(
             self._context, self._task(workers, most_devices), self._config
         )
-        if self._workers:
+        if self.workers:
             # Not 1, since this process has left the GPUs to others.
             plugin.joblib["n_jobs"] = 1 if self.place is Place.HERE else max(workers, 2)
             # Other arguments make joblib start other processes, which take other shares.
             plugin.joblib.update(initializer=_start_worker, initargs=(workers,))
         first, self._launched = self._launched, self._launched + len(jobs)
+        waiting = {Place.SLURM: self._waiting_for_slurm, Place.RAY: self._waiting_for_ray}
         try:
-            with (
-                self._waiting_for_slurm() if self.place is Place.SLURM else contextlib.nullcontext()
-            ):
+            with waiting.get(self.place, contextlib.nullcontext)():
                 return [job.return_value for job in plugin.launch(jobs, first)]
+        except BrokenExecutor:
+            raise ProcessKilled(KILLED) from None
         except Exception as error:  # each launcher has its own, for a job that was killed too
             cause = " ".join(str(error).split())[:400]
             raise RunError(f"the launcher stopped: {type(error).__name__}: {cause}") from None
@@ -119,6 +134,26 @@ class Launcher:
                 while subprocess.check_output(command):
                     time.sleep(_SQUEUE_SECONDS)
             raise
+
+    @contextlib.contextmanager
+    def _waiting_for_ray(self) -> Iterator[None]:
+        """Hydra stops waiting at the first job whose process died, which would end the others."""
+        import ray
+        from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
+
+        if not ray.is_initialized():
+            ours = signal.getsignal(signal.SIGTERM)
+            ray.init(**to_plain(self._settings.ray.init))
+            signal.signal(signal.SIGTERM, ours)  # Ray's own leaves without a checkpoint
+
+        def get_or_give_up(job: Any, get: Any = ray.get) -> Any:
+            try:
+                return get(job)
+            except (WorkerCrashedError, OutOfMemoryError, NodeDiedError):
+                return JobReturn(status=JobStatus.COMPLETED, _return_value=KILLED)
+
+        with mock.patch.object(ray, "get", get_or_give_up):
+            yield
 
 
 def _start_worker(workers: int) -> None:
