@@ -10,11 +10,17 @@ common:
   generations: 12
   eval: {every: 2}
 
+# Each takes 1.6 million environment steps.
 arms:
   pbt:
     use: {learner: ppo, scheduler: pbt}
   random:
     use: {learner: ppo, scheduler: random}
+  erl:
+    use: {learner: erl_ga}
+    generations: 50
+    learner: {candidate_episodes: 7}
+    eval: {every: 5}
 
 # Arms that train fresh members on another arm's schedule, such as `again: {of: pbt}`.
 replays: {}
