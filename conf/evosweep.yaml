@@ -12,6 +12,7 @@ defaults:
 
 study: default
 run_dir: null  # runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<fingerprint>
+init_policy: null  # a run folder, from whose champion every member starts
 seed: 0
 fitness_episodes: 16
 

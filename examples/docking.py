@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from evosweep import Box, Env, Step
 
@@ -18,6 +19,15 @@ WALL = 2.0
 class Craft(NamedTuple):
     position: jax.Array
     velocity: jax.Array
+
+
+def render(craft: Craft) -> np.ndarray:
+    """Optional, for `evosweep render`: a green dock and a white craft."""
+    y, x = np.mgrid[WALL:-WALL:200j, -WALL:WALL:200j]
+    image = np.zeros((200, 200, 3), np.uint8)
+    image[np.hypot(x, y) < 0.1] = 0, 160, 0
+    image[np.hypot(x - craft.position[0], y - craft.position[1]) < 0.05] = 255
+    return image
 
 
 def make(thrust: float = 1.0, gusts: float = 0.05) -> Env:
@@ -39,4 +49,5 @@ def make(thrust: float = 1.0, gusts: float = 0.05) -> Env:
         observation_space={"position": Box(-WALL, WALL, (2,)), "velocity": Box(-1, 1, (2,))},
         action_space=Box(-1, 1, (2,)),
         max_steps=50,
+        render=render,
     )

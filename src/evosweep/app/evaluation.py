@@ -1,29 +1,46 @@
 """Scoring a finished run's champion again."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from evosweep.app.config.resolve import env_config
-from evosweep.app.prepare import build_env
+from evosweep.app.config.validation import section, validate
+from evosweep.app.reopening import reopen_custom_learner, reopen_env
 from evosweep.core.axes import Split
 from evosweep.core.keys import Purpose, derive
+from evosweep.core.learner import Parameters
+from evosweep.core.plan import Evaluation
 from evosweep.engine import rows
 from evosweep.policy.files import read_policy
-from evosweep.policy.loaded import parameters_from
-from evosweep.record.reader import load_run
+from evosweep.policy.loaded import as_tree, check_suits, load_actor
+from evosweep.record.reader import Run, load_run
 from evosweep.rl import rollout
-from evosweep.rl.actor import Actor
 from evosweep.rl.units import in_network_units
 
 
-def evaluate(path: Path, episodes: int | None, seed: int) -> dict[str, Any]:
+def evaluate(path: Path, episodes: int | None, seed: int, trust: bool = False) -> dict[str, Any]:
     """Plays greedy episodes that are new to the policy, whichever seed it was trained with."""
     run = load_run(path)
-    description, weights = read_policy(path)
-    actor = Actor.from_description(description["actor"])
-    env = in_network_units(build_env(env_config(run.config).resolved()))
-    score = jax.jit(rollout.scorer(env, actor, Split()), static_argnums=2)
-    count = episodes or run.config["eval"]["episodes"]
-    return rows.score(score(derive(seed, Purpose.USER), parameters_from(actor, weights), count))
+    count = episodes or validate(Evaluation, run.config.get("eval"), "eval").episodes
+    is_custom = section(run.config, "learner").get("kind") == "custom"
+    score, parameters = (_custom_champion if is_custom else _champion)(run, trust)
+    key = derive(seed, Purpose.USER)
+    return rows.score(jax.jit(score, static_argnums=2)(key, parameters, count))
+
+
+def _champion(run: Run, trust: bool) -> tuple[Callable[..., Any], Parameters]:
+    actor, parameters = load_actor(run.path)
+    env = reopen_env(run, trust)
+    check_suits(actor, env)
+    return rollout.scorer(in_network_units(env), actor, Split()), parameters
+
+
+def _custom_champion(run: Run, trust: bool) -> tuple[Callable[..., Any], Parameters]:
+    _, weights = read_policy(run.path)
+    learner = reopen_custom_learner(run, trust)
+    hp = {name: jnp.float32(value) for name, value in learner.hyperparameters.items()}
+    like = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0), hp)))
+    return learner.score, as_tree(like, weights)

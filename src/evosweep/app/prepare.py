@@ -1,19 +1,18 @@
 """Building a job from a resolved config: the last checks, before anything compiles or is written."""
 
-from typing import Any
-
 import jax
 
-from evosweep import envs, learners
+from evosweep import learners
 from evosweep.app.config.resolve import Resolved
 from evosweep.app.config.schema import Config
+from evosweep.app.warm_start import starting_from
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
-from evosweep.core.learner import pooled
+from evosweep.core.learner import PooledLearner, pooled
 from evosweep.core.modules import find_module
 from evosweep.engine.devices import Layout, choose_layout
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
+from evosweep.envs import build_env
 
 
 def prepare(resolved: Resolved) -> Job:
@@ -42,19 +41,16 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
         fingerprint=resolved.fingerprint,
         config=resolved.as_dict(),
         plan=config,
-        learner=pooled(build_learner(config, layout.per_member)),
+        learner=build_learner(config, layout.per_member),
         scheduler=resolved.scheduler,
         constants=resolved.constants,
         layout=layout,
     )
 
 
-def build_learner(config: Config, devices_per_member: int = 1) -> Any:
+def build_learner(config: Config, devices_per_member: int = 1) -> PooledLearner:
     """Raises `InputError` if the learner does not fit the environment."""
     build = find_module(learners, config.learner.kind, "learner.kind").build
-    return build(config.learner, build_env(config.env), Split(devices_per_member))
-
-
-def build_env(config: envs.EnvConfig) -> Env:
-    env: Env = find_module(envs, config.suite, "env.suite").build(config)
-    return env
+    env = build_env(config.env) if config.learner.uses_env() else None
+    learner = pooled(build(config.learner, env, Split(devices_per_member)))
+    return starting_from(config.init_policy, learner) if config.init_policy else learner

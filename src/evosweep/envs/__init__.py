@@ -4,11 +4,14 @@ A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`
 """
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.factory import as_declared
+from evosweep.core.modules import find_module
 from evosweep.core.settings import Count, Settings
 
 
@@ -24,6 +27,11 @@ class EnvConfig(Settings):
     def label(self) -> str:
         """The environment's part of a run's name: `cartpole` for `CartPole-v1`."""
         return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()
+
+
+def build_env(config: EnvConfig) -> Env:
+    env: Env = find_module(sys.modules[__name__], config.suite, "env.suite").build(config)
+    return env
 
 
 def spelled_as_in(known: Iterable[str], name: str, suite: str) -> str:

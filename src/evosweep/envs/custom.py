@@ -7,6 +7,7 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.factory import Factory
 from evosweep.envs import EnvConfig
+from evosweep.envs._contract import check_contract
 from evosweep.envs.gymnax import from_gymnax
 
 
@@ -20,7 +21,12 @@ class Config(Factory, EnvConfig):
 
 
 def build(config: Config) -> Env:
-    made = config.function()(**config.params)
+    env = _adapted(config.function()(**config.params), config)
+    check_contract(env)
+    return env
+
+
+def _adapted(made: Any, config: Config) -> Env:
     if isinstance(made, Env):
         return dataclasses.replace(made, max_steps=config.max_steps or made.max_steps)
     if _is_gymnax(made):

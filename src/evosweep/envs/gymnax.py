@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from evosweep.core.env import Box, Discrete, Env, Step
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
+from evosweep.envs._drawing import gymnax_render
 
 LIMIT = "max_steps_in_episode"
 
@@ -52,6 +53,7 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         observation_space=_space(env.observation_space(params)),
         action_space=_space(env.action_space(params)),
         max_steps=int(max_steps),
+        render=gymnax_render(env, params),
     )
     return _limit_as_truncation(adapted) if raw and _is_older(env) else adapted
 
@@ -94,7 +96,9 @@ def _limit_as_truncation(env: Env) -> Env:
         terminated = jnp.logical_and(result.terminated, ~late)
         return (state, time), result._replace(terminated=terminated, truncated=late)
 
-    return dataclasses.replace(env, reset=reset, step=step)
+    draw = env.render
+    render = None if draw is None else lambda timed: draw(timed[0])
+    return dataclasses.replace(env, reset=reset, step=step, render=render)
 
 
 def _is_behind(env: Any, inner: str, outer: str) -> bool:

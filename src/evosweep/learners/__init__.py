@@ -16,6 +16,9 @@ class LearnerConfig(Settings):
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         raise NotImplementedError
 
+    def uses_env(self) -> bool:
+        return True
+
     def batches(self) -> dict[str, int]:
         """The sizes, by setting, that devices share out when a member has several."""
         return {}

@@ -37,7 +37,9 @@ def read_policy(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         newer = description["format_version"] > layout.FORMAT_VERSION
         arrays = {} if newer else safetensors.numpy.load_file(folder / WEIGHTS)
-    except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+        if not newer:
+            description["hyperparameters"] = dict(description["hyperparameters"])
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder} cannot be read: {error}") from None
     if newer:
         raise InputError(

@@ -11,24 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from evosweep.core.env import Box, Discrete, ObservationSpace
+from evosweep.core.env import Box, Discrete, Env, ObservationSpace
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.policy.files import read_policy
 from evosweep.rl import units
 from evosweep.rl.actor import Actor, ActorParameters
 
+_ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."
+
 
 class Policy:
     """Takes one observation, or a batch of any shape. `load_policy` makes one."""
 
-    def __init__(
-        self, actor: Actor, weights: Mapping[str, ArrayLike], hp: Mapping[str, float]
-    ) -> None:
-        self._actor, self._hp = actor, dict(hp)
+    def __init__(self, actor: Actor | None, parameters: Any, hp: Mapping[str, float]) -> None:
+        self._known_actor, self._parameters, self._hp = actor, parameters, dict(hp)
         self._act = jax.jit(jax.vmap(self._act_once, in_axes=(None, 0, 0, 0)))
         self._log_prob = jax.jit(jax.vmap(self._log_prob_once, in_axes=(None, 0, 0, 0)))
-        self._parameters = parameters_from(actor, weights)
 
     def act(
         self, obs: Any, state: ArrayLike | None = None, key: jax.Array | None = None
@@ -68,7 +67,13 @@ class Policy:
 
     def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Replaces the arrays named, which must keep their shapes."""
-        self._parameters = parameters_from(self._actor, {**by_path(self._parameters), **weights})
+        self._parameters = as_tree(self._parameters, {**by_path(self._parameters), **weights})
+
+    @property
+    def _actor(self) -> Actor:
+        if self._known_actor is None:
+            raise InputError(f"This policy {_ONLY_WEIGHTS}")
+        return self._known_actor
 
     def _as_rows(self, obs: Any, state: ArrayLike | None) -> tuple[tuple[int, ...], Any, Any]:
         batch, rows = _flatten_batch(self._actor.observation_space, obs)
@@ -101,29 +106,71 @@ class Policy:
             return jnp.where(allowed, distribution.log_prob(action), -jnp.inf)
         middle, half_width = units.action_scale(space)
         scaled = ((action - middle) / half_width).ravel()
-        return distribution.log_prob(scaled) - np.log(half_width).sum()
+        log_prob = distribution.log_prob(scaled) - np.log(half_width).sum()
+        # A Gaussian's tails reach past the bounds, and are clipped. A squashed one has none there.
+        beyond = ((action < space.low) | (action > space.high)).any()
+        return jnp.where(beyond & (self._actor.head == "tanh_gaussian"), -jnp.inf, log_prob)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """The champion of a finished run, from the run's folder or from its `policy/` alone."""
-    description, weights = read_policy(Path(path))
+    folder = Path(path).expanduser()
+    description, weights = read_policy(folder)
     if "actor" not in description:
-        raise InputError(f"{path} was trained by a custom learner, so only that can act with it.")
-    actor = Actor.from_description(description["actor"])
-    return Policy(actor, weights, description["hyperparameters"])
+        return Policy(None, weights, {})
+    actor = actor_of(folder, description)
+    return Policy(actor, _parameters(actor, weights), description["hyperparameters"])
 
 
-def parameters_from(actor: Actor, weights: Mapping[str, ArrayLike]) -> ActorParameters:
-    """Arrays by name as the actor's parameters, if they are the very ones that it needs."""
-    like = jax.eval_shape(lambda: actor.init(jax.random.key(0)))
+def load_actor(path: Path) -> tuple[Actor, ActorParameters]:
+    description, weights = read_policy(path)
+    if "actor" not in description:
+        raise InputError(f"The policy of {path} {_ONLY_WEIGHTS}")
+    actor = actor_of(path, description)
+    return actor, _parameters(actor, weights)
+
+
+def actor_of(path: Path, description: Mapping[str, Any]) -> Actor:
+    try:
+        return Actor.from_description(description["actor"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = " ".join(str(error).splitlines()[:2])
+        raise InputError(f"{path} does not describe its policy rightly: {cause}") from None
+
+
+def check_suits(actor: Actor, env: Env | Actor) -> None:
+    """Refuses an environment with other observations or actions. Their bounds may differ."""
+    theirs = actor.observation_space, actor.action_space
+    ours = env.observation_space, env.action_space
+    if [*map(_form, theirs)] != [*map(_form, ours)]:
+        raise InputError(
+            "The policy observes {} and acts in {}, but the environment has {} and {}.".format(
+                *theirs, *ours
+            )
+        )
+
+
+def as_tree(like: Any, weights: Mapping[str, ArrayLike]) -> Any:
+    """Arrays by name as a tree like the one given, if they are the very ones that it needs."""
     expected = by_path(like)
-    for name in weights.keys() - expected.keys():
+    for name in sorted(weights.keys() - expected.keys()):
         raise InputError(f"The policy has no array '{name}'. {suggest(name, expected)}")
     for name, leaf in expected.items():
         found = np.shape(weights[name]) if name in weights else "none"
         if found != leaf.shape:
             raise InputError(f"The policy's array '{name}' needs shape {leaf.shape}, not {found}.")
-    return from_paths(like, {name: jnp.asarray(x, jnp.float32) for name, x in weights.items()})
+    return from_paths(like, {k: jnp.array(x, expected[k].dtype) for k, x in weights.items()})
+
+
+def _parameters(actor: Actor, weights: Mapping[str, ArrayLike]) -> ActorParameters:
+    parameters: ActorParameters = as_tree(
+        jax.eval_shape(lambda: actor.init(jax.random.key(0))), weights
+    )
+    return parameters
+
+
+def _form(space: ObservationSpace) -> dict[str, Any]:
+    return {k: v.shape if isinstance(v, Box) else v for k, v in units.parts(space).items()}
 
 
 def _shape(space: Box | Discrete) -> tuple[int, ...]:

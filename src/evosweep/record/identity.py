@@ -7,6 +7,7 @@ INCIDENTAL = (
     *("study", "run_dir", "trackers", "wandb"),
     *("devices", "devices_per_member", "checkpoint", "eval"),
     "scheduler.run",  # where a replayed schedule came from; the schedule itself counts
+    "init_policy",  # likewise: `init_policy_digest` counts
 )
 """Keys and sections that do not change what is trained, rounding aside."""
 

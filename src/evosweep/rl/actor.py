@@ -7,8 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from pydantic import TypeAdapter
 
 from evosweep.core.env import ActionSpace, Box, Discrete, ObservationSpace
+from evosweep.core.settings import Natural
 from evosweep.rl import distributions, normalizer
 from evosweep.rl.networks import Architecture, Memory, Network, Weights
 from evosweep.rl.units import action_size, feature_shape
@@ -114,12 +116,12 @@ class Actor:
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Actor":
         return cls(
-            head=description["head"],
+            head=TypeAdapter(Head).validate_python(description["head"]),
             architecture=Architecture.model_validate(description["architecture"]),
             observation_space=_read_space(description["observation_space"]),
             action_space=_read_space(description["action_space"]),
             normalize_observations=description["normalize_observations"],
-            memory_size=description["memory_size"],
+            memory_size=TypeAdapter(Natural).validate_python(description["memory_size"]),
         )
 
 
@@ -128,8 +130,8 @@ def _describe_space(space: ObservationSpace, with_bounds: bool) -> dict[str, Any
         parts = {name: _describe_space(part, with_bounds) for name, part in space.items()}
         return {"type": "dict", "parts": parts}
     if isinstance(space, Discrete):
-        return {"type": "discrete", "n": space.n}
-    box: dict[str, Any] = {"type": "box", "shape": list(space.shape)}
+        return {"type": "discrete", "n": int(space.n)}
+    box: dict[str, Any] = {"type": "box", "shape": [*map(int, space.shape)]}
     if with_bounds:  # as text, because JSON has no infinity
         box |= {"low": space.low.astype(str).tolist(), "high": space.high.astype(str).tolist()}
     return box
@@ -139,5 +141,5 @@ def _read_space(space: Mapping[str, Any]) -> Any:
     if space["type"] == "dict":
         return {name: _read_space(part) for name, part in space["parts"].items()}
     if space["type"] == "discrete":
-        return Discrete(space["n"])
+        return Discrete(int(space["n"]))
     return Box(space.get("low", "-inf"), space.get("high", "inf"), tuple(space["shape"]))

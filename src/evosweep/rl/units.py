@@ -34,6 +34,19 @@ def features(space: ObservationSpace, obs: Any) -> jax.Array:
     return jnp.asarray(obs, jnp.float32).reshape(feature_shape(space))
 
 
+def parts(space: ObservationSpace, name: str = "obs") -> dict[str, Box | Discrete]:
+    """A space's arrays in the order of the features: `obs` alone, or such as `obs.position`."""
+    if not isinstance(space, Mapping):
+        return {name: space}
+    return {k: v for key in sorted(space) for k, v in parts(space[key], f"{name}.{key}").items()}
+
+
+def split_features(space: ObservationSpace, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of flattened features that belong to each of the `parts`."""
+    ends = np.cumsum([math.prod(feature_shape(part)) for part in parts(space).values()])
+    return dict(zip(parts(space), np.split(rows, ends[:-1], axis=1), strict=True))
+
+
 def action_size(space: ActionSpace) -> int:
     """The number of choices, or of continuous dimensions."""
     return space.n if isinstance(space, Discrete) else math.prod(space.shape)

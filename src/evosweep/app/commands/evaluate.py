@@ -10,6 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
     parser.add_argument("--seed", metavar="S", default=0, help="of the episodes; default: 0")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--trust", action="store_true", help="call the run's factory even if it is not your own"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -20,5 +23,6 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.core.settings import Natural
 
     episodes = validate(EpisodeCount | None, args.episodes, "--episodes")
-    scored = evaluate(args.folder, episodes, validate(Natural, args.seed, "--seed"))
+    seed = validate(Natural, args.seed, "--seed")
+    scored = evaluate(args.folder.expanduser(), episodes, seed, args.trust)
     print(json.dumps(scored) if args.json else f"return {messages.score(scored)} episodes")

@@ -12,10 +12,14 @@ from evosweep import envs, learners, schedulers
 from evosweep.app.config.schema import Config
 from evosweep.app.config.search import fixed_values, search_space
 from evosweep.app.config.validation import section, validate
+from evosweep.app.warm_start import policy_digest
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.modules import find_module
 from evosweep.core.scheduler import Scheduler
+from evosweep.core.settings import Count
 from evosweep.engine.devices import configure_jax
+from evosweep.envs.none import NO_ENV
+from evosweep.learners import custom
 from evosweep.record.identity import decisive
 from evosweep.trackers.mirror import tracker_names
 
@@ -69,11 +73,14 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     learner_schema = find_module(learners, given.get("kind"), "learner.kind").Config
     settings = learner_schema.model_fields
     learner = validate(learner_schema, {k: v for k, v in given.items() if k in settings}, "learner")
+    if isinstance(learner, custom.Config):
+        learner = _ask_factory(learner, composed)
     known = learner.hyperparameters()
     fixed = fixed_values({k: v for k, v in given.items() if k not in settings}, known, settings)
 
     asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")
-    space = search_space(default_space, asked, fixed, known, [*settings, *Config.model_fields])
+    compiled_in = [*(f"learner.{name}" for name in settings), *Config.model_fields]
+    space = search_space(default_space, asked, fixed, known, compiled_in)
     notes = [
         f"learner.{name} is fixed, so it is not searched."
         for name in fixed
@@ -86,7 +93,11 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     scheduler_config, remarks = scheduler_config.for_learner(known, fixed)
     notes += remarks
 
-    parts = {"learner": learner, "scheduler": scheduler_config, "env": env_config(composed)}
+    if scheduler_config.searches and known and not (space or default_space):
+        notes.append(f"Nothing is searched. Give a range as space.{next(iter(known))}, say.")
+
+    env = env_config(composed) if learner.uses_env() else NO_ENV
+    parts = {"learner": learner, "scheduler": scheduler_config, "env": env}
     config = validate(Config, {**composed, **parts, "space": space})
     _check_trackers(config.trackers)
     if space and config.population == 1:
@@ -100,13 +111,21 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     }
     # Now, because importing an environment can start JAX, which fixes the number of devices.
     configure_jax(config.devices)
-    config = config.model_copy(update={"env": config.env.resolved()})
+    digest = config.init_policy and policy_digest(config.init_policy)
+    config = config.model_copy(update={"env": config.env.resolved(), "init_policy_digest": digest})
     return Resolved(config, scheduler, constants, tuple(notes))
 
 
 def env_config(config: Mapping[str, Any]) -> envs.EnvConfig:
     given = section(config, "env")
     return validate(find_module(envs, given.get("suite"), "env.suite").Config, given, "env")
+
+
+def _ask_factory(learner: custom.Config, composed: Mapping[str, Any]) -> custom.Config:
+    """The user's code can start JAX, so the number of devices has to be set before it runs."""
+    devices = composed.get("devices")
+    configure_jax(devices if devices == "auto" else validate(Count, devices, "devices"))
+    return learner.resolved(lambda: envs.build_env(env_config(composed).resolved()))
 
 
 def _check_trackers(trackers: tuple[str, ...]) -> None:

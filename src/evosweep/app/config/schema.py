@@ -27,6 +27,8 @@ class Wandb(Settings):
 class Config(Plan):
     study: Name
     run_dir: Annotated[str, Field(min_length=1)] | None
+    init_policy: Annotated[str, Field(min_length=1)] | None = None
+    init_policy_digest: str | None = None  # filled in: a hash of that policy's arrays
     learner: SerializeAsAny[LearnerConfig]
     scheduler: SerializeAsAny[SchedulerConfig]
     env: SerializeAsAny[EnvConfig]

@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - _self_
+  - /scheduler: pbt
+
+population: 16
+generations: 30
+steps_per_generation: 10
+warmup_generations: 2
+
+# Its hyperparameters are those that its `Learner` names. Give the ones to search in `space`.
+learner:
+  name: custom
+  kind: custom
+  factory: ???  # module.function, found from the working folder
+  params: {}  # its keyword arguments

@@ -1,0 +1,192 @@
+"""Running an environment as training does, with a random policy, and saying what looks wrong."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evosweep.core.axes import Split
+from evosweep.core.env import Box, Discrete, Env
+from evosweep.envs._contract import Trace, check_contract, named_leaves
+from evosweep.rl import rollout, units
+
+MEMBERS, ENVS, ROLLOUT_LENGTH = 4, 16, 32
+LONGEST_EPISODE = 20_000
+_FEWEST_ROLLOUTS = 8
+_ROUNDING = 1e-5
+
+
+class Findings(NamedTuple):
+    """What a check found.
+
+    Attributes:
+        faults: What breaks the protocol.
+        doubts: What training accepts, but may not be meant.
+        returns: Of each environment's first episode, if that ended.
+        terminated: Whether those episodes reached an end of their own.
+    """
+
+    faults: list[str]
+    doubts: list[str]
+    returns: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    steps_per_second: float
+
+
+class _Streams(NamedTuple):
+    """Arrays of shape `[environments, steps]`."""
+
+    reward: np.ndarray
+    terminated: np.ndarray
+    done: np.ndarray
+    finite_obs: np.ndarray
+
+
+def check_env(env: Env) -> Findings:
+    """Raises `InputError` if the environment cannot be run at all."""
+    trace = check_contract(env)
+    env = units.in_network_units(env)
+    start_keys, keys = jax.random.split(jax.random.key(0), (2, MEMBERS))
+    starts = jax.jit(jax.vmap(lambda key: rollout.start_many(key, env, ENVS)))(start_keys)
+    streams, extremes, seconds = _play(keys, env, starts)
+
+    ended = streams.done.any(1)
+    first = streams.done.cumsum(1) - streams.done == 0  # the steps of the first episodes
+    faults = [*_observation_faults(env, extremes), *_reward_faults(streams)]
+    doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams)]
+    if not ended.all():
+        (doubts if ended.any() else faults).append(
+            f"{(~ended).sum()} of {len(ended)} episodes had not ended after {first.shape[1]:,} "
+            f"steps, and max_steps is {env.max_steps:,}. Every generation waits for whole "
+            f"episodes, so set `terminated` or lower env.max_steps."
+        )
+    return Findings(
+        faults,
+        doubts,
+        returns=np.where(first, streams.reward, 0).sum(1, dtype=float)[ended],
+        lengths=first.sum(1)[ended],
+        terminated=(first & streams.terminated).any(1)[ended],
+        steps_per_second=MEMBERS * ENVS * ROLLOUT_LENGTH / seconds,
+    )
+
+
+def _play(
+    keys: jax.Array, env: Env, episodes: rollout.Episode
+) -> tuple[_Streams, dict[str, np.ndarray], float]:
+    """Collects until every environment has ended an episode: a scan, in two maps, in a jit.
+
+    Returns:
+        The steps, rows among which are each observed value's extremes, and a rollout's seconds.
+    """
+
+    def act(key: jax.Array, obs: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        return units.random_action(key, env.action_space), memory
+
+    def collect(key: jax.Array, episodes: rollout.Episode) -> Any:
+        key, next_key = jax.random.split(key)
+        return next_key, *rollout.collect(key, env, act, episodes, ROLLOUT_LENGTH, Split())[:2]
+
+    collect_all = jax.jit(jax.vmap(collect)).lower(keys, episodes).compile()
+    streams, extremes, seconds, ended = [], [], [], np.zeros(MEMBERS * ENVS, bool)
+    for count in range(1, LONGEST_EPISODE // ROLLOUT_LENGTH + 1):
+        started = time.perf_counter()
+        keys, episodes, steps = jax.block_until_ready(collect_all(keys, episodes))
+        seconds.append(time.perf_counter() - started)
+
+        steps = jax.tree.map(_by_environment, steps)
+        flags = steps.reward[..., 0], steps.terminated[..., 0], steps.done[..., 0]
+        streams.append(_Streams(*flags, np.isfinite(steps.next_obs).all(-1)))
+        extremes.append(_extremes(env, np.concatenate([*steps.obs, *steps.next_obs])))
+        ended |= streams[-1].done.any(1)
+        if count >= _FEWEST_ROLLOUTS and ended.all():
+            break
+    return _joined(streams, axis=1), _joined(extremes, axis=0), float(np.median(seconds))
+
+
+def _by_environment(array: jax.Array) -> np.ndarray:
+    return np.asarray(array).reshape(MEMBERS * ENVS, ROLLOUT_LENGTH, -1)
+
+
+def _extremes(env: Env, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Of a discrete part only the number of ones counts, which is 0 for a value out of range."""
+    spaces, extremes = units.parts(env.observation_space), {}
+    for name, columns in units.split_features(env.observation_space, rows).items():
+        values = columns.sum(1) if isinstance(spaces[name], Discrete) else columns
+        extremes[name] = np.stack([values.min(0), values.max(0)])
+    return extremes
+
+
+def _joined(trees: Sequence[Any], axis: int) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
+
+
+def _observation_faults(env: Env, extremes: dict[str, np.ndarray]) -> Iterator[str]:
+    for name, space in units.parts(env.observation_space).items():
+        if isinstance(space, Box):
+            yield from _box_faults(name, space, extremes[name].min(0), extremes[name].max(0))
+        elif not extremes[name].all():
+            yield f"{name} lay outside its space, the integers from 0 to {space.n - 1}."
+
+
+def _box_faults(name: str, space: Box, lowest: np.ndarray, highest: np.ndarray) -> Iterator[str]:
+    def entry(index: Any) -> str:
+        return name + (
+            str([*map(int, np.unravel_index(index, space.shape))]) if space.shape else ""
+        )
+
+    finite = np.isfinite(lowest) & np.isfinite(highest)
+    if not finite.all():
+        yield (
+            f"{entry(finite.argmin())} was NaN or infinite. Look for a division by 0, or a root or "
+            f"logarithm of a negative number. JAX_DEBUG_NANS=1 shows the line."
+        )
+    low, high = space.low.ravel(), space.high.ravel()
+    below = lowest < low - _ROUNDING * (1 + np.abs(low))
+    outside = finite & (below | (highest > high + _ROUNDING * (1 + np.abs(high))))
+    if outside.any():
+        index, others = outside.argmax(), outside.sum() - 1
+        yield (
+            f"{entry(index)} reached {(lowest if below[index] else highest)[index]:.6g}, outside "
+            f"its space, which goes from {low[index]:g} to {high[index]:g}."
+            + (f" So did {others} more of its entries." if others else "")
+        )
+
+
+def _reward_faults(streams: _Streams) -> Iterator[str]:
+    # Training gives a step with a broken observation a reward of NaN too.
+    if (np.isnan(streams.reward) & streams.finite_obs).any():
+        yield "A reward was NaN or infinite. JAX_DEBUG_NANS=1 shows the line."
+
+
+def _reward_doubts(streams: _Streams) -> Iterator[str]:
+    if not streams.reward.any():
+        yield "Every reward was 0, so a random policy finds nothing to learn from."
+
+
+def _dtype_doubts(trace: Trace) -> Iterator[str]:
+    before = named_leaves("state", trace.state) | named_leaves("obs", trace.obs)
+    after = named_leaves("state", trace.next_state) | named_leaves("obs", trace.step.obs)
+    for name, leaf in before.items():
+        if after.get(name, leaf).dtype != leaf.dtype:
+            yield (
+                f"{name} has dtype {leaf.dtype} after reset and {after[name].dtype} after step. "
+                f"Training converts it, but a plain jax.lax.scan would refuse."
+            )
+
+
+def _start_doubts(starts: rollout.Episode) -> Iterator[str]:
+    """Keys that a state keeps for later do not count, since they always differ."""
+    leaves = [
+        np.asarray(leaf)
+        for leaf in jax.tree.leaves((starts.state, starts.obs))
+        if not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    ]
+    if all((leaf == leaf[0, 0]).all() for leaf in leaves):
+        yield (
+            f"All {MEMBERS * ENVS} start states were identical. If they should differ, draw them "
+            f"from reset's key: numpy.random and random run only once, while JAX traces."
+        )

@@ -1,0 +1,207 @@
+"""Whether an environment keeps to the protocol, as far as tracing shows. Nothing is compiled."""
+
+import math
+import numbers
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evosweep.core import sources
+from evosweep.core.env import Box, Discrete, Env, Step
+from evosweep.core.errors import InputError
+from evosweep.rl import units
+
+_TRACED = {
+    jax.errors.TracerBoolConversionError: (
+        "branches in Python on a traced value. Replace `if`, `while`, `and`, `or`, `min` and `max` "
+        "with jnp.where, jax.lax.cond, &, |, jnp.minimum and jnp.maximum."
+    ),
+    jax.errors.TracerArrayConversionError: "gives a traced value to NumPy. Use jax.numpy.",
+    jax.errors.TracerIntegerConversionError: (
+        "uses a traced value as a Python index or count. Index a jax.numpy array instead."
+    ),
+    jax.errors.NonConcreteBooleanIndexError: (
+        "indexes with a traced mask, so the result has no fixed shape. Use jnp.where."
+    ),
+    jax.errors.ConcretizationTypeError: (
+        "needs a traced value as a Python number or a shape. Keep it an array, of a fixed shape."
+    ),
+}
+
+
+class Trace(NamedTuple):
+    """The shapes and dtypes of what `reset` gives, and of what `step` makes of that."""
+
+    state: Any
+    obs: Any
+    next_state: Any
+    step: Step
+
+
+def check_contract(env: Env) -> Trace:
+    """Raises `InputError` with every fault that would keep training from compiling."""
+    _refuse(_declaration_faults(env))
+    key = jax.eval_shape(jax.random.key, 0)
+    action = jax.eval_shape(
+        lambda key: units.to_env_action(
+            env.action_space, units.random_action(key, env.action_space)
+        ),
+        key,
+    )
+    state, obs = _traced("reset", "state, obs", env.reset, key)
+    _refuse(_static_arrays("reset", state))
+    next_state, step = _traced("step", "state, evosweep.Step(…)", env.step, key, state, action)
+    if not isinstance(step, Step):
+        _refuse([f"step must return state, evosweep.Step(…), not state, {type(step).__name__}."])
+    _refuse(_static_arrays("step", next_state))
+    _refuse(
+        [
+            *_state_faults(state, next_state),
+            *_observation_faults("reset", env.observation_space, obs),
+            *_observation_faults("step", env.observation_space, step.obs),
+            *_scalar_faults(step),
+        ]
+    )
+    return Trace(state, obs, next_state, step)
+
+
+def named_leaves(name: str, tree: Any) -> dict[str, Any]:
+    """The leaves as the user's code would write them, such as `state.position`."""
+    found = jax.tree.leaves_with_path(tree)
+    return {name + jax.tree_util.keystr(path): leaf for path, leaf in found}
+
+
+def _refuse(faults: Any) -> None:
+    if faults := list(faults):
+        raise InputError("\n".join(f"env: {fault}" for fault in faults))
+
+
+def _traced(name: str, expected: str, function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+    def checked(*args: Any) -> Any:
+        result = function(*args)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            many = isinstance(result, tuple | list)
+            found = f"{len(result)} values" if many else "a single value"
+            _refuse([f"{name} must return {expected}, not {found}."])
+        _refuse(
+            f"{name} gives {where} as a {type(leaf).__name__}. JAX can carry only numbers and "
+            f"arrays, in tuples, dictionaries, NamedTuples or flax.struct.dataclasses."
+            for part, tree in zip(("state", "its second value"), result, strict=True)
+            for where, leaf in named_leaves(part, tree).items()
+            if not isinstance(leaf, jax.Array | np.ndarray | np.generic | numbers.Number)
+        )
+        return tuple(result)
+
+    try:
+        return jax.eval_shape(checked, *args)
+    except tuple(_TRACED) as error:
+        advice = next(text for kind, text in _TRACED.items() if isinstance(error, kind))
+        raise InputError(f"env: {name} {advice}\n{_own_frames(error)}") from None
+
+
+def _own_frames(error: BaseException) -> str:
+    """The part of a traceback that is in the user's code, or else its end."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not sources.is_installed(Path(frame.filename))]
+    return "".join(traceback.format_list(own or frames[-3:])).rstrip()
+
+
+def _declaration_faults(env: Env) -> Iterator[str]:
+    if not isinstance(env.max_steps, numbers.Integral) or not 0 < int(env.max_steps) < 2**31:
+        yield (
+            f"max_steps must be a whole number from 1 to 2³¹ - 1, not {env.max_steps!r}: every "
+            f"episode has to end."
+        )
+    if isinstance(env.action_space, Mapping):
+        yield "action_space must be one evosweep.Box or evosweep.Discrete, not a dictionary."
+    else:
+        yield from _space_faults("action_space", env.action_space)
+    yield from _space_faults("observation_space", env.observation_space)
+
+
+def _space_faults(name: str, space: Any) -> Iterator[str]:
+    if isinstance(space, Mapping):
+        if not space or not all(isinstance(key, str) for key in space):
+            yield f"{name} needs at least one part, and text for their names."
+        for key, part in space.items():
+            yield from _space_faults(f"{name}[{key!r}]", part)
+    elif isinstance(space, Discrete):
+        if not isinstance(space.n, numbers.Integral) or space.n < 1:
+            yield f"{name} needs a whole number of choices, at least 1, not {space.n!r}."
+    elif not isinstance(space, Box):
+        kind = f"{type(space).__module__}.{type(space).__name__}"
+        yield f"{name} must be an evosweep.Box or an evosweep.Discrete, not a {kind}."
+    elif not space.low.size:
+        yield f"{name} is empty: its shape is {space.shape}."
+    elif not (space.low <= space.high).all():
+        yield f"{name} has a low bound that is above its high bound, or NaN."
+
+
+def _static_arrays(function: str, state: Any) -> Iterator[str]:
+    def holds_array(data: Any) -> bool:
+        return any(isinstance(x, jax.Array | np.ndarray) for x in jax.tree.leaves(data))
+
+    waiting = [jax.tree.structure(state)]
+    while waiting:
+        node = waiting.pop()
+        waiting += node.children()
+        kind, static = node.node_data() or (None, None)
+        if kind and holds_array(static):
+            yield (
+                f"{function} gives a {kind.__name__} with an array in its static data, such as a "
+                f"field with pytree_node=False. JAX compares static data with ==, which fails for "
+                f"arrays. Make it an ordinary field, or a tuple of Python numbers."
+            )
+
+
+def _state_faults(before: Any, after: Any) -> Iterator[str]:
+    old, new = named_leaves("state", before), named_leaves("state", after)
+    if jax.tree.structure(before) != jax.tree.structure(after):
+        changed = ", ".join(sorted(old.keys() ^ new.keys()))
+        yield (
+            "step changes the structure of the state, which must stay as reset made it: "
+            + (
+                f"only one of the two has {changed}."
+                if changed
+                else "a type or static field differs."
+            )
+        )
+        return
+    for name in old:
+        if old[name].shape != new[name].shape:
+            yield (
+                f"{name} has shape {old[name].shape} after reset and {new[name].shape} after step. "
+                f"Shapes must never change."
+            )
+
+
+def _observation_faults(function: str, space: Any, obs: Any, name: str = "obs") -> Iterator[str]:
+    if isinstance(space, Mapping):
+        for key, part in space.items():
+            if isinstance(obs, Mapping) and key in obs:
+                yield from _observation_faults(function, part, obs[key], f"{name}[{key!r}]")
+            else:
+                yield f"{function} gives no {name}[{key!r}], which observation_space declares."
+        return
+    if isinstance(obs, list | tuple) and len({np.shape(x) for x in jax.tree.leaves(obs)}) == 1:
+        obs = jax.eval_shape(jnp.asarray, obs)
+    if not isinstance(obs, jax.ShapeDtypeStruct):
+        yield f"{function} gives {name} as a {type(obs).__name__}, but its space is {space}."
+        return
+    fits = obs.size == math.prod(space.shape) if isinstance(space, Box) else obs.shape == ()
+    if not fits:
+        yield f"{function} gives {name} with shape {obs.shape}, but its space is {space}."
+
+
+def _scalar_faults(step: Step) -> Iterator[str]:
+    for name in ("reward", "terminated", "truncated"):
+        value = getattr(step, name)
+        if not isinstance(value, jax.ShapeDtypeStruct):
+            yield f"step gives {name} as a {type(value).__name__}. It must be one value."
+        elif value.size != 1:
+            yield f"step gives {name} with shape {value.shape}. It must be one value."

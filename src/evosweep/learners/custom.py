@@ -1,0 +1,103 @@
+"""The user's own learner, which `learner.factory` makes from `learner.params`."""
+
+import dataclasses
+import inspect
+import json
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from pydantic import PrivateAttr
+
+from evosweep.core.axes import Split
+from evosweep.core.env import Env
+from evosweep.core.errors import InputError
+from evosweep.core.factory import Factory
+from evosweep.core.learner import HyperValues, Learner, State, pooled
+from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
+from evosweep.core.settings import Hyperparameter
+from evosweep.learners import LearnerConfig
+
+
+class Config(Factory, LearnerConfig):
+    section = "learner"
+    supplied = ("env",)
+
+    _defaults: dict[str, float] = PrivateAttr()
+
+    def uses_env(self) -> bool:
+        return "env" in inspect.signature(self.function()).parameters
+
+    def resolved(self, env: Callable[[], Env]) -> "Config":
+        """Calls the factory, since only its learner knows what can be searched."""
+        pinned = self.pinned()
+        pinned._defaults = _defaults(_made(pinned, env() if self.uses_env() else None))
+        return pinned
+
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        return {name: Hyperparameter(x, minimum=-math.inf) for name, x in self._defaults.items()}
+
+
+def build(config: Config, env: Env | None, split: Split) -> Learner:
+    learner = _made(config, env)
+
+    def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
+        state, metrics = _checked_step(learner.step(key, state, hp))
+        if ENV_STEPS in metrics and not isinstance(metrics[ENV_STEPS], Sum):
+            metrics[ENV_STEPS] = Sum(metrics[ENV_STEPS])  # a count, where the others are means
+        return state, metrics
+
+    def score(key: jax.Array, parameters: Any, episodes: int) -> Any:
+        return pooled(learner).score(key, parameters, episodes)
+
+    return dataclasses.replace(learner, step=step, score=score)
+
+
+def _made(config: Config, env: Env | None) -> Learner:
+    learner = config.function()(**config.params, **({} if env is None else {"env": env}))
+    if not isinstance(learner, Learner):
+        raise InputError(
+            f"learner.factory: {config.factory} returned {type(learner).__name__}. It must return "
+            f"an evosweep.Learner."
+        )
+    try:
+        json.dumps(dict(learner.description), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"learner.factory: the description is not JSON: {error}.") from None
+    return learner
+
+
+def _defaults(learner: Learner) -> dict[str, float]:
+    if not isinstance(learner.hyperparameters, Mapping):
+        raise InputError("learner.factory: hyperparameters must map names to default values.")
+    taken = (*Config.model_fields, "default_space")
+    for name, value in learner.hyperparameters.items():
+        if not str(name).isidentifier() or name in taken:
+            raise InputError(
+                f"learner.factory: {name!r} cannot name a hyperparameter. Use a Python name other "
+                f"than {', '.join(taken)}."
+            )
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise InputError(
+                f"learner.factory: the default of {name} must be a finite number, not {value!r}."
+            )
+    return {name: float(value) for name, value in learner.hyperparameters.items()}
+
+
+def _checked_step(result: Any) -> tuple[State, dict[str, Any]]:
+    if not (type(result) is tuple and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise InputError("learner.factory: step must return the state and a dictionary of metrics.")
+    for name, value in result[1].items():
+        if not isinstance(name, str) or not (isinstance(value, Metric) or _is_array(value)):
+            raise InputError(
+                f"learner.factory: step's metric {name!r} must be a number or an array, under a "
+                f"name that is text."
+            )
+    return result[0], dict(result[1])
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "dtype") or jnp.isscalar(value)

@@ -1,0 +1,69 @@
+"""An ONNX policy as an MLflow model, and that model in the registry."""
+
+import importlib.metadata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import mlflow.onnx
+import onnx
+from mlflow import MlflowClient, MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+from evosweep.trackers.backends.mlflow import store
+
+_REQUIREMENTS = ("numpy", "onnx", "onnxruntime")
+
+
+def save_model(model: onnx.ModelProto, folder: Path, metadata: Mapping[str, Any]) -> None:
+    """The model holds no code: MLflow's own ONNX flavor loads it."""
+    mlflow.onnx.save_model(
+        model,
+        str(folder),
+        signature=ModelSignature(_schema(model.graph.input), _schema(model.graph.output)),
+        pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _REQUIREMENTS],
+        onnx_execution_providers=["CPUExecutionProvider"],
+        metadata=dict(metadata),
+        save_as_external_data=False,
+    )
+
+
+def is_mirrored(run_id: str) -> bool:
+    with store.connect() as client:
+        return store.find_run(client, run_id) is not None
+
+
+def register(folder: Path, name: str, run_id: str) -> str:
+    """Makes the model a new version of `name`, from the mirror of a run, and returns its URI."""
+    with store.connect() as client:
+        run = store.find_run(client, run_id)
+        if run is None:
+            raise MlflowException("the run is not in the store")
+        _ensure_registered(client, name)
+        # Files of its own, so that a later export of a continued run cannot change this version.
+        source = run.info.run_id
+        logged = client.create_logged_model(run.info.experiment_id, "policy", source)
+        client.log_model_artifacts(logged.model_id, str(folder))
+        client.finalize_logged_model(logged.model_id, "READY")
+        version = client.create_model_version(
+            name, logged.model_uri, run_id=source, model_id=logged.model_id
+        )
+    return f"models:/{name}/{version.version}"
+
+
+def _ensure_registered(client: MlflowClient, name: str) -> None:
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _schema(values: Iterable[onnx.ValueInfoProto]) -> Schema:
+    def spec(value: onnx.ValueInfoProto) -> TensorSpec:
+        tensor = value.type.tensor_type
+        shape = [-1 if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
+        return TensorSpec(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), shape, value.name)
+
+    return Schema([spec(value) for value in values])
