@@ -16,8 +16,8 @@ _HYBRID = dict(_REPLAY, candidates=8, warmup_steps=1)
 _SETTINGS = {
     "ppo": dict(num_envs=4, rollout_length=4, epochs=2, minibatch_size=8),
     "es": dict(candidates=8),
-    **dict.fromkeys(OFF_POLICY, dict(_REPLAY, num_envs=4, rollout_length=2)),
-    **dict.fromkeys(ERL, dict(_HYBRID, injection_interval=1)),
+    **{name: dict(_REPLAY, num_envs=4, rollout_length=2) for name in OFF_POLICY},
+    **{name: dict(_HYBRID, injection_interval=1) for name in ERL},
     **dict.fromkeys(CEM_RL, _HYBRID),
 }
 

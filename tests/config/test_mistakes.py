@@ -46,7 +46,7 @@ MISTAKES = {
     "population=6 devices=4": "devices: 4 do not divide population=6",
     "trackers=[mlfow]": r"trackers: there is no 'mlfow'. Did you mean 'mlflow'\?",
     "seed": "seed: ",
-    "seed=1,2": ".*seed=1,2.*-m",
+    "seed=1,2": "seed: several values need -m",
 }
 
 

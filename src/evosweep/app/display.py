@@ -65,4 +65,5 @@ class _Describer:
             return text
         seconds, steps = np.subtract(self._recent[-1], self._recent[0])
         left = seconds / (len(self._recent) - 1) * (self._last - progress.generation)
-        return f"{text}  {steps / seconds:,.0f} steps/s  {datetime.timedelta(seconds=round(left))} left"
+        clock = datetime.timedelta(seconds=round(left))
+        return f"{text}  {steps / seconds:,.0f} steps/s  {clock} left"

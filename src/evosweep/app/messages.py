@@ -35,7 +35,9 @@ def ending(run: Run, places: Mapping[str, str]) -> str:
         **places,
         "next": f"evosweep report {path} --out report",
     }
-    heading = f"Finished {summary['generations']} generations, {summary['env_steps']:,} environment steps."
+    heading = "Finished {generations} generations, {env_steps:,} environment steps.".format(
+        **summary
+    )
     return "\n".join([heading, *(f"  {name:<13}{text}" for name, text in facts.items() if text)])
 
 

@@ -34,8 +34,8 @@ def check_fits(state: PopulationState, layout: Layout) -> None:
             else ("population", "the members")
         )
         raise InputError(
-            f"{key}: {what} would take {max(members, pool) / 1e9:,.1f} GB on each of {layout.count} "
-            f"device(s), which have {room / 1e9:,.1f} GB each."
+            f"{key}: {what} would take {max(members, pool) / 1e9:,.1f} GB on each of "
+            f"{layout.count} device(s), which have {room / 1e9:,.1f} GB each."
         )
 
 

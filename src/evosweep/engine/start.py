@@ -43,8 +43,8 @@ def find_start(job: Job, checkpoints: Checkpoints) -> Start:
         logger.info("The devices have changed, so results will differ by rounding.")
     if _lacks_pool(job, state):
         logger.warning(
-            "The checkpoint holds no replay buffer (checkpoint.replay_buffer=false). It is refilled "
-            "by a random policy, so this resume is no longer exact."
+            "The checkpoint holds no replay buffer (checkpoint.replay_buffer=false). It is "
+            "refilled by a random policy, so this resume is no longer exact."
         )
     return Start(state, progress, exact=same_layout and not _lacks_pool(job, state))
 

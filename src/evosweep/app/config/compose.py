@@ -8,12 +8,14 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -36,12 +38,26 @@ _EXTRAS = {
 }
 
 
+class ProjectFiles(FileConfigSource):
+    """A folder of configs. Hydra's own misses a `# @package` line after a byte-order mark."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "project"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        loaded = super().load_config(config_path)
+        file = Path(self.path, self._normalize_file_name(config_path))
+        loaded.header = self._get_header_dict(file.read_text("utf-8-sig"))
+        return loaded
+
+
 class WorkingFolderFirst(SearchPathPlugin):
     """Lets `./conf` add to the package's config groups, and replace their files."""
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         if Path("conf").is_dir():
-            search_path.prepend("project", f"file://{Path('conf').resolve()}")
+            search_path.prepend("project", f"project://{Path('conf').resolve()}")
 
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
@@ -69,6 +85,7 @@ def register_with_hydra() -> None:
     # These sections take any key without a `+`. The schema then names one that is unknown.
     sections = {name: DictConfig({}, flags={"struct": False}) for name in _OPEN_SECTIONS}
     ConfigStore.instance().store("open_sections", DictConfig(sections))
+    Plugins.instance().register(ProjectFiles)
     Plugins.instance().register(WorkingFolderFirst)
 
 

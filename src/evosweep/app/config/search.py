@@ -52,12 +52,12 @@ def search_space(
 
 
 def _check_searchable(name: str, known: Known, settings: Collection[str]) -> None:
-    if name in settings:
-        raise InputError(
-            f"space.{name}: this setting changes array shapes or compiled code, so the members of "
-            f"one population cannot differ in it. Sweep it instead: evosweep train -m "
-            f"learner.{name}=A,B"
-        )
+    for key in (name, f"learner.{name}"):
+        if key in settings:
+            raise InputError(
+                f"space.{name}: this setting changes array shapes or compiled code, so one "
+                f"population cannot differ in it. Sweep it instead: evosweep train -m {key}=A,B"
+            )
     if name not in known:
         raise InputError(
             f"space.{name}: the learner has no such hyperparameter. {suggest(name, known)}"
@@ -75,7 +75,8 @@ def _changed(default: Any, entry: Any) -> Any:
 def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
     if not isinstance(entry, Mapping):
         raise InputError(
-            f"{key}: expected {{low: …, high: …, scale: …}}, {{choices: […]}} or null, got {entry!r}."
+            f"{key}: expected {{low: …, high: …, scale: …}}, {{choices: […]}} or null, "
+            f"got {entry!r}."
         )
     dimension: Dimension = validate(Choices if "choices" in entry else Interval, entry, key)
     for extreme in dimension.extremes:
