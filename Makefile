@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 TEST_EXTRAS := brax playground evosax onnx render slurm ray optuna
 
-.PHONY: install repro lint test test-all lock
+.PHONY: install repro lint test test-all lock bench
 
 install: $(VENV)/installed
 
@@ -35,3 +35,21 @@ test-all: test
 lock:
 	$(VENV)/bin/uv pip compile pyproject.toml --universal --python-version 3.11 --group dev \
 		$(addprefix --extra ,$(TEST_EXTRAS)) --no-header --no-annotate --quiet -o requirements.lock
+
+# Each peer gets an environment of its own: none is a dependency, and EvoRL is under the GPL.
+PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
+
+bench: install .peers/evorl/installed .peers/rllib/installed
+	$(VENV)/bin/python benchmarks/speed.py
+	$(VENV)/bin/python benchmarks/scaling.py
+
+.peers/evorl/installed: benchmarks/peers/evorl.txt
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)
+	$(PEER_INSTALL) --no-deps evorl-jax==0.1.1 gymnax==0.0.9
+	$(PEER_INSTALL) -r $<
+	touch $@
+
+.peers/rllib/installed:
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)
+	$(PEER_INSTALL) 'ray[rllib]==2.61.*' torch
+	touch $@

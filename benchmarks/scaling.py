@@ -1,0 +1,80 @@
+"""What more members, more generations and tracking cost, and how fast the commands answer."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from measuring import EVOSWEEP, print_table, run, spread, train
+
+BOTH_TRACKERS = "trackers=[mlflow,wandb]"
+NO_CHECKPOINTS = "checkpoint.every=1e9"  # but for the last
+
+
+def population(cache: Path, sizes: tuple[int, ...] = (16, 160)) -> None:
+    rows = []
+    for size in sizes:
+        trained = train("pbt_ppo", cache, f"population={size}")
+        seconds = np.median(trained.generations)
+        per_member = f"{1000 * seconds / size:.2f}"
+        rows.append([size, f"{seconds:.3g}", per_member, f"{trained.process.peak_mb:.0f}"])
+    print_table("pbt_ppo", ["members", "s per generation", "ms per member", "peak MB"], rows)
+
+
+def gpu(cache: Path) -> None:
+    population(cache, (16, 64, 256, 1024, 4096))
+
+
+def length(cache: Path) -> None:
+    train("pbt_ppo", cache, "generations=1")  # fills the cache
+    rows = []
+    for count in (100, 1000):
+        trained = train("pbt_ppo", cache, f"generations={count}", BOTH_TRACKERS)
+        # Means over the latter half and the last tenth, so checkpoints count and start-up does not.
+        parts = trained.generations[50:100], trained.generations[-count // 10 :]
+        totals = f"{trained.process.seconds:.0f}", f"{trained.process.peak_mb:.0f}"
+        rows.append([count, *(f"{part.mean():.3g}" for part in parts), *totals])
+    columns = ["generations", "s each, 50 to 100", "s each, last tenth", "s in all", "peak MB"]
+    print_table("pbt_ppo with both trackers", columns, rows)
+
+
+def tracking(cache: Path, rounds: int = 2) -> None:
+    pace = np.median(train("pbt_ppo", cache).generations)
+    minute = f"generations={round(60 / pace)}"
+    bare, tracked = [], []
+    for _ in range(rounds):
+        bare.append(train("pbt_ppo", cache, minute, NO_CHECKPOINTS).process.seconds)
+        tracked.append(train("pbt_ppo", cache, minute, BOTH_TRACKERS).process.seconds)
+    longer = f"{np.median(tracked) / np.median(bare) - 1:.0%}"
+    print_table(
+        f"pbt_ppo with {minute}, in seconds from start to exit, into an empty MLflow store",
+        ["bare", "both trackers and checkpoints", "longer"],
+        [[spread(bare), spread(tracked), longer]],
+    )
+
+
+def commands(cache: Path) -> None:
+    statuses = {"--help": 0, "status": 0, "train populaton=4": 2, "train learner.lr=-1": 2}
+    statuses |= {"train env=gymnax env.name=Cartpol": 2, "train learner=sac env=cartpole": 2}
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        one_run = "train", "experiment=bench_pbt_ppo", "generations=1", "trackers=[]"
+        run([*EVOSWEEP, *one_run], Path(folder), cache)
+        for text, status in statuses.items():
+            command = [*EVOSWEEP, *text.split()]
+            seconds = [run(command, Path(folder), cache, status).seconds for _ in range(3)]
+            rows.append([f"`evosweep {text}`", spread(seconds, ".2f")])
+    print_table("Commands", ["", "seconds"], rows)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (population, length, tracking, commands, gpu)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1], help=", ".join(parts))
+    with tempfile.TemporaryDirectory() as cache:
+        for name in parser.parse_args().parts:
+            parts[name](Path(cache))
+
+
+if __name__ == "__main__":
+    main()
