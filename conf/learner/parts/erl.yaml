@@ -3,6 +3,7 @@ defaults:
   - replay@learner
   - evolution
   - _self_
+  - /scheduler: fixed  # last, so that a replay can bring its own budget
 
 generations: 60
 

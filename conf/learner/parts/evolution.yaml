@@ -1,8 +1,4 @@
 # @package _global_
-defaults:
-  - _self_
-  - /scheduler: fixed
-
 population: 1
 steps_per_generation: 1
 warmup_generations: 0
