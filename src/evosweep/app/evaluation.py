@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from evosweep.app.config.validation import section, validate
 from evosweep.app.reopening import reopen_custom_learner, reopen_env
 from evosweep.core.axes import Split
 from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import Parameters
+from evosweep.core.learner import Parameters, pooled
 from evosweep.core.plan import Evaluation
 from evosweep.engine import rows
+from evosweep.learners.custom import abstract_policy
 from evosweep.policy.files import read_policy
 from evosweep.policy.loaded import as_tree, check_suits, load_actor
 from evosweep.record.reader import Run, load_run
@@ -41,6 +41,4 @@ def _champion(run: Run, trust: bool) -> tuple[Callable[..., Any], Parameters]:
 def _custom_champion(run: Run, trust: bool) -> tuple[Callable[..., Any], Parameters]:
     _, weights = read_policy(run.path)
     learner = reopen_custom_learner(run, trust)
-    hp = {name: jnp.float32(value) for name, value in learner.hyperparameters.items()}
-    like = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0), hp)))
-    return learner.score, as_tree(like, weights)
+    return pooled(learner).score, as_tree(abstract_policy(learner), weights)

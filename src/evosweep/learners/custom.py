@@ -16,7 +16,7 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.factory import Factory
-from evosweep.core.learner import HyperValues, Learner, State, pooled
+from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State
 from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig
@@ -43,17 +43,23 @@ class Config(Factory, LearnerConfig):
 
 def build(config: Config, env: Env | None, split: Split) -> Learner:
     learner = _made(config, env)
+    _check_protocol(learner)
 
     def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
-        state, metrics = _checked_step(learner.step(key, state, hp))
+        state, metrics = learner.step(key, state, hp)
         if ENV_STEPS in metrics and not isinstance(metrics[ENV_STEPS], Sum):
-            metrics[ENV_STEPS] = Sum(metrics[ENV_STEPS])  # a count, where the others are means
+            metrics = {**metrics, ENV_STEPS: Sum(metrics[ENV_STEPS])}  # other numbers are averaged
         return state, metrics
 
-    def score(key: jax.Array, parameters: Any, episodes: int) -> Any:
-        return pooled(learner).score(key, parameters, episodes)
+    return dataclasses.replace(learner, step=step)
 
-    return dataclasses.replace(learner, step=step, score=score)
+
+def abstract_policy(learner: Learner) -> Parameters:
+    """The shapes and dtypes of what the learner's `policy` gives."""
+    return jax.eval_shape(
+        lambda key, hp: learner.policy(jax.tree.map(jnp.asarray, learner.init(key, hp))),
+        *_abstract_key_and_hp(learner),
+    )
 
 
 def _made(config: Config, env: Env | None) -> Learner:
@@ -87,17 +93,27 @@ def _defaults(learner: Learner) -> dict[str, float]:
     return {name: float(value) for name, value in learner.hyperparameters.items()}
 
 
-def _checked_step(result: Any) -> tuple[State, dict[str, Any]]:
+def _check_protocol(learner: Learner) -> None:
+    """Traces each function once, so that a mistake shows before the run's folder is made."""
+    key, hp = _abstract_key_and_hp(learner)
+    state = jax.eval_shape(learner.init, key, hp)
+    result = jax.eval_shape(learner.step, key, state, hp)
     if not (type(result) is tuple and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("learner.factory: step must return the state and a dictionary of metrics.")
+    if jax.tree.map(jnp.shape, result[0]) != jax.tree.map(jnp.shape, state):
+        raise InputError("learner.factory: step must keep the structure and shapes of the state.")
     for name, value in result[1].items():
-        if not isinstance(name, str) or not (isinstance(value, Metric) or _is_array(value)):
+        if not isinstance(name, str) or not isinstance(value, jax.ShapeDtypeStruct | Metric):
             raise InputError(
                 f"learner.factory: step's metric {name!r} must be a number or an array, under a "
                 f"name that is text."
             )
-    return result[0], dict(result[1])
+    scores = jax.eval_shape(lambda *args: learner.score(*args, 3), key, abstract_policy(learner))
+    returns = scores.returns if isinstance(scores, Episodes) else scores
+    if getattr(returns, "shape", None) != (3,):
+        raise InputError("learner.factory: score must return an array with a number per episode.")
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "dtype") or jnp.isscalar(value)
+def _abstract_key_and_hp(learner: Learner) -> tuple[Any, Any]:
+    hp = dict.fromkeys(learner.hyperparameters, jax.ShapeDtypeStruct((), jnp.float32))
+    return jax.eval_shape(jax.random.key, 0), hp

@@ -188,6 +188,8 @@ def _flatten_batch(space: ObservationSpace, obs: Any) -> tuple[tuple[int, ...], 
             raise InputError(f"obs: the parts have different batch shapes: {sorted(batches)}.")
         return batches.pop(), {name: rows for name, (_, rows) in parts.items()}
 
+    if isinstance(obs, Mapping):
+        raise InputError(f"obs: expected an array for {space}, got a dictionary.")
     obs, shape = jnp.asarray(obs), _shape(space)
     batch = obs.shape[: max(obs.ndim - len(shape), 0)]
     if obs.shape != (*batch, *shape):

@@ -1,0 +1,107 @@
+"""Finding a user's factory, giving it its settings, and noticing when it changes."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from evosweep import InputError
+from evosweep.app.config.compose import compose
+from evosweep.app.config.resolve import resolve
+from evosweep.envs import build_env
+
+MAZE = """
+import toy_envs
+from .sizes import EXTRA
+
+def make(steps: int = 3, discrete=False):
+    return toy_envs.reach(discrete, steps + EXTRA)
+
+def nothing():
+    return None
+
+def needy(size):
+    raise ZeroDivisionError("mine")
+"""
+
+
+@pytest.fixture(autouse=True)
+def _tasks(_own_working_folder):
+    Path("tasks").mkdir()
+    Path("tasks/maze.py").write_text(MAZE)
+    Path("tasks/sizes.py").write_text("EXTRA = 0\n")
+
+
+def resolved(*overrides):
+    return resolve(compose(["env=custom", "env.factory=tasks.maze.make", *overrides]))
+
+
+def built(*overrides):
+    return build_env(resolved(*overrides).config.env)
+
+
+def test_settings_come_from_the_config():
+    assert built().max_steps == 3
+    assert built("env.params.steps=7", "env.params.discrete=true").action_space.n == 2
+    assert built("env.params.steps=7").max_steps == 7
+    assert built("env.params.steps=7", "env.max_steps=5").max_steps == 5
+
+
+@pytest.mark.parametrize("typed", ["1e2", "'100'", "1_00", "100.0"])
+def test_a_count_may_be_typed_in_any_way(typed):
+    assert resolved(f"env.params.steps={typed}").name == resolved("env.params.steps=100").name
+
+
+def test_an_edit_of_the_source_or_of_what_it_imports_makes_a_new_run():
+    names = [resolved().name]
+    Path("tasks/maze.py").write_text(MAZE.replace("= 3", "= 4"))
+    names.append(resolved().name)
+    assert built().max_steps == 4
+    Path("tasks/sizes.py").write_text("EXTRA = 1\n")
+    names.append(resolved().name)
+    assert built().max_steps == 5
+    assert len(set(names)) == 3
+
+
+def test_saving_the_source_on_windows_or_editing_another_file_does_not():
+    name = resolved().name
+    Path("tasks/maze.py").write_text(MAZE, "utf-8-sig", newline="\r\n")
+    Path("tasks/unused.py").write_text("X = 1\n")
+    assert resolved().name == name
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("env.factory=tasks/maze.py", "expected module.function"),
+        ("env.factory=tasks.maze:make", "expected module.function"),
+        ("env.factory=tasks.mace.make", "there is no tasks/mace.py"),
+        ("env.factory=tasks.maze.mak", "Did you mean 'make'"),
+        ("env.factory=tasks.maze.nothing", "returned NoneType"),
+        ("env.factory=tasks.maze.needy", "env.params.size: a value is required"),
+        ("env.params.step=1", "env.params.step: .* Did you mean 'steps'"),
+        ("env.params.steps=many", "env.params.steps: expected a number"),
+    ],
+)
+def test_a_mistake_is_named(override, message):
+    with pytest.raises(InputError, match=message):
+        built(override)
+
+
+def test_an_exception_in_the_user_s_code_keeps_its_traceback():
+    with pytest.raises(ZeroDivisionError) as in_the_factory:
+        built("env.factory=tasks.maze.needy", "env.params.size=1")
+    Path("tasks/sizes.py").write_text("import a_missing_library\n")
+    with pytest.raises(ModuleNotFoundError) as on_import:
+        built()
+    assert in_the_factory.traceback[-1].path.name == "maze.py"
+    assert on_import.traceback[-1].path.name == "sizes.py"
+
+
+@pytest.mark.parametrize(
+    ("suite", "module"), [("brax", "brax"), ("playground", "mujoco_playground")]
+)
+def test_a_missing_extra_gives_the_command_that_installs_it(suite, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf"pip install 'evosweep\[{suite}\]'"):
+        resolve(compose([f"env={suite}", "env.name=any"]))

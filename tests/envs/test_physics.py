@@ -1,0 +1,131 @@
+"""Brax and MuJoCo Playground. The real ones take long to compile, so those tests are slow."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from tiny import results
+
+import evosweep
+from evosweep import InputError
+from evosweep.app.config.compose import CONFIG_DIR, compose
+from evosweep.app.config.resolve import resolve
+from evosweep.envs import build_env
+from evosweep.envs._contract import check_contract
+from evosweep.envs._physics import from_simulator
+
+KEY = jax.random.key(0)
+PRESETS = [f.stem for f in sorted(CONFIG_DIR.glob("env/*")) if "defaults:" in f.read_text()]
+
+
+class State(NamedTuple):
+    obs: dict
+    reward: float
+    done: float
+    info: dict
+
+
+class Simulator:
+    """Has the habits of Playground's robots: an observation in parts, and an `info` it writes to."""
+
+    action_size = 2
+
+    def reset(self, key):
+        return State({"state": jnp.zeros(3), "privileged": jnp.zeros(5)}, 0.0, 0.0, {"time": 0})
+
+    def step(self, state, action):
+        state.info["time"] += 1
+        return state._replace(reward=1.0, done=jnp.float32(state.info["time"] == 3))
+
+
+def built(*overrides):
+    return build_env(resolve(compose(overrides)).config.env)
+
+
+def test_the_policy_sees_the_parts_that_are_asked_for():
+    shapes = {k: v.shape for k, v in from_simulator(Simulator(), 9).observation_space.items()}
+    assert shapes == {"state": (3,), "privileged": (5,)}
+    env = from_simulator(Simulator(), 9, observed=["state"])
+    assert env.observation_space.keys() == check_contract(env).step.obs.keys() == {"state"}
+    with pytest.raises(InputError, match="Did you mean 'state'"):
+        from_simulator(Simulator(), 9, observed=["stat"])
+
+
+def test_a_repeated_action_earns_until_the_episode_ends():
+    env = from_simulator(Simulator(), 9, action_repeat=2)
+    start, _ = env.reset(KEY)
+    state, first = env.step(KEY, start, jnp.zeros(2))
+    _, second = env.step(KEY, state, jnp.zeros(2))
+    assert (first.reward, first.terminated, second.reward, second.terminated) == (2, False, 1, True)
+    assert start.info["time"] == 0
+
+
+def test_a_preset_is_its_suite_with_a_name():
+    assert compose(["env=hopper"]) == compose(["env=brax", "env.name=hopper"])
+    assert compose(["env=cheetah_run"]) == compose(["env=playground", "env.name=CheetahRun"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["brax", "playground"])
+def test_a_step_is_the_suite_s_own_and_episodes_start_differently(suite):
+    if suite == "brax":
+        import brax.envs
+
+        env = built("env=brax", "env.name=Inverted_Pendulum", "env.backend=spring")
+        theirs = brax.envs.get_environment("inverted_pendulum", backend="spring")
+    else:
+        from mujoco_playground import registry
+
+        env = built("env=playground", "env.name=cartpolebalance", "env.params.ctrl_dt='2e-2'")
+        theirs = registry.load("CartpoleBalance", None, {"impl": "jax", "ctrl_dt": 0.02})
+    (state, obs), action = env.reset(KEY), jnp.full(1, 0.5)
+    expected, (_, step) = jax.jit(theirs.step)(state, action), env.step(KEY, state, action)
+    assert_allclose([*step.obs, step.reward], [*expected.obs, expected.reward], atol=1e-6)
+    assert (env.reset(jax.random.key(1))[1] != obs).any()
+    assert env.max_steps == 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", PRESETS)
+def test_each_preset_keeps_to_the_protocol(preset):
+    env = built(f"env={preset}")
+    assert check_contract(env).obs.shape == env.observation_space.shape
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("env=brax env.name=hoper", "Did you mean 'hopper'"),
+        ("env=hopper env.params.healthy_rewar=1", "Did you mean 'healthy_reward'"),
+        ("env=cartpole_balance env.params.vision=true", "env.params.vision: .* no such"),
+        ("env=cartpole_balance env.observed=[state]", "has no parts"),
+    ],
+)
+def test_a_mistake_is_named(overrides, message):
+    with pytest.raises(InputError, match=message):
+        built(*overrides.split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["inverted_pendulum", "cartpole_balance"])
+def test_a_run_resumes_exactly_and_its_champion_is_drawn(preset):
+    """Drawing needs EGL, such as Debian's libegl1 and libgl1-mesa-dri."""
+    small = [f"env={preset}", "env.max_steps=20", "population=2", "steps_per_generation=1"]
+    small += ["learner.num_envs=4", "eval.episodes=4", "trackers=[]", "devices=1"]
+    evosweep.train([*small, "generations=2", "run_dir=whole"])
+    for generations in (1, 2):
+        evosweep.train([*small, f"generations={generations}", "run_dir=resumed"])
+    assert results(Path("whole")) == results(Path("resumed"))
+
+    command = [sys.executable, "-m", "evosweep", "render", "whole", "--out", "film.gif"]
+    subprocess.run(command, env=os.environ | {"MUJOCO_GL": "egl"}, check=True)
+    with Image.open("film.gif") as film:
+        assert film.size == (320, 240) and film.n_frames > 2

@@ -1,0 +1,45 @@
+"""The commands at the top of each example, as they stand there."""
+
+import ast
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import evosweep
+from evosweep.app.cli import main
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+QUIET = ["trackers=[]", "devices=1", "run_dir=run"]
+
+
+def commands_of(example):
+    Path("examples").symlink_to(EXAMPLES)
+    text = ast.get_docstring(ast.parse((EXAMPLES / example).read_text()))
+    return [shlex.split(line)[1:] for line in text.splitlines() if line.startswith("evosweep ")]
+
+
+def test_the_craft_learns_to_dock(capsys):
+    check, train = commands_of("docking.py")
+    assert main(check) == 0
+    assert main([*train, *QUIET, "population=2", "generations=6"]) == 0
+    champion = evosweep.load_run("run").summary["champion"]
+    assert champion["return_mean"] > -15  # staying put earns -38
+    at_rest = {"position": np.array([1.0, -1.0]), "velocity": np.zeros(2)}
+    assert np.sign(evosweep.load_policy("run").act(at_rest)[0]).tolist() == [-1, 1]
+    assert main(["render", "run", "--out", "docking.gif"]) == 0
+
+
+def test_pbt_tunes_the_regression(capsys):
+    (train,) = commands_of("supervised.py")
+    assert main([*train, *QUIET]) == 0
+    run = evosweep.load_run("run")
+    for name in ("hp.lr", "hp.weight_decay"):
+        assert run.members[name].nunique() > run.config["population"]
+    # The noise alone costs 0.09, and predicting 0 costs 0.77.
+    assert -0.2 < run.summary["champion"]["return_mean"] < -0.09
+    assert main(["evaluate", "run", "--json"]) == 0
+    again = json.loads(capsys.readouterr().out)["return_mean"]
+    assert again == pytest.approx(run.summary["champion"]["return_mean"], abs=0.03)

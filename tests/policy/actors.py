@@ -1,0 +1,66 @@
+"""An actor of each kind, with random weights, saved as a run saves its champion."""
+
+import jax
+import numpy as np
+
+from evosweep import Box, Discrete
+from evosweep.policy.files import save_policy
+from evosweep.rl import units
+from evosweep.rl.actor import Actor
+from evosweep.rl.networks import Architecture
+
+VECTOR = Box(-np.inf, np.inf, (3,))
+TORQUES = Box([-2, 0], [2, 5])
+PARTS = {"speed": Box(-1, 1, ()), "map": {"room": Discrete(4), "walls": Box(0, 1, (2, 2))}}
+
+
+def actor(head, observations=VECTOR, actions=TORQUES, normalize=True, memory=0, **changes):
+    layers = dict(hidden_sizes=(8, 8), activation="tanh", layer_norm=False, conv_channels=(4, 3))
+    return Actor(head, Architecture(**layers | changes), observations, actions, normalize, memory)
+
+
+KINDS = {
+    "categorical": actor("categorical", actions=Discrete(3)),
+    "gaussian": actor("gaussian", activation="elu"),
+    "tanh_gaussian": actor("tanh_gaussian", normalize=False, activation="relu", layer_norm=True),
+    "deterministic": actor("deterministic", actions=Box(-1, 3, (2, 2)), activation="silu"),
+    "q_values": actor("q_values", Discrete(5), Discrete(4), normalize=False, hidden_sizes=()),
+    "grid": actor("categorical", Box(0, 1, (6, 7, 2)), Discrete(3), activation="relu"),
+    "dictionary": actor("gaussian", PARTS, Box(-np.inf, np.inf, ())),
+    "recurrent": actor("gaussian", memory=5),
+}
+
+
+def random_parameters(actor, seed=0):
+    rng = np.random.default_rng(seed)
+
+    def draw(leaf):
+        scale = leaf.shape[0] ** -0.5 if leaf.ndim == 2 else 0.3
+        return rng.normal(0, scale, leaf.shape).astype("f4")
+
+    parameters = jax.tree.map(draw, jax.eval_shape(actor.init, jax.random.key(0)))
+    if moments := parameters.normalizer:
+        return parameters._replace(normalizer=moments._replace(variance=np.exp(moments.variance)))
+    return parameters
+
+
+def saved(folder, actor, hp=None):
+    save_policy(folder, random_parameters(actor), {"actor": actor.describe()}, hp or {})
+    return folder
+
+
+def observations(actor, *batch, seed=1):
+    """Some lie far enough out for the normalizer to clip them."""
+    rng = np.random.default_rng(seed)
+
+    def draw(space):
+        if isinstance(space, Discrete):
+            return rng.integers(space.n, size=batch)
+        shape = (*batch, *space.shape)
+        return (rng.normal(size=shape) * rng.choice([1, 1, 1, 20], shape)).astype("f4")
+
+    return jax.tree.map(draw, actor.observation_space)
+
+
+def onnx_inputs(actor, obs):
+    return dict(zip(units.parts(actor.observation_space), jax.tree.leaves(obs), strict=True))
