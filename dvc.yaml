@@ -5,7 +5,7 @@ stages:
   compose:
     desc: Check params.yaml and resolve each arm's config
     cmd: sh pipelines/run.sh compose
-    deps: [pipelines/compose.py, conf, src, examples]
+    deps: [pipelines/compose.py, conf, examples, src]
     params:
       - params.yaml:
     outs: [study/configs, study/code.txt, study/tracking.yaml]
@@ -28,7 +28,7 @@ stages:
     do:
       desc: Copy an arm's schedules into the configs that replay them
       cmd: sh pipelines/run.sh schedule
-      deps: [pipelines/schedule.py, conf, src, examples, "study/runs/${item.of}"]
+      deps: [pipelines/schedule.py, "study/runs/${item.of}", conf, examples, src]
       params:
         - params.yaml:
       outs:

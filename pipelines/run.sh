@@ -2,8 +2,10 @@
 stage=$1
 shift
 
-# The project's environment, whether or not it has been activated.
-export PATH="${DVC_ROOT:-$PWD}/.venv/bin:$PATH"
+# The project's environment, else the active one, else the one that ran `evosweep init`.
+root=${DVC_ROOT:-$PWD}
+PATH="$root/.venv/bin:$PATH"
+command -v evosweep >/dev/null || PATH="$(cat "$root/.evosweep-bin"):$PATH"
 # A queued experiment runs in a copy of the project, and must import that copy's code.
 export PYTHONPATH="$PWD/src${PYTHONPATH:+:$PYTHONPATH}"
 

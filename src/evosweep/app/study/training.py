@@ -26,10 +26,20 @@ from evosweep.engine import hosts
 from evosweep.record import layout
 from evosweep.record.provenance import provenance
 from evosweep.record.reader import load_run
-from evosweep.record.writer import write_config
 from evosweep.trackers.environment import project_root
 
 logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Staged(Resolved):
+    """Trains in one folder, and names another in its record."""
+
+    staging: Path
+
+    @property
+    def path(self) -> Path:
+        return self.staging
 
 
 def train(arm: str, seed: str) -> None:
@@ -38,14 +48,14 @@ def train(arm: str, seed: str) -> None:
     source = files.replay_config(arm, seed) if arm in study.replays else files.arm_config(arm)
     config = files.read_yaml(source) | {"seed": study.seeds[seed]}
     resolved = resolve(config | files.read_yaml(files.TRACKING) | {"run_dir": output.as_posix()})
+    code.check_unchanged(config, resolved.as_dict())
     staging = staging_folder(resolved)
-    staged = resolved.config.model_copy(update={"run_dir": str(staging)})
     with _holding(staging) if hosts.is_first() else contextlib.nullcontext():
-        places = complete(dataclasses.replace(resolved, config=staged))
+        places = complete(_Staged(**vars(resolved), staging=staging))
         if not hosts.is_first():
             return
         try:
-            _deliver(staging, resolved)
+            _deliver(staging, output)
         except OSError as error:
             raise RunError(f"{output} cannot be written: {error}. {staging} is kept.") from None
     logger.info("%s", messages.ending(load_run(output), places))
@@ -76,13 +86,11 @@ def _holding(staging: Path) -> Iterator[None]:
         yield
 
 
-def _deliver(staging: Path, resolved: Resolved) -> None:
+def _deliver(staging: Path, output: Path) -> None:
     """Leaves nothing to resume, so that `dvc repro --force` trains again."""
-    output = resolved.path
     shutil.rmtree(output, ignore_errors=True)
     # Checkpoints are large, and their bytes differ each time.
     shutil.copytree(staging, output, ignore=shutil.ignore_patterns(layout.CHECKPOINTS, ".*"))
-    write_config(output, resolved.as_dict())
     # Renamed first, so that a kill cannot leave half a run to be resumed.
     spent = staging.with_name(f".{staging.name}.spent")
     shutil.rmtree(spent, ignore_errors=True)

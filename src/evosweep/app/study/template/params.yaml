@@ -1,0 +1,19 @@
+# Every arm trains once with every seed.
+study: hover
+trackers: [mlflow, wandb]
+
+seeds: [0, 1]
+
+# `use` chooses files from conf/, this project's or evosweep's.
+# Any other key sets a value, as it does for `evosweep train`.
+common:
+  use: {env: hover, experiment: small}
+
+arms:
+  pbt:
+    use: {learner: ppo, scheduler: pbt}
+  random:
+    use: {learner: ppo, scheduler: random}
+
+# Arms that train fresh members on another arm's schedule, such as `again: {of: pbt}`.
+replays: {}
