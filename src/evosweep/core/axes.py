@@ -51,7 +51,14 @@ class Split:
         """The mean over the devices of a float tree, such as the gradients of their parts."""
         if self.size == 1:
             return tree
-        return unravel(tree, jax.lax.pmean(ravel(tree), DATA))  # one exchange, not one per leaf
+        flat = ravel(tree)  # one exchange, not one per leaf
+        if self.size == 2:
+            return unravel(tree, jax.lax.pmean(flat, DATA))
+        # `pmean` would add in an order that depends on which processes hold the devices, and
+        # training amplifies that rounding. So each device averages one slice, in device order.
+        slices = jnp.pad(flat, (0, -len(flat) % self.size)).reshape(self.size, -1)
+        own = jax.lax.all_to_all(slices, DATA, split_axis=0, concat_axis=0).mean(0)
+        return unravel(tree, self.join(own)[: len(flat)])
 
 
 def _length(rows: Any) -> int:

@@ -1,0 +1,91 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sweeps.commands import ES, column, runs, started
+
+from evosweep.app.cli import main
+from evosweep.app.sweep import sharing
+
+slow = pytest.mark.slow
+
+TWO_AT_ONCE = ["cluster=local", "hydra.launcher.n_jobs=2"]
+
+
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_shares_are_even_and_overlap_only_if_they_must(count, slots):
+    shares = [sharing.share(range(count), slot, slots) for slot in range(slots)]
+    users = [sum(thing in share for share in shares) for thing in range(count)]
+    assert {len(share) for share in shares} <= {max(count // slots, 1), -(-count // slots)}
+    assert set(users) <= {max(slots // count, 1), -(-slots // count)}
+
+
+def test_jobs_that_share_a_gpu_share_its_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cores: None, raising=False)
+    held, seen = [], []
+    for _ in range(4):
+        monkeypatch.setattr(os, "environ", {})
+        held.append(sharing.take_share(tmp_path, 4, ["3", "5"]))
+        seen.append(tuple(os.environ.values()))
+    assert seen == [("3", "0.375"), ("3", "0.375"), ("5", "0.375"), ("5", "0.375")]
+
+
+@slow
+def test_processes_share_out_the_cores():
+    config = *ES, "+env.params.fault=tell", "seed=range(4)", *TWO_AT_ONCE
+    with started(*config, JAX_NUM_CPU_DEVICES=None) as sweep:
+        assert sweep.wait(240) == 0
+    cores = sorted(os.sched_getaffinity(0))
+    halves = cores[: max(len(cores) // 2, 1)], cores[len(cores) // 2 :]
+    seen = sorted(path.read_text() for path in Path().glob("cores-*"))
+    assert seen == sorted(f"{half} {len(half)}" for half in halves)
+
+
+@slow
+def test_a_process_that_is_killed_costs_no_other_job():
+    with started(*ES, "+env.params.fault=die,none,tell,dawdle", *TWO_AT_ONCE) as sweep:
+        assert sweep.wait(240) == 1
+    log = Path("log").read_text()
+    assert column(log, "status") == ["failed", "finished", "finished", "finished"]
+    assert "killed" in column(log, "reason")[0]
+
+
+@slow
+def test_optuna_runs_trials_side_by_side():
+    search = "sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=2"
+    with started(*ES, *search, "learner.es_lr=interval(0.01,0.1)", *TWO_AT_ONCE) as sweep:
+        assert sweep.wait(240) == 0
+    assert len({run.config["learner"]["es_lr"] for run in runs()}) == 4
+    best = max(runs(), key=lambda run: run.summary["champion"]["return_mean"])
+    assert f"es_lr={best.config['learner']['es_lr']}, in {best.path}" in Path("log").read_text()
+
+
+@slow
+def test_eight_jobs_at_once_on_an_empty_store_give_one_experiment():
+    from trackers.stores import mlflow_runs
+
+    at_once = "cluster=local", "hydra.launcher.n_jobs=8"
+    with started(*ES, "seed=range(8)", "trackers=[mlflow]", "study=eight", *at_once) as sweep:
+        assert sweep.wait(400) == 0
+    stored = mlflow_runs()
+    assert [(run.study, run.status, run.generations) for run in stored] == [
+        ("eight", "finished", [1, 2])
+    ] * 8
+    assert len({run.raw.info.experiment_id for run in stored}) == 1
+    assert sorted(run.raw.data.params["seed"] for run in stored) == list("01234567")
+
+
+@slow
+def test_runs_without_trackers_are_synced_from_elsewhere(monkeypatch):
+    from trackers.stores import mlflow_runs, wandb_runs
+
+    assert main(["train", "-m", *ES, "seed=0,1"]) == 0
+    assert sorted(path.name for path in Path().iterdir()) == ["runs", "toy.py"]
+    Path("laptop").mkdir()
+    Path("runs").rename("laptop/copied")
+    monkeypatch.chdir("laptop")
+    assert main(["sync", "copied"]) == 0
+    for stored in (mlflow_runs(), wandb_runs()):
+        assert [(run.status, run.generations) for run in stored] == [("finished", [1, 2])] * 2
