@@ -16,6 +16,7 @@ from evosweep.core.learner import Episodes, HyperValues, Parameters, Pool, Poole
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best
 from evosweep.core.trees import all_finite, select, stack, take
+from evosweep.engine import compiler
 
 
 class PopulationState(NamedTuple):
@@ -70,7 +71,8 @@ class Population:
         sharded = jax.shard_map(
             function, mesh=self._mesh, in_specs=ins, out_specs=outs, check_vma=False
         )
-        return jax.jit(sharded, donate_argnums=(0,) if donate else ())
+        options = compiler.options_for(self._mesh)
+        return jax.jit(sharded, donate_argnums=(0,) if donate else (), compiler_options=options)
 
     def _init(
         self, seed: jax.Array, generation: jax.Array, hp: HyperValues

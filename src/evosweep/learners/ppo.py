@@ -98,7 +98,7 @@ class State(NamedTuple):
 
 
 class Sequence(NamedTuple):
-    """Consecutive steps to learn from, with both networks' memory before the first of them."""
+    """Consecutive steps and both networks' memory before them. Without memory, a single step."""
 
     obs: jax.Array
     action: jax.Array
@@ -114,10 +114,8 @@ def loss(
     model: Model, batch: Sequence, hp: HyperValues, actor: Actor, critic: Network
 ) -> tuple[jax.Array, Metrics]:
     """-min(ρA, clip(ρ, 1 ± ε)·A) + c₁·(V - target)²/2 - c₂·entropy, with ρ = π/π_old."""
-    unroll_actor = jax.vmap(partial(actor.network.unroll, model.actor))
-    unroll_critic = jax.vmap(partial(critic.unroll, model.critic))
-    outputs, _ = unroll_actor(batch.obs, batch.actor_memory, batch.done)
-    values, _ = unroll_critic(batch.obs, batch.critic_memory, batch.done)
+    outputs = _outputs(actor.network, model.actor, batch, batch.actor_memory)
+    values = _outputs(critic, model.critic, batch, batch.critic_memory)
     distribution = actor.distribution(model.actor, outputs)
 
     log_ratio = distribution.log_prob(batch.action) - batch.log_prob
@@ -205,7 +203,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
                 )
             )
         if not config.memory_size:
-            sequences = jax.tree.map(lambda x: x.reshape(-1, 1, *x.shape[2:]), sequences)
+            sequences = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), sequences)
 
         def descend(carry: tuple[Model, optax.OptState], indices: jax.Array) -> tuple[Any, Metrics]:
             batch = take(sequences, split.share(indices))
@@ -215,7 +213,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
             shrink = jnp.minimum(1, hp["max_grad_norm"] / (optax.tree.norm(gradients) + 1e-12))
             return optimizer.descend(*carry, optax.tree.scale(shrink, gradients), hp["lr"]), losses
 
-        shuffle = partial(jax.random.permutation, x=len(sequences.obs))
+        shuffle = partial(_shuffled, count=len(sequences.obs))
         order = jax.vmap(shuffle)(jax.random.split(key, config.epochs))
         minibatches = order.reshape(-1, config.minibatch_size // config.sequence_length)
         (model, optimizer_state), losses = jax.lax.scan(
@@ -240,6 +238,24 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         adopt=adopt,
         description={"actor": actor.describe()},
     )
+
+
+def _outputs(network: Network, weights: Weights, batch: Sequence, memory: Memory) -> jax.Array:
+    if memory is None:
+        return jax.vmap(partial(network.apply, weights))(batch.obs)[0]
+    return jax.vmap(partial(network.unroll, weights))(batch.obs, memory, batch.done)[0]
+
+
+def _shuffled(key: jax.Array, count: int) -> jax.Array:
+    """A permutation from sorting one array, which a CPU does far faster than keys with values.
+
+    Each index rides in the low bits of its random number.
+    """
+    mask = jnp.uint32((1 << (count - 1).bit_length()) - 1)
+    tagged = jax.random.bits(key, (count,), jnp.uint32) & ~mask | jnp.arange(
+        count, dtype=mask.dtype
+    )
+    return jnp.sort(tagged, stable=False) & mask
 
 
 def _inherit(parent: State, own: State) -> State:
