@@ -29,8 +29,10 @@ def machine(machine):
 
 
 def test_a_sweep_on_a_running_cluster_gives_the_results_of_a_plain_one(machine):
+    ray = Path(sys.executable).with_name("ray")
+    machine.run(ray, "get-auth-token", "--generate")  # for this cluster alone, in its own home
     machine.serve(
-        *(Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--port=6379"),
+        *(ray, "start", "--head", "--block", "--port=6379"),
         *("--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"),
         *("--num-cpus=2", f"--object-store-memory={OBJECT_STORE}"),
     )
@@ -52,6 +54,7 @@ def test_a_sweep_carries_on_past_jobs_that_fail_or_die(machine):
     with machine.train(*ES, *OWN_RAY, *faults) as sweep:
         assert sweep.wait(240) == 1
     log = Path("log").read_text()
+    assert "os.fork" not in log
     assert column(log, "status") == ["failed", "failed", "failed", "finished"]
     died, raised, _, _ = column(log, "reason")
     assert "killed" in died

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
@@ -143,7 +144,10 @@ class Launcher:
 
         if not ray.is_initialized():
             ours = signal.getsignal(signal.SIGTERM)
-            ray.init(**to_plain(self._settings.ray.init))
+            with warnings.catch_warnings():
+                # JAX warns of every fork, but Ray's go on to start other programs.
+                warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+                ray.init(**to_plain(self._settings.ray.init))
             signal.signal(signal.SIGTERM, ours)  # Ray's own leaves without a checkpoint
 
         def get_or_give_up(job: Any, get: Any = ray.get) -> Any:
