@@ -82,6 +82,7 @@ class Project:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
+            timeout=1200,
             check=False,
         )
         print("$", *command, f"\n{done.stdout}{done.stderr}")

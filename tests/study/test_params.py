@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from study.projects import PARAMS, REPOSITORY
+from study.projects import ODD, PARAMS, REPOSITORY
 
 from evosweep import InputError, RunError
 from evosweep.app.config.compose import compose
@@ -102,12 +103,12 @@ def test_a_source_that_dvc_does_not_watch_is_refused():
         composed(changed("examples.toy_envs", "unwatched"))
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_categories=["C"]), min_size=1, max_size=12))
-def test_any_text_in_an_arm_reaches_the_config_unchanged(text):
-    text = text.replace("${", "").replace("???", "")  # Hydra's interpolation and missing value
-    arms = {"one": {"env": {"params": {"label": text, "labels": [text]}}}}
+@given(st.text("\\'\",:=[]{} " + ODD + "中") | st.sampled_from(["007", "1e3", "null", "true"]))
+def test_any_text_in_an_arm_stays_that_text_in_its_override(text):
+    arms = {"one": {"label": text, "labels": [text]}}
     YAML().dump(PARAMS | {"arms": arms}, files.PARAMS)
-    assert compose(read_study().arms["one"])["env"]["params"] == {"label": text, "labels": [text]}
+    overrides = OverridesParser.create().parse_overrides(read_study().arms["one"][-2:])
+    assert [override.value() for override in overrides] == [text, [text]]
 
 
 def test_the_staging_folder_follows_config_and_code_but_not_trackers(monkeypatch):

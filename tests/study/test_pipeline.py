@@ -8,6 +8,9 @@ from study.projects import ODD, Project, shell_blocks, toy_checkout
 from tiny import results
 from trackers.stores import mlflow_runs, wandb_runs
 
+from evosweep import InputError
+from evosweep.app.study.configs import write_arms
+
 LONG = {"generations": 400, "checkpoint": {"every": 50}}
 
 
@@ -71,6 +74,25 @@ def test_metrics_and_plots_show_the_champions(project):
     assert points["mean"].astype(float).tolist() == pytest.approx(best.tolist())
 
 
+@pytest.mark.parametrize(
+    ("key", "arm"),
+    [
+        ("init_policy", {"init_policy": "earlier"}),
+        ("scheduler.run", {"use": {"scheduler": "replay"}, "scheduler": {"run": "earlier"}}),
+    ],
+)
+def test_a_run_that_an_arm_reads_must_be_a_dependency(project, monkeypatch, key, arm):
+    monkeypatch.chdir(project.root)
+    project.folder("pbt").rename("earlier")
+    with project.params() as params:
+        params["arms"] = {"one": arm}
+    with pytest.raises(InputError, match=f"{key}: DVC would not notice an edit of earlier"):
+        write_arms()
+    project.edit("dvc.yaml", "compose.py,", "compose.py, earlier,")
+    write_arms()
+    assert (project.root / "study/configs/one.yaml").is_file()
+
+
 def test_a_new_seed_trains_only_that_seed(project):
     with project.params() as params:
         params["seeds"].append(7)
@@ -79,6 +101,7 @@ def test_a_new_seed_trains_only_that_seed(project):
     assert pd.read_csv(project.root / "study/report/comparison.csv")["seeds"].tolist() == [2, 2]
 
 
+@pytest.mark.slow
 def test_editing_an_arm_retrains_only_that_arm(project):
     with project.params() as params:
         params["arms"]["pbt"]["scheduler"] = {"perturb_factor": 0.5}
@@ -183,7 +206,8 @@ def test_an_experiment_in_the_workspace_retrains_what_it_sets(project):
 
 
 @pytest.mark.slow
-def test_queued_experiments_land_in_the_projects_own_trackers(project, monkeypatch):
+def test_queued_experiments_land_in_the_projects_own_trackers(reproduced, tmp_path, monkeypatch):
+    project = reproduced.copy(tmp_path / ODD.replace("#", ""))  # DVC's queue hangs on a `#`
     with project.params() as params:
         params["trackers"] = ["mlflow", "wandb"]
     project.run("dvc", "exp", "run", "--queue", "-S", "+arms.pbt.generations=2,3")

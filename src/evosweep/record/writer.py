@@ -64,7 +64,7 @@ class Recorder:
             "attempts": [*earlier.get("attempts", []), attempt],
         }
         self.commit(generation, env_steps)
-        write_config(self.path, config)
+        _write_config(self.path, config)
         # Last, because a folder with a manifest counts as a run.
         write_json(self.path / layout.MANIFEST, self._manifest)
         self._rewind(generation)
@@ -121,7 +121,7 @@ class Recorder:
             pq.write_table(table, file)
 
 
-def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+def _write_config(folder: Path, config: Mapping[str, Any]) -> None:
     text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
     write_bytes(folder / layout.CONFIG, text.encode())
 

@@ -1,15 +1,17 @@
-"""Which code a study's results depend on."""
+"""Which code and files a study's results depend on."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import evosweep
+from evosweep.app.config.schema import Config
 from evosweep.app.study import files
 from evosweep.core import sources
 from evosweep.core.errors import InputError, RunError
 from evosweep.core.factory import Factory
+from evosweep.record.identity import flatten
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +20,11 @@ _PLAYS_NO_PART = (
     *("analysis/", "trackers/", "app/commands/", "app/sweep/"),
     *("app/study/template/", "pipelines/"),  # what `evosweep init` copies
 )
+_HASH_OF = {
+    "env.source": "env.factory",
+    "learner.source": "learner.factory",
+    "init_policy_digest": "init_policy",
+}
 
 
 def training_code() -> str:
@@ -28,11 +35,8 @@ def training_code() -> str:
 
 def check_unchanged(composed: Mapping[str, Any], resolved: Mapping[str, Any]) -> None:
     """DVC would file a run of newer code under the hashes of the code that was composed."""
-    edited = [
-        f"the source of {resolved[key]['factory']}"
-        for key in ("env", "learner")
-        if composed[key].get("source") != resolved[key].get("source")
-    ]
+    before, now = flatten(composed), flatten(resolved)
+    edited = [now[name] for key, name in _HASH_OF.items() if before.get(key) != now.get(key)]
     if files.CODE.read_text().strip() != training_code():
         edited.append("evosweep")
     if edited:
@@ -42,17 +46,29 @@ def check_unchanged(composed: Mapping[str, Any], resolved: Mapping[str, Any]) ->
         )
 
 
-def check_watched(factory: Factory, stage: str) -> None:
-    """Only a stage that runs again can put an edited source's new hash into the config."""
+def check_watched(config: Config, stage: str) -> None:
+    """Only a stage that runs again can put an edited file's new hash into the config."""
     definition = files.read_yaml(files.PIPELINE)["stages"][stage]
     watched = [Path(dep).resolve() for dep in definition.get("do", definition)["deps"]]
-    for file in (file.resolve() for file in factory.files().values()):
-        if sources.is_installed(file) or any(map(file.is_relative_to, watched)):
+    for key, name in _inputs(config, stage):
+        path = Path(name).expanduser().resolve()
+        if sources.is_installed(path) or any(map(path.is_relative_to, watched)):
             continue
-        if file.is_relative_to(Path.cwd()):
+        if path.is_relative_to(Path.cwd()):
             raise InputError(
-                f"{factory.section}.factory: DVC would not notice an edit of "
-                f"{file.relative_to(Path.cwd())}. Add it, or its folder, to the deps of the "
-                f"{stage} stage in {files.PIPELINE}."
+                f"{key}: DVC would not notice an edit of {path.relative_to(Path.cwd())}. Add it, "
+                f"or its folder, to the deps of the {stage} stage in {files.PIPELINE}."
             )
-        logger.warning("%s is outside the project, so DVC will not notice an edit of it.", file)
+        logger.warning("%s is outside the project, so DVC will not notice an edit of it.", path)
+
+
+def _inputs(config: Config, stage: str) -> Iterator[tuple[str, str | Path]]:
+    """The files and folders that went into the config, each with the key that names it."""
+    for part in (config.env, config.learner):
+        if isinstance(part, Factory):
+            yield from ((f"{part.section}.factory", file) for file in part.files().values())
+    if config.init_policy:
+        yield "init_policy", config.init_policy
+    # The schedule stage depends on the arm that it replays.
+    if stage == "compose" and (run := getattr(config.scheduler, "run", None)):
+        yield "scheduler.run", run

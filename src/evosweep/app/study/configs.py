@@ -15,7 +15,6 @@ from evosweep.app.prepare import build_learner
 from evosweep.app.study import code, files
 from evosweep.app.study.params import TRACKING_KEYS, Study, read_study
 from evosweep.core.errors import InputError
-from evosweep.core.factory import Factory
 
 logger = logging.getLogger(__name__)
 
@@ -51,9 +50,7 @@ def write_replays(arm: str) -> None:
 def _resolve(study: Study, arm: str, overrides: Sequence[str], stage: str) -> dict[str, Any]:
     try:
         resolved = resolve(compose(overrides) | _tracking(study))
-        for part in (resolved.config.env, resolved.config.learner):
-            if isinstance(part, Factory):
-                code.check_watched(part, stage)
+        code.check_watched(resolved.config, stage)
         build_learner(resolved.config)  # the last check that holds on any machine
     except InputError as error:
         raise InputError(f"{files.PARAMS}, arm '{arm}': {error}") from None
