@@ -4,6 +4,7 @@ defaults:
   - _self_
   - learner: ppo
   - env: cartpole
+  - optional tuning: ${learner}_on_${env}  # where the learner's own defaults do not suit
   - experiment: null
   - cluster: null
   - sweeper: null

@@ -18,7 +18,7 @@ from evosweep.envs import build_env, custom
 from evosweep.envs.gymnax import from_gymnax
 
 KEY = jax.random.key(0)
-PRESETS = [f.stem for f in sorted(CONFIG_DIR.glob("env/*")) if "gymnax" in f.read_text()]
+PRESETS = [f.stem for f in sorted(CONFIG_DIR.glob("env/*.yaml")) if "gymnax" in f.read_text()]
 
 
 @struct.dataclass

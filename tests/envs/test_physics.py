@@ -1,6 +1,7 @@
 """Brax and MuJoCo Playground. The real ones take long to compile, so those tests are slow."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,11 @@ from evosweep.envs._contract import check_contract
 from evosweep.envs._physics import from_simulator
 
 KEY = jax.random.key(0)
-PRESETS = [f.stem for f in sorted(CONFIG_DIR.glob("env/*")) if "defaults:" in f.read_text()]
+PRESETS = [
+    f.stem
+    for f in sorted(CONFIG_DIR.glob("env/*.yaml"))
+    if re.search("  - (brax|playground)\n", f.read_text())
+]
 
 
 class State(NamedTuple):
@@ -33,7 +38,7 @@ class State(NamedTuple):
 
 
 class Simulator:
-    """Has the habits of Playground's robots: an observation in parts, and an `info` it writes to."""
+    """Like Playground's robots: an observation in parts, and an `info` it writes to."""
 
     action_size = 2
 
@@ -65,6 +70,15 @@ def test_a_repeated_action_earns_until_the_episode_ends():
     _, second = env.step(KEY, state, jnp.zeros(2))
     assert (first.reward, first.terminated, second.reward, second.terminated) == (2, False, 1, True)
     assert start.info["time"] == 0
+
+
+def test_only_ppo_gets_a_smaller_population_and_the_command_line_wins():
+    assert compose(["env=hopper"])["population"] == 4
+    assert compose(["env=cheetah_run"])["learner"]["rollout_length"] == 128
+    assert compose(["env=hopper", "population=32"])["population"] == 32
+    for learner in ("sac", "es"):
+        alone, there = (compose([f"learner={learner}", *env]) for env in ([], ["env=cheetah_run"]))
+        assert (there["learner"], there["population"]) == (alone["learner"], alone["population"])
 
 
 def test_a_preset_is_its_suite_with_a_name():
@@ -119,7 +133,14 @@ def test_a_mistake_is_named(overrides, message):
 def test_a_run_resumes_exactly_and_its_champion_is_drawn(preset):
     """Drawing needs EGL, such as Debian's libegl1 and libgl1-mesa-dri."""
     small = [f"env={preset}", "env.max_steps=20", "population=2", "steps_per_generation=1"]
-    small += ["learner.num_envs=4", "eval.episodes=4", "trackers=[]", "devices=1"]
+    small += [
+        "learner.num_envs=4",
+        "learner.rollout_length=4",
+        "learner.minibatch_size=16",
+        "eval.episodes=4",
+        "trackers=[]",
+        "devices=1",
+    ]
     evosweep.train([*small, "generations=2", "run_dir=whole"])
     for generations in (1, 2):
         evosweep.train([*small, f"generations={generations}", "run_dir=resumed"])

@@ -57,7 +57,7 @@ def test_a_run_is_known_by_the_weights_that_it_starts_from_and_not_by_their_fold
         ({"spaces": (Box(0, 1, (2,)), LINE[1])}, r"observes Box\(-inf, inf, \(2,\)\)"),
         (
             {"activation": "relu", "hidden_sizes": (4, 4), "normalize": False},
-            r"learner.hidden_sizes=\[4,4\] learner.activation=relu learner.normalize_observations=f",
+            r"learner.hidden_sizes=\[4,4\] learner.activation=relu learner.normalize_\w+=false",
         ),
     ],
 )
