@@ -4,8 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from tiny import results, tiny
 
+import evosweep
 from evosweep import InputError
+from evosweep.app.cli import main
 from evosweep.app.config.compose import compose
 from evosweep.app.config.resolve import resolve
 from evosweep.envs import build_env
@@ -22,6 +25,18 @@ def nothing():
 
 def needy(size):
     raise ZeroDivisionError("mine")
+"""
+KEEPING = """
+import jax
+from evosweep import Box, Discrete, Env, Step
+
+def make():
+    def step(_, key, action):
+        key, draw = jax.random.split(key)
+        return key, Step(jax.random.uniform(draw, (4, 4, 2)), action, False)
+
+    grid = Box(0, 1, (4, 4, 2))
+    return Env(lambda key: (key, jax.random.uniform(key, grid.shape)), step, grid, Discrete(2), 5)
 """
 
 
@@ -105,3 +120,14 @@ def test_a_missing_extra_gives_the_command_that_installs_it(suite, module, monke
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf"pip install 'evosweep\[{suite}\]'"):
         resolve(compose([f"env={suite}", "env.name=any"]))
+
+
+@pytest.mark.slow
+def test_a_state_may_hold_a_key_and_its_run_resumes_exactly():
+    Path("keeping.py").write_text(KEEPING)
+    keeping = ["env.factory=keeping.make", "population=2"]
+    evosweep.train(tiny("ppo", *keeping, "run_dir=whole"))
+    for generations in (2, 4):
+        evosweep.train(tiny("ppo", *keeping, "run_dir=resumed", f"generations={generations}"))
+    assert results(Path("whole")) == results(Path("resumed"))
+    assert main(["check-env", "env=custom", keeping[0]]) == 0

@@ -21,9 +21,15 @@ def commands_of(example):
     return [shlex.split(line)[1:] for line in text.splitlines() if line.startswith("evosweep ")]
 
 
-def test_the_craft_learns_to_dock(capsys):
-    check, train = commands_of("docking.py")
+def test_the_docking_environment_passes_its_check(capsys, messages):
+    check, _ = commands_of("docking.py")
     assert main(check) == 0
+    assert "'position': Box(-2, 2, (2,))" in capsys.readouterr().out and not messages.text
+
+
+@pytest.mark.slow
+def test_the_craft_learns_to_dock():
+    _, train = commands_of("docking.py")
     assert main([*train, *QUIET, "population=2", "generations=6"]) == 0
     champion = evosweep.load_run("run").summary["champion"]
     assert champion["return_mean"] > -15  # staying put earns -38

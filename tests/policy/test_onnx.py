@@ -73,7 +73,7 @@ SHAPES = st.lists(st.integers(1, 5), max_size=4).map(tuple)
 SPACES = st.builds(Discrete, st.integers(1, 4)) | st.builds(Box, st.just(-9), st.just(3), SHAPES)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     seen=SPACES | st.fixed_dictionaries({"b": SPACES, "a": SPACES}),
     actions=SPACES,

@@ -55,7 +55,7 @@ def check_contract(env: Env) -> Trace:
     )
     state, obs = _traced("reset", "state, obs", env.reset, key)
     _refuse(_static_arrays("reset", state))
-    next_state, step = _traced("step", "state, evosweep.Step(…)", env.step, key, state, action)
+    next_state, step = _traced("step", "state, Step(…)", env.step, key, state, action)
     if not isinstance(step, Step):
         _refuse([f"step must return state, evosweep.Step(…), not state, {type(step).__name__}."])
     _refuse(_static_arrays("step", next_state))
@@ -91,7 +91,7 @@ def _traced(name: str, expected: str, function: Callable[..., Any], *args: Any) 
         _refuse(
             f"{name} gives {where} as a {type(leaf).__name__}. JAX can carry only numbers and "
             f"arrays, in tuples, dictionaries, NamedTuples or flax.struct.dataclasses."
-            for part, tree in zip(("state", "its second value"), result, strict=True)
+            for part, tree in zip(expected.split(", "), result, strict=True)
             for where, leaf in named_leaves(part, tree).items()
             if not isinstance(leaf, jax.Array | np.ndarray | np.generic | numbers.Number)
         )

@@ -1,6 +1,7 @@
 """Environments from gymnax, and users' own that follow its present or its older interface."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -103,18 +104,18 @@ def _limit_as_truncation(env: Env) -> Env:
 
 def _is_behind(env: Any, inner: str, outer: str) -> bool:
     """Whether a method does the work of another, and no wrapper or subclass has come between."""
-    inside, outside = _definer(env, inner), _definer(env, outer)
-    return inside is not None and outside is not None and issubclass(inside, outside)
+    return _depth(env, inner) <= _depth(env, outer) < math.inf
 
 
 def _is_older(env: Any) -> bool:
     """`is_terminated` came with the second flag, and took the place of `is_terminal`."""
-    old, new = _definer(env, "is_terminal"), _definer(env, "is_terminated")
-    return new is None or (old is not None and old is not new and issubclass(old, new))
+    old, new = _depth(env, "is_terminal"), _depth(env, "is_terminated")
+    return new == math.inf or old < new
 
 
-def _definer(env: Any, method: str) -> type | None:
-    return next((cls for cls in type(env).__mro__ if method in vars(cls)), None)
+def _depth(env: Any, method: str) -> float:
+    """How far up its classes the method is defined."""
+    return next((i for i, cls in enumerate(type(env).__mro__) if method in vars(cls)), math.inf)
 
 
 def _space(space: Any) -> Any:

@@ -157,9 +157,10 @@ def as_tree(like: Any, weights: Mapping[str, ArrayLike]) -> Any:
         raise InputError(f"The policy has no array '{name}'. {suggest(name, expected)}")
     for name, leaf in expected.items():
         found = np.shape(weights[name]) if name in weights else "none"
-        if found != leaf.shape:
-            raise InputError(f"The policy's array '{name}' needs shape {leaf.shape}, not {found}.")
-    return from_paths(like, {k: jnp.array(x, expected[k].dtype) for k, x in weights.items()})
+        if found != (shape := np.shape(leaf)):
+            raise InputError(f"The policy's array '{name}' needs shape {shape}, not {found}.")
+    arrays = {name: jnp.array(x, jnp.result_type(expected[name])) for name, x in weights.items()}
+    return from_paths(like, arrays)
 
 
 def _parameters(actor: Actor, weights: Mapping[str, ArrayLike]) -> ActorParameters:
