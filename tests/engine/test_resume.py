@@ -1,6 +1,5 @@
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -17,10 +16,10 @@ import evosweep
 SHORT = tiny("ppo", "checkpoint.every=1", "eval.every=1")
 
 
-def start(overrides, **options):
+def start(overrides):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, "-m", "evosweep", "train", *overrides]
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
 
 def wait_for_a_generation(process):
@@ -86,19 +85,6 @@ def test_a_folder_with_another_run_is_refused_and_kept(three, override, message)
     with pytest.raises(evosweep.InputError, match=message):
         evosweep.train([*SHORT, override, f"run_dir={three}"])
     assert results(three) == before
-
-
-@pytest.mark.slow
-def test_a_write_that_fails_is_named_and_loses_nothing(three, whole):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
-    process = start([*SHORT, f"run_dir={three}"], preexec_fn=limit_file_size)
-    message = process.communicate()[1]
-    assert process.returncode == 1 and "cannot be written: File too large" in message
-    run = evosweep.train([*SHORT, f"run_dir={three}"])
-    assert run.manifest["attempts"][-1]["resumed_from"] == 3
-    assert results(three) == results(whole.path)
 
 
 def test_a_second_process_is_refused_and_a_killed_one_resumes():

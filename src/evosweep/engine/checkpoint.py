@@ -1,6 +1,9 @@
 """Checkpoints, with Orbax. Arrays are stored whole and by name, so any layout can restore them."""
 
+import contextlib
 import logging
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,7 +42,8 @@ class Checkpoints:
         }
         if with_pool:
             items["pool"] = ocp.args.StandardSave(_storable(state.pool))
-        self._manager.save(progress.generation, args=ocp.args.Composite(**items), force=True)
+        with _os_errors(self._folder):
+            self._manager.save(progress.generation, args=ocp.args.Composite(**items), force=True)
 
     def restore(
         self, like: PopulationState, at_most: int
@@ -80,9 +84,19 @@ class Checkpoints:
 
         progress = read("progress", ocp.args.JsonRestore())
         pool = read_tree("pool", like.pool) if progress["has_pool"] else None
-        return PopulationState(read_tree("members", like.members), pool), Progress.from_json(
-            progress
-        )
+        state = PopulationState(read_tree("members", like.members), pool)
+        return state, Progress.from_json(progress)
+
+
+@contextlib.contextmanager
+def _os_errors(folder: Path) -> Iterator[None]:
+    """TensorStore reports a full disk as a `ValueError`, with the system's code in its text."""
+    try:
+        yield
+    except ValueError as error:
+        if found := re.search(r"os_error_code='(\d+)'", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(folder)) from error
+        raise
 
 
 def _storable(tree: Any) -> dict[str, Any]:
