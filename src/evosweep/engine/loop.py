@@ -176,11 +176,8 @@ class Attempt:
 
 
 def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
-    generation, points, fitness = (
-        before.generation + 1,
-        before.decision.points,
-        rows.fitness(outcome),
-    )
+    generation, points = before.generation + 1, before.decision.points
+    fitness = rows.fitness(outcome)
     warming_up = generation <= job.plan.warmup_generations
     update = job.scheduler.warm_up if warming_up else job.scheduler.update
     if not np.isfinite(fitness).any():

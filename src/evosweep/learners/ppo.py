@@ -164,10 +164,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         # Only now, so that acting and learning have seen the same statistics.
         observations = normalizer.track(state.observations, steps.obs)
         envs = Envs(episodes, critic_memory, running_return)
-        return State(model, optimizer_state, observations, return_moments, envs), {
-            **metrics,
-            **losses,
-        }
+        state = State(model, optimizer_state, observations, return_moments, envs)
+        return state, {**metrics, **losses}
 
     def assess(
         state: State,
@@ -189,19 +187,15 @@ def build(config: Config, env: Env, split: Split) -> Learner:
             steps.reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
         )
         per_step = obs, steps.action, steps.done, log_prob, advantage, advantage + v_tm1
-        return Sequence(*per_step, actor_memory, critic_memory), take(
-            forget(memories, steps.done), -1
-        )
+        last_memory = take(forget(memories, steps.done), -1)
+        return Sequence(*per_step, actor_memory, critic_memory), last_memory
 
     def learn(
         key: jax.Array, state: State, sequences: Sequence, hp: HyperValues
     ) -> tuple[Model, optax.OptState, Metrics]:
         if config.normalize_advantages:
-            sequences = sequences._replace(
-                advantage=jax.nn.standardize(
-                    sequences.advantage, None, epsilon=1e-8, algorithm="stable"
-                )
-            )
+            scaled = jax.nn.standardize(sequences.advantage, None, epsilon=1e-8, algorithm="stable")
+            sequences = sequences._replace(advantage=scaled)
         if not config.memory_size:
             sequences = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), sequences)
 

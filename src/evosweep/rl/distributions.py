@@ -19,7 +19,8 @@ class Categorical(NamedTuple):
         return jax.random.categorical(key, self.logits)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
-        return pick(jax.nn.log_softmax(self.logits), action)
+        # Not `log_softmax`, whose sum XLA's CPU back end makes a tenth of PPO's whole time.
+        return pick(self.logits, action) - jax.nn.logsumexp(self.logits, -1)
 
     def entropy(self) -> jax.Array:
         log_p = jax.nn.log_softmax(self.logits)
