@@ -92,8 +92,8 @@ class Launcher:
         if self.workers:
             # Not 1, since this process has left the GPUs to others.
             plugin.joblib["n_jobs"] = 1 if self.place is Place.HERE else max(workers, 2)
-            # Other arguments make joblib start other processes, which take other shares.
-            plugin.joblib.update(initializer=_start_worker, initargs=(workers,))
+            # Other arguments make joblib start other processes. The old would keep their shares.
+            plugin.joblib.update(initializer=_start_worker, initargs=(self._launched,))
         first, self._launched = self._launched, self._launched + len(jobs)
         waiting = {Place.SLURM: self._waiting_for_slurm, Place.RAY: self._waiting_for_ray}
         try:
@@ -160,7 +160,7 @@ class Launcher:
             yield
 
 
-def _start_worker(workers: int) -> None:
+def _start_worker(first_job: int) -> None:
     """A local process ends with the sweep, and not by a signal: joblib would kill the others."""
 
     def leave_with(parent: int) -> None:
