@@ -17,12 +17,7 @@ from evosweep.app.config.compose import CONFIG_DIR, compose
 from evosweep.app.config.resolve import resolve
 from evosweep.core.errors import InputError
 
-TINY = [
-    *("trackers=[]", "devices=1", "population=8", "fitness_episodes=1", "eval.episodes=1"),
-    *("env=pendulum", "learner.num_envs=2", "learner.rollout_length=8"),
-    *("learner.minibatch_size=16", "learner.epochs=1"),
-]
-BRIEF = ["steps_per_generation=1", "warmup_generations=1"]
+TINY = tiny("ppo", "population=8", "warmup_generations=1")
 REPLAY = ["scheduler=replay", "scheduler.run=source"]
 
 
@@ -129,7 +124,7 @@ def test_bad_settings_are_refused(overrides, message):
 )
 def test_a_resumed_run_decides_as_an_unbroken_one(name):
     write_source()
-    settings = [*TINY, *BRIEF, *(REPLAY if name == "replay" else [f"scheduler={name}"])]
+    settings = [*TINY, *(REPLAY if name == "replay" else [f"scheduler={name}"])]
     whole = evosweep.train([*settings, "generations=6", "run_dir=whole"])
     evosweep.train([*settings, "generations=2", "run_dir=halves"])
     halves = evosweep.train([*settings, "generations=6", "run_dir=halves"])
@@ -138,9 +133,11 @@ def test_a_resumed_run_decides_as_an_unbroken_one(name):
 
 
 def test_fresh_members_train_on_exactly_the_recorded_values_and_then_hold_the_last():
-    search = ["scheduler=cso", "generations=6", "learner.value_weight=0.7", "run_dir=source"]
-    schedule = evosweep.train([*TINY, *BRIEF, *search]).schedule().filter(like="hp.")
-    assert schedule["hp.lr"].nunique() > 1
+    rates = [3e-3, 1 / 700, 1 / 700, 1e-4, 2e-3, 5e-4]
+    written = ["scheduler=replay", f"scheduler.schedule={{lr:{rates}}}", "learner.value_weight=0.7"]
+    source = evosweep.train([*TINY, *written, "generations=6", "run_dir=source"])
+    schedule = source.schedule().filter(like="hp.")
+    assert schedule["hp.lr"].tolist() == rates
     members = evosweep.train([*TINY, *REPLAY, "seed=1", "generations=7"]).members
     expected = schedule.iloc[np.repeat([0, 1, 2, 3, 4, 5, 5], 8)].reset_index(drop=True)
     assert_frame_equal(members.filter(like="hp."), expected, check_exact=True)

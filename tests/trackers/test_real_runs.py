@@ -1,6 +1,10 @@
 """Real training with both trackers beside it, read back from their stores."""
 
+import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -8,16 +12,17 @@ from tiny import tiny
 from trackers.stores import both
 
 import evosweep
+from evosweep.app.cli import main
 from evosweep.app.config.compose import compose
 from evosweep.app.training import train_run
 from evosweep.core.errors import Interrupted
 
+TRACKED = ("scheduler=pbt", "population=8", "eval.every=2", "trackers=[mlflow,wandb]")
+
 
 @pytest.mark.parametrize("learner", ["ppo", pytest.param("erl_ga", marks=pytest.mark.slow)])
 def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, learner):
-    overrides = tiny(
-        learner, "scheduler=pbt", "population=4", "eval.every=2", "trackers=[mlflow,wandb]"
-    )
+    overrides = tiny(learner, *TRACKED)
     signals = iter([0, signal.SIGTERM])
     with pytest.raises(Interrupted):
         train_run(compose(overrides), stop=lambda: next(signals))
@@ -52,3 +57,27 @@ def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, l
         counts = in_wandb.series[f"histograms/candidates/{name}.values"]
         assert [sum(n) for _, n in counts] == run.candidates.groupby("generation").size().tolist()
         assert any(f"histograms~candidates~{name}+step+4" in file for file in in_mlflow.files)
+
+
+@pytest.mark.slow
+def test_training_outlasts_a_silent_server_and_a_missing_key(store, port, tmp_path):
+    port.listen()
+    address = f"127.0.0.1:{port.getsockname()[1]}"
+    environment = {k: v for k, v in os.environ.items() if k != "WANDB_API_KEY"} | {
+        "MLFLOW_TRACKING_URI": f"http://me:hunter2@{address}",
+        "MLFLOW_TRACKING_TOKEN": "swordfish",
+        "WANDB_MODE": "online",
+        "WANDB_BASE_URL": f"http://{address}",
+        "WANDB_CONFIG_DIR": str(tmp_path),
+        "NETRC": str(tmp_path / "netrc"),
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+    }
+    command = [sys.executable, "-m", "evosweep", "train", *tiny("ppo", *TRACKED, "run_dir=run")]
+    said = subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT)
+    assert b"evosweep sync run --to mlflow" in said and b"W&B has no API key" in said
+
+    assert main(["sync", "run", "--to", "mlflow"]) == 0
+    for stored in both():
+        assert (stored.status, stored.generations) == ("finished", [1, 2, 3, 4])
+    for content in (said, *(file.read_bytes() for file in Path().rglob("*") if file.is_file())):
+        assert b"hunter2" not in content and b"swordfish" not in content
