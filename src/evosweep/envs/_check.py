@@ -60,7 +60,7 @@ def check_env(env: Env) -> Findings:
     doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams)]
     if not ended.all():
         (doubts if ended.any() else faults).append(
-            f"{(~ended).sum()} of {len(ended)} episodes had not ended after {first.shape[1]:,} "
+            f"{(~ended).sum()} of {ended.size} episodes had not ended after {first.shape[1]:,} "
             f"steps, and max_steps is {env.max_steps:,}. Every generation waits for whole "
             f"episodes, so set `terminated` or lower env.max_steps."
         )

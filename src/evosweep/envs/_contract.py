@@ -146,7 +146,7 @@ def _static_arrays(function: str, state: Any) -> Iterator[str]:
     def holds_array(data: Any) -> bool:
         return any(isinstance(x, jax.Array | np.ndarray) for x in jax.tree.leaves(data))
 
-    waiting = [jax.tree.structure(state)]
+    waiting: list[Any] = [jax.tree.structure(state)]
     while waiting:
         node = waiting.pop()
         waiting += node.children()
@@ -161,7 +161,8 @@ def _static_arrays(function: str, state: Any) -> Iterator[str]:
 
 def _state_faults(before: Any, after: Any) -> Iterator[str]:
     old, new = named_leaves("state", before), named_leaves("state", after)
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    structure: Any = jax.tree.structure(before)
+    if structure != jax.tree.structure(after):
         changed = ", ".join(sorted(old.keys() ^ new.keys()))
         yield (
             "step changes the structure of the state, which must stay as reset made it: "

@@ -108,7 +108,8 @@ def _check_protocol(learner: Learner) -> None:
                 f"learner.factory: step's metric {name!r} must be a number or an array, under a "
                 f"name that is text."
             )
-    scores = jax.eval_shape(lambda *args: learner.score(*args, 3), key, abstract_policy(learner))
+    parameters = abstract_policy(learner)
+    scores = jax.eval_shape(lambda key, policy: learner.score(key, policy, 3), key, parameters)
     returns = scores.returns if isinstance(scores, Episodes) else scores
     if getattr(returns, "shape", None) != (3,):
         raise InputError("learner.factory: score must return an array with a number per episode.")
