@@ -73,7 +73,7 @@ class Project:
         own = {"PATH": self.path, "DVC_SITE_CACHE_DIR": str(self.root.parent / "dvc-site-cache")}
         return os.environ | _GIT | own | variables
 
-    def run(self, *command, status=0, **variables):
+    def run(self, *command, status=0, seconds=900, **variables):
         """Returns standard output, followed by standard error if the command is to fail."""
         done = subprocess.run(
             command,
@@ -82,7 +82,7 @@ class Project:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=1200,
+            timeout=seconds,
             check=False,
         )
         print("$", *command, f"\n{done.stdout}{done.stderr}")

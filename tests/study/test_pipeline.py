@@ -207,11 +207,12 @@ def test_an_experiment_in_the_workspace_retrains_what_it_sets(project):
 
 @pytest.mark.slow
 def test_queued_experiments_land_in_the_projects_own_trackers(reproduced, tmp_path, monkeypatch):
-    project = reproduced.copy(tmp_path / ODD.replace("#", ""))  # DVC's queue hangs on a `#`
+    # DVC's queue hangs if the project's path holds a `#` or is not ASCII.
+    project = reproduced.copy(tmp_path / "my study")
     with project.params() as params:
         params["trackers"] = ["mlflow", "wandb"]
     project.run("dvc", "exp", "run", "--queue", "-S", "+arms.pbt.generations=2,3")
-    project.run("dvc", "exp", "run", "--run-all")
+    project.run("dvc", "exp", "run", "--run-all", seconds=240)
 
     monkeypatch.chdir(project.root)
     for stored in (mlflow_runs(), wandb_runs()):
