@@ -76,8 +76,9 @@ def test_the_same_command_resumes_it(stored):
     ],
 )
 def test_a_newer_format_is_refused(command, capsys):
-    manifest = shutil.copytree(HERE / FOLDERS[0], Path("run")) / "manifest.json"
-    newer = json.loads(manifest.read_text()) | {"format_version": FORMAT_VERSION + 1}
-    manifest.write_text(json.dumps(newer))
+    shutil.copytree(HERE / FOLDERS[0], "run")
+    for file in (Path("run/manifest.json"), Path("run/policy/policy.json")):
+        newer = json.loads(file.read_text()) | {"format_version": FORMAT_VERSION + 1}
+        file.write_text(json.dumps(newer))
     assert main(command.split()) == 2
     assert "Upgrade evosweep" in capsys.readouterr().err

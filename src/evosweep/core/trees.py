@@ -28,7 +28,8 @@ def unravel(like: Any, flat: jax.Array) -> Any:
     """The inverse of `ravel`. `like` need hold only shapes."""
     leaves, structure = jax.tree.flatten(like)
     parts = jnp.split(flat, list(itertools.accumulate(leaf.size for leaf in leaves[:-1])))
-    return structure.unflatten(x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True))
+    shaped = [x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
 
 
 def all_finite(tree: Any) -> jax.Array:

@@ -54,7 +54,7 @@ def configure_jax(devices: DeviceCount) -> None:
 
     The number of devices is fixed by JAX's first computation, so later calls leave it alone.
     """
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         cache = platformdirs.user_cache_path("evosweep") / "jax"
         jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -194,7 +194,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         key: jax.Array, state: State, sequences: Sequence, hp: HyperValues
     ) -> tuple[Model, optax.OptState, Metrics]:
         if config.normalize_advantages:
-            scaled = jax.nn.standardize(sequences.advantage, None, epsilon=1e-8, algorithm="stable")
+            centered = sequences.advantage - sequences.advantage.mean()
+            scaled = centered * jax.lax.rsqrt(jnp.mean(centered**2) + 1e-8)
             sequences = sequences._replace(advantage=scaled)
         if not config.memory_size:
             sequences = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), sequences)

@@ -23,7 +23,7 @@ def key(name: str, *, ascii_only: bool = False) -> str:
 
 
 def flatten(nested: Mapping[Any, Any], separator: str) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}{separator}{k}": v for k, v in flatten(value, separator).items()}

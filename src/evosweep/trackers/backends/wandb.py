@@ -114,7 +114,7 @@ class WandbTracker:
         # Files wait for their upload in the run's folder, rather than in the user's home.
         with variables(WANDB_DATA_DIR=run.settings.sync_dir):
             for name, table in state.tables.items():
-                run.summary[name] = wandb.Table(list(table.columns), table.data)
+                run.summary[name] = wandb.Table(list(table.columns), list(table.data))
             for group, files in state.artifacts.items():
                 self._log_artifact(group, files)
         for name, file in state.artifacts.get("report", {}).items():

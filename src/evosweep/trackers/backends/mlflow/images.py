@@ -37,7 +37,7 @@ def _draw(histogram: Histogram, title: str) -> Image.Image:
     canvas = ImageDraw.Draw(image)
     xs = np.linspace(_LEFT, _RIGHT, len(edges)).round().tolist()
     tops = (_BOTTOM - counts / counts.max() * (_BOTTOM - _TOP)).tolist()
-    for index in np.flatnonzero(counts):
+    for index in np.flatnonzero(counts).tolist():
         canvas.rectangle((xs[index] + 1, tops[index], xs[index + 1] - 1, _BOTTOM), _BAR)
     canvas.line([(_LEFT, _TOP), (_LEFT, _BOTTOM), (_RIGHT, _BOTTOM)], _INK)
 
