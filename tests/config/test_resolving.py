@@ -65,9 +65,15 @@ def test_a_study_cannot_leave_the_runs_folder():
     assert resolved("study=../..").path.resolve().parents[1] == Path("runs").resolve()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_the_working_folder_adds_presets_however_they_were_saved(encoding):
-    Path("conf/experiment").mkdir(parents=True)
-    text = "# @package _global_\nseed: '5'\nlearner:\n  lr: 1e-3\n"
-    Path("conf/experiment/mine.yaml").write_text(text, encoding, newline="\r\n")
-    assert resolved("experiment=mine").name == resolved("seed=5 learner.lr=0.001").name
+@pytest.mark.parametrize(
+    ("group", "start"),
+    [
+        *(("env", f"{before}# @package _global_") for before in ("", "\ufeff", "---\n", "# é\n")),
+        ("experiment", ""),
+    ],
+)
+def test_the_working_folder_adds_presets_however_they_were_saved(group, start):
+    Path("conf", group).mkdir(parents=True)
+    text = "\nseed: '5'\nlearner:\n  lr: 1e-3\nenv: {suite: gymnax, name: CartPole-v1}\n"
+    Path("conf", group, "mine.yaml").write_text(start + text, "utf-8", newline="\r\n")
+    assert resolved(f"{group}=mine").name == resolved("seed=5 learner.lr=0.001").name

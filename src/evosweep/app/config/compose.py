@@ -39,7 +39,7 @@ _EXTRAS = {
 
 
 class ProjectFiles(FileConfigSource):
-    """A folder of configs. Hydra's own misses a `# @package` line after a byte-order mark."""
+    """A folder of configs. Hydra's own sees a `# @package` line only if nothing stands before it."""
 
     @staticmethod
     def scheme() -> str:
@@ -48,7 +48,10 @@ class ProjectFiles(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         loaded = super().load_config(config_path)
         file = Path(self.path, self._normalize_file_name(config_path))
-        loaded.header = self._get_header_dict(file.read_text("utf-8-sig"))
+        if line := re.search(r"^#\s*@package\s+(\S+)", file.read_text("utf-8-sig"), re.MULTILINE):
+            loaded.header["package"] = line[1]
+        elif config_path.startswith("experiment/"):  # which has no section of its own
+            loaded.header["package"] = "_global_"
         return loaded
 
 
