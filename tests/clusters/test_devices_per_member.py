@@ -58,6 +58,7 @@ def trained(learner, overrides, devices):
     return by_path({"state": state, "outcome": outcome})
 
 
+@slow
 @pytest.mark.parametrize(
     ("learner", "overrides"),
     [
@@ -69,9 +70,9 @@ def trained(learner, overrides, devices):
                 *("learner.minibatch_size=16", "learner.max_grad_norm=1e9"),
             ],
         ),
-        pytest.param("ppo", [], marks=slow),
-        pytest.param("ppo", ["learner.memory_size=4", "learner.minibatch_size=16"], marks=slow),
-        *(pytest.param(name, [], marks=slow) for name in ("sac", "td3", "dqn", "erl_es", "cem_rl")),
+        ("ppo", []),
+        ("ppo", ["learner.memory_size=4", "learner.minibatch_size=16"]),
+        *((name, []) for name in ("sac", "td3", "dqn", "erl_es", "cem_rl")),
     ],
 )
 def test_a_member_on_four_devices_learns_what_it_learns_on_one(learner, overrides):

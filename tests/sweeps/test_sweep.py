@@ -197,6 +197,7 @@ def test_jobs_that_differ_in_seed_or_values_share_compiled_code(tmp_path):
     assert compiled_after("seed=1,2", "learner.lr=0.002", "space.clip.high=0.3") == first
 
 
+@pytest.mark.slow
 def test_a_job_leaves_no_arrays_or_programs_behind():
     import jax
 

@@ -167,7 +167,9 @@ class Attempt:
         try:
             yield
         except BaseException as error:
-            status = "failed" if isinstance(error, Exception) else "interrupted"
+            status = (
+                "interrupted" if isinstance(error, Interrupted | KeyboardInterrupt) else "failed"
+            )
             kind = "" if isinstance(error, RunError | Interrupted) else f"{type(error).__name__}: "
             # On a full disk this fails too, and must not hide the first error.
             with contextlib.suppress(OSError):
