@@ -12,6 +12,7 @@ import filelock
 import sqlalchemy
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import LifecycleStage, Run
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from evosweep.trackers.environment import project_root, variables
 
@@ -113,7 +114,8 @@ def _create_database(file: Path) -> None:
         if not _has_content(file):
             with tempfile.TemporaryDirectory(prefix=f"{file.name}.", dir=file.parent) as aside:
                 partial = Path(aside) / file.name
-                MlflowClient(_sqlite_uri(partial))
+                # As a URI, because MLflow pastes this folder into SQL, where quotes would break it.
+                SqlAlchemyStore(_sqlite_uri(partial), artifact_folder().as_uri())
                 partial.replace(file)
 
 
