@@ -1,4 +1,4 @@
-"""Building a job from a resolved config: the last checks, before anything compiles or is written."""
+"""Building a job from a resolved config: the last checks, before anything is compiled."""
 
 import jax
 
