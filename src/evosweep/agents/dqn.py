@@ -33,13 +33,16 @@ def build(config: ActorConfig, env: Env) -> Agent:
     def update_critic(
         state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
     ) -> tuple[AgentState, Metrics]:
-        """Q regresses on r + γ·Q'(s', argmax Q(s', ·)), with the Huber loss."""
+        """Q regresses on r + γ·Q'(s', argmax Q(s', ·)).
+
+        The error is squared. The Huber loss would play down the rare steps that end an episode.
+        """
         next_action = values(state.actor.weights, batch.next_obs).argmax(-1)
         v_t = pick(values(state.actor.target, batch.next_obs), next_action)
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
 
         def critic_loss(weights: Weights) -> jax.Array:
-            return optax.huber_loss(pick(values(weights, batch.obs), batch.action), target).mean()
+            return optax.l2_loss(pick(values(weights, batch.obs), batch.action), target).mean()
 
         loss, gradients = average(jax.value_and_grad(critic_loss)(state.actor.weights))
         trained = descend(state.actor, gradients, hp["lr"], hp["tau"])
