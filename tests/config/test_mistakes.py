@@ -37,6 +37,7 @@ MISTAKES = {
     "learner=td3 learner.updates=often": "learner.updates: .* or 'per_step', got 'often'",
     "learner=td3 learner.buffer_size=1e10": "learner.buffer_size: ",
     "env=pendulam": r"env: there is no 'pendulam'. Did you mean 'pendulum'\?",
+    "env=null": "a group such as env= takes a name",
     "env=gymnax": "env.name: a value is required",
     "env=gymnax env.name=CartPole-v7": "env.name: .* Did you mean 'CartPole-v1'",
     "population=0": "population: expected greater than or equal to 1",

@@ -39,7 +39,7 @@ _EXTRAS = {
 
 
 class ProjectFiles(FileConfigSource):
-    """A folder of configs. Hydra's own sees a `# @package` line only if nothing stands before it."""
+    """A folder of configs. Hydra's own misses a `# @package` line that is not the first."""
 
     @staticmethod
     def scheme() -> str:
@@ -124,6 +124,10 @@ def explaining_errors() -> Iterator[None]:
         raise InputError(
             (f"{override}: " if override else "") + " ".join(" ".join(lines).split())
         ) from None
+    except ValueError as error:
+        if not str(error).startswith("Config group override"):
+            raise
+        raise InputError("a group such as env= takes a name. To drop one: '~group'.") from None
 
 
 @contextlib.contextmanager
