@@ -6,9 +6,12 @@ Usage, in RLlib's own environment: python run_rllib.py STEPS
 import json
 import os
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray to loopback
 
 import ray
 import torch
@@ -41,4 +44,8 @@ def main(steps: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as home:
+        # Without this file Ray asks the clouds' metadata servers, even with usage statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        os.environ["HOME"] = home
+        main(int(sys.argv[1]))
