@@ -1,6 +1,7 @@
 """The `evosweep` command."""
 
 import argparse
+import gc
 import importlib
 import pkgutil
 import sys
@@ -20,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], object]) -> int:
     """Runs the command, and explains the failures that need no traceback."""
     log_to_console()
+    # Importing and tracing make objects that last, and at the default of 700 Python spends a
+    # seventh of the start looking for garbage among them.
+    gc.set_threshold(50_000)
     try:
         command()
     except InputError as error:

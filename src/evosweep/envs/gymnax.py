@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 from evosweep.core.env import Box, Discrete, Env, Step
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
+from evosweep.envs._deferring import import_without
 from evosweep.envs._drawing import gymnax_render
 
 LIMIT = "max_steps_in_episode"
@@ -20,8 +22,7 @@ class Config(EnvConfig):
     params: dict[str, bool | int | float] = {}  # noqa: RUF012 - pydantic copies defaults
 
     def resolved(self) -> "Config":
-        import gymnax  # two seconds, which a config with a mistake elsewhere need not wait for
-
+        gymnax = _gymnax()
         name = spelled_as_in(gymnax.registered_envs, self.name, "gymnax")
         defaults = vars(gymnax.make(name)[1]) if self.params else {}
         params = as_in_defaults(self.params, defaults, name)
@@ -29,9 +30,7 @@ class Config(EnvConfig):
 
 
 def build(config: Config) -> Env:
-    import gymnax
-
-    env, params = gymnax.make(config.name)
+    env, params = _gymnax().make(config.name)
     return from_gymnax(env, params.replace(**config.params), config.max_steps)
 
 
@@ -57,6 +56,11 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         render=gymnax_render(env, params),
     )
     return _limit_as_truncation(adapted) if raw and _is_older(env) else adapted
+
+
+def _gymnax() -> ModuleType:
+    # Most of its import is plotting libraries, which only drawing needs.
+    return import_without("gymnax", "seaborn", "matplotlib.pyplot")
 
 
 def _raw_step(env: Any, params: Any) -> Callable[..., tuple[Any, Step]]:

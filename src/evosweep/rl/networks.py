@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -16,6 +17,9 @@ Memory = jax.Array | None
 KERNEL_SIZE = 3
 LAYER_NORM_EPSILON = 1e-5
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": nn.relu, "elu": nn.elu, "silu": nn.silu}
+
+# One generation uses a network in dozens of places, and Flax is slow to trace.
+_traced_once: Any = partial(jax.jit, static_argnums=0, inline=True)
 
 
 class Architecture(Settings):
@@ -41,6 +45,7 @@ class Network:
     memory_size: int = 0
     extra_inputs: int = 0
 
+    @_traced_once
     def init(self, key: jax.Array) -> Weights:
         extra = jnp.zeros(self.extra_inputs) if self.extra_inputs else None
         inputs = jnp.zeros(self.input_shape), self.initial_memory(), extra
@@ -49,6 +54,7 @@ class Network:
     def initial_memory(self) -> Memory:
         return jnp.zeros(self.memory_size) if self.memory_size else None
 
+    @_traced_once
     def apply(
         self,
         weights: Weights,
