@@ -1,7 +1,6 @@
 """The `evosweep` command."""
 
 import argparse
-import gc
 import importlib
 import pkgutil
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Callable, Sequence
 from evosweep.app import commands
 from evosweep.app.console import log_to_console
 from evosweep.core.errors import InputError, Interrupted, RunError
+from evosweep.core.garbage import collect_rarely
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,9 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], object]) -> int:
     """Runs the command, and explains the failures that need no traceback."""
     log_to_console()
-    # Importing and tracing make objects that last, and at the default of 700 Python spends a
-    # seventh of the start looking for garbage among them.
-    gc.set_threshold(50_000)
+    collect_rarely()
     try:
         command()
     except InputError as error:

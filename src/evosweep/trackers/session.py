@@ -1,7 +1,6 @@
 """One connection to one tracker. Live tracking and `evosweep sync` both work through it."""
 
 import contextlib
-import gc
 import importlib
 import os
 import tempfile
@@ -57,17 +56,6 @@ def publish(name: str, report_dir: Path, settings: Mapping[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def _rare_collections() -> Iterator[None]:
-    """The clients make so many objects that collecting them would take a fifth of the time."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
-
-
-@contextlib.contextmanager
 def _opened(name: str, subject: Subject, settings: Mapping[str, Any]) -> Iterator[Tracker]:
     """Opens a tracker under a lock, since two writers would each add the same generations."""
     locks = Path(tempfile.gettempdir()) / f"evosweep-locks-{os.getuid()}"
@@ -75,7 +63,7 @@ def _opened(name: str, subject: Subject, settings: Mapping[str, Any]) -> Iterato
         lock = filelock.FileLock(locks / digest([name, subject.id])).acquire(_LOCK_SECONDS)
     except filelock.Timeout:
         raise RunError(f"another process is sending it {subject.name}") from None
-    with lock, _rare_collections():
+    with lock:
         backend: Backend = importlib.import_module(f"{backends.__name__}.{name}")
         with backend.open_tracker(subject, settings.get(name) or {}) as tracker:
             yield tracker

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from evosweep.core.garbage import collect_rarely
 from evosweep.record.reader import load_run
 from evosweep.trackers.environment import redact
 from evosweep.trackers.live import PATIENCE_SECONDS
@@ -83,6 +84,7 @@ def main(name: str, run_dir: str) -> None:
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
 
+    collect_rarely()
     channel, ended = _Channel(), threading.Event()
     logger.addHandler(channel)
     logger.setLevel(logging.INFO)
