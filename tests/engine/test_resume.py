@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tiny import results, tiny
+from trackers.stores import both
 
 import evosweep
+from evosweep.app.cli import main
 
 SHORT = tiny("ppo", "checkpoint.every=1", "eval.every=1")
 
@@ -113,6 +115,7 @@ def test_a_second_process_is_refused_and_a_killed_one_resumes():
 def test_twenty_kills_change_nothing(learner):
     """With a checkpoint after each tiny generation, most kills fall into a write."""
     overrides = tiny(learner, "checkpoint.every=1", "eval.every=1", "devices=2", "run_dir=run")
+    overrides += ["trackers=[mlflow,wandb]"]
     moments = random.Random(0)
     for _ in range(20):
         with start([*overrides, "generations=100000"]) as process:
@@ -126,5 +129,9 @@ def test_twenty_kills_change_nothing(learner):
     resumed = evosweep.train([*overrides, end])
     starts = [attempt["resumed_from"] for attempt in resumed.manifest["attempts"]]
     assert len(set(starts)) == 21 and starts == sorted(starts)
-    whole = evosweep.train([*overrides, end, "run_dir=whole", "checkpoint.every=auto"])
-    assert results(resumed.path) == results(whole.path)
+    at_once = "run_dir=whole", "checkpoint.every=auto", "trackers=[]"
+    assert results(resumed.path) == results(evosweep.train([*overrides, end, *at_once]).path)
+
+    assert main(["sync", "run"]) == 0
+    each_once = list(range(1, resumed.summary["generations"] + 1))
+    assert [tracker.generations for tracker in both()] == [each_once] * 2
