@@ -89,8 +89,10 @@ def report(workload: str, runs: Runs, limit: float) -> None:
         medians.append([statistics.median(values) for values in (*seconds, memory)])
         share = f"{limit / medians[-1][0]:.0%}"
         rows.append([name, *map(spread, seconds), spread(memory, ".0f"), share])
-    ratios = np.min(medians[1:], axis=0) / medians[0]
-    rows.append(["EvoRL's better ÷ evosweep", *(f"{ratio:.2f}" for ratio in ratios), ""])
+    ours, theirs = np.array(medians[0]), np.min(medians[1:], axis=0)
+    rows.append(["EvoRL's better ÷ evosweep", *(f"{ratio:.2f}" for ratio in theirs / ours), ""])
+    # Left to itself EvoRL keeps no compilation cache, so its users start cold every time.
+    rows.append(["EvoRL's cold ÷ evosweep's warm", "", "", f"{theirs[1] / ours[2]:.2f}", "", ""])
     print_table(
         f"{workload} on {CORES} cores: median (range). Its matrix products need {limit:.3f} s.",
         ["", "s per generation", "first, cold (s)", "first, warm (s)", "peak MB", "of the limit"],
