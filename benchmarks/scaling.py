@@ -12,13 +12,14 @@ NO_CHECKPOINTS = "checkpoint.every=1e9"  # but for the last
 
 
 def population(cache: Path, sizes: tuple[int, ...] = (16, 160)) -> None:
-    rows = []
-    for size in sizes:
-        trained = train("pbt_ppo", cache, f"population={size}")
-        seconds = np.median(trained.generations)
-        per_member = f"{1000 * seconds / size:.2f}"
-        rows.append([size, f"{seconds:.3g}", per_member, f"{trained.process.peak_mb:.0f}"])
-    print_table("pbt_ppo", ["members", "s per generation", "ms per member", "peak MB"], rows)
+    for workload in ("pbt_ppo", "pbt_sac"):
+        rows = []
+        for size in sizes:
+            trained = train(workload, cache, f"population={size}", "generations=6")
+            seconds = np.median(trained.generations)
+            per_member = f"{1000 * seconds / size:.2f}"
+            rows.append([size, f"{seconds:.3g}", per_member, f"{trained.process.peak_mb:.0f}"])
+        print_table(workload, ["members", "s per generation", "ms per member", "peak MB"], rows)
 
 
 def gpu(cache: Path) -> None:

@@ -108,8 +108,13 @@ class Population:
             scores = self._score(derive(seed, Purpose.FITNESS, generation), own)
             return own, pool, Outcome(*scores, metrics)
 
-        live_all = jax.vmap(live, out_axes=(0, None, 0), axis_name=LOCAL)
-        members, pool, outcome = live_all(local, state.members, parents)
+        rows = local, state.members, parents
+        at_once = compiler.members_at_once(self._mesh, len(local))
+        # Members that share a pool must take each step together.
+        if state.pool is None and at_once < len(local):
+            members, pool, outcome = jax.lax.map(lambda row: live(*row), rows, batch_size=at_once)
+        else:
+            members, pool, outcome = jax.vmap(live, out_axes=(0, None, 0), axis_name=LOCAL)(*rows)
         return PopulationState(members, pool), _from_all_devices(outcome)
 
     def _train(
