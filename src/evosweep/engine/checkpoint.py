@@ -33,6 +33,7 @@ class Checkpoints:
             cleanup_tmp_directories=True,
         )
         self._manager = ocp.CheckpointManager(self._folder, options=options)
+        logging.getLogger("absl").addFilter(_is_news)
 
     def save(self, state: PopulationState, progress: Progress) -> None:
         with_pool = self._settings.replay_buffer and bool(jax.tree.leaves(state.pool))
@@ -86,6 +87,11 @@ class Checkpoints:
         pool = read_tree("pool", like.pool) if progress["has_pool"] else None
         state = PopulationState(read_tree("members", like.members), pool)
         return state, Progress.from_json(progress)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Each of Orbax's threads logs the traceback of an error that `save` then raises anyway."""
+    return "_SignalingThread.run() raised" not in str(record.msg)
 
 
 @contextlib.contextmanager
