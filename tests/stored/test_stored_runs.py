@@ -1,6 +1,7 @@
 """Run folders that earlier versions wrote. They never change: a new format gets new ones."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -51,7 +52,8 @@ def test_it_evaluates_reports_and_syncs(stored, capsys):
     assert abs(scored["return_mean"] - champion["return_mean"]) < 4 * champion["return_stderr"]
 
     assert main(["report", "run", "--out", "report"]) == 0
-    assert stored.manifest["name"] in Path("report/index.html").read_text()
+    shown = re.search(r"unseen episodes</dt>\s*<dd>(\S+)", Path("report/index.html").read_text())
+    assert float(shown[1]) == pytest.approx(champion["return_mean"], rel=1e-3)
 
     assert main(["sync", "run", "--to", "mlflow", "--to", "wandb"]) == 0
     assert [tracker.generations for tracker in both()] == [[1, 2]] * 2
