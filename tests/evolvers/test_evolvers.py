@@ -12,7 +12,7 @@ from evosweep.evolvers import EvolverConfig, Fate, Scored
 
 OURS = ["openes", "elite_es", "cem", "ga"]
 STRATEGIES = ["CMA_ES", "Sep_CMA_ES", "ARS"]
-OTHER_STRATEGIES = ["CR_FM_NES", "LM_MA_ES", "MA_ES", "Rm_ES", "SimpleES", "Open_ES"]
+OTHER_STRATEGIES = ["CR_FM_NES", "LM_MA_ES", "MA_ES", "SimpleES", "Open_ES"]
 KEY = jax.random.key(0)
 OPTIMUM = np.linspace(-1, 1, 6, dtype="f4")
 

@@ -15,7 +15,8 @@ from evosweep.evolvers import Evolver, EvolverConfig, Scored, origin
 
 SETTINGS = {"strategy": "Sep_CMA_ES", "initial_sigma": 0.05}
 
-_SELF_ADAPTING = ("CMA_ES", "Sep_CMA_ES", "CR_FM_NES", "LM_MA_ES", "MA_ES", "Rm_ES", "SimpleES")
+# Not Rm_ES, which fails to solve a sphere function.
+_SELF_ADAPTING = ("CMA_ES", "Sep_CMA_ES", "CR_FM_NES", "LM_MA_ES", "MA_ES", "SimpleES")
 _WITH_OPTIMIZER = ("ARS", "Open_ES")
 
 
