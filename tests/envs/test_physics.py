@@ -129,6 +129,19 @@ def test_a_mistake_is_named(overrides, message):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("preset", ["ant", "cheetah_run"])
+def test_a_large_body_trains_and_is_evaluated_with_every_core_as_a_device(preset):
+    """Its mass matrices make the batches that can hang XLA's thread pool."""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_NUM_CPU_DEVICES"}
+    train = ["train", f"env={preset}", "env.max_steps=50", "generations=1", "run_dir=run"]
+    train += ["steps_per_generation=1", "learner.rollout_length=32", "eval.episodes=400"]
+    for arguments in ([*train, "trackers=[]"], ["evaluate", "run"]):
+        command = [sys.executable, "-m", "evosweep", *arguments]
+        subprocess.run(command, env=environment, check=True, timeout=900)
+    assert evosweep.load_run("run").summary["champion"]["return_mean"] is not None
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["inverted_pendulum", "cartpole_balance"])
 def test_a_run_resumes_exactly_and_its_champion_is_drawn(preset):
     """Drawing needs EGL, such as Debian's libegl1 and libgl1-mesa-dri."""

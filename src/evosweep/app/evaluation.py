@@ -13,6 +13,7 @@ from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import Parameters, pooled
 from evosweep.core.plan import Evaluation
 from evosweep.engine import rows
+from evosweep.engine.devices import configure_jax
 from evosweep.learners.custom import abstract_policy
 from evosweep.policy.files import read_policy
 from evosweep.policy.loaded import as_tree, check_suits, load_actor
@@ -24,6 +25,7 @@ from evosweep.rl.units import in_network_units
 def evaluate(path: Path, episodes: int | None, seed: int, trust: bool = False) -> dict[str, Any]:
     """Plays greedy episodes that are new to the policy, whichever seed it was trained with."""
     run = load_run(path)
+    configure_jax(1)
     count = episodes or validate(Evaluation, run.config.get("eval"), "eval").episodes
     is_custom = section(run.config, "learner").get("kind") == "custom"
     score, parameters = (_custom_champion if is_custom else _champion)(run, trust)

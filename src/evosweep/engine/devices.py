@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from evosweep.core.axes import DATA, POP
 from evosweep.core.errors import InputError
-from evosweep.engine import hosts
+from evosweep.engine import hosts, lapack
 
 MAX_VIRTUAL_DEVICES = 1024
 
@@ -50,10 +50,12 @@ class Layout:
 
 
 def configure_jax(devices: DeviceCount) -> None:
-    """Makes each CPU core a device and turns the compilation cache on, unless the user chose.
+    """Readies JAX for any command that compiles an environment or a learner.
 
+    Each CPU core becomes a device and the compilation cache is turned on, unless the user chose.
     The number of devices is fixed by JAX's first computation, so later calls leave it alone.
     """
+    lapack.factorize_in_turn()
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         cache = platformdirs.user_cache_path("evosweep") / "jax"
         jax.config.update("jax_compilation_cache_dir", str(cache))

@@ -109,26 +109,12 @@ class _Layers(nn.Module):
 
         if memory is not None:
             size = self.network.memory_size
-            memory, x = nn.GRUCell(size, recurrent_kernel_init=_orthogonal(), name="gru")(memory, x)
+            memory, x = nn.GRUCell(size, name="gru")(memory, x)
         return _dense(self.network.outputs, "output", self.network.output_scale)(x), memory
 
 
 def _dense(size: int, name: str, scale: float = math.sqrt(2)) -> nn.Dense:
-    return nn.Dense(size, kernel_init=_orthogonal(scale), name=name)
-
-
-def _orthogonal(scale: float = 1.0) -> Any:
-    """Draws one matrix at a time, under `vmap` too.
-
-    On a CPU, a batched QR factorization waits for the thread pool that it runs in. With one on
-    every core, the process hangs.
-    """
-    draw = nn.initializers.orthogonal(scale)
-
-    def init(key: jax.Array, *shape_and_dtype: Any) -> jax.Array:
-        return jax.custom_batching.sequential_vmap(lambda key: draw(key, *shape_and_dtype))(key)
-
-    return init
+    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(scale), name=name)
 
 
 def _patches(grid: jax.Array) -> jax.Array:
