@@ -93,6 +93,17 @@ def test_trackers_follow_the_checkpoints_and_report_how_the_run_ended(store):
     assert len(wandb_logs()) == 1
 
 
+def test_the_trackers_leave_no_temporary_files(store, monkeypatch):
+    (temporary := Path("tmp").absolute()).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    with locked(RUN):
+        Training(RUN, trackers=BOTH).advance(2)
+        with live.tracking(RUN):
+            pass
+    assert [stored.generations for stored in both()] == [[1, 2]] * 2
+    assert [path.name for path in temporary.iterdir()] == [f"evosweep-locks-{os.getuid()}"]
+
+
 def test_after_kill_9_the_trackers_say_interrupted_and_their_processes_end(store):
     training = start_training(*BOTH)
     workers = training.children()

@@ -4,6 +4,7 @@ Training has ended, in whatever way, when standard input gives a line or closes.
 takes JSON lines: log records and, if the tracker has all of the record, where to look.
 """
 
+import atexit
 import contextlib
 import json
 import logging
@@ -92,6 +93,7 @@ def main(name: str, run_dir: str) -> None:
     threading.Thread(target=_watch, args=[ended], daemon=True).start()
     if place := follow(name, Path(run_dir), ended):
         channel.send(done=redact(place))
+    atexit._run_exitfuncs()  # the clients delete their temporary folders here
     os._exit(0)  # training is waiting, and unloading the clients would take half a second
 
 
