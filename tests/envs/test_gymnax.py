@@ -144,5 +144,12 @@ def test_a_picture_follows_the_state(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in PRESETS if name != "gymnax"])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_each_preset_passes_the_check(preset):
     assert main(["check-env", f"env={preset}"]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["MetaMaze-misc", "GaussianBandit-misc"])
+def test_bounds_that_gymnax_declares_wrongly_are_no_fault(name):
+    assert main(["check-env", "env=gymnax", f"env.name={name}"]) == 0

@@ -144,7 +144,8 @@ def _box_faults(name: str, space: Box, lowest: np.ndarray, highest: np.ndarray) 
             f"{entry(finite.argmin())} was NaN or infinite. Look for a division by 0, or a root or "
             f"logarithm of a negative number. JAX_DEBUG_NANS=1 shows the line."
         )
-    low, high = space.low.ravel(), space.high.ravel()
+    # Widened in float64, because a bound may be the largest float32.
+    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
     below = lowest < low - _ROUNDING * (1 + np.abs(low))
     outside = finite & (below | (highest > high + _ROUNDING * (1 + np.abs(high))))
     if outside.any():

@@ -16,6 +16,7 @@ from evosweep.envs._deferring import import_without
 from evosweep.envs._drawing import gymnax_render
 
 LIMIT = "max_steps_in_episode"
+_BEYOND_THEIR_BOUNDS = ("MemoryChain-bsuite", "MetaMaze-misc", "GaussianBandit-misc")
 
 
 class Config(EnvConfig):
@@ -31,7 +32,11 @@ class Config(EnvConfig):
 
 def build(config: Config) -> Env:
     env, params = _gymnax().make(config.name)
-    return from_gymnax(env, params.replace(**config.params), config.max_steps)
+    adapted = from_gymnax(env, params.replace(**config.params), config.max_steps)
+    if config.name in _BEYOND_THEIR_BOUNDS:
+        unbounded = Box(-math.inf, math.inf, env.observation_space(params).shape)
+        return dataclasses.replace(adapted, observation_space=unbounded)
+    return adapted
 
 
 def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
