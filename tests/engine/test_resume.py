@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import results, tiny
+from tiny import job_of, results, tiny, values
 from trackers.stores import both
 
 import evosweep
@@ -135,3 +135,13 @@ def test_twenty_kills_change_nothing(learner):
     assert main(["sync", "run"]) == 0
     each_once = list(range(1, resumed.summary["generations"] + 1))
     assert [tracker.generations for tracker in both()] == [each_once] * 2
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_a_restored_state_runs_the_program_of_a_new_one(devices):
+    """So a resumed run finds its code in the compilation cache."""
+    job = job_of(tiny("es", f"devices={devices}"))
+    hp, parent = values(job), np.zeros(1, "i4")
+    states = job.population.init(0, 0, hp)[0], job.abstract_state
+    new, restored = (job.population.generation.lower(s, 0, 1, parent, hp) for s in states)
+    assert new.as_text() == restored.as_text()

@@ -56,13 +56,15 @@ class Population:
         """The state's shapes, dtypes and shardings. Nothing is compiled or allocated."""
         state, _ = self.init.eval_shape(0, 0, hp)
 
-        def place(spec: P, part: Any) -> Any:
-            sharding = NamedSharding(self._mesh, spec)
+        def place(sharding: NamedSharding, part: Any) -> Any:
             return jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part
             )
 
-        return PopulationState(*map(place, _STATE, state))
+        return PopulationState(*map(place, self._shardings(_STATE), state))
+
+    def _shardings(self, specs: Any) -> Any:
+        return jax.tree.map(partial(NamedSharding, self._mesh), specs)
 
     def _compile(
         self, function: Callable[..., Any], ins: Any, outs: Any, donate: bool = False
@@ -71,8 +73,14 @@ class Population:
         sharded = jax.shard_map(
             function, mesh=self._mesh, in_specs=ins, out_specs=outs, check_vma=False
         )
-        options = compiler.options_for(self._mesh)
-        return jax.jit(sharded, donate_argnums=(0,) if donate else (), compiler_options=options)
+        return jax.jit(
+            sharded,
+            # Stated, or a restored state would differ from a new one and miss the cache.
+            in_shardings=self._shardings(ins),
+            out_shardings=self._shardings(outs),
+            donate_argnums=(0,) if donate else (),
+            compiler_options=compiler.options_for(self._mesh),
+        )
 
     def _init(
         self, seed: jax.Array, generation: jax.Array, hp: HyperValues
