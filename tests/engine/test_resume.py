@@ -140,8 +140,8 @@ def test_twenty_kills_change_nothing(learner):
 @pytest.mark.parametrize("devices", [1, 4])
 def test_a_restored_state_runs_the_program_of_a_new_one(devices):
     """So a resumed run finds its code in the compilation cache."""
-    job = job_of(tiny("es", f"devices={devices}"))
-    hp, parent = values(job), np.zeros(1, "i4")
-    states = job.population.init(0, 0, hp)[0], job.abstract_state
-    new, restored = (job.population.generation.lower(s, 0, 1, parent, hp) for s in states)
+    first, resumed = (job_of(tiny("es", f"devices={devices}")) for _ in range(2))
+    rest = 0, 1, np.zeros(1, "i4"), (hp := values(first))
+    new = first.population.generation.lower(first.population.init(0, 0, hp)[0], *rest)
+    restored = resumed.population.generation.lower(resumed.abstract_state, *rest)
     assert new.as_text() == restored.as_text()
