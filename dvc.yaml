@@ -2,6 +2,11 @@
 #
 # Names never reach the shell bare: DVC expands a whole `${item}` into quoted arguments.
 stages:
+  # Makes no stage. DVC reads `seeds` before compose can check it, and would fail without naming it.
+  params-need-a-list-of-seeds:
+    matrix: {first: ["${seeds[0]}"], none: []}
+    cmd: "true"
+
   compose:
     desc: Check params.yaml and resolve each arm's config
     cmd: sh pipelines/run.sh compose

@@ -52,6 +52,13 @@ def test_a_second_repro_runs_nothing(reproduced):
     assert reproduced.run("git", "status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize("seeds", [3, "0, 1, 2"])
+def test_seeds_that_are_no_list_are_named(project, seeds):
+    with project.params() as params:
+        params["seeds"] = seeds
+    assert "params-need-a-list-of-seeds" in project.run("dvc", "repro", status=255)
+
+
 def test_names_stay_text(reproduced):
     run = reproduced.record(ODD)
     assert (run.config["study"], run.config["scheduler"]["name"]) == (ODD, "random")
