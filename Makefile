@@ -26,8 +26,9 @@ lint: install
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+# The quick tests compile for far longer than they compute. The slow ones run optimized code.
 test: lint
-	$(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
 
 test-all: test
 	$(VENV)/bin/pytest -m slow

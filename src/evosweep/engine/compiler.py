@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 from jax.sharding import Mesh
 
 _SMALLEST_BLOCK = 4
@@ -10,8 +11,10 @@ _SMALLEST_BLOCK = 4
 def options_for(mesh: Mesh) -> dict[str, Any]:
     if not _is_cpu(mesh):
         return {}
-    # Level 3 takes up to twice as long to compile, and its code is no faster.
-    options: dict[str, Any] = {"xla_backend_optimization_level": 2}
+    options: dict[str, Any] = {}
+    if not jax.config.read("jax_disable_most_optimizations"):
+        # Level 3 takes up to twice as long to compile, and its code is no faster.
+        options["xla_backend_optimization_level"] = 2
     if mesh.size > 1:
         # The cores are busy as devices, so handing them parts of one operation only costs time.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

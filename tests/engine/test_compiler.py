@@ -1,4 +1,4 @@
-"""A CPU trains a device's members in blocks, which must change nothing but rounding."""
+"""Choices for a CPU. Training members in blocks must change nothing but rounding."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tiny import drive, job_of, tiny, values
 
 from evosweep.core.trees import ravel
-from evosweep.engine.compiler import members_at_once
+from evosweep.engine.compiler import members_at_once, options_for
 from evosweep.engine.devices import Layout
 
 
@@ -25,6 +25,16 @@ def test_blocks_are_equal_and_as_small_as_that_allows(members):
 def test_a_gpu_trains_all_its_members_at_once():
     mesh = SimpleNamespace(devices=np.array([SimpleNamespace(platform="gpu")]))
     assert members_at_once(mesh, 64) == 64
+
+
+@pytest.mark.parametrize(("disabled", "level"), [(False, 2), (True, None)])
+def test_jaxs_switch_for_optimizations_is_not_overridden(disabled, level):
+    name = "jax_disable_most_optimizations"
+    before = jax.config.read(name)
+    jax.config.update(name, disabled)
+    options = options_for(Layout(1, 1).mesh())
+    jax.config.update(name, before)
+    assert options.get("xla_backend_optimization_level") == level
 
 
 @pytest.mark.parametrize("layout", [["devices=1"], ["devices=2", "devices_per_member=2"]])
