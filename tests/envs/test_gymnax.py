@@ -132,7 +132,7 @@ def test_a_mistake_is_named(override, message):
         *(pytest.param(n, marks=pytest.mark.slow) for n in ("Pendulum-v1", "Pong-misc")),
     ],
 )
-def test_a_picture_follows_the_state(name):
+def test_a_picture_follows_the_state_and_is_drawn_quietly(name, capfd):
     env = from_gymnax(*gymnax.make(name))
     state, _ = jax.jit(env.reset)(KEY)
     first, step = env.render(state), jax.jit(env.step)
@@ -140,6 +140,7 @@ def test_a_picture_follows_the_state(name):
         state, _ = step(KEY, state, jnp.ones(1) if name == "Pendulum-v1" else 1)
     assert (first.dtype, first.shape[2]) == (np.uint8, 3)
     assert (env.render(state) != first).any()
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.slow
