@@ -55,6 +55,16 @@ def built(*overrides):
     return build_env(resolved(*overrides).config.env)
 
 
+def test_a_package_installed_on_the_path_is_not_the_users_own(monkeypatch):
+    Path("modules/physics-1.0.dist-info").mkdir(parents=True)
+    Path("modules/physics-1.0.dist-info/RECORD").write_text("physics.py,,\n")
+    for name in ("physics", "mine"):
+        Path(f"modules/{name}.py").touch()
+    Path("tasks/sizes.py").write_text("import mine, physics\nEXTRA = 0\n")
+    monkeypatch.syspath_prepend("modules")
+    assert {"mine", "physics"} & resolved().config.env.files().keys() == {"mine"}
+
+
 def test_settings_come_from_the_config():
     assert built().max_steps == 3
     assert built("env.params.steps=7", "env.params.discrete=true").action_space.n == 2

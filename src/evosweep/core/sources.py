@@ -1,7 +1,9 @@
 """Finding a user's module, and the modules of theirs that it imports, without running any."""
 
 import ast
+import functools
 import hashlib
+import importlib.metadata
 import importlib.util
 import site
 import sys
@@ -20,7 +22,20 @@ _LIBRARIES = (
 
 def is_installed(file: Path) -> bool:
     """Whether the file belongs to Python, to an installed package or to evosweep."""
-    return any(file.resolve().is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES)
+    file = file.resolve()
+    if any(file.is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES):
+        return True
+    # A cluster's modules and `pip install --target` put packages on PYTHONPATH instead.
+    holders = [Path(entry).resolve() for entry in sys.path]
+    return any(file in _installed_in(folder) for folder in holders if folder in file.parents)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> frozenset[Path]:
+    packages = importlib.metadata.distributions(path=[str(folder)])
+    # Only an installer writes a RECORD. A project's own egg-info lists its sources too.
+    recorded = (package for package in packages if package.read_text("RECORD"))
+    return frozenset(folder / name for package in recorded for name in package.files or ())
 
 
 def find(module: str) -> ModuleSpec | None:
