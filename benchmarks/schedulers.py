@@ -19,11 +19,11 @@ from scipy import optimize
 import evosweep
 from evosweep import schedulers
 from evosweep.analysis import statistics, wording
-from evosweep.app.config.compose import compose
-from evosweep.core.modules import find_module
+from evosweep.config.compose import compose
 from evosweep.core.ranking import best
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import Interval, decode
+from evosweep.plugins.modules import find_module
 
 SEARCHERS = ("random", "pbt", "pb2", "mf_pbt", "cso")
 MEMBERS, WARM_UP = 16, 2

@@ -1,5 +1,5 @@
 """params.yaml and conf/ → study/configs/<arm>.yaml"""
 
-from evosweep.app.study import configs, run_stage
+from evosweep import stages
 
-run_stage(configs.write_arms)
+stages.compose()

@@ -1,5 +1,5 @@
 """study/runs and study/report → the trackers"""
 
-from evosweep.app.study import results, run_stage
+from evosweep import stages
 
-run_stage(results.publish)
+stages.publish()

@@ -1,5 +1,5 @@
 """study/runs → study/report"""
 
-from evosweep.app.study import results, run_stage
+from evosweep import stages
 
-run_stage(results.report)
+stages.report()

@@ -1,5 +1,5 @@
 """study/runs/<the arm that is replayed> → study/schedules/<arm>/seed-<seed>.yaml"""
 
-from evosweep.app.study import configs, run_stage, stage_key
+from evosweep import stages
 
-run_stage(lambda: configs.write_replays(arm=stage_key()))
+stages.schedule()

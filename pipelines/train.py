@@ -1,5 +1,5 @@
 """An arm's config and a seed → study/runs/<arm>/seed-<seed>"""
 
-from evosweep.app.study import run_stage, training
+from evosweep import stages
 
-run_stage(training.train, "arm", "seed")
+stages.train()

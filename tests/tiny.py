@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from evosweep.app.config.compose import compose
-from evosweep.app.config.resolve import resolve
-from evosweep.app.prepare import prepare
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
+from evosweep.run.prepare import prepare
 
 OFF_POLICY = ("sac", "td3", "dqn")
 ERL = ("erl_ga", "erl_es", "erl_eda")

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evosweep.app.api import train
+    from evosweep.api import train
     from evosweep.core.env import Box, Discrete, Env, Step
     from evosweep.core.errors import InputError, RunError
     from evosweep.core.learner import Learner
@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "app.api": ("train",),
+    "api": ("train",),
     "core.env": ("Box", "Discrete", "Env", "Step"),
     "core.errors": ("InputError", "RunError"),
     "core.learner": ("Learner",),

@@ -1,5 +1,5 @@
 import sys
 
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 sys.exit(main())

@@ -14,7 +14,7 @@ import pytest
 from analysis.records import write_arm, write_hybrid, write_run
 
 from evosweep.analysis.report import write_report
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 HOSTILE = r"<img src=x onerror=document.title='run'> _é & $\frac$"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -77,7 +77,7 @@ def test_another_process_elsewhere_writes_the_same_bytes_without_jax(study, tmp_
     shutil.copytree(study / "runs", "moved")
     Path("matplotlibrc").write_text("font.size: 30\nsavefig.facecolor: red\n")
     script = (
-        "import sys; from evosweep.app.cli import main;"
+        "import sys; from evosweep.cli.main import main;"
         "main(['report', 'moved', '--out', 'again']); assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

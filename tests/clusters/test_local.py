@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sweeps.commands import ES, column, runs, started
 
-from evosweep.app.cli import main
-from evosweep.app.sweep import sharing
+from evosweep.cli.main import main
+from evosweep.sweep import sharing
 
 slow = pytest.mark.slow
 

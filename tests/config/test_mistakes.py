@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 MISTAKES = {
     "populaton=4": r"populaton: unknown key. Did you mean 'population'\?",

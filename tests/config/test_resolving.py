@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from tiny import LEARNERS
 
-from evosweep.app.config.compose import CONFIG_DIR, compose
-from evosweep.app.config.resolve import resolve
+from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.resolve import resolve
 
 
 def resolved(overrides):

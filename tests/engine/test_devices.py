@@ -39,8 +39,8 @@ def test_candidates_take_the_devices_that_members_leave():
 
 def test_every_core_is_a_device_even_if_the_environment_starts_jax_on_import():
     script = (
-        "from evosweep.app.config.compose import compose\n"
-        "from evosweep.app.config.resolve import resolve\n"
+        "from evosweep.config.compose import compose\n"
+        "from evosweep.config.resolve import resolve\n"
         "resolve(compose(['env=cartpole']))\n"
         "import jax; print(jax.device_count())"
     )

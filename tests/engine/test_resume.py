@@ -13,7 +13,7 @@ from tiny import job_of, results, tiny, values
 from trackers.stores import both
 
 import evosweep
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 SHORT = tiny("ppo", "checkpoint.every=1", "eval.every=1")
 

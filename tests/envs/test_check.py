@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 SOUND = """
 import dataclasses

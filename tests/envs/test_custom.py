@@ -8,9 +8,9 @@ from tiny import results, tiny
 
 import evosweep
 from evosweep import InputError
-from evosweep.app.cli import main
-from evosweep.app.config.compose import compose
-from evosweep.app.config.resolve import resolve
+from evosweep.cli.main import main
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
 from evosweep.envs import build_env
 
 MAZE = """

@@ -11,9 +11,9 @@ from gymnax.wrappers import LogWrapper
 from numpy.testing import assert_allclose
 
 from evosweep import Discrete, InputError
-from evosweep.app.cli import main
-from evosweep.app.config.compose import CONFIG_DIR, compose
-from evosweep.app.config.resolve import resolve
+from evosweep.cli.main import main
+from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.resolve import resolve
 from evosweep.envs import build_env, custom
 from evosweep.envs.gymnax import from_gymnax
 

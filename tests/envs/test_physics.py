@@ -16,8 +16,8 @@ from tiny import results
 
 import evosweep
 from evosweep import InputError
-from evosweep.app.config.compose import CONFIG_DIR, compose
-from evosweep.app.config.resolve import resolve
+from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.resolve import resolve
 from evosweep.envs import build_env
 from evosweep.envs._contract import check_contract
 from evosweep.envs._physics import from_simulator

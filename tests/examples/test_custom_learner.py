@@ -11,9 +11,9 @@ from tiny import results
 
 import evosweep
 from evosweep import InputError
-from evosweep.app.cli import main
-from evosweep.app.config.compose import compose
-from evosweep.app.config.resolve import resolve
+from evosweep.cli.main import main
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
 
 ADDING = """
 import jax.numpy as jnp

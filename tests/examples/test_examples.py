@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import evosweep
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUIET = ["trackers=[]", "devices=1", "run_dir=run"]

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from evosweep import Box, Discrete
-from evosweep.policy.files import save_policy
+from evosweep.core.trees import by_path
+from evosweep.record.policy import save_policy
 from evosweep.rl import units
 from evosweep.rl.actor import Actor
 from evosweep.rl.networks import Architecture
@@ -45,7 +46,7 @@ def random_parameters(actor, seed=0):
 
 
 def saved(folder, actor, hp=None):
-    save_policy(folder, random_parameters(actor), {"actor": actor.describe()}, hp or {})
+    save_policy(folder, by_path(random_parameters(actor)), {"actor": actor.describe()}, hp or {})
     return folder
 
 

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 from tiny import tiny
 
 import evosweep
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 LINE = """
 import dataclasses

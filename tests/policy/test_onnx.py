@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from policy.actors import KINDS, actor, observations, onnx_inputs, random_parameters, saved
 
 from evosweep import Box, Discrete, RunError, load_policy
-from evosweep.app.exporting import export
 from evosweep.policy import onnx as graphs
 from evosweep.policy.agreement import check_agreement
+from evosweep.policy.exporting import export
 from evosweep.policy.loaded import load_actor
 
 WITHOUT_JAX = """

@@ -13,9 +13,9 @@ from tiny import LEARNERS, job_of, tiny, values
 
 import evosweep
 from evosweep import Box, InputError
-from evosweep.app.cli import main
-from evosweep.app.config.compose import compose
-from evosweep.app.config.resolve import resolve
+from evosweep.cli.main import main
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
 from evosweep.core.trees import by_path, take
 
 LINE = Box(-3, 3, (1,)), Box(-1, 1, (1,))

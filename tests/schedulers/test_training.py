@@ -13,8 +13,8 @@ from tiny import tiny
 
 import evosweep
 from evosweep.analysis.report import write_report
-from evosweep.app.config.compose import CONFIG_DIR, compose
-from evosweep.app.config.resolve import resolve
+from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.resolve import resolve
 from evosweep.core.errors import InputError
 
 TINY = tiny("ppo", "population=8", "warmup_generations=1")

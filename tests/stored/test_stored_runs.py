@@ -12,7 +12,7 @@ import pytest
 from trackers.stores import both
 
 import evosweep
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 from evosweep.record.layout import FORMAT_VERSION
 
 HERE = Path(__file__).parent

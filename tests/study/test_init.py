@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from study.projects import BIN, ODD, Project
 
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 
 
 def everything(folder="."):

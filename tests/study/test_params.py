@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 from study.projects import ODD, PARAMS, REPOSITORY
 
 from evosweep import InputError, RunError
-from evosweep.app.config.compose import compose
-from evosweep.app.config.resolve import resolve
-from evosweep.app.study import code, configs, files, training
-from evosweep.app.study.params import read_study
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
+from evosweep.study import code, configs, files, training
+from evosweep.study.params import read_study
 
 CLEAN = """\
 study: étude

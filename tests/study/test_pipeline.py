@@ -9,7 +9,7 @@ from tiny import results
 from trackers.stores import mlflow_runs, wandb_runs
 
 from evosweep import InputError
-from evosweep.app.study.configs import write_arms
+from evosweep.study.configs import write_arms
 
 LONG = {"generations": 400, "checkpoint": {"every": 50}}
 

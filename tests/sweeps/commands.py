@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 from evosweep.record.reader import find_runs, load_run
 
 TOY = [

@@ -20,8 +20,8 @@ from sweeps.commands import (
 )
 
 import evosweep
-from evosweep.app import signals
 from evosweep.core.errors import Interrupted
+from evosweep.run import signals
 
 slow = pytest.mark.slow
 

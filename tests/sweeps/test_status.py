@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sweeps.commands import table
 
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 from evosweep.record.files import write_json
 from evosweep.record.lock import locked
 from evosweep.record.writer import Recorder
@@ -56,7 +56,7 @@ def test_no_runs_is_no_error_but_no_folder_is(capsys):
 
 def test_status_loads_nothing_heavy():
     begin("a")
-    code = "import sys; from evosweep.app.cli import main; main(['status']); print(*sys.modules)"
+    code = "import sys; from evosweep.cli.main import main; main(['status']); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "runs/a" in words
     assert not {"jax", "pandas", "pyarrow", "hydra", "mlflow", "wandb"} & set(words)

@@ -20,8 +20,8 @@ from sweeps.commands import (
 )
 
 import evosweep
-from evosweep.app.config.compose import hydra_session
-from evosweep.app.sweep import grid
+from evosweep.config.compose import hydra_session
+from evosweep.sweep import grid
 
 
 def written():

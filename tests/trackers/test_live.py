@@ -14,7 +14,7 @@ from trackers.servers import eventually, free_port, serving
 from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import RunError
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 from evosweep.record.lock import locked
 from evosweep.trackers import live
 from evosweep.trackers.mirror import sync

@@ -12,10 +12,10 @@ from tiny import tiny
 from trackers.stores import both
 
 import evosweep
-from evosweep.app.cli import main
-from evosweep.app.config.compose import compose
-from evosweep.app.training import train_run
+from evosweep.cli.main import main
+from evosweep.config.compose import compose
 from evosweep.core.errors import Interrupted
+from evosweep.run.training import train_run
 
 TRACKED = ("scheduler=pbt", "population=8", "eval.every=2", "trackers=[mlflow,wandb]")
 

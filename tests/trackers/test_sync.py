@@ -14,7 +14,7 @@ from trackers.records import STEPS_PER_GENERATION, Training
 from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import InputError, RunError, load_run
-from evosweep.app.cli import main
+from evosweep.cli.main import main
 from evosweep.record.lock import locked
 from evosweep.trackers.backends.mlflow import connect, find_run
 from evosweep.trackers.mirror import sync, tracker_names

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from evosweep.core.nested import flatten, lies_in
 from evosweep.record.identity import INCIDENTAL
 
 Config = Mapping[str, Any]
@@ -18,7 +19,15 @@ _LONGEST_LABEL = 3  # keys
 
 def settings(config: Config) -> Settings:
     """Everything that changes a run's result, but for its seed and the schedule that it replays."""
-    return _flatten(config)
+    ignored = [*INCIDENTAL, "seed"]
+    # Each seed of a replay may follow a run of its own. A schedule written out is a setting.
+    if config.get("scheduler", {}).get("run"):
+        ignored.append("scheduler.schedule")
+    return {
+        key: _dimension_text(value) if _is_dimension(key) else _text(value)
+        for key, value in flatten(config, is_leaf=_is_dimension).items()
+        if not lies_in(key, *ignored) and (value or not _is_dimension(key))
+    }
 
 
 def differing(rows: Sequence[Settings]) -> list[str]:
@@ -29,7 +38,7 @@ def differing(rows: Sequence[Settings]) -> list[str]:
 
 def environment_labels(configs: Sequence[Config]) -> list[str]:
     """One label per run. Environments that differ in any setting get different labels."""
-    rows = [_flatten({"env": config.get("env") or {}}) for config in configs]
+    rows = [settings({"env": config.get("env") or {}}) for config in configs]
     names = [_environment_name(config.get("env") or {}) for config in configs]
     return _labels(names, rows, [None] * len(rows))
 
@@ -135,20 +144,8 @@ def _environment_name(env: Config) -> str:
     return str(env.get("name") or env.get("factory") or "no environment")
 
 
-def _flatten(config: Config, prefix: str = "") -> Settings:
-    flat: Settings = {}
-    for name, value in config.items():
-        key = f"{prefix}{name}"
-        # Each seed of a replay may follow a run of its own. A schedule written out is a setting.
-        if key in (*INCIDENTAL, "seed") or (key == "scheduler.schedule" and config.get("run")):
-            continue
-        if prefix == "space.":
-            flat |= {key: _dimension_text(value)} if value else {}
-        elif isinstance(value, Mapping):
-            flat |= _flatten(value, f"{key}.")
-        else:
-            flat[key] = _text(value)
-    return flat
+def _is_dimension(key: str) -> bool:
+    return key.startswith("space.")
 
 
 def _dimension_text(fields: Config) -> str:

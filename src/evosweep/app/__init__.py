@@ -1,1 +1,1 @@
-"""Configuration, commands and the progress display."""
+"""Forwards the names that older projects and installed commands import."""

@@ -1,8 +1,9 @@
 """The ways of ending early that are explained to the user without a traceback."""
 
+import contextlib
 import difflib
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
@@ -22,6 +23,15 @@ class Interrupted(SystemExit):
 
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.args[0]).name}"
+
+
+@contextlib.contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """Puts the key in front of the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

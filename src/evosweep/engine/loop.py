@@ -15,6 +15,7 @@ from evosweep.core.learner import Episodes, Parameters
 from evosweep.core.metrics import CANDIDATES, Candidates
 from evosweep.core.ranking import best
 from evosweep.core.scheduler import wait
+from evosweep.core.trees import by_path
 from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
 from evosweep.engine.checkpoint import Checkpoints
@@ -22,8 +23,8 @@ from evosweep.engine.job import Job, as_float32
 from evosweep.engine.population import Outcome, PopulationState
 from evosweep.engine.progress import Progress
 from evosweep.engine.start import fill, find_start
-from evosweep.policy.files import save_policy
 from evosweep.record import layout
+from evosweep.record.policy import save_policy
 from evosweep.record.writer import Recorder, SilentRecorder
 
 logger = logging.getLogger(__name__)
@@ -147,7 +148,9 @@ class Attempt:
             return
         values = self._job.hyperparameters(progress.points)
         hp = {name: float(per_member[member]) for name, per_member in values.items()}
-        save_policy(self._job.path / layout.POLICY, parameters, self._job.learner.description, hp)
+        save_policy(
+            self._job.path / layout.POLICY, by_path(parameters), self._job.learner.description, hp
+        )
         champion: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
         self._record.finish(champion | rows.score(episodes) | {"hyperparameters": hp})
 

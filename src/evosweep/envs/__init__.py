@@ -10,9 +10,10 @@ from typing import Any
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.factory import as_declared
-from evosweep.core.modules import find_module
 from evosweep.core.settings import Count, Settings
+from evosweep.core.validation import section, validate
+from evosweep.plugins.factory import as_declared
+from evosweep.plugins.modules import find_module
 
 
 class EnvConfig(Settings):
@@ -27,6 +28,13 @@ class EnvConfig(Settings):
     def label(self) -> str:
         """The environment's part of a run's name: `cartpole` for `CartPole-v1`."""
         return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()
+
+
+def env_config(config: Mapping[str, Any]) -> EnvConfig:
+    """The `env` section of a whole config, validated by its suite."""
+    given = section(config, "env")
+    suite = find_module(sys.modules[__name__], given.get("suite"), "env.suite")
+    return validate(suite.Config, given, "env")
 
 
 def build_env(config: EnvConfig) -> Env:

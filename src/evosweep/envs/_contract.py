@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core import sources
 from evosweep.core.env import Box, Discrete, Env, Step
 from evosweep.core.errors import InputError
+from evosweep.plugins import sources
 from evosweep.rl import units
 
 _TRACED = {

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from evosweep.core.extras import require
+from evosweep.plugins.extras import require
 
 _CLASSIC_CONTROL = "gymnax.environments.classic_control"
 _MINATAR = "gymnax.environments.minatar"

@@ -18,7 +18,7 @@ import numpy as np
 
 from evosweep.core.env import Box, Env, Step
 from evosweep.core.errors import InputError, RunError, suggest
-from evosweep.core.extras import require
+from evosweep.plugins.extras import require
 
 _FRAME = {"height": 240, "width": 320}
 

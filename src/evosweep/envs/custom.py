@@ -5,10 +5,10 @@ from typing import Any
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.factory import Factory
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
 from evosweep.envs.gymnax import from_gymnax
+from evosweep.plugins.factory import Factory
 
 
 class Config(Factory, EnvConfig):

@@ -17,8 +17,8 @@ from pydantic import Field, model_validator
 
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import ORIGINS
-from evosweep.core.modules import find_module
 from evosweep.core.settings import Count, Hyperparameter, Number, Settings
+from evosweep.plugins.modules import find_module
 
 MAX_CANDIDATES = 2**16
 

@@ -15,8 +15,8 @@ from evosweep.core.axes import Split, from_all_members
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Mean, Metrics
-from evosweep.core.modules import find_module
 from evosweep.core.settings import Count, Hyperparameter, Natural
+from evosweep.plugins.modules import find_module
 from evosweep.rl import normalizer, replay, rollout
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Memory

@@ -15,11 +15,11 @@ from pydantic import PrivateAttr
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.factory import Factory
 from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State
 from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig
+from evosweep.plugins.factory import Factory
 
 
 class Config(Factory, LearnerConfig):

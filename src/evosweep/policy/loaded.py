@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from evosweep.core.env import Box, Discrete, Env, ObservationSpace
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
-from evosweep.policy.files import read_policy
+from evosweep.record.policy import read_policy
 from evosweep.rl import units
 from evosweep.rl.actor import Actor, ActorParameters
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
 # Room is left for a prefix and a statistic within MLflow's 250 characters.
@@ -20,13 +19,3 @@ def key(name: str, *, ascii_only: bool = False) -> str:
     # MLflow reads a key as a path, and refuses one that is not in normal form.
     plain = "/".join(part.strip(".") or "_" for part in plain.split("/"))
     return name if plain == name else f"{plain}_{digest(name)[:6]}"
-
-
-def flatten(nested: Mapping[Any, Any], separator: str) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in nested.items():
-        if isinstance(value, Mapping):
-            flat |= {f"{name}{separator}{k}": v for k, v in flatten(value, separator).items()}
-        else:
-            flat[str(name)] = value
-    return flat

@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from evosweep.core.errors import InputError
+from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.reader import Run
 from evosweep.trackers.generations import last_settled, searched
-from evosweep.trackers.names import digest, flatten, key
+from evosweep.trackers.names import digest, key
 from evosweep.trackers.tracker import State, Subject, Table
 
 TABLE_ROWS = 5_000
@@ -38,7 +39,7 @@ def run_subject(run: Run, study: str) -> Subject:
         study=study,
         started=_seconds(manifest["attempts"][0]["started"]),
         config=run.config,
-        provenance={k: str(v) for k, v in flatten(sources, ".").items() if v is not None},
+        provenance={k: str(v) for k, v in flatten(sources).items() if v is not None},
     )
 
 

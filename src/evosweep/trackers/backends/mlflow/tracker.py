@@ -18,8 +18,9 @@ from mlflow.utils.mlflow_tags import (
 )
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 
+from evosweep.core.nested import flatten
 from evosweep.trackers.backends.mlflow import images, store
-from evosweep.trackers.names import flatten, key
+from evosweep.trackers.names import key
 from evosweep.trackers.tracker import BY_ENV_STEPS, GENERATION, Generation, Held, State, Subject
 
 _STAMP_TAG = "evosweep.stamp"
@@ -92,7 +93,7 @@ class MlflowTracker:
         return self._client.create_run(self._experiment, started, tags, subject.name).info.run_id
 
     def _log_description(self, state: State) -> None:
-        config = {key(k): _text(v) for k, v in flatten(self._subject.config, ".").items()}
+        config = {key(k): _text(v) for k, v in flatten(self._subject.config).items()}
         stored = self._client.get_run(self._id).data
         tags = {**self._subject.provenance, "status": state.status}
         if state.reason or "reason" in stored.tags:

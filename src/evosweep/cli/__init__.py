@@ -1,0 +1,1 @@
+"""The `evosweep` command: it parses arguments, prints and sets the exit status."""

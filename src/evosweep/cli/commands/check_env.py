@@ -1,0 +1,60 @@
+"""Check an environment before training on it.
+
+evosweep check-env env=custom env.factory=tasks.maze.make env.params.size=9
+
+It runs as in training (jit, nested vmap, scan) under a random policy. A fault gives exit status 2.
+"""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING
+
+from evosweep.core.errors import InputError
+
+if TYPE_CHECKING:
+    from evosweep.core.env import Env
+    from evosweep.envs._check import Findings
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="as for train")
+
+
+def run(args: argparse.Namespace) -> None:
+    from evosweep.config.compose import compose
+
+    composed = compose(args.overrides)
+
+    from evosweep.engine.devices import configure_jax
+    from evosweep.envs import build_env, env_config
+    from evosweep.envs._check import check_env
+
+    configure_jax(1)
+    config = env_config(composed).resolved()
+    env = build_env(config)
+    findings = check_env(env)
+    print(_facts(config.name, env, findings), flush=True)
+    for doubt in findings.doubts:
+        logger.warning("%s", doubt)
+    if findings.faults:
+        raise InputError("\n".join(f"env: {fault}" for fault in findings.faults))
+    print("No faults found.")
+
+
+def _facts(name: str, env: "Env", findings: "Findings") -> str:
+    from evosweep.core.learner import Episodes
+    from evosweep.engine import rows
+    from evosweep.run.messages import score
+
+    facts = {"observations": f"{env.observation_space}", "actions": f"{env.action_space}"}
+    if count := len(findings.returns):
+        own = int(findings.terminated.sum())
+        ends = f"{own} of {count} terminated" if own else "none ever terminated"
+        cut = "" if own == count else f" (max_steps is {env.max_steps:,})"
+        scored = rows.score(Episodes(findings.returns))  # type: ignore[arg-type]
+        facts["episodes"] = f"{findings.lengths.mean():.4g} steps on average; {ends}{cut}"
+        facts["random policy"] = f"return {score(scored)} episodes"
+    facts["speed"] = f"{float(f'{findings.steps_per_second:.2g}'):,.0f} steps per second"
+    return "\n".join([name, *(f"  {label:<15}{text}" for label, text in facts.items())])

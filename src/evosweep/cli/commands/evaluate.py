@@ -1,0 +1,28 @@
+"""Score a run's champion on new episodes."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
+    parser.add_argument("--seed", metavar="S", default=0, help="of the episodes; default: 0")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--trust", action="store_true", help="call the run's factory even if it is not your own"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from evosweep.core.plan import EpisodeCount
+    from evosweep.core.settings import Natural
+    from evosweep.core.validation import validate
+    from evosweep.policy.evaluation import evaluate
+    from evosweep.run import messages
+
+    episodes = validate(EpisodeCount | None, args.episodes, "--episodes")
+    seed = validate(Natural, args.seed, "--seed")
+    scored = evaluate(args.folder.expanduser(), episodes, seed, args.trust)
+    print(json.dumps(scored) if args.json else f"return {messages.score(scored)} episodes")

@@ -1,0 +1,47 @@
+"""Train a population, or a sweep of them. The same command again resumes.
+
+evosweep train learner=ppo env=pendulum seed=1
+evosweep train learner.lr=1e-3 'space.clip={low:0.1,high:0.3}'
+evosweep train -m learner=ppo,sac env=pendulum seed='range(5)' cluster=slurm
+evosweep train learner=sac --cfg job
+"""
+
+import argparse
+
+from evosweep.core.errors import InputError
+
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="key=value")
+    parser.add_argument(
+        "-m", "--multirun", action="store_true", help="a run for each combination of values"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="list the runs, their steps and memory, and stop"
+    )
+    flags = parser.add_argument_group("Hydra's flags, which print and stop")
+    flags.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="the composed config")
+    flags.add_argument("-p", "--package", help="with --cfg: only this section")
+    flags.add_argument("--resolve", action="store_true", help="with --cfg: fill in each ${...}")
+    flags.add_argument(
+        "-i", "--info", nargs="?", const="all", choices=_INFO, help="how it was composed"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if flag := next((text for text in args.overrides if text.startswith("-")), None):
+        raise InputError(
+            f"{flag.partition('=')[0]}: expected -m, --dry-run, --cfg or --info. A setting is "
+            f"written key=value, and config files of your own go in ./conf."
+        )
+    if (args.package or args.resolve) and not args.cfg:
+        raise InputError("--package and --resolve need --cfg.")
+
+    from evosweep.sweep import hydra_app
+
+    if args.cfg or args.info:
+        hydra_app.show(args.overrides, args)
+    else:
+        hydra_app.train(args.overrides, multirun=args.multirun, dry_run=args.dry_run)

@@ -1,0 +1,65 @@
+"""The `evosweep` command."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+
+from evosweep.cli import commands
+from evosweep.core.errors import InputError, Interrupted, RunError
+from evosweep.core.garbage import collect_rarely
+from evosweep.run.console import log_to_console
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand and returns its exit status: 0 done, 1 failed, 2 bad input."""
+    args = _parse(argv)
+    return exit_status(lambda: args.run(args))
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    """Runs the command, and explains the failures that need no traceback."""
+    log_to_console()
+    collect_rarely()
+    try:
+        command()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except RunError as error:
+        print(f"failed: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    except Interrupted as error:
+        print(error, file=sys.stderr)
+        return 128 + error.args[0]
+    return 0
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="evosweep", description="Population-based training and evolutionary RL in JAX."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        text = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            found.name.replace("_", "-"),
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+
+    args, unknown = parser.parse_known_args(argv)
+    # A command with overrides takes them wherever they stand, and Hydra's own flags with them.
+    if hasattr(args, "overrides"):
+        args.overrides = [*args.overrides, *unknown]
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args

@@ -1,0 +1,135 @@
+"""Validating a composed config and filling in what it leaves to the learner and the scheduler."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evosweep import envs, learners, schedulers
+from evosweep.config.schema import Config
+from evosweep.config.search import fixed_values, search_space
+from evosweep.core.errors import InputError, blaming, suggest
+from evosweep.core.scheduler import Scheduler
+from evosweep.core.settings import Count
+from evosweep.core.validation import section, validate
+from evosweep.engine.devices import configure_jax
+from evosweep.envs.none import NO_ENV
+from evosweep.learners import custom
+from evosweep.plugins.modules import find_module
+from evosweep.record.identity import decisive
+from evosweep.record.policy import policy_digest
+from evosweep.trackers.mirror import tracker_names
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A config in which nothing is left to check or to fill in.
+
+    Attributes:
+        constants: The value of each hyperparameter that the scheduler does not set.
+        notes: What the user should know of how their settings were taken.
+    """
+
+    config: Config
+    scheduler: Scheduler
+    constants: dict[str, float]
+    notes: tuple[str, ...]
+
+    def as_dict(self, exclude_defaults: bool = False) -> dict[str, Any]:
+        """The config as it is recorded. Resolving it again gives the same."""
+        plain = self.config.model_dump(mode="json", exclude_defaults=exclude_defaults)
+        return plain | {"learner": plain["learner"] | self.constants}
+
+    @property
+    def fingerprint(self) -> str:
+        text = json.dumps(decisive(self.as_dict(exclude_defaults=True)), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+    @property
+    def name(self) -> str:
+        config = self.config
+        parts = config.learner.name, config.scheduler.name, config.env.label(), f"s{config.seed}"
+        return "-".join([*parts, self.fingerprint])
+
+    @property
+    def path(self) -> Path:
+        if self.config.run_dir:
+            return Path(self.config.run_dir).expanduser()
+        return Path("runs", _folder_name(self.config.study), _folder_name(self.name))
+
+
+def resolve(composed: Mapping[str, Any]) -> Resolved:
+    """Raises `InputError` for the first mistake. The checks that take no import come first."""
+    scheduler_name = section(composed, "scheduler").get("name")
+    scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
+    composed = scheduler_module.Config.complete(dict(composed))
+    scheduler_config = validate(scheduler_module.Config, composed["scheduler"], "scheduler")
+
+    given = section(composed, "learner")
+    default_space = given.pop("default_space", None) or {}
+    learner_schema = find_module(learners, given.get("kind"), "learner.kind").Config
+    settings = learner_schema.model_fields
+    learner = validate(learner_schema, {k: v for k, v in given.items() if k in settings}, "learner")
+    if isinstance(learner, custom.Config):
+        learner = _ask_factory(learner, composed)
+    known = learner.hyperparameters()
+    fixed = fixed_values({k: v for k, v in given.items() if k not in settings}, known, settings)
+
+    asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")
+    compiled_in = [*(f"learner.{name}" for name in settings), *Config.model_fields]
+    space = search_space(default_space, asked, fixed, known, compiled_in)
+    notes = [
+        f"learner.{name} is fixed, so it is not searched."
+        for name in fixed
+        if name in default_space
+    ]
+    if not scheduler_config.searches:
+        unused = [name for name, entry in asked.items() if entry is not None]
+        notes = [f"scheduler={scheduler_name} does not use space.{name}." for name in unused]
+        space = {}
+    scheduler_config, remarks = scheduler_config.for_learner(known, fixed)
+    notes += remarks
+
+    if scheduler_config.searches and known and not (space or default_space):
+        notes.append(f"Nothing is searched. Give a range as space.{next(iter(known))}, say.")
+
+    env = envs.env_config(composed) if learner.uses_env() else NO_ENV
+    parts = {"learner": learner, "scheduler": scheduler_config, "env": env}
+    config = validate(Config, {**composed, **parts, "space": space})
+    _check_trackers(config.trackers)
+    if space and config.population == 1:
+        notes.append("With population=1 the hyperparameters are drawn once and never change.")
+
+    scheduler = scheduler_module.build(scheduler_config, space, config.population)
+    constants = {
+        name: fixed.get(name, float(hp.default))
+        for name, hp in known.items()
+        if name not in scheduler.space
+    }
+    # Now, because importing an environment can start JAX, which fixes the number of devices.
+    configure_jax(config.devices)
+    with blaming("init_policy"):
+        digest = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
+    config = config.model_copy(update={"env": config.env.resolved(), "init_policy_digest": digest})
+    return Resolved(config, scheduler, constants, tuple(notes))
+
+
+def _ask_factory(learner: custom.Config, composed: Mapping[str, Any]) -> custom.Config:
+    """The user's code can start JAX, so the number of devices has to be set before it runs."""
+    devices = composed.get("devices")
+    configure_jax(devices if devices == "auto" else validate(Count, devices, "devices"))
+    return learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
+
+
+def _check_trackers(trackers: tuple[str, ...]) -> None:
+    for name in trackers:
+        if name not in tracker_names():
+            raise InputError(f"trackers: there is no '{name}'. {suggest(name, tracker_names())}")
+
+
+def _folder_name(name: str) -> str:
+    """One visible folder, whatever the name holds."""
+    return re.sub(r"^\.|[/\\\x00-\x1f]", "_", name)

@@ -1,0 +1,91 @@
+"""Sorting a learner's hyperparameters into those that are searched and those that are fixed."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from evosweep.core.errors import InputError, suggest
+from evosweep.core.settings import Hyperparameter, Number
+from evosweep.core.space import Choices, Dimension, Interval
+from evosweep.core.validation import validate
+
+Known = Mapping[str, Hyperparameter]
+
+
+def fixed_values(
+    given: Mapping[str, Any], known: Known, settings: Collection[str]
+) -> dict[str, float]:
+    """The hyperparameters that the config sets as `learner.<name>`."""
+    values = {}
+    for name, value in given.items():
+        if name not in known:
+            raise InputError(f"learner.{name}: unknown key. {suggest(name, [*known, *settings])}")
+        if value is not None:
+            values[name] = validate(Number, value, f"learner.{name}")
+            _check_range(f"learner.{name}", values[name], known[name])
+    return values
+
+
+def search_space(
+    default: Mapping[str, Any],
+    asked: Mapping[str, Any],
+    fixed: Collection[str],
+    known: Known,
+    settings: Collection[str],
+) -> dict[str, Dimension]:
+    """The learner's default space without what is fixed, changed as the config's `space` asks."""
+    entries = {
+        name: entry for name, entry in default.items() if name in known and name not in fixed
+    }
+    for name, entry in asked.items():
+        _check_searchable(name, known, settings)
+        if entry is not None and name in fixed:
+            raise InputError(
+                f"learner.{name} fixes a value that space.{name} searches. Drop one of them."
+            )
+        entries[name] = _changed(entries.get(name), entry)
+    # Sorted, because the order decides which random numbers each name gets.
+    return {
+        name: _dimension(f"space.{name}", entry, known[name])
+        for name, entry in sorted(entries.items())
+        if entry is not None
+    }
+
+
+def _check_searchable(name: str, known: Known, settings: Collection[str]) -> None:
+    for key in (name, f"learner.{name}"):
+        if key in settings:
+            raise InputError(
+                f"space.{name}: this setting changes array shapes or compiled code, so one "
+                f"population cannot differ in it. Sweep it instead: evosweep train -m {key}=A,B"
+            )
+    if name not in known:
+        raise InputError(
+            f"space.{name}: the learner has no such hyperparameter. {suggest(name, known)}"
+        )
+
+
+def _changed(default: Any, entry: Any) -> Any:
+    """`space.lr.high=…` keeps the default's other fields. Choices and intervals do not mix."""
+    both = isinstance(default, Mapping) and isinstance(entry, Mapping)
+    if both and "choices" not in default and "choices" not in entry:
+        return {**default, **entry}
+    return entry
+
+
+def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
+    if not isinstance(entry, Mapping):
+        raise InputError(
+            f"{key}: expected {{low: …, high: …, scale: …}}, {{choices: […]}} or null, "
+            f"got {entry!r}."
+        )
+    dimension: Dimension = validate(Choices if "choices" in entry else Interval, entry, key)
+    for extreme in dimension.extremes:
+        _check_range(key, extreme, allowed)
+    return dimension
+
+
+def _check_range(key: str, value: float, allowed: Hyperparameter) -> None:
+    if value < allowed.minimum:
+        raise InputError(f"{key}: expected at least {allowed.minimum:g}, got {value:g}.")
+    if value > allowed.maximum:
+        raise InputError(f"{key}: expected at most {allowed.maximum:g}, got {value:g}.")

@@ -1,0 +1,72 @@
+"""Writing a champion as files that need neither JAX nor evosweep, and registering them."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from evosweep.core.errors import InputError, RunError
+from evosweep.plugins.extras import require
+from evosweep.record.files import write_bytes
+from evosweep.record.reader import load_run
+from evosweep.trackers.mirror import explain, sync
+from evosweep.trackers.subjects import run_subject
+
+ONNX_FILE = "policy.onnx"
+MLFLOW_MODEL = "mlflow_model"
+
+
+def export(path: Path, out: Path) -> float:
+    """Writes both models, and returns how far the ONNX model's answers lay from the policy's."""
+    require("onnx", "onnx", "onnxruntime", purpose="export")
+    earlier = out / MLFLOW_MODEL
+    if earlier.exists() and not (earlier / "MLmodel").is_file():
+        raise InputError(f"--out: {earlier} is not an MLflow model, and would be overwritten.")
+
+    from evosweep.policy.agreement import check_agreement
+    from evosweep.policy.loaded import load_actor
+    from evosweep.policy.onnx import to_onnx
+
+    actor, parameters = load_actor(path)
+    model = to_onnx(actor, parameters)
+    difference = check_agreement(model.SerializeToString(), actor, parameters)
+
+    from evosweep.trackers.backends.mlflow.models import save_model
+
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=out) as aside:
+            save_model(model, Path(aside, MLFLOW_MODEL), actor.describe())
+            write_bytes(out / ONNX_FILE, model.SerializeToString())
+            if earlier.exists():
+                shutil.move(earlier, Path(aside, "earlier"))
+            Path(aside, MLFLOW_MODEL).rename(earlier)
+    except OSError as error:
+        raise InputError(f"--out: {out} cannot be written: {error.strerror or error}.") from None
+    return difference
+
+
+def check_registrable(path: Path, name: str) -> None:
+    if not re.fullmatch(r"[^\s/:@#?%](?:[^\x00-\x1f/:@#?%]{0,198}[^\s/:@#?%])?", name):
+        raise InputError(
+            f"--register: {name!r} cannot stand in a models:/ address. Use up to 200 characters "
+            f"other than / : @ # ? %, with no space at either end."
+        )
+    _run_id(path)
+
+
+def register(path: Path, out: Path, name: str) -> str:
+    """Puts the exported model in MLflow's registry, and returns the new version's URI."""
+    from evosweep.trackers.backends.mlflow import models
+
+    run_id = _run_id(path)
+    try:
+        if not models.is_mirrored(run_id):
+            sync(path, ["mlflow"])
+        return models.register(out / MLFLOW_MODEL, name, run_id)
+    except Exception as error:  # the client and its drivers share no base class
+        raise RunError(f"{out} is written, but was not registered: {explain(error)}") from None
+
+
+def _run_id(path: Path) -> str:
+    return run_subject(load_run(path), study="").id

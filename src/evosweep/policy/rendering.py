@@ -1,0 +1,85 @@
+"""One greedy episode of a run's champion, as a GIF."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from evosweep.core.env import Env
+from evosweep.core.errors import InputError
+from evosweep.core.keys import Purpose, derive
+from evosweep.policy.loaded import check_suits, load_actor
+from evosweep.policy.reopening import reopen_env
+from evosweep.record.files import replacing
+from evosweep.record.reader import load_run
+from evosweep.rl import rollout
+from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.units import in_network_units
+
+logger = logging.getLogger(__name__)
+
+_SMALLEST_SIDE = 200
+
+
+def render(path: Path, out: Path, *, seed: int, steps: int, fps: int, trust: bool = False) -> None:
+    run = load_run(path)
+    actor, parameters = load_actor(path)
+    env = reopen_env(run, trust)
+    if env.render is None:
+        raise InputError(
+            f"{run.config['env']['name']} cannot draw itself. An environment of your own can, if "
+            f"it has a `render` function."
+        )
+    check_suits(actor, env)
+
+    frames = []
+    playing = _episode(derive(seed, Purpose.USER), in_network_units(env), actor, parameters)
+    for episode in itertools.islice(playing, steps + 1):
+        frames.append(_frame(env.render(episode.state)))
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as file:
+            timing = {"duration": round(1000 / fps, -1), "loop": 0}  # a GIF counts centiseconds
+            frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], **timing)
+    except OSError as error:
+        raise InputError(f"--out: {out} cannot be written: {error.strerror or error}.") from None
+    logger.info("Wrote %s: %d steps, return %.5g.", out, episode.length, episode.total_reward)
+    if next(playing, None) is not None:
+        logger.info("The episode goes on. --steps shows more of it.")
+
+
+def _episode(
+    key: jax.Array, env: Env, actor: Actor, parameters: ActorParameters
+) -> Iterator[rollout.Episode]:
+    """The episode at its start and after each step."""
+
+    @jax.jit
+    def advance(episode: rollout.Episode) -> tuple[rollout.Episode, jax.Array]:
+        act_key, env_key = jax.random.split(jax.random.fold_in(key, episode.length + 1))
+        after, step = rollout.advance(act_key, env_key, env, actor.greedy(parameters), episode)
+        return after, step.done
+
+    start = jax.jit(lambda key: rollout.start(key, env, actor.network.initial_memory()))
+    episode, done = start(jax.random.fold_in(key, 0)), False
+    yield episode
+    while not done:
+        episode, done = advance(episode)
+        yield episode
+
+
+def _frame(drawn: Any) -> Image.Image:
+    """A small image, such as a grid of cells, is enlarged without blurring."""
+    pixels = np.asarray(drawn)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise InputError(
+            f"env: render must give a uint8 array of shape (height, width, 3), not {pixels.dtype} "
+            f"of shape {pixels.shape}."
+        )
+    zoom = -(-_SMALLEST_SIDE // max(pixels.shape[:2]))
+    image = Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1))
+    return image.quantize(method=Image.Quantize.FASTOCTREE)

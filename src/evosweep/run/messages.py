@@ -1,0 +1,48 @@
+"""What a run says when it begins and when it ends."""
+
+import shlex
+from collections.abc import Mapping
+
+import jax
+
+from evosweep.config.resolve import Resolved
+from evosweep.engine.job import Job
+from evosweep.record.reader import Run
+
+
+def beginning(resolved: Resolved, job: Job) -> str:
+    config, layout = resolved.config, job.layout
+    devices = f"Using {layout.count} of {jax.device_count()} {jax.default_backend()} device(s)"
+    if config.devices == "auto":
+        devices += f", the most that divide the work of population={config.population}"
+    if layout.per_member > 1:
+        devices += f" ({layout.per_member} per member)"
+    lines = [
+        f"Training {job.name}: {config.population} member(s), {config.generations} generations."
+    ]
+    if config.space:
+        lines.append(f"Searching {', '.join(config.space)}.")
+    return "\n".join([*lines, *resolved.notes, f"{devices}."])
+
+
+def ending(run: Run, places: Mapping[str, str]) -> str:
+    summary, champion, path = run.summary, run.summary["champion"], shlex.quote(str(run.path))
+    values = ", ".join(f"{name} {value:.4g}" for name, value in champion["hyperparameters"].items())
+    facts = {
+        "champion": f"member {champion['member']}, return {score(champion)} unseen episodes",
+        "trained with": values,
+        "record": str(run.path),
+        **places,
+        "next": f"evosweep report {path} --out report",
+    }
+    heading = "Finished {generations} generations, {env_steps:,} environment steps.".format(
+        **summary
+    )
+    return "\n".join([heading, *(f"  {name:<13}{text}" for name, text in facts.items() if text)])
+
+
+def score(scored: Mapping[str, float | None]) -> str:
+    """Such as `-151.2 ± 8.3 on 100`."""
+    mean, error = scored["return_mean"], scored["return_stderr"]
+    text = "not finite" if mean is None else f"{mean:.5g}"
+    return text + ("" if error is None else f" ± {error:.2g}") + f" on {scored['episodes']}"

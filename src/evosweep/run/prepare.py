@@ -1,0 +1,56 @@
+"""Building a job from a resolved config: the last checks, before anything is compiled."""
+
+import jax
+
+from evosweep import learners
+from evosweep.config.resolve import Resolved
+from evosweep.config.schema import Config
+from evosweep.core.axes import Split
+from evosweep.core.learner import PooledLearner, pooled
+from evosweep.engine.devices import Layout, choose_layout
+from evosweep.engine.job import Job
+from evosweep.engine.memory import check_fits
+from evosweep.envs import build_env
+from evosweep.plugins.modules import find_module
+from evosweep.run.warm_start import starting_from
+
+
+def prepare(resolved: Resolved) -> Job:
+    job = build_job(resolved, layout_for(resolved.config, jax.device_count()))
+    check_fits(job.abstract_state, job.layout)
+    return job
+
+
+def layout_for(config: Config, available: int) -> Layout:
+    return choose_layout(
+        config.devices,
+        config.devices_per_member,
+        available=available,
+        population=config.population,
+        batches=config.learner.batches(),
+        spreads=config.learner.spreads(),
+        processes=jax.process_count(),
+    )
+
+
+def build_job(resolved: Resolved, layout: Layout) -> Job:
+    config = resolved.config
+    return Job(
+        path=resolved.path,
+        name=resolved.name,
+        fingerprint=resolved.fingerprint,
+        config=resolved.as_dict(),
+        plan=config,
+        learner=build_learner(config, layout.per_member),
+        scheduler=resolved.scheduler,
+        constants=resolved.constants,
+        layout=layout,
+    )
+
+
+def build_learner(config: Config, devices_per_member: int = 1) -> PooledLearner:
+    """Raises `InputError` if the learner does not fit the environment."""
+    build = find_module(learners, config.learner.kind, "learner.kind").build
+    env = build_env(config.env) if config.learner.uses_env() else None
+    learner = pooled(build(config.learner, env, Split(devices_per_member)))
+    return starting_from(config.init_policy, learner) if config.init_policy else learner

@@ -1,0 +1,54 @@
+"""Starting every member from another run's policy, which `init_policy` names."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from evosweep.core.errors import InputError, blaming
+from evosweep.core.learner import HyperValues, Pool, PooledLearner, State
+from evosweep.policy.loaded import actor_of, as_tree, check_suits
+from evosweep.record.policy import read_policy
+from evosweep.rl.actor import Actor
+
+
+def starting_from(source: str, learner: PooledLearner) -> PooledLearner:
+    """The learner whose members begin with that policy, and with all else as they would have."""
+    path, adopt = Path(source).expanduser(), learner.adopt
+    with blaming("init_policy"):
+        if adopt is None:
+            raise InputError("the learner has no `adopt`, with which to take a policy in.")
+        description, weights = read_policy(path)
+        if "actor" in description and "actor" in learner.description:
+            _check_alike(path, actor_of(path, description), actor_of(path, learner.description))
+
+    def init(key: jax.Array, hp: HyperValues, pool: Pool) -> State:
+        state = learner.init(key, hp, pool)
+        with blaming("init_policy"):
+            parameters = as_tree(learner.policies(state)[0], weights)
+        return adopt(state, parameters)
+
+    return dataclasses.replace(learner, init=init)
+
+
+def _check_alike(path: Path, theirs: Actor, ours: Actor) -> None:
+    """Arrays of the right shapes would still mean something else under another activation."""
+    check_suits(theirs, ours)
+    if theirs.head != ours.head:
+        raise InputError(
+            f"{path} holds a {theirs.head} policy, but this learner trains a {ours.head} one."
+        )
+    there, here = _settings(theirs), _settings(ours)
+    if needed := [f"learner.{k}={json.dumps(v)}" for k, v in there.items() if v != here[k]]:
+        overrides = " ".join(text.replace(" ", "").replace('"', "") for text in needed)
+        raise InputError(f"{path} has another network. Train with {overrides}")
+
+
+def _settings(actor: Actor) -> Mapping[str, Any]:
+    return actor.architecture.model_dump() | {
+        "normalize_observations": actor.normalize_observations,
+        "memory_size": actor.memory_size,
+    }

@@ -1,0 +1,59 @@
+"""The stages of a study's `dvc.yaml`. Each script in a project's `pipelines/` calls one.
+
+A stage runs in the project's folder, and ends the process with the exit status of a command.
+It imports its work only when it is called, since the last two need no JAX.
+"""
+
+import argparse
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+
+from evosweep.cli.main import exit_status
+
+__all__ = ["compose", "publish", "report", "schedule", "train"]
+
+
+def compose() -> None:
+    """Checks `params.yaml`, and writes each arm's resolved config."""
+    run_stage(_work("configs", "write_arms"))
+
+
+def train() -> None:
+    """Trains the run that `--arm` and `--seed` name on the command line."""
+    run_stage(_work("training", "train"), "arm", "seed")
+
+
+def schedule() -> None:
+    """Copies an arm's schedules into the configs of the arm that replays them."""
+    run_stage(lambda: _work("configs", "write_replays")(arm=stage_key()))
+
+
+def report() -> None:
+    """Compares the arms."""
+    run_stage(_work("results", "report"))
+
+
+def publish() -> None:
+    """Brings the trackers up to date with the runs and the report."""
+    run_stage(_work("results", "publish"))
+
+
+def run_stage(stage: Callable[..., None], *options: str) -> None:
+    """Calls the stage with these options of the command line, and exits as `evosweep` does."""
+    parser = argparse.ArgumentParser()
+    for name in options:
+        parser.add_argument(f"--{name}", required=True)
+    arguments = vars(parser.parse_args())
+    sys.exit(exit_status(lambda: stage(**arguments)))
+
+
+def stage_key() -> str:
+    """The key of the running `foreach` stage, which DVC cannot quote for a command line."""
+    return os.environ["DVC_STAGE"].partition("@")[2]
+
+
+def _work(module: str, function: str) -> Callable[..., None]:
+    """Imports inside `run_stage`, where Ctrl-C is taken care of."""
+    return lambda **options: pkgutil.resolve_name(f"evosweep.study.{module}:{function}")(**options)

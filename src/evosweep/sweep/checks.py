@@ -1,0 +1,149 @@
+"""Checking jobs before any starts. Nothing is compiled or written."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+from hydra.core.config_loader import ConfigLoader
+from omegaconf import DictConfig
+
+from evosweep.config.compose import explaining_errors, to_plain, without_hydra
+from evosweep.config.resolve import Resolved, resolve
+from evosweep.core.errors import InputError
+from evosweep.core.nested import flatten
+from evosweep.core.settings import Count
+from evosweep.core.trees import take
+from evosweep.core.validation import validate
+from evosweep.engine.devices import Layout, configure_jax
+from evosweep.engine.memory import bytes_per_device, check_fits
+from evosweep.envs import build_env
+from evosweep.run.folder import existing_run, is_finished
+from evosweep.run.prepare import build_job, layout_for
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Attributes:
+    env_steps: If every episode lasts as long as it can. `None` where the learner does not say.
+    memory: The bytes of state on each device, without a step's working memory.
+    """
+
+    env_steps: int | None
+    devices: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Checked:
+    label: str
+    overrides: Sequence[str]
+    resolved: Resolved
+    cost: Cost
+
+    @property
+    def path(self) -> Path:
+        return self.resolved.path
+
+    def status(self) -> str:
+        """That of its run, or `new`, or `unfinished` for a finished one that is to go further."""
+        run = existing_run(self.resolved)
+        if run is None:
+            return "new"
+        goes_on = run.status == "finished" and not is_finished(run, self.resolved)
+        return "unfinished" if goes_on else run.status
+
+
+class Checker:
+    """Attributes:
+    most_devices: The largest `devices` of any job.
+    """
+
+    def __init__(self, loader: ConfigLoader, sweep: DictConfig, runs_here: bool) -> None:
+        self._loader, self._sweep, self._runs_here = loader, sweep, runs_here
+        self._costs: dict[str, Cost] = {}
+        self.most_devices = 1
+
+    def check(self, jobs: Sequence[Sequence[str]], labels: Sequence[str]) -> list[Checked]:
+        """Raises `InputError` for the first job with a mistake."""
+        composed = []
+        for overrides, label in zip(jobs, labels, strict=True):
+            with _blaming(label):
+                composed.append(self._compose(overrides))
+                if (devices := composed[-1].get("devices")) != "auto":
+                    self.most_devices = max(self.most_devices, validate(Count, devices, "devices"))
+        # A process's number of CPU devices is set once, so it has to do for every job.
+        configure_jax(self.most_devices)
+
+        checked = []
+        for overrides, label, config in zip(jobs, labels, composed, strict=True):
+            with _blaming(label):
+                resolved = resolve(config)
+                existing_run(resolved)
+                checked.append(Checked(label, overrides, resolved, self._cost(resolved)))
+        return checked
+
+    def _compose(self, overrides: Sequence[str]) -> dict[str, Any]:
+        with explaining_errors():
+            config = self._loader.load_sweep_config(self._sweep, list(overrides))
+            if _launcher(config) != _launcher(self._sweep):
+                raise InputError("cluster: all jobs share one launcher, which cannot be swept.")
+            return to_plain(without_hydra(config))
+
+    def _cost(self, resolved: Resolved) -> Cost:
+        """Builds the learner and traces its state, once for jobs that differ only in values."""
+        key = resolved.config.model_dump_json(exclude={"seed", "space", "study", "run_dir"})
+        if key not in self._costs:
+            self._costs[key] = _cost(resolved, self._runs_here)
+        return self._costs[key]
+
+
+def distinct(jobs: Sequence[Checked]) -> list[Checked]:
+    """Without the jobs that repeat an earlier one. Different jobs must not share a folder."""
+    by_folder: dict[Path, Checked] = {}
+    for job in jobs:
+        first = by_folder.setdefault(job.path.resolve(), job)
+        one, other = flatten(first.resolved.as_dict()), flatten(job.resolved.as_dict())
+        if keys := sorted(key for key in one | other if one.get(key) != other.get(key)):
+            raise InputError(
+                f"run_dir: the jobs '{first.label}' and '{job.label}' would both use {job.path}. "
+                f"Give each its own, such as 'run_dir=runs/${{{keys[0]}}}'."
+            )
+    return list(by_folder.values())
+
+
+def _cost(resolved: Resolved, runs_here: bool) -> Cost:
+    config = resolved.config
+    # Of other machines, only what the config asks for is known.
+    asked = [count for count in (config.devices, config.devices_per_member) if count != "auto"]
+    layout = layout_for(config, jax.device_count() if runs_here else max([1, *asked]))
+    job = build_job(resolved, Layout(1, 1))  # the state's shapes are the same on any layout
+    if runs_here:
+        check_fits(job.abstract_state, layout)
+
+    turns = config.population * config.generations
+    length = build_env(config.env).max_steps if config.learner.uses_env() else 0
+    steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
+    if steps is not None:
+        members = job.abstract_state.members
+        contenders = len(jax.eval_shape(lambda all: job.learner.policies(take(all, 0)), members))
+        steps += turns * contenders * config.fitness_episodes * length
+    return Cost(steps, layout.count, sum(bytes_per_device(job.abstract_state, layout)))
+
+
+def _launcher(config: DictConfig) -> list[str | None]:
+    return [config.hydra.runtime.choices.get(group) for group in ("cluster", "hydra/launcher")]
+
+
+@contextlib.contextmanager
+def _blaming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} (in the job {label})" if label else str(error)) from None
+    except Exception as error:  # from someone's own code, whose traceback they need
+        if label:
+            error.add_note(f"(in the job {label})")
+        raise

@@ -1,0 +1,185 @@
+"""A sweep from start to end: check every job, launch those with work left, and show the table."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from evosweep.core.errors import InputError, Interrupted, RunError
+from evosweep.engine import hosts
+from evosweep.run import overview, signals
+from evosweep.sweep.checks import Checked, Checker, distinct
+from evosweep.sweep.launchers import KILLED, Launcher, ProcessKilled
+from evosweep.sweep.task import Place
+
+logger = logging.getLogger(__name__)
+
+_NEEDS_NO_JOB = ("finished", "running")
+_TRIALS_BEFORE_GIVING_UP = 5  # if all have a mistake, it is not in the values that are searched
+
+
+class Sweep:
+    """Args:
+    swept: The keys whose values tell one job from another.
+    at_most: How many jobs there are at a time.
+    """
+
+    def __init__(
+        self, config: DictConfig, context: HydraContext, swept: Sequence[str], at_most: int
+    ) -> None:
+        self._config, self._context, self._swept = config, context, swept
+        self._launcher = Launcher(config, context, at_most)
+        here = self._launcher.place is Place.HERE
+        if not here:
+            jax.config.update("jax_platforms", "cpu")  # which leaves the GPUs' memory to the jobs
+        elif hosts.wanted() > 1:
+            raise InputError(
+                "-m: start a sweep once, not in each of several processes. For runs on several "
+                "hosts, add cluster=slurm hydra.launcher.nodes=N."
+            )
+        self._checker = Checker(context.config_loader, config, here)
+        self._rows: list[tuple[str, overview.Row]] = []
+        self._mistakes: list[InputError] = []
+
+    def describe(self, jobs: Sequence[Sequence[str]]) -> None:
+        checked = distinct(self._check(jobs))
+        statuses = [job.status() for job in checked]
+        print(overview.table(list(map(_planned_cells, checked, statuses))), flush=True)
+        steps = [job.cost.env_steps for job in checked]
+        total = "" if None in steps else f" At most {sum(filter(None, steps)):,} environment steps."
+        logger.info(
+            "%d job(s): %s.%s Nothing was trained.", len(steps), overview.tally(statuses), total
+        )
+
+    def run_grid(self, jobs: Sequence[Sequence[str]]) -> None:
+        checked = distinct(self._check(jobs))
+        logger.info("%d job(s): %s.", len(checked), overview.tally(job.status() for job in checked))
+        with self._launcher.running(), self._ending_with_table():
+            self._run(checked)
+
+    def run_sweeper(self, overrides: Sequence[str]) -> None:
+        """Lets a sweeper such as Optuna's choose the jobs, with this object as its launcher."""
+        sweeper: Any = Plugins.instance().instantiate_sweeper(
+            config=self._config, hydra_context=self._context, task_function=lambda config: None
+        )
+        getattr(sweeper, "sweeper", sweeper).launcher = self
+        with self._launcher.running(), self._ending_with_table():
+            try:
+                sweeper.sweep(list(overrides))
+            except ValueError:  # how Optuna says that no trial is the best
+                if not self._rows or self._scored():
+                    raise
+            if len(self._mistakes) == len(self._rows):
+                raise self._mistakes[0]
+            if self._scored():
+                label, best = max(self._scored(), key=lambda entry: entry[1]["return_mean"])
+                score = overview.cells(best)["return"]
+                logger.info("Highest return: %s with %s, in %s", score, label, best["path"])
+
+    def launch(self, jobs: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        """Gives a sweeper the champions' returns. A trial that cannot be trained has failed."""
+        trials: list[Checked | InputError] = []
+        for overrides in jobs:
+            try:
+                trials += self._check([overrides])
+            except InputError as error:
+                trials.append(error)
+                self._mistakes.append(error)
+                self._rows.append(
+                    (self._label(overrides), overview.blank_row("", "failed", str(error)))
+                )
+        if len(self._mistakes) == len(self._rows) >= _TRIALS_BEFORE_GIVING_UP:
+            raise self._mistakes[0]
+
+        self._run(distinct([trial for trial in trials if isinstance(trial, Checked)]))
+        if number := signals.received():
+            raise Interrupted(number)
+        return [_as_result(trial) for trial in trials]
+
+    def _check(self, jobs: Sequence[Sequence[str]]) -> list[Checked]:
+        if len(jobs) > 1:
+            logger.info("Checking %d jobs.", len(jobs))
+        return self._checker.check(jobs, [self._label(overrides) for overrides in jobs])
+
+    def _label(self, overrides: Sequence[str]) -> str:
+        return " ".join(text for text in overrides if text.partition("=")[0] in self._swept)
+
+    def _run(self, jobs: Sequence[Checked]) -> None:
+        reasons: dict[Path, str | None] = {}
+        try:
+            self._launch([job for job in jobs if job.status() not in _NEEDS_NO_JOB], reasons)
+        finally:
+            self._rows += [(job.label, _row(job, reasons.get(job.path))) for job in jobs]
+
+    def _launch(self, jobs: Sequence[Checked], reasons: dict[Path, str | None]) -> None:
+        batches = [jobs]
+        while batches:
+            if not (batch := batches.pop()):
+                continue
+            overrides = [job.overrides for job in batch]
+            try:
+                returned = self._launcher.launch(overrides, self._checker.most_devices)
+            except ProcessKilled:
+                if len(batch) == 1:
+                    reasons[batch[0].path] = KILLED
+                    continue
+                # It took the running jobs with it. Each is tried alone, after those that waited.
+                logger.warning("A job's process was killed. The other jobs go on.")
+                left = [job for job in batch if job.status() != "finished"]
+                running = self._launcher.workers
+                batches += [*([job] for job in left[:running]), left[running:]]
+            else:
+                reasons.update(zip((job.path for job in batch), returned, strict=True))
+
+    def _scored(self) -> list[tuple[str, overview.Row]]:
+        return [(label, row) for label, row in self._rows if row["return_mean"] is not None]
+
+    @contextlib.contextmanager
+    def _ending_with_table(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if len(self._rows) > len(self._mistakes):
+                rows = [{"job": label, **overview.cells(row)} for label, row in self._rows]
+                print(overview.table(rows), flush=True)
+        statuses = [row["status"] for _, row in self._rows]
+        if set(statuses) != {"finished"} and not signals.received():
+            raise RunError(f"{overview.tally(statuses)}. The same command takes up what is left.")
+        logger.info("%s.", overview.tally(statuses))
+
+
+def _row(job: Checked, reason: str | None) -> overview.Row:
+    """What the record says, unless the job did not get as far as writing to it."""
+    status = job.status()
+    row = overview.blank_row(job.path, status) if status == "new" else overview.run_row(job.path)
+    if reason and status not in _NEEDS_NO_JOB:
+        return row | {"status": "failed", "reason": reason}
+    return row | {"status": "not started"} if status in ("new", "unfinished") else row
+
+
+def _as_result(trial: Checked | InputError) -> JobReturn:
+    row = _row(trial, None) if isinstance(trial, Checked) else None
+    if row and row["status"] == "finished" and row["return_mean"] is not None:
+        return JobReturn(status=JobStatus.COMPLETED, _return_value=row["return_mean"])
+    error = RunError(f"{row['path']} has no champion with a finite return") if row else trial
+    overrides = trial.overrides if isinstance(trial, Checked) else None
+    return JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)
+
+
+def _planned_cells(job: Checked, status: str) -> dict[str, str]:
+    steps = job.cost.env_steps
+    return {
+        "job": job.label,
+        "run": str(job.path),
+        "status": status,
+        "env steps (at most)": "unknown" if steps is None else f"{steps:,}",
+        "devices": str(job.cost.devices),
+        "memory per device": f"{job.cost.memory / 1e6:,.1f} MB",
+    }

@@ -1,0 +1,172 @@
+"""Hydra's launchers, with what each needs to run jobs well."""
+
+import contextlib
+import logging
+import os
+import shlex
+import signal
+import subprocess
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from evosweep.config.compose import to_plain
+from evosweep.core.errors import InputError, RunError
+from evosweep.run import signals
+from evosweep.sweep import sharing
+from evosweep.sweep.task import Place, Task
+
+logger = logging.getLogger(__name__)
+
+_PLACES = {
+    "BasicLauncher": Place.HERE,
+    "JoblibLauncher": Place.LOCAL,
+    "SlurmLauncher": Place.SLURM,
+    "RayLauncher": Place.RAY,
+}
+_SQUEUE_SECONDS = 10
+
+KILLED = "its process was killed, perhaps for lack of memory"
+
+
+class ProcessKilled(RunError):
+    """A local process died, at which joblib ends the others."""
+
+
+class Launcher:
+    """The launcher that a config chooses.
+
+    Args:
+        at_most: How many jobs it will be given at a time.
+
+    Attributes:
+        workers: How many local processes run jobs at once, if that is where they run.
+    """
+
+    def __init__(self, config: DictConfig, context: HydraContext, at_most: int) -> None:
+        self._config, self._context, self._settings = config, context, config.hydra.launcher
+        self._folder = Path(config.hydra.sweep.dir).absolute()
+        self._launched = 0
+        self.place = _PLACES.get(self._settings._target_.rpartition(".")[2], Place.OTHER)
+        self._gpus = tuple(sharing.gpus()) if self.place is Place.LOCAL else ()
+        self.workers = min(self._local_workers(), at_most) if self.place is Place.LOCAL else 0
+        if self.workers == 1:  # joblib would start no process
+            self.place = Place.HERE
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Passes signals on to the jobs, and leaves no folder behind that holds nothing."""
+        task = self._task(1, 1)
+        made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RunError(f"{self._folder} cannot be made: {error.strerror}.") from None
+        with contextlib.ExitStack() as stack:
+            if self.place is not Place.SLURM:  # whose jobs outlive the command that submits them
+                stack.enter_context(signals.deferred(task.ask_to_stop))
+            try:
+                yield
+            finally:
+                task.clean_up()
+                with contextlib.suppress(OSError):
+                    for folder in made:
+                        folder.rmdir()
+
+    def launch(self, jobs: Sequence[Sequence[str]], most_devices: int) -> list[str | None]:
+        """Waits for the jobs. Returns for each why it failed, or `None`."""
+        workers = min(self.workers, len(jobs))
+        plugin: Any = Plugins.instance().instantiate_launcher(
+            self._context, self._task(workers, most_devices), self._config
+        )
+        if self.workers:
+            # Not 1, since this process has left the GPUs to others.
+            plugin.joblib["n_jobs"] = 1 if self.place is Place.HERE else max(workers, 2)
+            # Other arguments make joblib start other processes. The old would keep their shares.
+            plugin.joblib.update(initializer=_start_worker, initargs=(self._launched,))
+        first, self._launched = self._launched, self._launched + len(jobs)
+        waiting = {Place.SLURM: self._waiting_for_slurm, Place.RAY: self._waiting_for_ray}
+        try:
+            with waiting.get(self.place, contextlib.nullcontext)():
+                return [job.return_value for job in plugin.launch(jobs, first)]
+        except BrokenExecutor:
+            raise ProcessKilled(KILLED) from None
+        except Exception as error:  # each launcher has its own, for a job that was killed too
+            cause = " ".join(str(error).split())[:400]
+            raise RunError(f"the launcher stopped: {type(error).__name__}: {cause}") from None
+
+    def _task(self, workers: int, most_devices: int) -> Task:
+        if self.place is Place.RAY:  # which counts a job's cores, but does not keep it to them
+            cores = self._settings.ray.remote.get("num_cpus") or 1
+            return Task(self.place, Path.cwd(), self._folder, cores=cores)
+        return Task(
+            self.place, Path.cwd(), self._folder, workers, self._gpus, most_devices=most_devices
+        )
+
+    def _local_workers(self) -> int:
+        asked: int = self._settings.n_jobs
+        if asked < 1 and asked != -1:
+            raise InputError(f"hydra.launcher.n_jobs: expected at least 1, or -1, got {asked}.")
+        return len(self._gpus or sharing.cores()) if asked == -1 else asked
+
+    @contextlib.contextmanager
+    def _waiting_for_slurm(self) -> Iterator[None]:
+        """submitit stops waiting at the first job that ends without a result."""
+        name = self._settings.name
+        logger.info(
+            "Logs go to %s. The jobs go on without this command; to stop them: %s",
+            *(self._folder, shlex.join(["scancel", "--name", name])),
+        )
+        try:
+            yield
+        except Exception:
+            command = ["squeue", "--me", "--noheader", "--name", name]
+            with contextlib.suppress(OSError, subprocess.CalledProcessError):
+                while subprocess.check_output(command):
+                    time.sleep(_SQUEUE_SECONDS)
+            raise
+
+    @contextlib.contextmanager
+    def _waiting_for_ray(self) -> Iterator[None]:
+        """Hydra stops waiting at the first job whose process died, which would end the others."""
+        import ray
+        from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
+
+        if not ray.is_initialized():
+            ours = signal.getsignal(signal.SIGTERM)
+            with warnings.catch_warnings():
+                # JAX warns of every fork, but Ray's go on to start other programs.
+                warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+                ray.init(**to_plain(self._settings.ray.init))
+            signal.signal(signal.SIGTERM, ours)  # Ray's own leaves without a checkpoint
+
+        def get_or_give_up(job: Any, get: Any = ray.get) -> Any:
+            try:
+                return get(job)
+            except (WorkerCrashedError, OutOfMemoryError, NodeDiedError):
+                return JobReturn(status=JobStatus.COMPLETED, _return_value=KILLED)
+
+        with mock.patch.object(ray, "get", get_or_give_up):
+            yield
+
+
+def _start_worker(first_job: int) -> None:
+    """A local process ends with the sweep, and not by a signal: joblib would kill the others."""
+
+    def leave_with(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=leave_with, args=[os.getppid()], daemon=True).start()
+    signals.defer()

@@ -1,0 +1,121 @@
+"""One job of a sweep, in whatever process the launcher gives it."""
+
+import contextlib
+import enum
+import functools
+import gc
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from evosweep.config.compose import explaining_errors, to_plain
+from evosweep.core.errors import InputError, Interrupted, RunError
+from evosweep.record.files import write_bytes
+from evosweep.run import signals
+from evosweep.run.console import log_to_console
+from evosweep.sweep import sharing
+
+logger = logging.getLogger(__name__)
+
+_STOP = "stop"
+
+
+class Place(enum.Enum):
+    HERE = "the sweep's own process"
+    LOCAL = "local processes"
+    SLURM = "Slurm"
+    RAY = "Ray"
+    OTHER = "a launcher of the user's choice"
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a launcher calls. It returns why the job failed, or `None`: the record has the rest.
+
+    Attributes:
+        project: The sweep's working folder.
+        folder: The sweep's own folder, through which it reaches its jobs.
+        workers: How many local processes share this machine, and its `gpus`.
+        cores: How many cores Ray counts for a job.
+        most_devices: The largest `devices` of any job, since a process may run several.
+    """
+
+    place: Place
+    project: Path
+    folder: Path
+    workers: int = 1
+    gpus: tuple[str, ...] = ()
+    cores: float = 1
+    most_devices: int = 1
+
+    def __call__(self, config: DictConfig) -> str | None:
+        log_to_console()
+        with self._in_own_place():
+            if self._stop():
+                return None
+            try:
+                self._train(config)
+            except Interrupted:
+                # With a result, submitit would not wait for a job that Slurm is about to requeue.
+                if self.place is Place.SLURM:
+                    raise
+            except (InputError, RunError) as error:
+                logger.warning("The job failed: %s", error)
+                return str(error)
+            except (Exception, SystemExit) as error:  # a user's own code may call `sys.exit`
+                if not self._reuses_process and isinstance(error, SystemExit):
+                    raise  # from the launcher's signal handler
+                logger.warning("The job failed:", exc_info=True)
+                return f"{type(error).__name__}: {error}"
+        return None
+
+    def ask_to_stop(self, signal: int) -> None:
+        """Running jobs stop at the end of their generation, and no other begins."""
+        write_bytes(self.folder / _STOP, b"%d" % signal)
+
+    def clean_up(self) -> None:
+        for file in (self.folder / _STOP, *self.folder.glob("*.slot")):
+            file.unlink(missing_ok=True)
+
+    @property
+    def _reuses_process(self) -> bool:
+        return self.place in (Place.HERE, Place.LOCAL)
+
+    def _stop(self) -> int:
+        with contextlib.suppress(FileNotFoundError):
+            return int((self.folder / _STOP).read_text())
+        return signals.received()
+
+    def _train(self, config: DictConfig) -> None:
+        import jax  # only now that the process has its cores and GPUs
+
+        from evosweep.engine.devices import configure_jax
+        from evosweep.run.training import train_run
+
+        if self._reuses_process:
+            configure_jax(self.most_devices)
+        with explaining_errors():
+            composed = to_plain(config)
+        try:
+            train_run(composed, self._stop)
+        finally:
+            # The next job finds what it can use in the persistent cache.
+            jax.clear_caches()
+            gc.collect()
+
+    @contextlib.contextmanager
+    def _in_own_place(self) -> Iterator[None]:
+        with contextlib.chdir(self.project), contextlib.ExitStack() as held:
+            if self.place is Place.RAY:
+                slots = max(1, math.floor(len(sharing.cores()) / self.cores))
+                held.callback(sharing.take_share(self.folder, slots, ()).release)
+            elif self.place is Place.LOCAL:
+                _keep_share(self.folder, self.workers, self.gpus)
+            yield
+
+
+_keep_share = functools.cache(sharing.take_share)  # a local process has one for all its jobs
