@@ -74,13 +74,13 @@ class NoisyQuadratic:
 
     def search(self, scheduler: Scheduler, seed: int) -> tuple[float, np.ndarray]:
         """The champion's loss, and the `lr` of its ancestors."""
-        rng, luck = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
+        rng, noise = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
         state, points = scheduler.init(rng, MEMBERS)
         squares, rates = self.start(MEMBERS), np.empty((MEMBERS, 0))
         for generation in range(1, self.generations + 1):
             values = decode(scheduler.space, points)
             squares, rates = self.train(squares, **values), np.column_stack([rates, values["lr"]])
-            fitness = luck.normal(-np.log(self.loss(squares)), self.fitness_noise)
+            fitness = noise.normal(-np.log(self.loss(squares)), self.fitness_noise)
             if generation < self.generations:
                 update = scheduler.warm_up if generation <= WARM_UP else scheduler.update
                 state, (parent, _, points) = update(rng, state, points, fitness, generation)

@@ -111,9 +111,9 @@ def write_hybrid(folder, origin="injected"):
     }
     columns = {"train.sigma": 0.1, "train.agent_return": 12.0 * generation[:, :1]}
     if origin == "injected":
-        fates = np.array([2, 2, 1, 0, 0, 0])[:, None]
-        for index, fate in enumerate(["elite", "selected", "discarded"]):
-            columns[f"train.injections_{fate}"] = (fates == index).astype(int)
+        outcomes = np.array([2, 2, 1, 0, 0, 0])[:, None]
+        for index, outcome in enumerate(["elite", "selected", "discarded"]):
+            columns[f"train.injections_{outcome}"] = (outcomes == index).astype(int)
     fitness = 10.0 * generation[:, :1]
     settings = {"learner": "erl_ga", "scheduler": "fixed", "space": {}}
     return write_run(folder, fitness=fitness, columns=columns, candidates=candidates, **settings)

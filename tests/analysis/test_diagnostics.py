@@ -82,8 +82,8 @@ def test_noise_against_differences(flags, seed, differences, noisy):
 
 
 def test_noise_that_all_members_share_is_harmless(flags):
-    luck = np.random.default_rng(0).normal(0, 100, (40, 1))
-    assert flags(RANKED + luck, parents=SURVIVORS, stderr=50.0) == {}
+    noise = np.random.default_rng(0).normal(0, 100, (40, 1))
+    assert flags(RANKED + noise, parents=SURVIVORS, stderr=50.0) == {}
 
 
 def test_members_that_really_change_are_not_noise(flags):

@@ -17,7 +17,7 @@ def choose(devices, population, available=8, candidates=None):
         available=available,
         population=population,
         batches=batches,
-        spreads=bool(candidates),
+        uses_idle_devices=bool(candidates),
     )
 
 

@@ -10,7 +10,7 @@ import pytest
 from tiny import job_of, results, tiny
 
 import evosweep
-from evosweep.core.learner import Episodes, pooled
+from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, Max, Mean, Sum
 from evosweep.engine.loop import Attempt
 
@@ -18,7 +18,7 @@ STEPS = 2**30  # per learner step, so that one generation overflows 32 bits
 
 
 def witness(diverges=lambda hp: False):
-    """The state is the sum of all learning rates so far. The return is that plus luck."""
+    """The state is the sum of all learning rates so far. The return is that plus noise."""
 
     def step(key, total, hp):
         after = jnp.where(diverges(hp), jnp.nan, total + hp["lr"])
@@ -28,8 +28,7 @@ def witness(diverges=lambda hp: False):
     def score(key, total, episodes):
         return Episodes(total + jax.random.uniform(key, (episodes,)), jnp.full(episodes, 5))
 
-    learner = evosweep.Learner({}, lambda key, hp: 0.0, step, lambda total: total, score)
-    return pooled(learner)
+    return evosweep.Learner({}, lambda key, hp: 0.0, step, lambda total: total, score)
 
 
 def train(folder, *overrides, learner=None):
@@ -70,8 +69,8 @@ def test_nobody_inherits_during_warm_up_and_the_worst_does_after_it(run):
 
 
 def test_members_share_their_scoring_episodes_and_nothing_else(run):
-    luck = grid(run, "fitness") - grid(run, "train.after")
-    assert np.ptp(luck, axis=1).max() < 1e-6 < np.diff(np.sort(luck[:, 0])).min()
+    noise = grid(run, "fitness") - grid(run, "train.after")
+    assert np.ptp(noise, axis=1).max() < 1e-6 < np.diff(np.sort(noise[:, 0])).min()
     assert run.members["train.draw"].is_unique
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evosweep.core.trees import all_finite
-from evosweep.evolvers import EvolverConfig, Fate, Scored
+from evosweep.evolvers import EvolverConfig, InjectionOutcome, Scored
 
 OURS = ["openes", "elite_es", "cem", "ga"]
 STRATEGIES = ["CMA_ES", "Sep_CMA_ES", "ARS"]
@@ -85,12 +85,12 @@ POINTS = np.random.default_rng(0).normal(size=(4, 6))
 FITNESS = [1, 7, 3, -2]  # the order is 1, 2, 0, 3
 
 
-def told(name, guest_fitness=None, **settings):
+def told(name, injected_fitness=None, **settings):
     evolver, hp = make(name, 4, **settings)
     state, rivals = evolver.init(jnp.tile(OPTIMUM, (4, 1))), scored(POINTS, FITNESS)
-    if guest_fitness is None:
+    if injected_fitness is None:
         return evolver.tell(KEY, state, rivals, hp)
-    return evolver.inject(KEY, state, rivals, scored(np.full(6, 9), guest_fitness), hp)
+    return evolver.inject(KEY, state, rivals, scored(np.full(6, 9), injected_fitness), hp)
 
 
 def test_openes_takes_a_step_of_adam_along_the_ranks():
@@ -101,26 +101,26 @@ def test_openes_takes_a_step_of_adam_along_the_ranks():
     np.testing.assert_allclose(state.mean, expected, atol=1e-5)
 
 
-def test_openes_moves_toward_a_guest_after_its_own_step():
-    state, fate = told("openes", guest_fitness=0)
+def test_openes_moves_toward_a_injected_candidate_after_its_own_step():
+    state, outcome = told("openes", injected_fitness=0)
     np.testing.assert_allclose(state.mean, (told("openes").mean + 9) / 2, rtol=1e-6)
-    assert fate == Fate.SELECTED
+    assert outcome == InjectionOutcome.SELECTED
 
 
 @pytest.mark.parametrize(
-    ("guest_fitness", "force", "elites", "expected_fate"),
+    ("injected_fitness", "force", "elites", "expected_outcome"),
     [
-        (8, False, [np.full(6, 9), POINTS[1]], Fate.ELITE),
-        (5, True, [POINTS[1], np.full(6, 9)], Fate.ELITE),
-        (2, False, [POINTS[1], POINTS[2]], Fate.DISCARDED),
-        (2, True, [POINTS[1], np.full(6, 9)], Fate.SELECTED),
+        (8, False, [np.full(6, 9), POINTS[1]], InjectionOutcome.ELITE),
+        (5, True, [POINTS[1], np.full(6, 9)], InjectionOutcome.ELITE),
+        (2, False, [POINTS[1], POINTS[2]], InjectionOutcome.DISCARDED),
+        (2, True, [POINTS[1], np.full(6, 9)], InjectionOutcome.SELECTED),
     ],
 )
-def test_elite_es_moves_to_its_elites(guest_fitness, force, elites, expected_fate):
-    mean, fate = told("elite_es", guest_fitness, elite_fraction=0.5, force_injection=force)
+def test_elite_es_moves_to_its_elites(injected_fitness, force, elites, expected_outcome):
+    mean, outcome = told("elite_es", injected_fitness, elite_fraction=0.5, force_injection=force)
     weights = np.log(2.5) - np.log([1, 2])
     np.testing.assert_allclose(mean, np.average(elites, 0, weights), atol=1e-5)
-    assert fate == expected_fate
+    assert outcome == expected_outcome
 
 
 def test_cem_fits_its_variance_around_the_old_mean():
@@ -161,9 +161,11 @@ def test_the_ga_crosses_whole_neurons():
     assert (child == child[0]).all() and len(np.unique(child)) == 2
 
 
-def test_a_guest_of_the_ga_replaces_the_worst():
-    state, fate = told("ga", guest_fitness=8)
-    assert fate == Fate.ELITE and (state.parents[0] == 9).all()
+def test_a_injected_candidate_of_the_ga_replaces_the_worst():
+    state, outcome = told("ga", injected_fitness=8)
+    assert outcome == InjectionOutcome.ELITE and (state.parents[0] == 9).all()
     assert not np.isin(POINTS[3].astype("f4"), state.parents).any()
-    state, fate = told("ga", guest_fitness=-5)
-    assert fate == (Fate.SELECTED if (state.parents == 9).any() else Fate.DISCARDED)
+    state, outcome = told("ga", injected_fitness=-5)
+    assert outcome == (
+        InjectionOutcome.SELECTED if (state.parents == 9).any() else InjectionOutcome.DISCARDED
+    )

@@ -6,6 +6,7 @@ import pytest
 from tiny import LEARNERS, drive, job_of, results, tiny, values
 
 import evosweep
+from evosweep.core.learner import policies
 from evosweep.core.metrics import CANDIDATES
 from evosweep.core.trees import ravel
 
@@ -66,7 +67,7 @@ def test_each_searchable_name_changes_the_result(on_one):
         played = [
             each.metrics[CANDIDATES].fitness for each in outcomes if CANDIDATES in each.metrics
         ]
-        return np.asarray(ravel((on_one.learner.policies(member), played)))
+        return np.asarray(ravel((policies(on_one.learner, member), played)))
 
     hp = values(on_one)
     usual = result(hp)

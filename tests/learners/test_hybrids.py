@@ -38,7 +38,7 @@ def evolver_returns(job, **hp):
     score = jax.jit(job.learner.score, static_argnums=2)
 
     def of(state):
-        center = job.learner.policies(jax.tree.map(lambda x: x[0], state.members))[0]
+        center = job.learner.policy(jax.tree.map(lambda x: x[0], state.members))
         return float(score(jax.random.key(0), center, 512).returns.mean())
 
     state, _ = job.population.init(0, 0, values(job, **hp))
@@ -69,7 +69,7 @@ def test_the_evolver_is_told_what_the_very_weights_earned(learner):
         state, (outcome,) = drive(job, values(job, lr=0.01), 1, state, first=generation)
         played = jax.device_get(outcome.metrics[CANDIDATES])
         told = np.where(played.origin >= 0, played.fitness, -np.inf).ravel()
-        center = job.learner.policies(jax.tree.map(lambda x: x[0], state.members))[0]
+        center = job.learner.policy(jax.tree.map(lambda x: x[0], state.members))
         earned = job.learner.score(jax.random.key(0), center, 1).returns[0]
         assert earned == pytest.approx(told.max(), abs=1e-5)
         winners.add(ORIGINS[played.origin.ravel()[told.argmax()]])

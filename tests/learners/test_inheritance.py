@@ -26,7 +26,7 @@ def second_generation(job, parent, **changed):
 
 
 def weights(job, state, member):
-    return job.learner.policies(take(state.members, member))[0].weights
+    return job.learner.policy(take(state.members, member)).weights
 
 
 def test_a_clone_takes_all_but_its_environments(job):

@@ -16,6 +16,7 @@ from evosweep import Box, InputError
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
+from evosweep.core.learner import policies
 from evosweep.core.trees import by_path, take
 
 LINE = Box(-3, 3, (1,)), Box(-1, 1, (1,))
@@ -30,7 +31,7 @@ def assert_all_members_start_from(job, folder):
     members = jax.device_get(job.population.init(0, 0, values(job))[0].members)
     weights = evosweep.load_policy(folder).get_weights()
     for member in range(job.plan.population):
-        for parameters in job.learner.policies(take(members, member)):
+        for parameters in policies(job.learner, take(members, member)):
             assert by_path(parameters).keys() == weights.keys()
             for name, array in by_path(parameters).items():
                 assert_allclose(array, weights[name], atol=1e-6)

@@ -81,10 +81,10 @@ def _at_bound(dimension: Dimension, values: np.ndarray, bound: float) -> np.ndar
 
 
 def _diversity_gone(run: Run) -> Iterator[Flag]:
-    spreads = [dim.encode(values).std(axis=1) for dim, values in _searched(run).values()]
-    if not spreads:
+    deviations = [dim.encode(values).std(axis=1) for dim, values in _searched(run).values()]
+    if not deviations:
         return
-    widest = np.max(spreads, axis=0)
+    widest = np.max(deviations, axis=0)
     late = _last(widest, 1 / 4)
     if np.median(late) < _COLLAPSED < widest.max():
         yield Flag(

@@ -24,7 +24,7 @@ from evosweep.analysis.wording import compact
 from evosweep.record import layout
 from evosweep.record.reader import Run
 
-_FATES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
+_OUTCOMES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
 _INJECTIONS = f"{layout.TRAIN}injections_"
 _AGENT_RETURN = f"{layout.TRAIN}agent_return"
 _COUNTERS = ("env_steps", ".episodes", ".updates")
@@ -148,13 +148,15 @@ def _candidates(candidates: pd.DataFrame, line: pd.DataFrame) -> Figure:
 def _injections(line: pd.DataFrame) -> Figure:
     figure, (axes,) = plotting.panels(1, 1.6)
     width = math.ceil(len(line) / _MOST_BARS)
-    counts = line[[_INJECTIONS + fate for fate in _FATES]].groupby(line.index // width).sum()
+    counts = (
+        line[[_INJECTIONS + outcome for outcome in _OUTCOMES]].groupby(line.index // width).sum()
+    )
     middles = counts.index * width + (width + 1) / 2
     entries, bottom = [], np.zeros(len(counts))
-    for fate, colour in _FATES.items():
-        heights = counts[_INJECTIONS + fate].to_numpy()
+    for outcome, colour in _OUTCOMES.items():
+        heights = counts[_INJECTIONS + outcome].to_numpy()
         bars = axes.bar(middles, heights, 0.85 * width, bottom, color=colour, linewidth=0)
-        entries.append((bars, f"{fate.capitalize()} ({heights.sum():,.0f})"))
+        entries.append((bars, f"{outcome.capitalize()} ({heights.sum():,.0f})"))
         bottom = bottom + heights
     axes.set_ylim(0, max(bottom.max(), 1) * 1.05)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from evosweep.core.metrics import Metrics
+from evosweep.core.trees import all_finite
 
 State = Any
 Parameters = Any
@@ -26,7 +27,7 @@ def take_all(parent: State, own: State) -> State:
 
 @dataclass(frozen=True)
 class Learner:
-    """One way to train.
+    """One way to train, as pure functions of one member.
 
     Attributes:
         hyperparameters: The searchable names and their defaults.
@@ -37,65 +38,39 @@ class Learner:
         inherit: `(parent, own) -> state` of a clone. By default all of the parent's.
         adopt: `(state, parameters) -> state`, to start from another run's policy.
         description: What to save beside the parameters so that they can act again.
+        second_policy: `state -> parameters` of another policy. Both are scored, and the member
+            is as fit as the fitter.
+        init_pool: `key -> pool, environment steps taken`, for members that share a pool such as
+            a replay buffer. `init` then also takes the pool, and `step` becomes
+            `(key, state, hp, pool, clock) -> state, pool, metrics`, where the clock counts the
+            run's steps from 0. The pool is never inherited, and every member must return the same
+            one, by adding only what `from_all_members` gave it.
     """
 
     hyperparameters: Mapping[str, float]
-    init: Callable[[jax.Array, HyperValues], State]
-    step: Callable[[jax.Array, State, HyperValues], tuple[State, Metrics]]
+    init: Callable[..., State]
+    step: Callable[..., tuple[Any, ...]]
     policy: Callable[[State], Parameters]
     score: Callable[[jax.Array, Parameters, int], jax.Array | Episodes]
     inherit: Callable[[State, State], State] = take_all
     adopt: Callable[[State, Parameters], State] | None = None
     description: Mapping[str, Any] = field(default_factory=dict)
+    second_policy: Callable[[State], Parameters] | None = None
+    init_pool: Callable[[jax.Array], tuple[Pool, int]] | None = None
 
 
-@dataclass(frozen=True)
-class PooledLearner:
-    """The form in which the engine runs every learner. Its members may share a pool.
-
-    The pool, in practice a replay buffer, belongs to the population and is never inherited. Every
-    member must return the same one, by adding only what `from_all_members` gave it.
-
-    Attributes:
-        init_pool: `key -> pool, environment steps taken`.
-        init: `(key, hp, pool) -> state`.
-        step: `(key, state, hp, pool, clock) -> state, pool, metrics`. The clock counts the run's
-            steps from 0. It is the same for all members, so a branch on it is a real branch.
-        policies: `state -> parameters of each contender`. The member plays with the fittest.
-    """
-
-    init_pool: Callable[[jax.Array], tuple[Pool, int]]
-    init: Callable[[jax.Array, HyperValues, Pool], State]
-    step: Callable[[jax.Array, State, HyperValues, Pool, jax.Array], tuple[State, Pool, Metrics]]
-    policies: Callable[[State], tuple[Parameters, ...]]
-    score: Callable[[jax.Array, Parameters, int], Episodes]
-    inherit: Callable[[State, State], State] = take_all
-    adopt: Callable[[State, Parameters], State] | None = None
-    description: Mapping[str, Any] = field(default_factory=dict)
+def policies(learner: Learner, state: State) -> tuple[Parameters, ...]:
+    """The policies that contend for a member's fitness."""
+    return tuple(policy(state) for policy in (learner.policy, learner.second_policy) if policy)
 
 
-def pooled(learner: Learner | PooledLearner) -> PooledLearner:
-    """Gives a plain learner an empty pool."""
-    if isinstance(learner, PooledLearner):
-        return learner
+def play(learner: Learner, key: jax.Array, parameters: Parameters, episodes: int) -> Episodes:
+    """The learner's `score`, always as `Episodes`."""
+    scored = learner.score(key, parameters, episodes)
+    played = scored if isinstance(scored, Episodes) else Episodes(scored.reshape(-1))
+    return void_unless_finite(parameters, played)
 
-    def step(
-        key: jax.Array, state: State, hp: HyperValues, pool: Pool, clock: jax.Array
-    ) -> tuple[State, Pool, Metrics]:
-        state, metrics = learner.step(key, state, hp)
-        return state, pool, metrics
 
-    def score(key: jax.Array, parameters: Parameters, episodes: int) -> Episodes:
-        scored = learner.score(key, parameters, episodes)
-        return scored if isinstance(scored, Episodes) else Episodes(scored.reshape(-1))
-
-    return PooledLearner(
-        init_pool=lambda key: (None, 0),
-        init=lambda key, hp, pool: learner.init(key, hp),
-        step=step,
-        policies=lambda state: (learner.policy(state),),
-        score=score,
-        inherit=learner.inherit,
-        adopt=learner.adopt,
-        description=learner.description,
-    )
+def void_unless_finite(weights: Any, played: Episodes) -> Episodes:
+    """Weights of NaN still pick a discrete action, and must not earn a return by it."""
+    return played._replace(returns=jnp.where(all_finite(weights), played.returns, jnp.nan))

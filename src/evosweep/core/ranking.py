@@ -1,8 +1,18 @@
-"""The only place that orders fitness. It takes NumPy and JAX arrays alike."""
+"""The only place that defines and orders fitness. It takes NumPy and JAX arrays alike."""
 
 from typing import Any
 
 Array = Any
+
+
+def fitness_of(episodes: Any, dtype: Any = None) -> Array:
+    """The mean return of `Episodes`, whose last axis is that of the episodes."""
+    return episodes.returns.mean(-1, dtype=dtype)
+
+
+def champion(fitness: Array) -> int:
+    """The member whose policy is a run's result, from its last generation's fitness."""
+    return int(best(fitness))
 
 
 def comparable(fitness: Array) -> Array:

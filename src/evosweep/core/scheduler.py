@@ -25,7 +25,7 @@ def survive(points: np.ndarray) -> Decision:
     return Decision(np.arange(len(points)), np.arange(len(points)), points.copy())
 
 
-def wait(
+def no_op(
     rng: np.random.Generator,
     state: SchedulerState,
     points: np.ndarray,
@@ -57,4 +57,4 @@ class Scheduler:
     space: Space
     init: Callable[[np.random.Generator, int], tuple[SchedulerState, np.ndarray]]
     update: Update
-    warm_up: Update = wait
+    warm_up: Update = no_op

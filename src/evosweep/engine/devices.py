@@ -78,14 +78,14 @@ def choose_layout(
     available: int,
     population: int,
     batches: Mapping[str, int],
-    spreads: bool,
+    uses_idle_devices: bool,
     processes: int = 1,
 ) -> Layout:
     """The layout with the most devices that fits. A population is never resized to suit them.
 
     Args:
         batches: The learner's sizes, by setting, that a member's devices must divide.
-        spreads: Whether `per_member="auto"` may be more than 1.
+        uses_idle_devices: Whether `per_member="auto"` may be more than 1.
         processes: How many there are. Each gives the same number of devices.
     """
     if devices != "auto" and devices > available:
@@ -94,7 +94,7 @@ def choose_layout(
             "fixed by JAX's first computation, or by JAX_NUM_CPU_DEVICES."
         )
     if per_member == "auto":
-        common = math.gcd(*batches.values()) if spreads else 1
+        common = math.gcd(*batches.values()) if uses_idle_devices else 1
         sizes = [size for size in range(1, available + 1) if common % size == 0]
     else:
         _check_per_member(per_member, devices, available, batches)
@@ -116,7 +116,7 @@ def choose_layout(
         raise InputError(
             f"devices: {devices} do not divide population={population}"
             + (f" at devices_per_member={per_member}" if per_member not in ("auto", 1) else "")
-            + (f" and each member's {shared}" if spreads else "")
+            + (f" and each member's {shared}" if uses_idle_devices else "")
             + ". Change either, or use devices=auto."
         )
     return max(fitting, key=lambda layout: (layout.count, layout.groups))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evosweep.core.learner import PooledLearner
+from evosweep.core.learner import Learner
 from evosweep.core.plan import Plan
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import decode
@@ -30,7 +30,7 @@ class Job:
     fingerprint: str
     config: Mapping[str, Any]
     plan: Plan
-    learner: PooledLearner
+    learner: Learner
     scheduler: Scheduler
     constants: Mapping[str, float]
     layout: Layout

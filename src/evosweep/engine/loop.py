@@ -13,8 +13,8 @@ from evosweep.core.errors import Interrupted, RunError
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import Episodes, Parameters
 from evosweep.core.metrics import CANDIDATES, Candidates
-from evosweep.core.ranking import best
-from evosweep.core.scheduler import wait
+from evosweep.core.ranking import champion
+from evosweep.core.scheduler import no_op
 from evosweep.core.trees import by_path
 from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
@@ -151,13 +151,13 @@ class Attempt:
         save_policy(
             self._job.path / layout.POLICY, by_path(parameters), self._job.learner.description, hp
         )
-        champion: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
-        self._record.finish(champion | rows.score(episodes) | {"hyperparameters": hp})
+        chosen: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
+        self._record.finish(chosen | rows.score(episodes) | {"hyperparameters": hp})
 
     def _evaluate_fittest(
         self, state: PopulationState, progress: Progress, purpose: Purpose
     ) -> tuple[int, Parameters, Episodes]:
-        member = int(best(progress.fitness))
+        member = champion(progress.fitness)
         who = member, int(progress.contender[member])
         when = self._job.plan.seed, int(purpose), progress.generation
         parameters, episodes = jax.device_get(
@@ -186,7 +186,7 @@ def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
     warming_up = generation <= job.plan.warmup_generations
     update = job.scheduler.warm_up if warming_up else job.scheduler.update
     if not np.isfinite(fitness).any():
-        update = wait
+        update = no_op
     rng = host_rng(job.plan.seed, Purpose.SCHEDULER, generation)
     scheduler_state, decision = update(rng, before.scheduler_state, points, fitness, generation)
     env_steps = before.env_steps + rows.env_steps(outcome)

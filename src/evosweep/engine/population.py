@@ -12,10 +12,19 @@ from jax.sharding import PartitionSpec as P
 from evosweep.core import metrics as metrics_lib
 from evosweep.core.axes import LOCAL, POP
 from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import Episodes, HyperValues, Parameters, Pool, PooledLearner, State
+from evosweep.core.learner import (
+    Episodes,
+    HyperValues,
+    Learner,
+    Parameters,
+    Pool,
+    State,
+    play,
+    policies,
+)
 from evosweep.core.plan import Plan
-from evosweep.core.ranking import best
-from evosweep.core.trees import all_finite, select, stack, take
+from evosweep.core.ranking import best, fitness_of
+from evosweep.core.trees import select, stack, take
 from evosweep.engine import compiler
 
 
@@ -44,7 +53,7 @@ class Population:
     that differ only in those share it through the compilation cache.
     """
 
-    def __init__(self, learner: PooledLearner, plan: Plan, mesh: Mesh) -> None:
+    def __init__(self, learner: Learner, plan: Plan, mesh: Mesh) -> None:
         self._learner, self._plan, self._mesh = learner, plan, mesh
         self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
         self.generation = self._compile(
@@ -86,11 +95,13 @@ class Population:
         self, seed: jax.Array, generation: jax.Array, hp: HyperValues
     ) -> tuple[PopulationState, jax.Array]:
         """A new population, and the environment steps that filled its pool."""
-        pool, env_steps = self._learner.init_pool(derive(seed, Purpose.POOL, generation))
+        init_pool = self._learner.init_pool or (lambda key: (None, 0))
+        pool, env_steps = init_pool(derive(seed, Purpose.POOL, generation))
+        shared = () if pool is None else (pool,)
 
         def init_member(member: jax.Array) -> State:
             key = derive(seed, Purpose.INIT, generation, member)
-            return self._learner.init(key, take(hp, member), pool)
+            return self._learner.init(key, take(hp, member), *shared)
 
         members = jax.vmap(init_member)(self._local_members())
         # A state made from Python numbers would change its type in the first generation.
@@ -108,7 +119,9 @@ class Population:
         local = self._local_members()
         parents = take(_from_all_devices(state.members), parent[local])
 
-        def live(member: jax.Array, own: State, inherited: State) -> tuple[State, Pool, Outcome]:
+        def run_member(
+            member: jax.Array, own: State, inherited: State
+        ) -> tuple[State, Pool, Outcome]:
             own = select(parent[member] == member, own, self._learner.inherit(inherited, own))
             key = derive(seed, Purpose.TRAIN, generation, member)
             own, pool, metrics = self._train(key, own, take(hp, member), state.pool, generation)
@@ -120,9 +133,13 @@ class Population:
         at_once = compiler.members_at_once(self._mesh, len(local))
         # Members that share a pool must take each step together.
         if state.pool is None and at_once < len(local):
-            members, pool, outcome = jax.lax.map(lambda row: live(*row), rows, batch_size=at_once)
+            members, pool, outcome = jax.lax.map(
+                lambda row: run_member(*row), rows, batch_size=at_once
+            )
         else:
-            members, pool, outcome = jax.vmap(live, out_axes=(0, None, 0), axis_name=LOCAL)(*rows)
+            members, pool, outcome = jax.vmap(run_member, out_axes=(0, None, 0), axis_name=LOCAL)(
+                *rows
+            )
         return PopulationState(members, pool), _from_all_devices(outcome)
 
     def _train(
@@ -130,7 +147,10 @@ class Population:
     ) -> tuple[State, Pool, dict[str, metrics_lib.Metric]]:
         def step(carry: tuple[State, Pool], inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
             (state, pool), (key, clock) = carry, inputs
-            state, pool, metrics = self._learner.step(key, state, hp, pool, clock)
+            if pool is None:
+                state, metrics = self._learner.step(key, state, hp)
+            else:
+                state, pool, metrics = self._learner.step(key, state, hp, pool, clock)
             return (state, pool), metrics
 
         steps = self._plan.steps_per_generation
@@ -139,9 +159,9 @@ class Population:
         return state, pool, metrics_lib.merge(metrics)
 
     def _score(self, key: jax.Array, state: State) -> tuple[Episodes, jax.Array, Any]:
-        play = partial(self._play, key, episodes=self._plan.fitness_episodes)
-        episodes = jax.vmap(play)(stack(self._learner.policies(state)))
-        contender = best(episodes.returns.mean(1))
+        play_one = partial(play, self._learner, key, episodes=self._plan.fitness_episodes)
+        episodes = jax.vmap(play_one)(stack(policies(self._learner, state)))
+        contender = best(fitness_of(episodes))
         return take(episodes, contender), contender, episodes.lengths
 
     def _evaluate(
@@ -155,15 +175,10 @@ class Population:
     ) -> tuple[Parameters, Episodes]:
         """One member's policy, and its score on episodes of their own."""
         device, row = jnp.divmod(member, len(self._local_members()))
-        offered = take(stack(self._learner.policies(take(members, row))), contender)
+        offered = take(stack(policies(self._learner, take(members, row))), contender)
         parameters = take(jax.lax.all_gather(offered, POP), device)
         key = derive(seed, purpose, generation)
-        return parameters, self._play(key, parameters, self._plan.eval.episodes)
-
-    def _play(self, key: jax.Array, parameters: Parameters, episodes: int) -> Episodes:
-        # Weights of NaN still pick a discrete action, and could earn a return by it.
-        played = self._learner.score(key, parameters, episodes)
-        return played._replace(returns=jnp.where(all_finite(parameters), played.returns, jnp.nan))
+        return parameters, play(self._learner, key, parameters, self._plan.eval.episodes)
 
     def _local_members(self) -> jax.Array:
         count = self._plan.population // self._mesh.shape[POP]

@@ -7,6 +7,7 @@ import numpy as np
 
 from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, ORIGINS, Candidates
+from evosweep.core.ranking import fitness_of
 from evosweep.core.scheduler import Decision
 from evosweep.engine.population import Outcome
 from evosweep.engine.progress import Progress
@@ -17,7 +18,7 @@ Columns = dict[str, Any]
 
 def fitness(outcome: Outcome) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        return np.asarray(outcome.episodes.returns).mean(1, dtype=float)
+        return fitness_of(outcome.episodes, dtype=float)
 
 
 def env_steps(outcome: Outcome) -> int:

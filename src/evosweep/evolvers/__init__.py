@@ -25,7 +25,7 @@ MAX_CANDIDATES = 2**16
 State = Any
 
 
-class Fate(enum.IntEnum):
+class InjectionOutcome(enum.IntEnum):
     """What became of injected weights."""
 
     ELITE = 0  # they earned a place among the elites
@@ -50,7 +50,8 @@ class Evolver:
         tell: `(key, state, scored, hp) -> state`. The candidates may have changed since `ask`.
         center: `state -> weights`, the evolver's best guess.
         variance: `(state, hp) -> how far the next candidates spread`, as a mean over the weights.
-        inject: `(key, state, scored, guest, hp) -> state, Fate`: `tell`, with a sound outsider.
+        inject: `(key, state, scored, injected, hp) -> state, InjectionOutcome`: `tell`, with one
+            more candidate, whose fitness is finite.
     """
 
     init: Callable[[jax.Array], State]

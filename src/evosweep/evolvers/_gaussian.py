@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.ranking import best_first
-from evosweep.evolvers import Fate, Scored
+from evosweep.evolvers import InjectionOutcome, Scored
 
 
 def mirrored_noise(key: jax.Array, count: int, size: int) -> jax.Array:
@@ -24,20 +24,24 @@ def elites(scored: Scored, count: int) -> Scored:
     return Scored(scored.weights[order], scored.fitness[order])
 
 
-def elites_with_guest(
-    scored: Scored, guest: Scored, count: int, force: bool
+def elites_with_injected(
+    scored: Scored, injected: Scored, count: int, force: bool
 ) -> tuple[Scored, jax.Array]:
-    """The fittest of the candidates and the guest. A forced guest takes at least the last place."""
+    """The fittest of all, the injected one included. With `force` it is at least the last."""
     rivals = elites(scored, count)
-    earned = ~jnp.isfinite(rivals.fitness[-1]) | (guest.fitness > rivals.fitness[-1])
-    with_guest = Scored(*(xs.at[-1].set(x) for xs, x in zip(rivals, guest, strict=True)))
+    earned = ~jnp.isfinite(rivals.fitness[-1]) | (injected.fitness > rivals.fitness[-1])
+    with_injected = Scored(*(xs.at[-1].set(x) for xs, x in zip(rivals, injected, strict=True)))
     chosen = jax.tree.map(
-        lambda a, b: jnp.where(earned | force, a, b), elites(with_guest, count), rivals
+        lambda a, b: jnp.where(earned | force, a, b), elites(with_injected, count), rivals
     )
-    return chosen, jnp.where(earned, Fate.ELITE, Fate.SELECTED if force else Fate.DISCARDED)
+    return chosen, jnp.where(
+        earned,
+        InjectionOutcome.ELITE,
+        InjectionOutcome.SELECTED if force else InjectionOutcome.DISCARDED,
+    )
 
 
 def shares(by_rank: jax.Array, fitness: jax.Array) -> jax.Array:
-    """The weights by rank, scaled to add up to 1 over the sound elites. All 0 if there is none."""
+    """The weights by rank, scaled to add up to 1 over the finite elites. All 0 if there is none."""
     weights = jnp.where(jnp.isfinite(fitness), by_rank, 0)
     return weights / jnp.maximum(weights.sum(), 1e-12)

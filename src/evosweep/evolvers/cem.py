@@ -9,7 +9,7 @@ from evosweep.core.learner import HyperValues
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.trees import select
 from evosweep.evolvers import Evolver, EvolverConfig, Scored, origin
-from evosweep.evolvers._gaussian import elites, elites_with_guest, offsets, shares
+from evosweep.evolvers._gaussian import elites, elites_with_injected, offsets, shares
 
 SETTINGS = {"elite_fraction": 0.5, "initial_sigma": 1e-3**0.5, "force_injection": False}
 
@@ -50,10 +50,10 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         return select(jnp.isfinite(best.fitness[0]), fitted, state)
 
     def inject(
-        key: jax.Array, state: State, scored: Scored, guest: Scored, hp: HyperValues
+        key: jax.Array, state: State, scored: Scored, injected: Scored, hp: HyperValues
     ) -> tuple[State, jax.Array]:
-        best, fate = elites_with_guest(scored, guest, kept, bool(config.force_injection))
-        return refit(state, best, hp), fate
+        best, outcome = elites_with_injected(scored, injected, kept, bool(config.force_injection))
+        return refit(state, best, hp), outcome
 
     return Evolver(
         init=init,

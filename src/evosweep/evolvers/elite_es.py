@@ -8,7 +8,13 @@ import jax.numpy as jnp
 from evosweep.core.learner import HyperValues
 from evosweep.core.settings import Hyperparameter
 from evosweep.evolvers import Evolver, EvolverConfig, Scored, origin
-from evosweep.evolvers._gaussian import elites, elites_with_guest, mirrored_noise, offsets, shares
+from evosweep.evolvers._gaussian import (
+    elites,
+    elites_with_injected,
+    mirrored_noise,
+    offsets,
+    shares,
+)
 
 SETTINGS = {"elite_fraction": 0.25, "force_injection": False}
 
@@ -33,10 +39,10 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         return mean + shares(by_rank, best.fitness) @ offsets(best, mean)
 
     def inject(
-        key: jax.Array, mean: jax.Array, scored: Scored, guest: Scored, hp: HyperValues
+        key: jax.Array, mean: jax.Array, scored: Scored, injected: Scored, hp: HyperValues
     ) -> tuple[jax.Array, jax.Array]:
-        best, fate = elites_with_guest(scored, guest, kept, bool(config.force_injection))
-        return move(mean, best), fate
+        best, outcome = elites_with_injected(scored, injected, kept, bool(config.force_injection))
+        return move(mean, best), outcome
 
     return Evolver(
         init=lambda starts: starts[0],

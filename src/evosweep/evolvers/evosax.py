@@ -34,13 +34,13 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
 
     def tell(key: jax.Array, state: Any, scored: Scored, hp: HyperValues) -> Any:
         # evosax minimizes, and some strategies compute with the values: diverged is just the worst.
-        sound = jnp.isfinite(scored.fitness)
-        worst = jnp.where(sound, scored.fitness, jnp.inf).min()
-        cost = -jnp.where(sound, scored.fitness, worst - 1e-3 * (1 + jnp.abs(worst)))
+        finite = jnp.isfinite(scored.fitness)
+        worst = jnp.where(finite, scored.fitness, jnp.inf).min()
+        cost = -jnp.where(finite, scored.fitness, worst - 1e-3 * (1 + jnp.abs(worst)))
         told, _ = strategy.tell(key, scored.weights, cost, state, params)
         if "es_lr" in hp:  # applied here to a step of length 1, so that it can be traced
             told = told.replace(mean=state.mean + hp["es_lr"] * (told.mean - state.mean))
-        return select(sound.any(), told, state)
+        return select(finite.any(), told, state)
 
     return Evolver(
         init=lambda starts: strategy.init(jax.random.key(0), starts[0], params),

@@ -11,7 +11,7 @@ from evosweep.core.learner import HyperValues
 from evosweep.core.ranking import best_first
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.trees import select
-from evosweep.evolvers import Evolver, EvolverConfig, Fate, Scored, origin
+from evosweep.evolvers import Evolver, EvolverConfig, InjectionOutcome, Scored, origin
 
 SETTINGS = {"elite_fraction": 0.2}
 
@@ -46,26 +46,28 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         return state, jnp.concatenate([state.parents[:kept], children]), origins
 
     def choose(key: jax.Array, fitness: jax.Array) -> jax.Array:
-        """The indices of the next parents, among the candidates that are sound."""
-        sound = jnp.maximum(jnp.isfinite(fitness).sum(), 1)
-        winners = jax.random.randint(key, (count - kept, TOURNAMENT_SIZE), 0, sound).min(1)
-        return best_first(fitness)[jnp.concatenate([jnp.arange(kept) % sound, winners])]
+        """The indices of the next parents, among the candidates of finite fitness."""
+        finite = jnp.maximum(jnp.isfinite(fitness).sum(), 1)
+        winners = jax.random.randint(key, (count - kept, TOURNAMENT_SIZE), 0, finite).min(1)
+        return best_first(fitness)[jnp.concatenate([jnp.arange(kept) % finite, winners])]
 
     def tell(key: jax.Array, state: State, scored: Scored, hp: HyperValues) -> State:
         chosen = State(scored.weights[choose(key, scored.fitness)], jnp.array(True))
         return select(jnp.isfinite(scored.fitness).any(), chosen, state)
 
     def inject(
-        key: jax.Array, state: State, scored: Scored, guest: Scored, hp: HyperValues
+        key: jax.Array, state: State, scored: Scored, injected: Scored, hp: HyperValues
     ) -> tuple[State, jax.Array]:
-        """The guest takes the place of the worst candidate."""
+        """The injected candidate takes the place of the worst candidate."""
         worst = best_first(scored.fitness)[-1]
-        scored = Scored(*(xs.at[worst].set(x) for xs, x in zip(scored, guest, strict=True)))
-        is_guest = choose(key, scored.fitness) == worst
-        fate = jnp.select(
-            [is_guest[:kept].any(), is_guest.any()], [Fate.ELITE, Fate.SELECTED], Fate.DISCARDED
+        scored = Scored(*(xs.at[worst].set(x) for xs, x in zip(scored, injected, strict=True)))
+        is_injected = choose(key, scored.fitness) == worst
+        outcome = jnp.select(
+            [is_injected[:kept].any(), is_injected.any()],
+            [InjectionOutcome.ELITE, InjectionOutcome.SELECTED],
+            InjectionOutcome.DISCARDED,
         )
-        return tell(key, state, scored, hp), fate
+        return tell(key, state, scored, hp), outcome
 
     return Evolver(
         init=lambda starts: State(starts, jnp.array(False)),
@@ -101,9 +103,9 @@ def _cross(key: jax.Array, parents: jax.Array, neuron: np.ndarray, hp: HyperValu
 def _mutate(key: jax.Array, weights: jax.Array, hp: HyperValues) -> jax.Array:
     """Most mutations are small against the weight itself. A few leap, and a few redraw it."""
     pick_key, noise_key = jax.random.split(key)
-    luck = jax.random.uniform(pick_key, weights.shape)
+    draw = jax.random.uniform(pick_key, weights.shape)
     noise = jax.random.normal(noise_key, weights.shape)
     rare = RARE_MUTATION_SHARE * hp["mutation_fraction"]
-    strength = jnp.where(luck < 2 * rare, LEAP_STRENGTH, hp["mutation_strength"])
-    mutated = jnp.where(luck < rare, noise, weights + strength * jnp.abs(weights) * noise)
-    return jnp.where(luck < hp["mutation_fraction"], mutated, weights)
+    strength = jnp.where(draw < 2 * rare, LEAP_STRENGTH, hp["mutation_strength"])
+    mutated = jnp.where(draw < rare, noise, weights + strength * jnp.abs(weights) * noise)
+    return jnp.where(draw < hp["mutation_fraction"], mutated, weights)

@@ -9,7 +9,7 @@ import optax
 from evosweep.core.learner import HyperValues
 from evosweep.core.ranking import centered_ranks
 from evosweep.core.settings import Hyperparameter
-from evosweep.evolvers import Evolver, EvolverConfig, Fate, Scored, origin
+from evosweep.evolvers import Evolver, EvolverConfig, InjectionOutcome, Scored, origin
 from evosweep.evolvers._gaussian import mirrored_noise, offsets
 from evosweep.rl import optimizer
 
@@ -49,12 +49,14 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         return State(*optimizer.descend(decayed, state.optimizer, -gradient, hp["es_lr"]))
 
     def inject(
-        key: jax.Array, state: State, scored: Scored, guest: Scored, hp: HyperValues
+        key: jax.Array, state: State, scored: Scored, injected: Scored, hp: HyperValues
     ) -> tuple[State, jax.Array]:
-        """After its own step, the mean moves toward the guest."""
+        """After its own step, the mean moves toward the injected candidate."""
         state, step = tell(key, state, scored, hp), hp["injection_step"]
-        mean = state.mean + step * (guest.weights - state.mean)
-        return state._replace(mean=mean), jnp.where(step > 0, Fate.SELECTED, Fate.DISCARDED)
+        mean = state.mean + step * (injected.weights - state.mean)
+        return state._replace(mean=mean), jnp.where(
+            step > 0, InjectionOutcome.SELECTED, InjectionOutcome.DISCARDED
+        )
 
     return Evolver(
         init=lambda starts: State(starts[0], optimizer.init(starts[0])),

@@ -1,7 +1,7 @@
 """One module per kind of learner, found by the config's `learner.kind`.
 
 A module defines `Config`, a subclass of `LearnerConfig`, and
-`build(config, env, split) -> Learner | PooledLearner`.
+`build(config, env, split) -> Learner`.
 """
 
 from evosweep.core.settings import Hyperparameter, Settings
@@ -16,6 +16,9 @@ class LearnerConfig(Settings):
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         raise NotImplementedError
 
+    def defaults(self) -> dict[str, float]:
+        return {name: hp.default for name, hp in self.hyperparameters().items()}
+
     def uses_env(self) -> bool:
         return True
 
@@ -27,6 +30,6 @@ class LearnerConfig(Settings):
         """The most environment steps that training takes for `steps` steps of any members."""
         return None
 
-    def spreads(self) -> bool:
+    def uses_idle_devices(self) -> bool:
         """Whether devices that the population leaves idle should go to each member's work."""
         return False

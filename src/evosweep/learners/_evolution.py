@@ -9,9 +9,10 @@ import jax.numpy as jnp
 
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
-from evosweep.core.learner import HyperValues
+from evosweep.core.learner import HyperValues, void_unless_finite
 from evosweep.core.metrics import CANDIDATES, ENV_STEPS, Candidates, Metrics, Sum
 from evosweep.core.plan import EpisodeCount
+from evosweep.core.ranking import fitness_of
 from evosweep.core.trees import ravel, unravel
 from evosweep.evolvers import Evolver, EvolverConfig
 from evosweep.learners import LearnerConfig
@@ -29,7 +30,7 @@ class EvolutionConfig(EvolverConfig, LearnerConfig):
     def batches(self) -> dict[str, int]:
         return {"candidates": self.candidates}
 
-    def spreads(self) -> bool:
+    def uses_idle_devices(self) -> bool:
         return True
 
 
@@ -102,13 +103,12 @@ class Evolution:
                 return jnp.where(explores, distribution.sample(key), distribution.mode()), memory
 
             episodes, steps = jax.vmap(lambda key: rollout.record(key, self.env, act))(keys)
-            # Weights of NaN still pick a discrete action, and could earn a return by it.
-            fitness = jnp.where(jnp.isfinite(flat).all(), episodes.returns.mean(), jnp.nan)
+            fitness = fitness_of(void_unless_finite(flat, episodes))
             return Played(fitness, jnp.asarray(episodes.lengths), steps)
 
         played: Played = self.split.map(play_one, players, explores)
         return played
 
-    def spread(self, state: Any, hp: HyperValues) -> Metrics:
+    def variance_metrics(self, state: Any, hp: HyperValues) -> Metrics:
         variance = self.evolver.variance(state, hp)
         return {"sigma": jnp.sqrt(variance), "variance": variance}

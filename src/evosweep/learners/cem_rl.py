@@ -13,7 +13,7 @@ from evosweep.agents import AgentState, Trained, fresh
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import HyperValues, PooledLearner
+from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import ORIGINS, Max, Mean, Metrics, Sum, mean_of
 from evosweep.core.ranking import best
 from evosweep.core.settings import Hyperparameter, Natural
@@ -52,7 +52,7 @@ class State(NamedTuple):
     collected: jax.Array  # the environment steps of the latest step
 
 
-def build(config: Config, env: Env, split: Split) -> PooledLearner:
+def build(config: Config, env: Env, split: Split) -> Learner:
     env = in_network_units(env)
     trainer = Trainer(config, env)
     actor = trainer.agent.actor
@@ -94,7 +94,7 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
         metrics = {
             **played.counts(),
             **played.rows(jnp.where(is_updated, ORIGINS.index("updated"), origins)),
-            **evolution.spread(asked, hp),
+            **evolution.variance_metrics(asked, hp),
             **losses,
             "agent_return": mean_of(played.fitness, where=is_updated),
             "agent_env_steps": Sum(jnp.where(is_updated[:, None], played.lengths, 0)),
@@ -130,9 +130,11 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
         updated, critic, losses = train_all(*split.share((keys, candidates)))
         return split.join(updated), critic, losses
 
-    def policies(state: State) -> tuple[ActorParameters, ...]:
-        contenders = evolver.center(state.evolver), state.fittest_updated
-        return tuple(evolution.parameters(flat, state.observations) for flat in contenders)
+    def center(state: State) -> ActorParameters:
+        return evolution.parameters(evolver.center(state.evolver), state.observations)
+
+    def fittest_updated(state: State) -> ActorParameters:
+        return evolution.parameters(state.fittest_updated, state.observations)
 
     def adopt(state: State, parameters: ActorParameters) -> State:
         return state._replace(
@@ -141,12 +143,14 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
             fittest_updated=ravel(parameters.weights),
         )
 
-    return PooledLearner(
-        init_pool=trainer.prefill,
+    return Learner(
+        hyperparameters=config.defaults(),
         init=init,
         step=step,
-        policies=policies,
+        policy=center,
+        second_policy=fittest_updated,
         score=rollout.scorer(env, actor, split),
         adopt=adopt,
         description={"actor": actor.describe()},
+        init_pool=trainer.prefill,
     )

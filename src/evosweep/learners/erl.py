@@ -13,11 +13,11 @@ from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import HyperValues, PooledLearner
+from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import ORIGINS, Max, Metrics, Sum, mean_of
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import ravel, select
-from evosweep.evolvers import Fate, Scored
+from evosweep.evolvers import InjectionOutcome, Scored
 from evosweep.learners._evolution import Evolution, EvolutionConfig, Played
 from evosweep.learners._replay import ReplayConfig, Trainer
 from evosweep.rl import normalizer, rollout
@@ -49,7 +49,7 @@ class State(NamedTuple):
     observations: normalizer.Moments | None
 
 
-def build(config: Config, env: Env, split: Split) -> PooledLearner:
+def build(config: Config, env: Env, split: Split) -> Learner:
     env = in_network_units(env)
     trainer = Trainer(config, env)
     actor = trainer.agent.actor
@@ -74,11 +74,11 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
         asked, candidates, origins = evolver.ask(ask_key, state.evolver, hp)
         own = ravel(state.agent.actor.weights)
         played = play(play_key, state, candidates, own, hp, active)
-        scored, guest = (
+        scored, injected = (
             Scored(candidates, played.fitness[:count]),
             Scored(own, played.fitness[count]),
         )
-        told, fate = tell(tell_key, asked, scored, guest, hp, due)
+        told, outcome = tell(tell_key, asked, scored, injected, hp, due)
 
         buffer = trainer.store(buffer, played.steps, played.real)
         observations = normalizer.track(state.observations, played.steps.obs, played.real)
@@ -89,10 +89,13 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
         metrics = {
             **played.counts(),
             **played.rows(jnp.append(origins, jnp.where(due, ORIGINS.index("injected"), -1))),
-            **evolution.spread(asked, hp),
+            **evolution.variance_metrics(asked, hp),
             **losses,
-            **{f"injections_{each.name.lower()}": Sum(due & (fate == each)) for each in Fate},
-            "agent_return": mean_of(guest.fitness, where=active),
+            **{
+                f"injections_{each.name.lower()}": Sum(due & (outcome == each))
+                for each in InjectionOutcome
+            },
+            "agent_return": mean_of(injected.fitness, where=active),
             "agent_env_steps": Sum(played.lengths[count:]),
             "updates": Sum(updates),
             "buffer_size": Max(buffer.size),
@@ -115,27 +118,36 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
         return played._replace(lengths=jnp.where(takes_part[:, None], played.lengths, 0))
 
     def tell(
-        key: jax.Array, asked: Any, scored: Scored, guest: Scored, hp: HyperValues, due: jax.Array
+        key: jax.Array,
+        asked: Any,
+        scored: Scored,
+        injected: Scored,
+        hp: HyperValues,
+        due: jax.Array,
     ) -> tuple[Any, jax.Array]:
-        without_guest = evolver.tell(key, asked, scored, hp), jnp.array(Fate.DISCARDED)
-        welcome = due & jnp.isfinite(guest.fitness)
-        told: Any = select(welcome, inject(key, asked, scored, guest, hp), without_guest)
+        not_injected = evolver.tell(key, asked, scored, hp), jnp.array(InjectionOutcome.DISCARDED)
+        injecting = due & jnp.isfinite(injected.fitness)
+        told: Any = select(injecting, inject(key, asked, scored, injected, hp), not_injected)
         return told
 
-    def policies(state: State) -> tuple[ActorParameters, ...]:
-        center = evolution.parameters(evolver.center(state.evolver), state.observations)
-        return center, ActorParameters(state.agent.actor.weights, state.observations)
+    def center(state: State) -> ActorParameters:
+        return evolution.parameters(evolver.center(state.evolver), state.observations)
+
+    def agent_policy(state: State) -> ActorParameters:
+        return ActorParameters(state.agent.actor.weights, state.observations)
 
     def adopt(state: State, parameters: ActorParameters) -> State:
         agent = state.agent._replace(actor=fresh(parameters.weights))
         return State(evolution.init_at(parameters), agent, parameters.normalizer)
 
-    return PooledLearner(
-        init_pool=trainer.prefill,
+    return Learner(
+        hyperparameters=config.defaults(),
         init=init,
         step=step,
-        policies=policies,
+        policy=center,
+        second_policy=agent_policy,
         score=rollout.scorer(env, actor, split),
         adopt=adopt,
         description={"actor": actor.describe()},
+        init_pool=trainer.prefill,
     )

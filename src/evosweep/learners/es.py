@@ -40,14 +40,18 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         played = evolution.play(play_key, candidates, state.observations, hp)
         told = evolver.tell(tell_key, asked, Scored(candidates, played.fitness), hp)
         observations = normalizer.track(state.observations, played.steps.obs, played.real)
-        metrics = {**played.counts(), **played.rows(origins), **evolution.spread(asked, hp)}
+        metrics = {
+            **played.counts(),
+            **played.rows(origins),
+            **evolution.variance_metrics(asked, hp),
+        }
         return State(told, observations), metrics
 
     def policy(state: State) -> ActorParameters:
         return evolution.parameters(evolver.center(state.evolver), state.observations)
 
     return Learner(
-        hyperparameters={name: hp.default for name, hp in config.hyperparameters().items()},
+        hyperparameters=config.defaults(),
         init=lambda key, hp: State(evolution.init(key), actor.init_normalizer()),
         step=step,
         policy=policy,

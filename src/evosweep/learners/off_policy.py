@@ -10,7 +10,7 @@ import jax
 from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
-from evosweep.core.learner import HyperValues, PooledLearner
+from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import Max, Metrics, Sum
 from evosweep.core.settings import Count, Hyperparameter
 from evosweep.learners import LearnerConfig
@@ -41,7 +41,7 @@ class State(NamedTuple):
     episodes: rollout.Episode
 
 
-def build(config: Config, env: Env, split: Split) -> PooledLearner:
+def build(config: Config, env: Env, split: Split) -> Learner:
     env = in_network_units(env)
     trainer = Trainer(config, env)
     actor = trainer.agent.actor
@@ -72,15 +72,16 @@ def build(config: Config, env: Env, split: Split) -> PooledLearner:
         agent = state.agent._replace(actor=fresh(parameters.weights))
         return State(agent, parameters.normalizer, state.episodes)
 
-    return PooledLearner(
-        init_pool=trainer.prefill,
+    return Learner(
+        hyperparameters=config.defaults(),
         init=init,
         step=step,
-        policies=lambda state: (_policy(state),),
+        policy=_policy,
         score=rollout.scorer(env, actor, split),
         inherit=lambda parent, own: parent._replace(episodes=own.episodes),
         adopt=adopt,
         description={"actor": actor.describe()},
+        init_pool=trainer.prefill,
     )
 
 

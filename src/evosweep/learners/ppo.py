@@ -224,7 +224,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         return state._replace(model=model, observations=parameters.normalizer)
 
     return Learner(
-        hyperparameters={name: hp.default for name, hp in HYPERPARAMETERS.items()},
+        hyperparameters=config.defaults(),
         init=init,
         step=step,
         policy=policy,

@@ -1,6 +1,7 @@
 """Scoring a finished run's champion again."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 
 from evosweep.core.axes import Split
 from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import Parameters, pooled
+from evosweep.core.learner import Parameters, play
 from evosweep.core.plan import Evaluation
 from evosweep.core.validation import section, validate
 from evosweep.engine import rows
@@ -43,4 +44,4 @@ def _champion(run: Run, trust: bool) -> tuple[Callable[..., Any], Parameters]:
 def _custom_champion(run: Run, trust: bool) -> tuple[Callable[..., Any], Parameters]:
     _, weights = read_policy(run.path)
     learner = reopen_custom_learner(run, trust)
-    return pooled(learner).score, as_tree(abstract_policy(learner), weights)
+    return partial(play, learner), as_tree(abstract_policy(learner), weights)

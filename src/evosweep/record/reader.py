@@ -63,14 +63,14 @@ class Run:
 
         Until a run has its champion, the latest generation's fittest member stands in for it.
         """
-        from evosweep.core.ranking import best
+        from evosweep.core.ranking import champion
         from evosweep.record.lineage import schedule
 
         members = self.members
         if members.empty:
             raise InputError(f"{self.path} has no schedule yet: no generation has finished.")
         latest = members[members["generation"] == members["generation"].max()]
-        return schedule(members, int(best(latest["fitness"].to_numpy())))
+        return schedule(members, champion(latest["fitness"].to_numpy()))
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:

@@ -95,9 +95,9 @@ def in_network_units(env: Env) -> Env:
         reward = jnp.asarray(result.reward, jnp.float32).reshape(())
         terminated = jnp.asarray(result.terminated, bool).reshape(())
         truncated = jnp.asarray(result.truncated, bool).reshape(())
-        sound = all_finite((obs, reward))
-        reward = jnp.where(sound, reward, jnp.nan)
-        return settled(state), Step(obs, reward, terminated | ~sound, truncated)
+        finite = all_finite((obs, reward))
+        reward = jnp.where(finite, reward, jnp.nan)
+        return settled(state), Step(obs, reward, terminated | ~finite, truncated)
 
     return dataclasses.replace(env, reset=reset, step=step)
 

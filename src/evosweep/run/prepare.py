@@ -6,7 +6,7 @@ from evosweep import learners
 from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
 from evosweep.core.axes import Split
-from evosweep.core.learner import PooledLearner, pooled
+from evosweep.core.learner import Learner
 from evosweep.engine.devices import Layout, choose_layout
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
@@ -28,7 +28,7 @@ def layout_for(config: Config, available: int) -> Layout:
         available=available,
         population=config.population,
         batches=config.learner.batches(),
-        spreads=config.learner.spreads(),
+        uses_idle_devices=config.learner.uses_idle_devices(),
         processes=jax.process_count(),
     )
 
@@ -48,9 +48,9 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
     )
 
 
-def build_learner(config: Config, devices_per_member: int = 1) -> PooledLearner:
+def build_learner(config: Config, devices_per_member: int = 1) -> Learner:
     """Raises `InputError` if the learner does not fit the environment."""
     build = find_module(learners, config.learner.kind, "learner.kind").build
     env = build_env(config.env) if config.learner.uses_env() else None
-    learner = pooled(build(config.learner, env, Split(devices_per_member)))
+    learner: Learner = build(config.learner, env, Split(devices_per_member))
     return starting_from(config.init_policy, learner) if config.init_policy else learner

@@ -9,13 +9,13 @@ from typing import Any
 import jax
 
 from evosweep.core.errors import InputError, blaming
-from evosweep.core.learner import HyperValues, Pool, PooledLearner, State
+from evosweep.core.learner import HyperValues, Learner, Pool, State
 from evosweep.policy.loaded import actor_of, as_tree, check_suits
 from evosweep.record.policy import read_policy
 from evosweep.rl.actor import Actor
 
 
-def starting_from(source: str, learner: PooledLearner) -> PooledLearner:
+def starting_from(source: str, learner: Learner) -> Learner:
     """The learner whose members begin with that policy, and with all else as they would have."""
     path, adopt = Path(source).expanduser(), learner.adopt
     with blaming("init_policy"):
@@ -25,10 +25,10 @@ def starting_from(source: str, learner: PooledLearner) -> PooledLearner:
         if "actor" in description and "actor" in learner.description:
             _check_alike(path, actor_of(path, description), actor_of(path, learner.description))
 
-    def init(key: jax.Array, hp: HyperValues, pool: Pool) -> State:
-        state = learner.init(key, hp, pool)
+    def init(key: jax.Array, hp: HyperValues, *pool: Pool) -> State:
+        state = learner.init(key, hp, *pool)
         with blaming("init_policy"):
-            parameters = as_tree(learner.policies(state)[0], weights)
+            parameters = as_tree(learner.policy(state), weights)
         return adopt(state, parameters)
 
     return dataclasses.replace(learner, init=init)

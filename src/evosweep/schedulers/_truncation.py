@@ -29,9 +29,9 @@ def truncate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The members to replace and a parent for each. Every member that diverged is replaced."""
     size, order = len(fitness), best_first(fitness)
-    sound = int(np.isfinite(fitness).sum())
-    parents = min(_at_least_one(config.parent_fraction, size), sound)
-    kept = max(min(size - _at_least_one(config.replace_fraction, size), sound), parents)
+    finite = int(np.isfinite(fitness).sum())
+    parents = min(_at_least_one(config.parent_fraction, size), finite)
+    kept = max(min(size - _at_least_one(config.replace_fraction, size), finite), parents)
     replaced = np.sort(order[kept:])
     return replaced, rng.choice(order[:parents], size=len(replaced))
 

@@ -40,5 +40,5 @@ def _compete(rng: np.random.Generator, fitness: np.ndarray) -> tuple[np.ndarray,
     """Winners and losers. An odd member sits out, and so does a pair in which both diverged."""
     pairs = rng.permutation(len(fitness))[: len(fitness) // 2 * 2].reshape(-1, 2)
     winners, losers = np.take_along_axis(pairs, best_first(fitness[pairs]), axis=1).T
-    sound = np.isfinite(fitness[winners])
-    return winners[sound], losers[sound]
+    finite = np.isfinite(fitness[winners])
+    return winners[finite], losers[finite]

@@ -45,19 +45,19 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         fitness: np.ndarray,
         generation: int,
     ) -> tuple[SchedulerState, Decision]:
-        decision, order, sound = survive(points), best_first(fitness), np.isfinite(fitness)
+        decision, order, finite = survive(points), best_first(fitness), np.isfinite(fitness)
         for period in (period for period in config.periods if generation % period == 0):
             inside = period_of[order] == period
             first, _, third, last = order[inside].reshape(4, -1)
 
-            if sound[first[0]]:
-                parents = np.resize(first[sound[first]], len(last))
+            if finite[first[0]]:
+                parents = np.resize(first[finite[first]], len(last))
                 factors = rng.choice(config.multipliers, size=(len(last), len(space)))
                 explored = perturb(space, points[parents], factors)
                 decision = inherit(decision, last, parents, explored)
 
             for member, migrant in _migrations(third, order[~inside], comparable(fitness)):
-                keeps_values = period_of[migrant] > period or not sound[first[0]]
+                keeps_values = period_of[migrant] > period or not finite[first[0]]
                 source = migrant if keeps_values else first[0]
                 decision.parent[member], decision.hp_parent[member] = migrant, source
                 decision.points[member] = points[source]

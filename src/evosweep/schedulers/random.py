@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from evosweep.core.scheduler import Scheduler, wait
+from evosweep.core.scheduler import Scheduler, no_op
 from evosweep.core.space import Space
 from evosweep.schedulers import SchedulerConfig, draw_uniformly
 
@@ -12,4 +12,4 @@ class Config(SchedulerConfig):
 
 
 def build(config: SchedulerConfig, space: Space, population: int) -> Scheduler:
-    return Scheduler(space, partial(draw_uniformly, space), update=wait)
+    return Scheduler(space, partial(draw_uniformly, space), update=no_op)

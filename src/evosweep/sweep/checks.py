@@ -15,7 +15,6 @@ from evosweep.config.resolve import Resolved, resolve
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.core.settings import Count
-from evosweep.core.trees import take
 from evosweep.core.validation import validate
 from evosweep.engine.devices import Layout, configure_jax
 from evosweep.engine.memory import bytes_per_device, check_fits
@@ -127,8 +126,7 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
     length = build_env(config.env).max_steps if config.learner.uses_env() else 0
     steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
     if steps is not None:
-        members = job.abstract_state.members
-        contenders = len(jax.eval_shape(lambda all: job.learner.policies(take(all, 0)), members))
+        contenders = 2 if job.learner.second_policy else 1
         steps += turns * contenders * config.fitness_episodes * length
     return Cost(steps, layout.count, sum(bytes_per_device(job.abstract_state, layout)))
 
