@@ -5,9 +5,9 @@ defaults:
   - learner: ppo
   - env: cartpole
   - optional tuning: ${learner}_on_${env}  # where the learner's own defaults do not suit
-  - experiment: null
   - cluster: null
   - sweeper: null
+  - experiment: null  # last, since a file can override only the groups before it
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 

@@ -169,12 +169,16 @@ def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
 
 
 def test_optuna_maximizes_the_champions_return_and_finds_its_trials_again(capsys):
-    search = "sweeper=optuna", "learner.hidden_sizes=[4],[0],[5]", "hydra.sweeper.n_trials=10"
+    Path("conf/experiment").mkdir(parents=True)
+    preset = "defaults:\n- override /sweeper: optuna\nhydra: {sweeper: {n_trials: 10}}"
+    Path("conf/experiment/search.yaml").write_text(preset)
+    search = "experiment=search", "learner.hidden_sizes=[4],[0],[5]"
     assert train(*ES, *search) == 1  # for the width of 0
     out, err = capsys.readouterr()
     assert {(row["job"][-3:], row["status"]) for row in table(out)} == {
         *(("[4]", "finished"), ("[5]", "finished"), ("[0]", "failed"))
     }
+    assert len(table(out)) == 10
     best = max(runs(), key=lambda run: run.summary["champion"]["return_mean"])
     assert f"in {best.path}" in next(line for line in err.splitlines() if "Highest" in line)
     [found] = Path("runs/.sweeps").glob("*/optimization_results.yaml")

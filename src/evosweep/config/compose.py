@@ -1,6 +1,7 @@
 """Composing the config with Hydra, from the package's `conf/` and the working folder's."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,20 +9,27 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import IConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
+from hydra.core.default_element import ResultDefault
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from evosweep.config.schema import Config
-from evosweep.core.errors import InputError, suggest
+from evosweep.config.search import is_contradictory, own_fields
+from evosweep.core import limits
+from evosweep.core.errors import InputError, blaming, suggest
+from evosweep.core.nested import flatten
 
 CONFIG_NAME = "evosweep"
 
@@ -31,6 +39,8 @@ CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.par
 
 _OPEN_SECTIONS = ("learner", "scheduler", "env", "space", "eval", "checkpoint", "wandb")
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
+_SPACES = ("space", "learner.default_space")
+_SWEEP_GROUPS = ("cluster", "sweeper")
 _EXTRAS = {
     "hydra/launcher/submitit_slurm": "slurm",
     "hydra/launcher/ray": "ray",
@@ -46,9 +56,14 @@ class ProjectFiles(FileConfigSource):
         return "project"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        loaded = super().load_config(config_path)
-        file = Path(self.path, self._normalize_file_name(config_path))
-        if line := re.search(r"^#\s*@package\s+(\S+)", file.read_text("utf-8-sig"), re.MULTILINE):
+        name = self._normalize_file_name(config_path)
+        text = Path(self.path, name).read_text("utf-8-sig")
+        with blaming(f"conf/{name}"):
+            with contextlib.suppress(yaml.YAMLError):  # loading reports it, with the file's name
+                limits.check_yaml(text)
+            loaded = super().load_config(config_path)
+            limits.check_interpolations(OmegaConf.to_container(loaded.config))
+        if line := re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE):
             loaded.header["package"] = line[1]
         elif config_path.startswith("experiment/"):  # which has no section of its own
             loaded.header["package"] = "_global_"
@@ -63,17 +78,78 @@ class WorkingFolderFirst(SearchPathPlugin):
             search_path.prepend("project", f"project://{Path('conf').resolve()}")
 
 
+class Loader(ConfigLoaderImpl):
+    """Hydra's loader with evosweep's own rules. Launchers compose their jobs with it too."""
+
+    def load_configuration(
+        self,
+        config_name: str | None,
+        overrides: list[str],
+        run_mode: RunMode,
+        *args: Any,
+        **kw: Any,
+    ) -> DictConfig:
+        for override in overrides:
+            limits.check_override(override)
+        config = super().load_configuration(config_name, overrides, run_mode, *args, **kw)
+        with blaming("the config"):
+            limits.check_interpolations(OmegaConf.to_container(config))
+        # Hydra merges field by field, but a whole entry drops inherited ones that contradict it.
+        for key, entry in _contradictory_entries(config).items():
+            layers = self._layers(config_name, overrides, run_mode)
+            own = own_fields([name for name in entry if f"{key}.{name}" in keys] for keys in layers)
+            if own:
+                OmegaConf.update(config, key, {k: entry[k] for k in entry if k in own}, merge=False)
+        return config
+
+    def _compose_config_from_defaults_list(
+        self, defaults: list[ResultDefault], repo: IConfigRepository
+    ) -> DictConfig:
+        """An experiment tunes its launcher and sweeper, but their other keys have the last word."""
+        merge = super()._compose_config_from_defaults_list
+        last = [file for file in defaults if str(file.config_path).split("/")[0] in _SWEEP_GROUPS]
+        last_word = without_hydra(merge(last, repo))
+        config = merge(defaults, repo)
+        config.merge_with(last_word)
+        return config
+
+    def _layers(
+        self, config_name: str | None, overrides: list[str], run_mode: RunMode
+    ) -> Iterator[set[str]]:
+        """The keys set by each file, each override with braces, and each row of other overrides."""
+        _, repo = self._parse_overrides_and_create_caching_repo(config_name, overrides)
+        chosen = self.compute_defaults_list(config_name, overrides, run_mode)
+        for file in chosen.defaults:
+            content = OmegaConf.to_container(self._load_single_config(file, repo).config)
+            yield set(flatten(cast(dict[str, Any], content)))
+        given = ({item.key_or_group: item.value()} for item in chosen.config_overrides)
+        for braces, row in itertools.groupby(given, lambda item: flatten(item) != item):
+            keys = [set(flatten(item)) for item in row]
+            yield from keys if braces else [set().union(*keys)]
+
+
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
     """The config that the overrides ask for, not yet validated."""
     with explaining_errors(), hydra_session():
-        return to_plain(hydra.compose(CONFIG_NAME, [quote_text(text) for text in overrides]))
+        texts = [quote_text(text) for text in overrides]
+        config = hydra.compose(CONFIG_NAME, texts, return_hydra_config=True)
+        named = {text.partition("=")[0].lstrip("+") for text in overrides}
+        for group in _SWEEP_GROUPS:
+            if (choice := config.hydra.runtime.choices.get(group)) and group not in named:
+                raise InputError(
+                    f"a preset chooses {group}={choice}, but sweeps and launchers need the "
+                    f"command, evosweep train."
+                )
+        return to_plain(without_hydra(config))
 
 
 @contextlib.contextmanager
 def hydra_session() -> Iterator[Any]:
     """Yields Hydra's own object, set up for this package's configs."""
     with _own_hydra(), hydra.initialize_config_dir(str(CONFIG_DIR), "evosweep", "1.3"):
-        yield GlobalHydra.instance().hydra
+        session: Any = GlobalHydra.instance().hydra
+        session.config_loader = Loader(session.config_loader.get_search_path())
+        yield session
 
 
 def to_plain(config: DictConfig) -> dict[str, Any]:
@@ -124,10 +200,23 @@ def explaining_errors() -> Iterator[None]:
         raise InputError(
             (f"{override}: " if override else "") + " ".join(" ".join(lines).split())
         ) from None
+    except RecursionError:
+        raise InputError(
+            "conf: the files' defaults lists include each other without end."
+        ) from None
     except ValueError as error:
         if not str(error).startswith("Config group override"):
             raise
         raise InputError("a group such as env= takes a name. To drop one: '~group'.") from None
+
+
+def _contradictory_entries(config: DictConfig) -> dict[str, dict[str, Any]]:
+    entries: dict[str, Any] = {}
+    for key in _SPACES:
+        with contextlib.suppress(OmegaConfBaseException):  # which resolving the config reports
+            if isinstance(space := OmegaConf.select(config, key), DictConfig):
+                entries |= {f"{key}.{name}": entry for name, entry in to_plain(space).items()}
+    return {key: entry for key, entry in entries.items() if is_contradictory(entry)}
 
 
 @contextlib.contextmanager

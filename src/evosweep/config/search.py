@@ -1,11 +1,13 @@
 """Sorting a learner's hyperparameters into those that are searched and those that are fixed."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
+
+from pydantic import ValidationError
 
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Hyperparameter, Number
-from evosweep.core.space import Choices, Dimension, Interval
+from evosweep.core.space import Choices, Dimension, Interval, dimension
 from evosweep.core.validation import validate
 
 Known = Mapping[str, Hyperparameter]
@@ -51,6 +53,30 @@ def search_space(
     }
 
 
+def is_whole(fields: Collection[str]) -> bool:
+    """Whether an entry with these fields needs nothing from the one that it overrides."""
+    return "choices" in fields or ("low" in fields and "high" in fields)
+
+
+def is_contradictory(entry: Any) -> bool:
+    """Whether an entry lacks nothing, and yet its fields do not go together."""
+    if not isinstance(entry, Mapping) or not is_whole(entry):
+        return False
+    try:
+        dimension(entry)
+    except ValidationError:
+        return True
+    return False
+
+
+def own_fields(layers: Iterable[Collection[str]]) -> set[str]:
+    """Of the fields that each file or override sets, those since the last whole entry."""
+    own: set[str] = set()
+    for fields in layers:
+        own = set(fields) if is_whole(fields) else own | set(fields)
+    return own
+
+
 def _check_searchable(name: str, known: Known, settings: Collection[str]) -> None:
     for key in (name, f"learner.{name}"):
         if key in settings:
@@ -65,11 +91,12 @@ def _check_searchable(name: str, known: Known, settings: Collection[str]) -> Non
 
 
 def _changed(default: Any, entry: Any) -> Any:
-    """`space.lr.high=…` keeps the default's other fields. Choices and intervals do not mix."""
-    both = isinstance(default, Mapping) and isinstance(entry, Mapping)
-    if both and "choices" not in default and "choices" not in entry:
-        return {**default, **entry}
-    return entry
+    """An entry keeps the default's other fields, unless it is whole and they do not suit it."""
+    if not isinstance(default, Mapping) or not isinstance(entry, Mapping):
+        return entry
+    merged = {**default, **entry}
+    stands_alone = "choices" in merged or (is_whole(entry) and is_contradictory(merged))
+    return entry if stands_alone else merged
 
 
 def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
@@ -78,10 +105,10 @@ def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
             f"{key}: expected {{low: …, high: …, scale: …}}, {{choices: […]}} or null, "
             f"got {entry!r}."
         )
-    dimension: Dimension = validate(Choices if "choices" in entry else Interval, entry, key)
-    for extreme in dimension.extremes:
+    checked: Dimension = validate(Choices if "choices" in entry else Interval, entry, key)
+    for extreme in checked.extremes:
         _check_range(key, extreme, allowed)
-    return dimension
+    return checked
 
 
 def _check_range(key: str, value: float, allowed: Hyperparameter) -> None:

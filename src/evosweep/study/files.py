@@ -7,6 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from evosweep.core.errors import InputError
+from evosweep.core.limits import check_yaml
 from evosweep.record.files import write_bytes
 
 PARAMS = Path("params.yaml")
@@ -36,8 +37,10 @@ def run_folder(arm: str, seed: str) -> Path:
 def read_yaml(path: Path) -> dict[str, Any]:
     """With DVC's parser, because others read `1e-3`, `010` and `on` differently."""
     try:
+        text = path.read_bytes()
+        check_yaml(text, YAML(typ="safe", pure=True).parse)
         content = YAML(typ="safe").load(path)
-    except (OSError, YAMLError) as error:
+    except (OSError, YAMLError, InputError) as error:
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} cannot be read: it does not hold keys and values.")

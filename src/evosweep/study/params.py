@@ -132,10 +132,16 @@ def _overrides(arm: Any, where: str) -> list[str]:
 
 
 def _spelled(settings: Mapping[str, Any], where: str) -> Iterator[str]:
-    for key, value in flatten(settings).items():
+    # An entry of the space stays in one piece, so that a whole one can replace that of `common`.
+    for key, value in flatten(settings, is_leaf=_is_space_entry).items():
         if advice := _SET_ELSEWHERE.get(key.partition(".")[0]):
             raise InputError(f"{where}.{key}: an arm cannot set this. {advice}")
-        yield f"{key}={_literal(value)}"
+        if value != {}:
+            yield f"{key}={_literal(value)}"
+
+
+def _is_space_entry(key: str) -> bool:
+    return key.rpartition(".")[0] == "space"
 
 
 def _literal(value: Any) -> str:

@@ -87,8 +87,9 @@ class Checker:
     def _compose(self, overrides: Sequence[str]) -> dict[str, Any]:
         with explaining_errors():
             config = self._loader.load_sweep_config(self._sweep, list(overrides))
-            if _launcher(config) != _launcher(self._sweep):
-                raise InputError("cluster: all jobs share one launcher, which cannot be swept.")
+            for group, part in (("cluster", "launcher"), ("sweeper", "sweeper")):
+                if _choices(config, group, part) != _choices(self._sweep, group, part):
+                    raise InputError(f"{group}: all jobs share one {part}, which cannot be swept.")
             return to_plain(without_hydra(config))
 
     def _cost(self, resolved: Resolved) -> Cost:
@@ -131,8 +132,8 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
     return Cost(steps, layout.count, sum(bytes_per_device(job.abstract_state, layout)))
 
 
-def _launcher(config: DictConfig) -> list[str | None]:
-    return [config.hydra.runtime.choices.get(group) for group in ("cluster", "hydra/launcher")]
+def _choices(config: DictConfig, group: str, part: str) -> list[str | None]:
+    return [config.hydra.runtime.choices.get(name) for name in (group, f"hydra/{part}")]
 
 
 @contextlib.contextmanager

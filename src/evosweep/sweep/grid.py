@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Override, RangeSweep
 
 from evosweep.config.compose import quote_text
 from evosweep.core.errors import InputError
+from evosweep.core.limits import check_override
 
 MAX_JOBS = 10_000
 
@@ -25,6 +26,8 @@ def quote_choices(override: str) -> str:
 
 
 def swept_keys(overrides: Sequence[str]) -> list[str]:
+    for text in overrides:  # which are parsed here for the first time
+        check_override(text)
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     return [override.get_key_element() for override in parsed if override.is_sweep_override()]
 

@@ -20,6 +20,7 @@ from evosweep.config.compose import (
     without_hydra,
 )
 from evosweep.core.errors import InputError
+from evosweep.core.limits import check_override
 from evosweep.run import signals
 from evosweep.sweep import grid
 
@@ -55,6 +56,8 @@ def show(overrides: Sequence[str], flags: argparse.Namespace) -> None:
     """Answers one of Hydra's flags that print something."""
     texts = [quote_text(text) for text in overrides]
     with explaining_errors(), hydra_session() as hydra:
+        for text in texts:  # `--info` parses them before the loader sees them
+            check_override(text)
         if flags.cfg:
             hydra.show_cfg(CONFIG_NAME, texts, flags.cfg, flags.package, flags.resolve)
         else:
