@@ -6,7 +6,6 @@ import numpy as np
 from evosweep import Box, Discrete
 from evosweep.core.trees import by_path
 from evosweep.record.policy import save_policy
-from evosweep.rl import units
 from evosweep.rl.actor import Actor
 from evosweep.rl.networks import Architecture
 
@@ -64,4 +63,4 @@ def observations(actor, *batch, seed=1):
 
 
 def onnx_inputs(actor, obs):
-    return dict(zip(units.parts(actor.observation_space), jax.tree.leaves(obs), strict=True))
+    return actor.observations.flatten("obs", obs)

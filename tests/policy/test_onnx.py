@@ -12,6 +12,7 @@ from policy.actors import KINDS, actor, observations, onnx_inputs, random_parame
 
 from evosweep import Box, Discrete, RunError, load_policy
 from evosweep.policy import onnx as graphs
+from evosweep.policy import translation
 from evosweep.policy.agreement import check_agreement
 from evosweep.policy.exporting import export
 from evosweep.policy.loaded import load_actor
@@ -93,7 +94,7 @@ def test_any_actor_agrees_with_its_graph(seen, actions, head, **network):
 
 @pytest.mark.parametrize("kind", ["categorical", "gaussian"])
 def test_a_graph_that_differs_from_its_policy_is_not_written(kind, monkeypatch):
-    monkeypatch.setattr(graphs, "_activation", lambda graph, name, x: graph("Relu", x))
+    monkeypatch.setitem(translation._SAME, "add", "Sub")
     with pytest.raises(RunError, match="action differs from the policy's"):
         export(saved(Path("policy"), KINDS[kind]), Path("out"))
     assert not Path("out").exists()

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from evosweep import Box, Discrete
 from evosweep.rl import replay
 from evosweep.rl.rollout import Transition
+from evosweep.rl.spaces import kind_of
 
 add = jax.jit(replay.add)
 faults = st.lists(st.sampled_from([0, 0, 0, np.nan, np.inf]), min_size=6, max_size=6)
@@ -46,7 +47,7 @@ def test_packing_keeps_the_transitions_that_are_asked_for(space):
     )
     steps = Transition(obs, action, reward, next_obs, terminated, terminated)
 
-    packing = replay.Packing((4, 4, 2), space)
+    packing = replay.Packing((4, 4, 2), kind_of(space))
     buffer = add(replay.init(6, packing.width), packing.pack(steps, wanted))
     batch = packing.unpack(buffer.rows[: buffer.size])
     for name, column in batch._asdict().items():

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.env import Discrete
 from evosweep.core.errors import InputError
 from evosweep.rl.actor import Actor
 from evosweep.rl.networks import Network, Weights
-from evosweep.rl.units import action_size
 
 Twins = tuple[Weights, Weights]
 
@@ -21,12 +19,12 @@ class Critics:
 
     @classmethod
     def of(cls, actor: Actor, agent_name: str) -> "Critics":
-        if isinstance(actor.action_space, Discrete):
+        if actor.actions.choices:
             raise InputError(
                 f"learner: {agent_name} needs continuous actions, and this environment's are "
                 "discrete. Use learner=ppo, dqn or es, or an ERL learner with learner.agent=dqn."
             )
-        actions = action_size(actor.action_space)
+        actions = actor.actions.dimensions
         return cls(
             dataclasses.replace(actor.network, outputs=1, output_scale=1.0, extra_inputs=actions)
         )

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 
 from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, descend
-from evosweep.core.env import Discrete, Env
+from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Metrics
@@ -20,12 +20,12 @@ HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {"epsilon": Hyperparameter(0.1, maxim
 
 
 def build(config: ActorConfig, env: Env) -> Agent:
-    if not isinstance(env.action_space, Discrete):
+    actor = config.actor("q_values", env)
+    if actor.actions.dimensions:
         raise InputError(
             "learner: dqn needs discrete actions, and this environment's are continuous. "
             "Use sac or td3 in its place."
         )
-    actor = config.actor("q_values", env)
 
     def values(weights: Weights, obs: jax.Array) -> jax.Array:
         return jnp.asarray(actor.distributions(weights, obs).values)

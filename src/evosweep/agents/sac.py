@@ -24,7 +24,6 @@ from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
 from evosweep.rl.returns import td_target
-from evosweep.rl.units import action_size
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
     "actor_lr_factor": Hyperparameter(1.0),
@@ -63,7 +62,7 @@ def build(config: ActorConfig, env: Env) -> Agent:
         v_t = value - temperature * log_prob
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
         entropy = -log_prob.mean()
-        surplus = entropy - hp["target_entropy"] * action_size(env.action_space)
+        surplus = entropy - hp["target_entropy"] * actor.actions.dimensions
 
         def loss(weights: SoftCritic) -> tuple[jax.Array, Metrics]:
             error = critics.loss(weights.twins, batch.obs, batch.action, target)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,8 @@ class Discrete:
     """The integers from 0 to `n - 1`."""
 
     n: int
+
+    shape: ClassVar[tuple[int, ...]] = ()
 
 
 class Box:
@@ -34,8 +36,7 @@ class Box:
         return f"Box({self.low.min():g}, {self.high.max():g}, {self.shape})"
 
 
-ActionSpace = Box | Discrete
-ObservationSpace = Box | Discrete | Mapping[str, "ObservationSpace"]
+Space = Box | Discrete | Mapping[str, "Space"]
 
 
 class Step(NamedTuple):
@@ -60,7 +61,7 @@ class Env:
 
     reset: Callable[[Any], tuple[Any, Any]]
     step: Callable[[Any, Any, Any], tuple[Any, Step]]
-    observation_space: ObservationSpace
-    action_space: ActionSpace
+    observation_space: Space
+    action_space: Space
     max_steps: int
     render: Callable[[Any], ArrayLike] | None = None

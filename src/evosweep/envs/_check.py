@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Box, Discrete, Env
+from evosweep.core.env import Box, Env
 from evosweep.envs._contract import Trace, check_contract, named_leaves
 from evosweep.rl import rollout, units
+from evosweep.rl.spaces import kind_of
 
 MEMBERS, ENVS, ROLLOUT_LENGTH = 4, 16, 32
 LONGEST_EPISODE = 20_000
@@ -84,7 +85,7 @@ def _play(
     """
 
     def act(key: jax.Array, obs: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        return units.random_action(key, env.action_space), memory
+        return kind_of(env.action_space).random_action(key), memory
 
     def collect(key: jax.Array, episodes: rollout.Episode) -> Any:
         key, next_key = jax.random.split(key)
@@ -113,9 +114,9 @@ def _by_environment(array: jax.Array) -> np.ndarray:
 
 def _extremes(env: Env, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Of a discrete part only the number of ones counts, which is 0 for a value out of range."""
-    spaces, extremes = units.parts(env.observation_space), {}
-    for name, columns in units.split_features(env.observation_space, rows).items():
-        values = columns.sum(1) if isinstance(spaces[name], Discrete) else columns
+    observations, extremes = kind_of(env.observation_space), {}
+    for name, columns in observations.split_features(rows).items():
+        values = columns.sum(1) if observations.arrays("obs")[name].choices else columns
         extremes[name] = np.stack([values.min(0), values.max(0)])
     return extremes
 
@@ -125,8 +126,8 @@ def _joined(trees: Sequence[Any], axis: int) -> Any:
 
 
 def _observation_faults(env: Env, extremes: dict[str, np.ndarray]) -> Iterator[str]:
-    for name, space in units.parts(env.observation_space).items():
-        if isinstance(space, Box):
+    for name, kind in kind_of(env.observation_space).arrays("obs").items():
+        if isinstance(space := kind.space, Box):
             yield from _box_faults(name, space, extremes[name].min(0), extremes[name].max(0))
         elif not extremes[name].all():
             yield f"{name} lay outside its space, the integers from 0 to {space.n - 1}."

@@ -14,7 +14,7 @@ import numpy as np
 from evosweep.core.env import Box, Discrete, Env, Step
 from evosweep.core.errors import InputError
 from evosweep.plugins import sources
-from evosweep.rl import units
+from evosweep.rl.spaces import kind_of
 
 _TRACED = {
     jax.errors.TracerBoolConversionError: (
@@ -47,12 +47,8 @@ def check_contract(env: Env) -> Trace:
     """Raises `InputError` with every fault that would keep training from compiling."""
     _refuse(_declaration_faults(env))
     key = jax.eval_shape(jax.random.key, 0)
-    action = jax.eval_shape(
-        lambda key: units.to_env_action(
-            env.action_space, units.random_action(key, env.action_space)
-        ),
-        key,
-    )
+    actions = kind_of(env.action_space)
+    action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
     state, obs = _traced("reset", "state, obs", env.reset, key)
     _refuse(_static_arrays("reset", state))
     next_state, step = _traced("step", "state, Step(…)", env.step, key, state, action)

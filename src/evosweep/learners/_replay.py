@@ -21,7 +21,6 @@ from evosweep.rl import normalizer, replay, rollout
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Memory
 from evosweep.rl.replay import Buffer
-from evosweep.rl.units import action_size, feature_shape, random_action
 
 MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
 CRITIC_STEPS_PER_ACTOR_STEP = 2
@@ -58,13 +57,14 @@ class Trainer:
 
     @cached_property
     def _packing(self) -> replay.Packing:
-        return replay.Packing(feature_shape(self.env.observation_space), self.env.action_space)
+        actor = self.agent.actor
+        return replay.Packing(actor.observations.feature_shape, actor.actions)
 
     def prefill(self, key: jax.Array) -> tuple[Buffer, int]:
         """A buffer with a random policy's transitions, and their number."""
 
         def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
-            return random_action(key, self.env.action_space), memory
+            return self.agent.actor.actions.random_action(key), memory
 
         buffer = replay.init(self.config.buffer_size, self._packing.width)
         if total := self.config.prefill_steps:
@@ -112,7 +112,7 @@ class Trainer:
         """
         agent = self.agent
         critic_steps = CRITIC_STEPS_PER_ACTOR_STEP if agent.update_actor else 1
-        size, actions = self.config.batch_size, action_size(self.env.action_space)
+        size, actions = self.config.batch_size, agent.actor.actions.outputs
         place_key, noise_key = jax.random.split(key)
 
         def load(places: jax.Array) -> replay.Batch:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Discrete, Env
+from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Hyperparameter
@@ -29,8 +29,7 @@ class State(NamedTuple):
 
 def build(config: Config, env: Env, split: Split) -> Learner:
     env = in_network_units(env)
-    discrete = isinstance(env.action_space, Discrete)
-    actor = config.actor("categorical" if discrete else "deterministic", env)
+    actor = config.actor("deterministic", env)
     evolution = Evolution(config, env, actor, split)
     evolver = evolution.evolver
 

@@ -13,7 +13,7 @@ import optax
 from pydantic import model_validator
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Discrete, Env
+from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Count, Hyperparameter, Natural
@@ -137,8 +137,7 @@ def loss(
 
 def build(config: Config, env: Env, split: Split) -> Learner:
     env = in_network_units(env)
-    discrete = isinstance(env.action_space, Discrete)
-    actor = config.actor("categorical" if discrete else "gaussian", env, config.memory_size)
+    actor = config.actor("gaussian", env, config.memory_size)
     critic = dataclasses.replace(actor.network, outputs=1, output_scale=1.0)
 
     def init(key: jax.Array, hp: HyperValues) -> State:

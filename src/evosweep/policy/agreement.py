@@ -6,78 +6,74 @@ import jax
 import numpy as np
 import onnxruntime
 
-from evosweep.core.env import Box, Discrete
 from evosweep.core.errors import RunError
-from evosweep.policy.onnx import ACTION, STATE_IN, STATE_OUT
-from evosweep.rl import units
+from evosweep.policy.onnx import ACTION, OBS, STATE_IN, answer
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.spaces.box import BoxKind
 
 SAMPLES = 512
 TOLERANCE = 1e-4  # relative to values above 1. Rounding stays below it, and no mistake does.
+_NUDGE, _NUDGES = 1e-5, 16
 
 
 def check_agreement(model: bytes, actor: Actor, parameters: ActorParameters) -> float:
     """The largest difference between the two in an action or a memory. Raises if too large."""
     rng = np.random.default_rng(0)
     inputs = _observations(rng, actor, parameters)
-    obs = jax.tree.unflatten(jax.tree.structure(actor.observation_space), inputs.values())
     if actor.memory_size:
         inputs[STATE_IN] = rng.uniform(-1, 1, (SAMPLES, actor.memory_size)).astype(np.float32)
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     found = dict(zip(names, session.run(names, inputs), strict=True))
-    expected, preferences = _answers(actor, parameters, obs, inputs.get(STATE_IN))
-    if preferences is not None:
-        # Rounding may tip a choice between two actions that the policy likes as much.
-        chosen = np.take_along_axis(preferences, found[ACTION][:, None], 1)[:, 0]
-        tied = np.isclose(chosen, preferences.max(1), rtol=1e-5, atol=1e-6)
-        expected[ACTION] = np.where(tied, found[ACTION], expected[ACTION])
+    answers = jax.jit(jax.vmap(lambda parameters, x: answer(actor, parameters, x), (None, 0)))
+    with jax.default_matmul_precision("highest"):  # a GPU's default keeps three digits
+        expected = jax.device_get(answers(parameters, inputs))
+        nudged = [jax.device_get(answers(_nudged(rng, parameters), inputs)) for _ in range(_NUDGES)]
 
-    differences = {name: np.abs(found[name] - expected[name]) for name in names}
-    for name, difference in differences.items():
+    largest = 0.0
+    for name in names:
+        difference = np.abs(found[name].astype(float) - expected[name])
+        if found[name].dtype.kind != "f":
+            # Rounding may tip a choice between two actions that the policy likes as much.
+            tied = np.any([found[name] == other[name] for other in nudged], axis=0)
+            difference = np.where(tied, 0, difference)
         if not (difference <= TOLERANCE * _magnitude(actor, name, expected[name])).all():
             raise RunError(
                 f"the ONNX model's {name} differs from the policy's by up to "
                 f"{difference.max():.2g}, so nothing was exported."
             )
-    return float(max(difference.max() for difference in differences.values()))
+        largest = max(largest, float(difference.max()))
+    return largest
 
 
 def _observations(
     rng: np.random.Generator, actor: Actor, parameters: ActorParameters
 ) -> dict[str, np.ndarray]:
     """By input name. They lie around those seen in training, and some far enough to be clipped."""
-    size = int(np.prod(actor.network.input_shape))
+    size = actor.observations.feature_size
     rows = rng.normal(size=(SAMPLES, size)) * rng.choice([0.1, 1, 1, 5], (SAMPLES, 1))
     if moments := parameters.normalizer:
         rows = np.ravel(moments.mean) + np.sqrt(np.ravel(moments.variance)) * rows
-    spaces = units.parts(actor.observation_space)
+    columns = actor.observations.split_features(rows)
     return {
-        name: columns.argmax(1)
-        if isinstance(space := spaces[name], Discrete)
-        else columns.reshape(SAMPLES, *space.shape).astype(np.float32)
-        for name, columns in units.split_features(actor.observation_space, rows).items()
+        name: kind.nearest(columns[name]) for name, kind in actor.observations.arrays(OBS).items()
     }
 
 
-def _answers(
-    actor: Actor, parameters: ActorParameters, obs: Any, memory: Any
-) -> tuple[dict[str, Any], np.ndarray | None]:
-    """The outputs by name, and the logits or values of discrete actions."""
+def _nudged(rng: np.random.Generator, parameters: ActorParameters) -> ActorParameters:
+    """With the last layer changed by about as much as rounding changes its outputs."""
 
-    def answer(obs: Any, memory: Any) -> tuple[dict[str, Any], Any]:
-        features = units.features(actor.observation_space, obs)
-        distribution, memory = actor.observe(parameters, features, memory)
-        action = units.to_env_action(actor.action_space, distribution.mode())
-        discrete = isinstance(actor.action_space, Discrete)
-        return {ACTION: action, STATE_OUT: memory}, distribution[0] if discrete else None
+    def nudge(x: Any) -> np.ndarray:
+        size = _NUDGE * (np.abs(x) + 0.1)
+        return np.asarray(x + size * rng.uniform(-1, 1, x.shape), np.float32)
 
-    with jax.default_matmul_precision("highest"):  # a GPU's default keeps three digits
-        return jax.device_get(jax.jit(jax.vmap(answer))(obs, memory))
+    output = jax.tree.map(nudge, jax.device_get(parameters.weights["output"]))
+    return parameters._replace(weights=parameters.weights | {"output": output})
 
 
 def _magnitude(actor: Actor, name: str, values: np.ndarray) -> Any:
-    if name != ACTION or not isinstance(actor.action_space, Box):
+    kind = actor.actions.arrays(ACTION).get(name)
+    if not isinstance(kind, BoxKind):
         return 1
-    return np.maximum(np.maximum(np.abs(values), 1), units.action_scale(actor.action_space)[1])
+    return np.maximum(np.maximum(np.abs(values), 1), kind.scale[1])

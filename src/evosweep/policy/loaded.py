@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from evosweep.core.env import Box, Discrete, Env, ObservationSpace
+from evosweep.core.env import Env, Space
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.record.policy import read_policy
-from evosweep.rl import units
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces.kind import Kind
 
 _ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."
 
@@ -37,23 +38,24 @@ class Policy:
         The state is a recurrent policy's memory, and `None` for other policies. Pass `None` at the
         start of an episode.
         """
-        batch, obs, memory = self._as_rows(obs, state)
+        batch, obs, memory = self._inputs(obs, state)
         keys = None if key is None else jax.random.split(key, math.prod(batch))
         rows = self._act(self._parameters, obs, memory, keys)
         action, state = jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), rows)
         return action, state
 
-    def log_prob(self, obs: Any, action: ArrayLike, state: ArrayLike | None = None) -> jax.Array:
+    def log_prob(self, obs: Any, action: Any, state: ArrayLike | None = None) -> jax.Array:
         """The log-probability, or log-density in the environment's units, of exploring `action`."""
         if self._actor.head == "deterministic":
             raise InputError(
                 "This policy is deterministic, so its actions have no log-probability."
             )
-        batch, obs, memory = self._as_rows(obs, state)
-        shape = _shape(self._actor.action_space)
-        if jnp.shape(action) != (*batch, *shape):
-            raise InputError(f"action: expected shape {(*batch, *shape)}, got {jnp.shape(action)}.")
-        action = jnp.asarray(action).reshape(-1, *shape)
+        batch, obs, memory = self._inputs(obs, state)
+        given = self._actor.actions.flatten("action", action)
+        for name, part in self._actor.actions.arrays("action").items():
+            if (found := np.shape(given[name])) != (shape := (*batch, *part.shape)):
+                raise InputError(f"{name}: expected shape {shape}, got {found}.")
+        _, action = _as_rows(self._actor.actions, "action", action)
         return self._log_prob(self._parameters, obs, memory, action).reshape(batch)
 
     def initial_state(self, *batch_shape: int) -> jax.Array | None:
@@ -75,8 +77,8 @@ class Policy:
             raise InputError(f"This policy {_ONLY_WEIGHTS}")
         return self._known_actor
 
-    def _as_rows(self, obs: Any, state: ArrayLike | None) -> tuple[tuple[int, ...], Any, Any]:
-        batch, rows = _flatten_batch(self._actor.observation_space, obs)
+    def _inputs(self, obs: Any, state: ArrayLike | None) -> tuple[tuple[int, ...], Any, Any]:
+        batch, rows = _as_rows(self._actor.observations, "obs", obs)
         memory = self.initial_state(*batch)
         if memory is None:
             return batch, rows, None
@@ -86,7 +88,7 @@ class Policy:
         return batch, rows, memory.reshape(-1, self._actor.memory_size)
 
     def _observe(self, parameters: ActorParameters, obs: Any, memory: Any) -> tuple[Any, Any]:
-        features = units.features(self._actor.observation_space, obs)
+        features = self._actor.observations.features(obs)
         return self._actor.observe(parameters, features, memory, self._hp)
 
     def _act_once(
@@ -94,22 +96,19 @@ class Policy:
     ) -> tuple[jax.Array, Any]:
         distribution, memory = self._observe(parameters, obs, memory)
         action = distribution.mode() if key is None else distribution.sample(key)
-        return units.to_env_action(self._actor.action_space, action), memory
+        return self._actor.actions.to_env(action), memory
 
     def _log_prob_once(
-        self, parameters: ActorParameters, obs: Any, memory: Any, action: jax.Array
+        self, parameters: ActorParameters, obs: Any, memory: Any, action: Any
     ) -> jax.Array:
         distribution, _ = self._observe(parameters, obs, memory)
-        space = self._actor.action_space
-        if isinstance(space, Discrete):
-            allowed = (action >= 0) & (action < space.n)
-            return jnp.where(allowed, distribution.log_prob(action), -jnp.inf)
-        middle, half_width = units.action_scale(space)
-        scaled = ((action - middle) / half_width).ravel()
-        log_prob = distribution.log_prob(scaled) - np.log(half_width).sum()
+        actions = self._actor.actions
+        own, correction = actions.from_env(action)
+        log_prob = distribution.log_prob(own) + correction
         # A Gaussian's tails reach past the bounds, and are clipped. A squashed one has none there.
-        beyond = ((action < space.low) | (action > space.high)).any()
-        return jnp.where(beyond & (self._actor.head == "tanh_gaussian"), -jnp.inf, log_prob)
+        if self._actor.head == "tanh_gaussian":
+            return jnp.where(actions.contains(action), log_prob, -jnp.inf)
+        return jnp.asarray(log_prob)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -170,29 +169,20 @@ def _parameters(actor: Actor, weights: Mapping[str, ArrayLike]) -> ActorParamete
     return parameters
 
 
-def _form(space: ObservationSpace) -> dict[str, Any]:
-    return {k: v.shape if isinstance(v, Box) else v for k, v in units.parts(space).items()}
+def _as_rows(kind: Kind, name: str, value: Any) -> tuple[tuple[int, ...], Any]:
+    """The batch shape of a value, and the value with one leading axis instead."""
+    given, batches, rows = kind.flatten(name, value), set(), []
+    for path, part in kind.arrays(name).items():
+        array, shape = jnp.asarray(given[path]), part.shape
+        batch = array.shape[: max(array.ndim - len(shape), 0)]
+        if array.shape != (*batch, *shape):
+            raise InputError(f"{path}: expected a shape that ends in {shape}, got {array.shape}.")
+        batches.add(batch)
+        rows.append(array.reshape(math.prod(batch), *shape))
+    if len(batches) > 1:
+        raise InputError(f"{name}: the parts have different batch shapes: {sorted(batches)}.")
+    return batches.pop(), kind.unflatten(iter(rows))
 
 
-def _shape(space: Box | Discrete) -> tuple[int, ...]:
-    return space.shape if isinstance(space, Box) else ()
-
-
-def _flatten_batch(space: ObservationSpace, obs: Any) -> tuple[tuple[int, ...], Any]:
-    """The batch shape of an observation, and the observation with one leading axis instead."""
-    if isinstance(space, Mapping):
-        if not isinstance(obs, Mapping) or space.keys() - obs.keys():
-            raise InputError(f"obs: expected a dictionary with the keys {sorted(space)}.")
-        parts = {name: _flatten_batch(part, obs[name]) for name, part in space.items()}
-        batches = {batch for batch, _ in parts.values()}
-        if len(batches) > 1:
-            raise InputError(f"obs: the parts have different batch shapes: {sorted(batches)}.")
-        return batches.pop(), {name: rows for name, (_, rows) in parts.items()}
-
-    if isinstance(obs, Mapping):
-        raise InputError(f"obs: expected an array for {space}, got a dictionary.")
-    obs, shape = jnp.asarray(obs), _shape(space)
-    batch = obs.shape[: max(obs.ndim - len(shape), 0)]
-    if obs.shape != (*batch, *shape):
-        raise InputError(f"obs: expected a shape that ends in {shape}, got {obs.shape}.")
-    return batch, obs.reshape(-1, *shape)
+def _form(space: Space) -> dict[str, Any]:
+    return kind_of(space).describe(as_action=False)

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from pydantic import TypeAdapter
 
-from evosweep.core.env import ActionSpace, Box, Discrete, ObservationSpace
+from evosweep.core.env import Space
 from evosweep.core.settings import Natural
 from evosweep.rl import distributions, normalizer
 from evosweep.rl.networks import Architecture, Memory, Network, Weights
-from evosweep.rl.units import action_size, feature_shape
+from evosweep.rl.spaces import kind_of, read_space
+from evosweep.rl.spaces.kind import Kind
 
 Head = Literal["categorical", "gaussian", "tanh_gaussian", "deterministic", "q_values"]
 Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
@@ -34,15 +35,23 @@ class ActorParameters(NamedTuple):
 class Actor:
     head: Head
     architecture: Architecture
-    observation_space: ObservationSpace
-    action_space: ActionSpace
+    observation_space: Space
+    action_space: Space
     normalize_observations: bool
     memory_size: int = 0
 
     @cached_property
+    def observations(self) -> Kind:
+        return kind_of(self.observation_space)
+
+    @cached_property
+    def actions(self) -> Kind:
+        return kind_of(self.action_space)
+
+    @cached_property
     def network(self) -> Network:
-        outputs = action_size(self.action_space) * (2 if self.head == "tanh_gaussian" else 1)
-        shape = feature_shape(self.observation_space)
+        outputs = self.actions.outputs * (2 if self.head == "tanh_gaussian" else 1)
+        shape = self.observations.feature_shape
         scale = 1.0 if self.head == "q_values" else 0.01
         return Network(self.architecture, shape, outputs, scale, self.memory_size)
 
@@ -107,8 +116,8 @@ class Actor:
         return {
             "head": self.head,
             "architecture": self.architecture.model_dump(mode="json"),
-            "observation_space": _describe_space(self.observation_space, with_bounds=False),
-            "action_space": _describe_space(self.action_space, with_bounds=True),
+            "observation_space": self.observations.describe(as_action=False),
+            "action_space": self.actions.describe(as_action=True),
             "normalize_observations": self.normalize_observations,
             "memory_size": self.memory_size,
         }
@@ -118,28 +127,8 @@ class Actor:
         return cls(
             head=TypeAdapter(Head).validate_python(description["head"]),
             architecture=Architecture.model_validate(description["architecture"]),
-            observation_space=_read_space(description["observation_space"]),
-            action_space=_read_space(description["action_space"]),
+            observation_space=read_space(description["observation_space"]),
+            action_space=read_space(description["action_space"]),
             normalize_observations=description["normalize_observations"],
             memory_size=TypeAdapter(Natural).validate_python(description["memory_size"]),
         )
-
-
-def _describe_space(space: ObservationSpace, with_bounds: bool) -> dict[str, Any]:
-    if isinstance(space, Mapping):
-        parts = {name: _describe_space(part, with_bounds) for name, part in space.items()}
-        return {"type": "dict", "parts": parts}
-    if isinstance(space, Discrete):
-        return {"type": "discrete", "n": int(space.n)}
-    box: dict[str, Any] = {"type": "box", "shape": [*map(int, space.shape)]}
-    if with_bounds:  # as text, because JSON has no infinity
-        box |= {"low": space.low.astype(str).tolist(), "high": space.high.astype(str).tolist()}
-    return box
-
-
-def _read_space(space: Mapping[str, Any]) -> Any:
-    if space["type"] == "dict":
-        return {name: _read_space(part) for name, part in space["parts"].items()}
-    if space["type"] == "discrete":
-        return Discrete(int(space["n"]))
-    return Box(space.get("low", "-inf"), space.get("high", "inf"), tuple(space["shape"]))

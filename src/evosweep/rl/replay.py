@@ -7,9 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.env import ActionSpace, Discrete
 from evosweep.rl.rollout import Transition
-from evosweep.rl.units import action_size
+from evosweep.rl.spaces.kind import Kind
 
 
 class Buffer(NamedTuple):
@@ -56,11 +55,11 @@ class Packing:
     """Turns transitions into rows, and rows back into a batch."""
 
     obs_shape: tuple[int, ...]
-    action_space: ActionSpace
+    actions: Kind
 
     @property
     def width(self) -> int:
-        action = 1 if isinstance(self.action_space, Discrete) else action_size(self.action_space)
+        action = len(self.actions.choices) + self.actions.dimensions
         return 2 * math.prod(self.obs_shape) + action + 2
 
     def pack(self, steps: Transition, where: jax.Array | bool = True) -> jax.Array:
@@ -72,10 +71,9 @@ class Packing:
     def unpack(self, rows: jax.Array) -> Batch:
         size = math.prod(self.obs_shape)
         obs, next_obs, rest = jnp.split(rows, [size, 2 * size], axis=1)
-        discrete = isinstance(self.action_space, Discrete)
         return Batch(
             obs=obs.reshape(-1, *self.obs_shape),
-            action=rest[:, 2].astype(jnp.int32) if discrete else rest[:, 2:],
+            action=rest[:, 2].astype(jnp.int32) if self.actions.choices else rest[:, 2:],
             reward=rest[:, 0],
             next_obs=next_obs.reshape(-1, *self.obs_shape),
             terminated=rest[:, 1] > 0,
