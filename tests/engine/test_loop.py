@@ -12,7 +12,9 @@ from tiny import job_of, results, tiny
 import evosweep
 from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, Max, Mean, Sum
+from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.loop import Attempt
+from evosweep.engine.start import find_start
 
 STEPS = 2**30  # per learner step, so that one generation overflows 32 bits
 
@@ -35,7 +37,10 @@ def train(folder, *overrides, learner=None):
     usual = ["population=8", "generations=6", "warmup_generations=2", "steps_per_generation=1"]
     job = job_of(tiny("ppo", *usual, "devices=4", "eval.every=2", f"run_dir={folder}", *overrides))
     job.path.mkdir(exist_ok=True)
-    Attempt(dataclasses.replace(job, learner=learner or witness())).run(lambda progress: None)
+    names = [*job.constants, *job.scheduler.space]
+    population = CompiledPopulation(learner or witness(), job.plan, job.layout.mesh(), names)
+    job = dataclasses.replace(job, population=population)
+    Attempt(job, find_start(job)).run()
     return evosweep.load_run(folder)
 
 

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +31,14 @@ class Resolved:
     Attributes:
         constants: The value of each hyperparameter that the scheduler does not set.
         notes: What the user should know of how their settings were taken.
+        callback: The user's function, to be called after each generation.
     """
 
     config: Config
     scheduler: Scheduler
     constants: dict[str, float]
     notes: tuple[str, ...]
+    callback: Callable[[Any], object] | None = field(default=None, kw_only=True)
 
     def as_dict(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The config as it is recorded. Resolving it again gives the same."""

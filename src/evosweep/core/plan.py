@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from evosweep.core.settings import Count, Natural, Settings
+from evosweep.core.stopping import StopRules
 
 MAX_POPULATION = 2**16
 MAX_EPISODES = 2**20
@@ -32,3 +33,4 @@ class Plan(Settings):
     fitness_episodes: EpisodeCount
     eval: Evaluation
     checkpoint: Checkpointing
+    stop: StopRules = StopRules()

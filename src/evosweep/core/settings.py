@@ -32,6 +32,7 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_as_number
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Natural = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_as_number)]
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_as_number)]
+LargeCount = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_as_number)]
 
 
 class Hyperparameter(NamedTuple):

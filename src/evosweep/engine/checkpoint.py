@@ -1,122 +1,89 @@
-"""Checkpoints, with Orbax. Arrays are stored whole and by name, so any layout can restore them."""
+"""A run's checkpoints: which are kept, and which one a resumed run can use."""
 
-import contextlib
 import logging
-import os
-import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import jax
-import jax.numpy as jnp
-import orbax.checkpoint as ocp
-
-from evosweep.core.plan import Checkpointing
-from evosweep.core.trees import by_path, from_paths
+from evosweep.core.errors import RunError
 from evosweep.engine import hosts
-from evosweep.engine.population import PopulationState
+from evosweep.engine.population import DamagedCheckpoint, Population, State
 from evosweep.engine.progress import Progress
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """Saves are synchronous: when `save` returns, the generation is safe and the state is free."""
+    """One folder for each generation that was saved, named by its number."""
 
-    def __init__(self, folder: Path, settings: Checkpointing) -> None:
-        self._folder, self._settings = folder.resolve(), settings
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=settings.keep,
-            enable_async_checkpointing=False,
-            cleanup_tmp_directories=True,
-        )
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
-        logging.getLogger("absl").addFilter(_is_news)
+    def __init__(self, folder: Path, population: Population, keep: int) -> None:
+        self._folder, self._population, self._keep = folder, population, keep
 
-    def save(self, state: PopulationState, progress: Progress) -> None:
-        with_pool = self._settings.replay_buffer and bool(jax.tree.leaves(state.pool))
-        items = {
-            "progress": ocp.args.JsonSave(progress.to_json() | {"has_pool": with_pool}),
-            "members": ocp.args.StandardSave(_storable(state.members)),
-        }
-        if with_pool:
-            items["pool"] = ocp.args.StandardSave(_storable(state.pool))
-        with _os_errors(self._folder):
-            self._manager.save(progress.generation, args=ocp.args.Composite(**items), force=True)
+    def save(self, state: State, progress: Progress) -> None:
+        self._population.save(self._folder / str(progress.generation), state, progress.to_json())
+        if hosts.is_first():
+            for generation in self._generations()[self._keep :]:
+                # Renamed first, so that a kill cannot leave half of it under its number.
+                shutil.rmtree(self._move(generation, f"{generation}.old-tmp"))
 
-    def restore(
-        self, like: PopulationState, at_most: int
-    ) -> tuple[PopulationState, Progress] | None:
-        """The newest checkpoint that can be read, up to a generation. Its pool may be `None`."""
-        for generation in sorted(self._manager.all_steps(), reverse=True):
-            if generation > at_most:
-                continue
-            try:
-                return self._restore(generation, like)
-            except Exception as error:  # Orbax and TensorStore have no common error type
-                cause = str(error).partition("\n")[0][:200]
-                logger.warning(
-                    "Checkpoint %s cannot be read: %s", self._folder / str(generation), cause
-                )
+    def restore(self, at_most: int) -> tuple[State, Progress] | None:
+        """The newest checkpoint that is not damaged, up to a generation. Nothing is written."""
+        for generation in self._generations():
+            if generation <= at_most and (restored := self._restore(generation)):
+                return restored
         return None
 
-    def set_aside_after(self, generation: int) -> None:
-        """Renames the checkpoints that could not be used, so that their names are free again."""
-        for later in self._manager.all_steps():
-            if later > generation and hosts.is_first():
-                aside = self._folder / f"unusable-{later}.old"
-                shutil.rmtree(aside, ignore_errors=True)
-                (self._folder / str(later)).rename(aside)
+    def clear_after(self, generation: int) -> None:
+        """Frees the names of checkpoints that could not be used, and deletes unfinished saves."""
+        if hosts.is_first():
+            self._folder.mkdir(exist_ok=True)
+            for unfinished in self._folder.glob("[0-9]*-tmp*"):
+                shutil.rmtree(unfinished)
+            for later in self._generations():
+                if later > generation:
+                    self._move(later, f"unusable-{later}.old")
         hosts.wait_for_all()
-        self._manager.reload()
 
-    def close(self) -> None:
-        self._manager.close()
+    def _generations(self) -> list[int]:
+        """Newest first."""
+        names = [path.name for path in self._folder.iterdir()] if self._folder.exists() else []
+        return sorted(map(int, filter(str.isdecimal, names)), reverse=True)
 
-    def _restore(self, generation: int, like: PopulationState) -> tuple[PopulationState, Progress]:
-        def read(item: str, args: Any) -> Any:
-            return self._manager.restore(generation, args=ocp.args.Composite(**{item: args}))[item]
+    def _move(self, generation: int, name: str) -> Path:
+        shutil.rmtree(self._folder / name, ignore_errors=True)
+        return (self._folder / str(generation)).rename(self._folder / name)
 
-        def read_tree(item: str, like: Any) -> Any:
-            stored = read(item, ocp.args.StandardRestore(_storable(like)))
-            return from_paths(like, dict(_with_empty_leaves(like, stored)))
-
-        progress = read("progress", ocp.args.JsonRestore())
-        pool = read_tree("pool", like.pool) if progress["has_pool"] else None
-        state = PopulationState(read_tree("members", like.members), pool)
+    def _restore(self, generation: int) -> tuple[State, Progress] | None:
+        folder = self._folder / str(generation)
+        try:
+            state, progress = self._restore_or_confirm_damage(folder)
+        except DamagedCheckpoint as error:
+            logger.warning("Checkpoint %s is damaged: %s", folder, _cause(error))
+            return None
+        except Exception as error:  # such as a file system that is away, or too little memory
+            raise RunError(
+                f"checkpoint {folder} could not be read: {_cause(error)}. Nothing was changed. "
+                f"Try again, or delete that folder to go on from an earlier one."
+            ) from error
         return state, Progress.from_json(progress)
 
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """Each of Orbax's threads logs the traceback of an error that `save` then raises anyway."""
-    return "_SignalingThread.run() raised" not in str(record.msg)
-
-
-@contextlib.contextmanager
-def _os_errors(folder: Path) -> Iterator[None]:
-    """TensorStore reports a full disk as a `ValueError`, with the system's code in its text."""
-    try:
-        yield
-    except ValueError as error:
-        if found := re.search(r"os_error_code='(\d+)'", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(folder)) from error
-        raise
+    def _restore_or_confirm_damage(self, folder: Path) -> tuple[State, dict]:
+        """Libraries report a file that they may not open as missing, so all are read here too."""
+        try:
+            return self._population.restore(folder)
+        except DamagedCheckpoint:
+            _read_through(folder)
+            return self._population.restore(folder)
 
 
-def _storable(tree: Any) -> dict[str, Any]:
-    """Orbax takes no empty array, and no slash in a name."""
-    return {_stored_name(name): leaf for name, leaf in by_path(tree).items() if leaf.size}
+def _read_through(path: Path) -> None:
+    if path.is_dir():
+        for inner in path.iterdir():
+            _read_through(inner)
+        return
+    with path.open("rb") as file:
+        while file.read(2**20):
+            pass
 
 
-def _with_empty_leaves(like: Any, stored: dict[str, Any]) -> Iterator[tuple[str, jax.Array]]:
-    for name, leaf in by_path(like).items():
-        if leaf.size:
-            yield name, stored[_stored_name(name)]
-        else:
-            yield name, jnp.zeros(leaf.shape, leaf.dtype, device=leaf.sharding)
-
-
-def _stored_name(name: str) -> str:
-    return name.replace("/", ".") or "state"
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__

@@ -49,6 +49,18 @@ class Layout:
         }
 
 
+def numerics() -> dict[str, Any]:
+    """The settings, besides the config and the devices, on which the computed numbers depend."""
+    settings = ("enable_x64", "default_matmul_precision", "threefry_partitionable")
+    flags = os.environ.get("XLA_FLAGS", "").split()
+    return {
+        **{name: jax.config.values[f"jax_{name}"] for name in settings},
+        "optimized": not jax.config.values["jax_disable_most_optimizations"],
+        "xla_flags": sorted(flag for flag in flags if "device_count" not in flag),
+        "cpu_features": np.show_config(mode="dicts")["SIMD Extensions"].get("found", []),
+    }
+
+
 def configure_jax(devices: DeviceCount) -> None:
     """Readies JAX for any command that compiles an environment or a learner.
 

@@ -57,6 +57,12 @@ def gather(*values: int) -> np.ndarray:
     return own[None] if jax.process_count() == 1 else multihost_utils.process_allgather(own)
 
 
+def of_first(value: float) -> float:
+    """The first process's value, to the last bit."""
+    halves = np.array([value], np.float64).view(np.int32)
+    return float(np.array(gather(*halves)[0]).view(np.float64)[0])
+
+
 def wait_for_all() -> None:
     gather(0)
 

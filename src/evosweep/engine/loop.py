@@ -1,36 +1,39 @@
 """The generation loop: train, score, decide, record."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
+from evosweep.core import stopping
 from evosweep.core.errors import Interrupted, RunError
 from evosweep.core.keys import Purpose, host_rng
-from evosweep.core.learner import Episodes, Parameters
+from evosweep.core.learner import Episodes
 from evosweep.core.metrics import CANDIDATES, Candidates
 from evosweep.core.ranking import champion
 from evosweep.core.scheduler import no_op
-from evosweep.core.trees import by_path
 from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
-from evosweep.engine.checkpoint import Checkpoints
-from evosweep.engine.job import Job, as_float32
-from evosweep.engine.population import Outcome, PopulationState
+from evosweep.engine.devices import numerics
+from evosweep.engine.job import Job
+from evosweep.engine.population import Outcome, State, Weights
 from evosweep.engine.progress import Progress
-from evosweep.engine.start import fill, find_start
+from evosweep.engine.start import Start, checkpoints_of
 from evosweep.record import layout
-from evosweep.record.policy import save_policy
+from evosweep.record.policy import policy_files
 from evosweep.record.writer import Recorder, SilentRecorder
 
 logger = logging.getLogger(__name__)
 
 SECONDS_PER_CHECKPOINT = 10.0
 SECONDS_PER_TABLE_WRITE = 1.0
+
+Watcher = Callable[[Progress, rows.Columns], bool]
+"""Is given each generation's progress and the members' rows. A true result ends the run."""
 
 
 class Attempt:
@@ -39,13 +42,12 @@ class Attempt:
     Making one opens the record, whose lock the caller holds.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._checkpoints = Checkpoints(job.path / layout.CHECKPOINTS, job.plan.checkpoint)
+    def __init__(self, job: Job, start: Start) -> None:
+        self._job, self._start, self._standing = job, start, start.standing
+        self._checkpoints = checkpoints_of(job)
         self._checkpoint_cadence = Cadence(SECONDS_PER_CHECKPOINT)
         self._table_cadence = Cadence(SECONDS_PER_TABLE_WRITE)
-        self._start = find_start(job, self._checkpoints)
-        self.first_generation = self._start.progress.generation + 1
+        self._clock_zero = time.monotonic() - start.standing.seconds
         hosts.wait_for_all()  # to have read the record, which now changes
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
         self._record.begin(
@@ -53,57 +55,73 @@ class Attempt:
             name=job.name,
             fingerprint=job.fingerprint,
             devices=job.layout.describe(),
-            generation=self._start.progress.generation,
-            env_steps=self._start.progress.env_steps,
-            exact=self._start.exact,
+            numerics=numerics(),
+            generation=start.progress.generation,
+            env_steps=start.progress.env_steps,
+            scoring_steps=start.progress.scoring_steps,
+            exact=start.exact,
         )
-        self._checkpoints.set_aside_after(self._start.progress.generation)
+        self._checkpoints.clear_after(start.progress.generation)
 
-    def run(self, show: Callable[[Progress], None], stop: Callable[[], int] = lambda: 0) -> None:
-        """Trains to the last generation, calling `show` after each, and saves the champion.
+    def run(self, watch: Watcher = lambda *_: False, signal: Callable[[], int] = lambda: 0) -> None:
+        """Trains until the last generation, a stopping rule or `watch` ends the run.
 
-        Once `stop` gives a signal's number in any process, the generation at hand is
+        Once `signal` gives a signal's number in any process, the generation at hand is
         checkpointed and `Interrupted` is raised.
         """
-        with (
-            contextlib.closing(self._checkpoints),
-            self._recording_failure(),
-            hosts.noticing_loss(),
-        ):
-            state, progress = fill(self._job, self._start)
-            while progress.generation < self._job.plan.generations:
-                state, progress = self._generation(state, progress)
+        with self._recording_failure(), hosts.noticing_loss():
+            state, progress = self._start.state, self._start.progress
+            end = self._end(progress)
+            if not end and (state is None or not self._job.population.is_whole(state)):
+                state, progress = self._initialize(state, progress)
+            while not end:
+                state, progress, members = self._generation(state, progress)
                 # Each process has its own clock and signals, and all must act alike.
-                due, signal = hosts.gather(self._is_due(progress), stop()).max(0).tolist()
-                self._save(state, progress, checkpoint=bool(due or signal))
-                show(progress)
-                if signal and progress.generation < self._job.plan.generations:
-                    raise Interrupted(signal)
-            self._finish(state, progress)
+                own = watch(progress, members), self._is_due(progress), signal()
+                ended, due, number = hosts.gather(*own).max(0).tolist()
+                progress = dataclasses.replace(progress, ended_by_callback=bool(ended))
+                end = self._end(progress)
+                self._save(state, progress, checkpoint=bool(end or due or number))
+                if number and not end:
+                    raise Interrupted(number)
+            self._finish(state, progress, end)
 
-    def _generation(
-        self, state: PopulationState, before: Progress
-    ) -> tuple[PopulationState, Progress]:
+    def _initialize(self, restored: State | None, before: Progress) -> tuple[State, Progress]:
+        hp = self._job.hyperparameters(before.decision.points)
+        state, steps = self._job.population.initialize(restored, before.generation, hp)
+        return state, dataclasses.replace(before, env_steps=before.env_steps + steps)
+
+    def _generation(self, state: State, before: Progress) -> tuple[State, Progress, rows.Columns]:
         job, generation, started = self._job, before.generation + 1, time.perf_counter()
         hp = job.hyperparameters(before.decision.points)
-        parent = before.decision.parent.astype(np.int32)
-        state, outcome = job.population.generation(
-            state, job.plan.seed, generation, parent, as_float32(hp)
-        )
-        outcome = jax.device_get(outcome)
+        state, outcome = job.population.advance(state, generation, before.decision.parent, hp)
         progress = _decide(job, before, outcome)
 
-        self._record.append(layout.MEMBERS, rows.members(outcome, before.decision, hp, progress))
+        members = rows.members(outcome, before.decision, hp, progress)
+        self._record.append(layout.MEMBERS, members)
         if isinstance(played := outcome.metrics.get(CANDIDATES), Candidates):
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
-        timing = {"seconds": [time.perf_counter() - started], "ended": [time.time()]}
-        self._record.append(layout.TIMINGS, {"generation": [generation], **timing})
+        self._record_time(progress, time.perf_counter() - started)
         self._report_divergence(before, progress)
 
         if job.plan.eval.every and generation % job.plan.eval.every == 0:
             member, _, episodes = self._evaluate_fittest(state, progress, Purpose.EVALUATION)
             self._record.append(layout.EVALUATIONS, rows.evaluation(episodes, member, progress))
-        return state, progress
+        return state, progress, members
+
+    def _record_time(self, progress: Progress, seconds: float) -> None:
+        elapsed = hosts.of_first(time.monotonic() - self._clock_zero)
+        self._standing = self._standing.after(progress.env_steps, elapsed, progress.fitness)
+        timing = {"seconds": [seconds], "ended": [time.time()], "elapsed": [elapsed]}
+        self._record.append(layout.TIMINGS, {"generation": [progress.generation], **timing})
+
+    def _end(self, progress: Progress) -> str | None:
+        """What ends the run after this generation, if anything does."""
+        if rule := stopping.rule_met(self._job.plan.stop, self._standing):
+            return rule
+        if progress.generation == self._job.plan.generations:
+            return stopping.GENERATIONS
+        return stopping.CALLBACK if progress.ended_by_callback else None
 
     def _report_divergence(self, before: Progress, progress: Progress) -> None:
         diverged = ~np.isfinite(progress.fitness)
@@ -124,46 +142,38 @@ class Attempt:
 
     def _is_due(self, progress: Progress) -> bool:
         every = self._job.plan.checkpoint.every
-        due = (
-            self._checkpoint_cadence.is_due()
-            if every == "auto"
-            else progress.generation % every == 0
-        )
-        return due or progress.generation == self._job.plan.generations
+        if every == "auto":
+            return self._checkpoint_cadence.is_due()
+        return progress.generation % every == 0
 
-    def _save(self, state: PopulationState, progress: Progress, checkpoint: bool) -> None:
+    def _save(self, state: State, progress: Progress, checkpoint: bool) -> None:
         if checkpoint:
             with self._checkpoint_cadence.timing():
                 # The tables first: a checkpoint is of no use without the rows that led to it.
                 self._record.flush()
                 self._checkpoints.save(state, progress)
-                self._record.commit(progress.generation, progress.env_steps)
+                self._record.commit(progress.generation, progress.env_steps, progress.scoring_steps)
         elif self._table_cadence.is_due():
             with self._table_cadence.timing():
                 self._record.flush()
 
-    def _finish(self, state: PopulationState, progress: Progress) -> None:
-        member, parameters, episodes = self._evaluate_fittest(state, progress, Purpose.CHAMPION)
-        if not hosts.is_first():
-            return
+    def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
+        member, weights, episodes = self._evaluate_fittest(state, progress, Purpose.CHAMPION)
         values = self._job.hyperparameters(progress.points)
         hp = {name: float(per_member[member]) for name, per_member in values.items()}
-        save_policy(
-            self._job.path / layout.POLICY, by_path(parameters), self._job.learner.description, hp
-        )
         chosen: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
-        self._record.finish(chosen | rows.score(episodes) | {"hyperparameters": hp})
+        self._record.finish(
+            chosen | rows.score(episodes) | {"hyperparameters": hp},
+            policy_files(weights, self._job.population.description, hp),
+            stopped_by,
+        )
 
     def _evaluate_fittest(
-        self, state: PopulationState, progress: Progress, purpose: Purpose
-    ) -> tuple[int, Parameters, Episodes]:
+        self, state: State, progress: Progress, purpose: Purpose
+    ) -> tuple[int, Weights, Episodes]:
         member = champion(progress.fitness)
         who = member, int(progress.contender[member])
-        when = self._job.plan.seed, int(purpose), progress.generation
-        parameters, episodes = jax.device_get(
-            self._job.population.evaluate(state.members, *who, *when)
-        )
-        return member, parameters, episodes
+        return member, *self._job.population.evaluate(state, *who, purpose, progress.generation)
 
     @contextlib.contextmanager
     def _recording_failure(self) -> Iterator[None]:
@@ -189,7 +199,14 @@ def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
         update = no_op
     rng = host_rng(job.plan.seed, Purpose.SCHEDULER, generation)
     scheduler_state, decision = update(rng, before.scheduler_state, points, fitness, generation)
-    env_steps = before.env_steps + rows.env_steps(outcome)
+    scoring_steps = rows.scoring_steps(outcome)
     return Progress(
-        generation, env_steps, points, fitness, outcome.contender, decision, scheduler_state
+        generation=generation,
+        env_steps=before.env_steps + rows.training_steps(outcome) + scoring_steps,
+        scoring_steps=before.scoring_steps + scoring_steps,
+        points=points,
+        fitness=fitness,
+        contender=outcome.contender,
+        decision=decision,
+        scheduler_state=scheduler_state,
     )

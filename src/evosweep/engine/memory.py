@@ -6,8 +6,8 @@ import jax
 import psutil
 
 from evosweep.core.errors import InputError
+from evosweep.engine.compiled import PopulationState
 from evosweep.engine.devices import Layout
-from evosweep.engine.population import PopulationState
 
 
 def bytes_per_device(state: PopulationState, layout: Layout) -> tuple[int, int]:

@@ -17,6 +17,7 @@ class Progress:
         fitness: What they scored.
         contender: Which of its policies each one scored with.
         decision: What they start the next one with. It has not been applied yet.
+        scoring_steps: How many of `env_steps` were taken in fitness episodes.
     """
 
     generation: int
@@ -26,6 +27,8 @@ class Progress:
     contender: np.ndarray
     decision: Decision
     scheduler_state: SchedulerState
+    scoring_steps: int = 0
+    ended_by_callback: bool = False
 
     def to_json(self) -> dict[str, Any]:
         arrays = {"points": self.points, "fitness": self.fitness, "contender": self.contender}
@@ -35,25 +38,32 @@ class Progress:
             "members": _to_lists(arrays),
             "decision": _to_lists(self.decision._asdict()),
             "scheduler": _to_lists(self.scheduler_state),
+            "ended_by_callback": self.ended_by_callback,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
+        members = _to_arrays(stored["members"])
         return cls(
             generation=stored["generation"],
             env_steps=stored["env_steps"],
-            **_to_arrays(stored["members"]),
+            points=members["points"],
+            fitness=members["fitness"],
+            contender=members["contender"],
             decision=Decision(**_to_arrays(stored["decision"])),
             scheduler_state=_to_arrays(stored["scheduler"]),
+            ended_by_callback=stored.get("ended_by_callback", False),
         )
 
 
 def _to_lists(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return {
-        name: {"dtype": array.dtype.name, "values": array.tolist()}
+        name: {"dtype": array.dtype.name, "shape": array.shape, "values": array.tolist()}
         for name, array in arrays.items()
     }
 
 
 def _to_arrays(stored: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {name: np.array(entry["values"], entry["dtype"]) for name, entry in stored.items()}
+    arrays = {name: np.array(entry["values"], entry["dtype"]) for name, entry in stored.items()}
+    # Nested lists lose the shape of an empty array.
+    return {name: x.reshape(stored[name].get("shape", x.shape)) for name, x in arrays.items()}

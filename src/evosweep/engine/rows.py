@@ -21,12 +21,14 @@ def fitness(outcome: Outcome) -> np.ndarray:
         return fitness_of(outcome.episodes, dtype=float)
 
 
-def env_steps(outcome: Outcome) -> int:
-    """The steps of the whole population in this generation, for training and for scoring."""
+def training_steps(outcome: Outcome) -> int:
+    """The whole population's in this generation."""
     counted: Any = outcome.metrics.get(ENV_STEPS)
-    training = 0 if counted is None else counted.result().sum()
-    scoring = 0 if outcome.scoring_steps is None else outcome.scoring_steps.sum(dtype=np.int64)
-    return int(training + scoring)
+    return 0 if counted is None else int(counted.result().sum())
+
+
+def scoring_steps(outcome: Outcome) -> int:
+    return 0 if outcome.scoring_steps is None else int(outcome.scoring_steps.sum(dtype=np.int64))
 
 
 def members(
@@ -43,6 +45,8 @@ def members(
         if lengths is None
         else lengths.mean(1, dtype=float),
         "env_steps": np.full(size, progress.env_steps),
+        "training_steps": np.full(size, progress.env_steps - progress.scoring_steps),
+        "scoring_steps": np.full(size, progress.scoring_steps),
         **{layout.HP + name: values for name, values in hp.items()},
         **{
             layout.TRAIN + name: metric.result()

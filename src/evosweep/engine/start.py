@@ -4,62 +4,71 @@ import dataclasses
 import logging
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.scheduler import survive
+from evosweep.core.stopping import Standing
 from evosweep.engine.checkpoint import Checkpoints
-from evosweep.engine.job import Job, as_float32
-from evosweep.engine.population import PopulationState
+from evosweep.engine.devices import numerics
+from evosweep.engine.job import Job
+from evosweep.engine.population import State
 from evosweep.engine.progress import Progress
 from evosweep.record import layout
-from evosweep.record.reader import load_run, read_table
+from evosweep.record.provenance import changes_since
+from evosweep.record.reader import Run, champion_generation, load_run
+from evosweep.record.standings import standings
 
 logger = logging.getLogger(__name__)
 
 
 class Start(NamedTuple):
-    state: PopulationState | None  # none until `fill` has made it
+    state: State | None  # none until the population has been initialized
     progress: Progress
-    exact: bool  # whether the run goes on bit for bit as if it had never stopped
+    standing: Standing = Standing()
+    exact: bool = True  # whether the run goes on bit for bit as if it had never stopped
 
 
-def find_start(job: Job, checkpoints: Checkpoints) -> Start:
-    recorded = read_table(job.path / layout.MEMBERS, ["generation"])
-    last = 0 if recorded.empty else int(recorded["generation"].max())
-    restored = checkpoints.restore(job.abstract_state, at_most=min(last, job.plan.generations))
+def checkpoints_of(job: Job) -> Checkpoints:
+    return Checkpoints(job.path / layout.CHECKPOINTS, job.population, job.plan.checkpoint.keep)
+
+
+def find_start(job: Job) -> Start:
+    """It only reads, so an error here leaves the run as it was."""
+    run = load_run(job.path) if (job.path / layout.MANIFEST).exists() else None
+    if run is None or run.members.empty:
+        return Start(None, _first_progress(job))
+    recorded = int(run.members["generation"].max())
+    restored = checkpoints_of(job).restore(at_most=min(recorded, job.plan.generations))
     if restored is None:
-        if last:
-            logger.warning("%s has no checkpoint to resume from, so it starts again.", job.path)
-        return Start(None, _first_progress(job), exact=True)
+        logger.warning("%s has no checkpoint to resume from, so it starts again.", job.path)
+        return Start(None, _first_progress(job))
 
     state, progress = restored
     logger.info("Resuming after generation %d.", progress.generation)
-    if progress.generation == job.plan.generations:
-        return Start(state, progress, exact=True)
-    same_layout = load_run(job.path).manifest["devices"] == job.layout.describe()
-    if not same_layout:
-        logger.info("The devices have changed, so results will differ by rounding.")
-    if _lacks_pool(job, state):
+    rows = run.members[run.members["generation"] == progress.generation]
+    progress = dataclasses.replace(
+        progress,
+        scoring_steps=int(rows["scoring_steps"].iloc[0]),
+        # A run that did finish there is now being asked to go on.
+        ended_by_callback=progress.ended_by_callback
+        and champion_generation(run) < progress.generation,
+    )
+    *_, standing = standings(run, progress.generation)
+    exact = progress.generation == job.plan.generations or _is_exact(job, run, state, progress)
+    return Start(state, progress, standing, exact)
+
+
+def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
+    *_, saved_by = (a for a in run.manifest["attempts"] if a["resumed_from"] < progress.generation)
+    if changes := changes_since(saved_by, job.layout.describe(), numerics()):
+        logger.info("Results may differ from an unbroken run's: %s.", "; ".join(changes))
+    if not (whole := job.population.is_whole(state)):
         logger.warning(
             "The checkpoint holds no replay buffer (checkpoint.replay_buffer=false). It is "
             "refilled by a random policy, so this resume is no longer exact."
         )
-    return Start(state, progress, exact=same_layout and not _lacks_pool(job, state))
-
-
-def fill(job: Job, start: Start) -> tuple[PopulationState, Progress]:
-    """Makes what no checkpoint gave, and counts the environment steps which that takes."""
-    state, progress, _ = start
-    nothing_to_train = progress.generation == job.plan.generations
-    if state is not None and (nothing_to_train or not _lacks_pool(job, state)):
-        return state, progress
-
-    hp = as_float32(job.hyperparameters(progress.decision.points))
-    fresh, prefill_steps = job.population.init(job.plan.seed, progress.generation, hp)
-    state = fresh if state is None else state._replace(pool=fresh.pool)
-    return state, dataclasses.replace(progress, env_steps=progress.env_steps + int(prefill_steps))
+    return whole and not changes
 
 
 def _first_progress(job: Job) -> Progress:
@@ -69,7 +78,3 @@ def _first_progress(job: Job) -> Progress:
     )
     unscored, contender = np.full(size, np.nan), np.zeros(size, int)
     return Progress(0, 0, points, unscored, contender, survive(points), scheduler_state)
-
-
-def _lacks_pool(job: Job, state: PopulationState) -> bool:
-    return state.pool is None and bool(jax.tree.leaves(job.abstract_state.pool))

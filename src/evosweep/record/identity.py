@@ -15,9 +15,9 @@ INCIDENTAL = (
 
 
 def decisive(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the fingerprint covers. More `generations` continue a run, so they are left out too."""
+    """What the fingerprint covers. A later end continues a run, so the end is left out too."""
     return {
         key: value
         for key, value in flatten(config).items()
-        if not lies_in(key, *INCIDENTAL, "generations")
+        if not lies_in(key, *INCIDENTAL, "generations", "stop")
     }

@@ -8,6 +8,7 @@ SUMMARY = "summary.json"
 POLICY = "policy"
 CHECKPOINTS = "checkpoints"
 LOCK = ".lock"
+RETRAINING = ".retraining"
 
 MEMBERS = "members.parquet"
 CANDIDATES = "candidates.parquet"

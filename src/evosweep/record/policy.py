@@ -11,11 +11,20 @@ import safetensors.numpy
 
 from evosweep.core.errors import InputError
 from evosweep.record import layout
-from evosweep.record.files import write_bytes, write_json
+from evosweep.record.files import as_json, write_together
 from evosweep.record.reader import load_run
 
 DESCRIPTION = "policy.json"
 WEIGHTS = "weights.safetensors"
+
+
+def policy_files(
+    weights: Mapping[str, Any], description: Mapping[str, Any], hp: Mapping[str, float]
+) -> dict[str, bytes]:
+    """The folder's files, by name."""
+    arrays = {name: np.array(leaf, order="C") for name, leaf in weights.items()}
+    header = {"format_version": layout.FORMAT_VERSION, **description, "hyperparameters": dict(hp)}
+    return {WEIGHTS: safetensors.numpy.save(arrays), DESCRIPTION: as_json(header)}
 
 
 def save_policy(
@@ -24,11 +33,8 @@ def save_policy(
     description: Mapping[str, Any],
     hp: Mapping[str, float],
 ) -> None:
-    folder.mkdir(exist_ok=True)
-    arrays = {name: np.array(leaf, order="C") for name, leaf in weights.items()}
-    write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays))
-    header = {"format_version": layout.FORMAT_VERSION, **description, "hyperparameters": dict(hp)}
-    write_json(folder / DESCRIPTION, header)
+    files = policy_files(weights, description, hp)
+    write_together({folder / name: content for name, content in files.items()})
 
 
 def read_policy(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -4,13 +4,15 @@ import os
 import platform
 import shutil
 import subprocess
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
-_LIBRARIES = (
-    *("evosweep", "jax", "jaxlib", "chex", "optax", "flax", "orbax-checkpoint", "numpy"),
-    *("gymnax", "brax", "playground", "mujoco", "evosax", "hydra-core", "dvc", "mlflow", "wandb"),
+_COMPUTING = (
+    *("evosweep", "jax", "jaxlib", "optax", "flax", "numpy", "scipy"),
+    *("gymnax", "brax", "playground", "mujoco", "mujoco-mjx", "evosax"),
 )
+_LIBRARIES = (*_COMPUTING, "chex", "orbax-checkpoint", "hydra-core", "dvc", "mlflow", "wandb")
 
 
 def provenance() -> dict[str, Any]:
@@ -19,6 +21,26 @@ def provenance() -> dict[str, Any]:
         "git": _git(),
         "dvc": {"stage": os.environ.get("DVC_STAGE"), "experiment": os.environ.get("DVC_EXP_NAME")},
     }
+
+
+def changes_since(
+    attempt: Mapping[str, Any], devices: Mapping[str, Any], numerics: Mapping[str, Any]
+) -> list[str]:
+    """What could make this process compute other numbers than that attempt did."""
+    then, now = attempt["versions"], _versions()
+    changed = [
+        f"{name} {then[name]} is now {now[name]}"
+        for name in _COMPUTING
+        if name in then and name in now and then[name] != now[name]
+    ]
+    if attempt["devices"] != devices:
+        changed.append("the devices have changed")
+    before = attempt.get("numerics", {})
+    return changed + [
+        f"{name} was {before[name]!r} and is {value!r}"
+        for name, value in numerics.items()
+        if before.get(name, value) != value
+    ]
 
 
 def _versions() -> dict[str, str]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from evosweep.core.errors import InputError
+from evosweep.core.limits import check_yaml
 from evosweep.record import layout
 from evosweep.record.lock import is_locked
 
@@ -41,7 +42,9 @@ class Run:
     @cached_property
     def members(self) -> pd.DataFrame:
         """One row per generation and member."""
-        return read_table(self.path / layout.MEMBERS)
+        from evosweep.record import migrations
+
+        return migrations.members(read_table(self.path / layout.MEMBERS), self.config)
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
@@ -56,12 +59,14 @@ class Run:
     @cached_property
     def timings(self) -> pd.DataFrame:
         """How long each generation took, and when it ended."""
-        return read_table(self.path / layout.TIMINGS)
+        from evosweep.record import migrations
+
+        return migrations.timings(read_table(self.path / layout.TIMINGS))
 
     def schedule(self) -> pd.DataFrame:
         """The hyperparameters that the champion's ancestors trained with, per generation.
 
-        Until a run has its champion, the latest generation's fittest member stands in for it.
+        While a run is unfinished, the latest generation's fittest member stands in for it.
         """
         from evosweep.core.ranking import champion
         from evosweep.record.lineage import schedule
@@ -87,8 +92,16 @@ def load_run(path: str | os.PathLike[str]) -> Run:
             f"{folder} has format version {version}, and this evosweep reads up to version "
             f"{layout.FORMAT_VERSION}. Upgrade evosweep."
         )
-    config = _read(folder / layout.CONFIG, yaml.safe_load)
+    config = _read(folder / layout.CONFIG, _parse_yaml)
     return Run(folder, config, manifest, _read(folder / layout.SUMMARY, json.loads))
+
+
+def champion_generation(run: Run) -> int:
+    """The generation that `policy/` is from, or 0. A run that is being continued is past it."""
+    summary = run.summary
+    return int(
+        summary.get("champion_generation", summary["generations"] if summary["champion"] else 0)
+    )
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -122,6 +135,11 @@ def _run_folders(top: Path) -> Iterator[Path]:
         if layout.MANIFEST in files and layout.CONFIG in files:
             subfolders.clear()
             yield Path(folder)
+
+
+def _parse_yaml(text: bytes) -> Any:
+    check_yaml(text)
+    return yaml.safe_load(text)
 
 
 def _read(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:

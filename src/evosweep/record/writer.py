@@ -1,7 +1,6 @@
 """Writing a run folder. The caller holds its lock."""
 
 import datetime
-import shutil
 import socket
 import uuid
 from collections.abc import Mapping
@@ -14,19 +13,23 @@ import pyarrow.parquet as pq
 import yaml
 
 from evosweep.record import layout
-from evosweep.record.files import replacing, write_bytes, write_json
+from evosweep.record.files import as_json, write_bytes, write_json, write_together
 from evosweep.record.provenance import provenance
-from evosweep.record.reader import load_run
+from evosweep.record.reader import Run, champion_generation, load_run
 
 
 class Recorder:
-    """Collects rows in memory and replaces each table whole, so readers never see half of one."""
+    """Collects rows in memory and replaces each table whole, so readers never see half of one.
+
+    The champion, policy and schedule of a finished run stay until `finish` replaces them.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._rows: dict[str, list[pa.Table]] = {name: [] for name in layout.GROWING_TABLES}
         self._manifest: dict[str, Any] = {}
-        self._progress = {"generations": 0, "env_steps": 0}
+        self._totals: dict[str, int] = {}
+        self._result: dict[str, Any] = {"champion": None}
 
     def begin(
         self,
@@ -35,8 +38,10 @@ class Recorder:
         name: str,
         fingerprint: str,
         devices: Mapping[str, Any],
+        numerics: Mapping[str, Any] = {},
         generation: int = 0,
         env_steps: int = 0,
+        scoring_steps: int = 0,
         exact: bool = True,
     ) -> None:
         """Starts an attempt after `generation`, and forgets what earlier attempts did beyond it.
@@ -44,30 +49,27 @@ class Recorder:
         Args:
             exact: Whether the attempt continues just as the one before it would have.
         """
-        earlier = load_run(self.path).manifest if (self.path / layout.MANIFEST).exists() else {}
-        origin = {**provenance(), "devices": dict(devices)}
-        attempt = {
-            "started": _now(),
-            "ended": None,
-            "status": "running",
-            "host": socket.gethostname(),
-            "resumed_from": generation,
-            "exact": exact,
-            **origin,
-        }
+        earlier = load_run(self.path) if (self.path / layout.MANIFEST).exists() else None
+        if earlier:
+            self._take_over(earlier, generation)
+        known = earlier.manifest if earlier else {}
+        origin = _origin(devices, numerics)
         self._manifest = {
             "format_version": layout.FORMAT_VERSION,
-            "run_id": earlier.get("run_id", uuid.uuid4().hex),
+            "run_id": known.get("run_id", uuid.uuid4().hex),
             "name": name,
             "fingerprint": fingerprint,
             **origin,
-            "attempts": [*earlier.get("attempts", []), attempt],
+            "attempts": [*known.get("attempts", []), _attempt(generation, exact, origin)],
         }
-        self.commit(generation, env_steps)
-        _write_config(self.path, config)
+        self.commit(generation, env_steps, scoring_steps)
+        write_bytes(self.path / layout.CONFIG, _as_yaml(config))
         # Last, because a folder with a manifest counts as a run.
         write_json(self.path / layout.MANIFEST, self._manifest)
-        self._rewind(generation)
+        for table in reversed(layout.GROWING_TABLES):
+            if not self._rows[table]:
+                (self.path / table).unlink(missing_ok=True)
+        self.flush()
 
     def append(self, table: str, columns: Mapping[str, Any]) -> None:
         """Adds rows, in memory. Masked entries of a NumPy array become nulls."""
@@ -76,54 +78,63 @@ class Recorder:
     def flush(self) -> None:
         for name, pieces in self._rows.items():
             if pieces:
+                # A column that an older release did not write is null in its rows.
+                joined = pa.concat_tables(pieces, promote_options="permissive")
                 # One chunk, so that the bytes do not depend on when the rows arrived.
-                pieces[:] = [pa.concat_tables(pieces).combine_chunks()]
-                self._write_table(name, pieces[0])
+                pieces[:] = [joined.combine_chunks()]
+                write_bytes(self.path / name, _as_parquet(pieces[0]))
 
-    def commit(self, generation: int, env_steps: int) -> None:
+    def commit(self, generation: int, env_steps: int, scoring_steps: int = 0) -> None:
         """Notes that a checkpoint holds `generation`, so rows up to it will not be redone."""
-        self._progress = {"generations": generation, "env_steps": env_steps}
-        write_json(self.path / layout.SUMMARY, self._summary("running"))
+        self._totals = {
+            "generations": generation,
+            "env_steps": env_steps,
+            "training_steps": env_steps - scoring_steps,
+            "scoring_steps": scoring_steps,
+        }
+        write_json(
+            self.path / layout.SUMMARY, {"status": "running", **self._totals, **self._result}
+        )
 
-    def finish(self, champion: Mapping[str, Any]) -> None:
+    def finish(
+        self,
+        champion: Mapping[str, Any],
+        policy: Mapping[str, bytes] = {},
+        stopped_by: str = "generations",
+    ) -> None:
+        """Ends the attempt as `finished`, with the files of `policy/` by name."""
         self.flush()
         schedule = load_run(self.path).schedule()
-        self._write_table(layout.SCHEDULE, pa.table({c: schedule[c].to_numpy() for c in schedule}))
-        self._end("finished", champion=dict(champion))
+        files = {f"{layout.POLICY}/{name}": content for name, content in policy.items()}
+        files[layout.SCHEDULE] = _as_parquet(
+            pa.table({c: schedule[c].to_numpy() for c in schedule})
+        )
+        self._end("finished", {"champion": dict(champion), "stopped_by": stopped_by}, files)
 
     def stop(self, status: str, reason: str) -> None:
         """Ends the attempt as `interrupted` or `failed`."""
-        self._end(status, reason=reason)
+        self._end(status, self._result | {"reason": reason}, {})
 
-    def _end(self, status: str, **details: Any) -> None:
+    def _end(self, status: str, details: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         self._manifest["attempts"][-1].update(ended=_now(), status=status)
-        write_json(self.path / layout.MANIFEST, self._manifest)
-        write_json(self.path / layout.SUMMARY, self._summary(status) | details)
+        summary = {"status": status, **self._totals, **details}
+        _replace(self.path, files, self._manifest, summary)
 
-    def _summary(self, status: str) -> dict[str, Any]:
-        return {"status": status, **self._progress, "champion": None}
-
-    def _rewind(self, generation: int) -> None:
-        (self.path / layout.SCHEDULE).unlink(missing_ok=True)
-        if (self.path / layout.POLICY).exists():
-            shutil.rmtree(self.path / layout.POLICY)
-        for name in reversed(layout.GROWING_TABLES):
-            path = self.path / name
-            if generation and path.exists():
-                kept = pq.ParquetFile(path).read().filter(pc.field("generation") <= generation)
+    def _take_over(self, earlier: Run, generation: int) -> None:
+        if finished_at := champion_generation(earlier):
+            assert generation >= finished_at, "a finished run is trained again aside, not in place"
+            self._result = {
+                "champion": earlier.summary["champion"],
+                "champion_generation": finished_at,
+            }
+        migrated = {layout.MEMBERS: "members", layout.TIMINGS: "timings"}
+        for name in layout.GROWING_TABLES:
+            if generation and (self.path / name).exists():
+                table = pq.ParquetFile(self.path / name).read()
+                if name in migrated:
+                    table = _with_columns_of(getattr(earlier, migrated[name]), table)
+                kept = table.filter(pc.field("generation") <= generation)
                 self._rows[name] = [kept] if len(kept) else []
-            if not self._rows[name]:
-                path.unlink(missing_ok=True)
-        self.flush()
-
-    def _write_table(self, name: str, table: pa.Table) -> None:
-        with replacing(self.path / name) as file:
-            pq.write_table(table, file)
-
-
-def _write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
-    write_bytes(folder / layout.CONFIG, text.encode())
 
 
 class SilentRecorder(Recorder):
@@ -133,6 +144,59 @@ class SilentRecorder(Recorder):
         pass
 
     begin = append = flush = commit = finish = stop = _nothing
+
+
+def record_new_score(
+    run: Run,
+    config: Mapping[str, Any],
+    score: Mapping[str, Any],
+    devices: Mapping[str, Any],
+    numerics: Mapping[str, Any],
+) -> None:
+    """Gives a finished run's champion another score. The run never stops being finished."""
+    attempt = _attempt(run.summary["generations"], True, _origin(devices, numerics))
+    attempts = [*run.manifest["attempts"], attempt | {"ended": _now(), "status": "finished"}]
+    summary = run.summary | {"champion": run.summary["champion"] | score}
+    files = {layout.CONFIG: _as_yaml(config)}
+    _replace(run.path, files, run.manifest | {"attempts": attempts}, summary)
+
+
+def _replace(folder: Path, files: Mapping[str, bytes], manifest: Any, summary: Any) -> None:
+    """The summary comes last, because it says what the other files are."""
+    files = {**files, layout.MANIFEST: as_json(manifest), layout.SUMMARY: as_json(summary)}
+    write_together({folder / name: content for name, content in files.items()})
+
+
+def _origin(devices: Mapping[str, Any], numerics: Mapping[str, Any]) -> dict[str, Any]:
+    return {**provenance(), "devices": dict(devices), "numerics": dict(numerics)}
+
+
+def _attempt(generation: int, exact: bool, origin: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "started": _now(),
+        "ended": None,
+        "status": "running",
+        "host": socket.gethostname(),
+        "resumed_from": generation,
+        "exact": exact,
+        **origin,
+    }
+
+
+def _with_columns_of(frame: Any, table: pa.Table) -> pa.Table:
+    """The stored columns stay as they are, since a frame cannot tell a null from a NaN."""
+    stored = set(table.column_names)
+    return pa.table({c: table[c] if c in stored else frame[c].to_numpy() for c in frame})
+
+
+def _as_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+def _as_yaml(config: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode()
 
 
 def _now() -> str:

@@ -1,12 +1,21 @@
 """What a run's folder already holds, and whether this config may use it."""
 
+import json
+import os
+from pathlib import Path
+
 from evosweep.config.resolve import Resolved
+from evosweep.core import stopping
 from evosweep.core.errors import InputError
-from evosweep.record import layout
+from evosweep.record import layout, retraining
 from evosweep.record.identity import decisive
 from evosweep.record.reader import Run, load_run
+from evosweep.record.standings import standings
 
-_OURS = (layout.CONFIG, layout.SUMMARY, layout.POLICY, layout.SCHEDULE, *layout.GROWING_TABLES)
+_OURS = (
+    *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
+    *(layout.RETRAINING, *layout.GROWING_TABLES),
+)
 
 
 def existing_run(resolved: Resolved) -> Run | None:
@@ -27,33 +36,76 @@ def existing_run(resolved: Resolved) -> Run | None:
             if there.get(key) != here.get(key)
         ]
         raise InputError(f"run_dir: {path} holds a run that differs in {', '.join(differences)}.")
-    if run.summary["generations"] > resolved.config.generations:
-        raise InputError(
-            f"generations: {path} already holds {run.summary['generations']}, and a run is never "
-            f"shortened. Ask for at least that many, or choose another run_dir."
-        )
+    _check_not_shortened(run, resolved)
+    if not has_ended(run, resolved) and (again := retraining.under_way(path)):
+        _check_not_shortened(again, resolved)
     return run
+
+
+def has_ended(run: Run, resolved: Resolved) -> bool:
+    """Whether the run has finished, and the config asks for no more training."""
+    summary, config = run.summary, resolved.config
+    if summary["status"] != "finished":
+        return False
+    # A callback cannot be compared with the one that ended the run, so any stands for it.
+    by_callback = summary.get("stopped_by") == stopping.CALLBACK and resolved.callback is not None
+    if by_callback and run.config["generations"] >= config.generations:
+        return True
+    return summary["generations"] == config.generations or _first_stop(run, resolved) is not None
 
 
 def is_finished(run: Run | None, resolved: Resolved) -> bool:
     """Whether the run already is all that the config asks for."""
     return (
         run is not None
-        and run.summary["status"] == "finished"
-        and run.summary["generations"] == resolved.config.generations
-        and run.config["eval"]["episodes"] == resolved.config.eval.episodes
+        and has_ended(run, resolved)
+        and run.summary["champion"]["episodes"] == resolved.config.eval.episodes
     )
+
+
+def _check_not_shortened(run: Run, resolved: Resolved) -> None:
+    done = run.summary["generations"]
+    if done > resolved.config.generations:
+        raise InputError(
+            f"generations: {resolved.path} already holds {done}, and a run is never "
+            f"shortened. Ask for at least that many, or choose another run_dir."
+        )
+    if (stop := _first_stop(run, resolved)) and stop[1] < done:
+        raise InputError(
+            f"{stop[0]}: {resolved.path} met this rule in generation {stop[1]} and already holds "
+            f"{done}, and a run is never shortened. Loosen the rule, or choose another run_dir."
+        )
+
+
+def _first_stop(run: Run, resolved: Resolved) -> tuple[str, int] | None:
+    """The first of the config's stopping rules that the run has met, and in which generation."""
+    if (rules := resolved.config.stop) != stopping.StopRules():
+        for standing in standings(run, run.summary["generations"]):
+            if rule := stopping.rule_met(rules, standing):
+                return rule, standing.generation
+    return None
 
 
 def _check_nothing_in_the_way(resolved: Resolved) -> None:
     path = resolved.path
-    in_the_way = [name for name in _OURS if (path / name).exists()]
-    # A run writes these two before its manifest, and may have been killed in between.
-    if (path / layout.LOCK).exists():
+    in_the_way = [name for name in _OURS if os.path.lexists(path / name)]
+    # A run writes its summary and then its config before its manifest, and may have been killed.
+    if _is_first_summary(path / layout.SUMMARY):
         in_the_way = [name for name in in_the_way if name not in (layout.CONFIG, layout.SUMMARY)]
-    if any((path / layout.CHECKPOINTS).glob("*")):
+    checkpoints, lock = path / layout.CHECKPOINTS, path / layout.LOCK
+    if checkpoints.is_file() or any(checkpoints.glob("*")):
         in_the_way.append(layout.CHECKPOINTS)
+    if lock.is_dir() or (lock.exists() and lock.stat().st_size):  # taking a lock empties its file
+        in_the_way.append(layout.LOCK)
     if in_the_way:
         raise InputError(
             f"run_dir: {path} is not a run, and its {in_the_way[0]} would be overwritten."
         )
+
+
+def _is_first_summary(file: Path) -> bool:
+    first = {"status": "running", "generations": 0, "env_steps": 0, "champion": None}
+    try:
+        return first.items() <= json.loads(file.read_bytes()).items()
+    except (OSError, ValueError, AttributeError):
+        return False

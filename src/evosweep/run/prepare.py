@@ -7,6 +7,7 @@ from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
 from evosweep.core.axes import Split
 from evosweep.core.learner import Learner
+from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, choose_layout
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
@@ -35,13 +36,16 @@ def layout_for(config: Config, available: int) -> Layout:
 
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
+    learner = build_learner(config, layout.per_member)
+    searchable = [*resolved.constants, *resolved.scheduler.space]
     return Job(
         path=resolved.path,
         name=resolved.name,
         fingerprint=resolved.fingerprint,
         config=resolved.as_dict(),
         plan=config,
-        learner=build_learner(config, layout.per_member),
+        learner=learner,
+        population=CompiledPopulation(learner, config, layout.mesh(), searchable),
         scheduler=resolved.scheduler,
         constants=resolved.constants,
         layout=layout,

@@ -1,6 +1,7 @@
 """Training one run from a composed config, with its trackers and its progress display."""
 
 import contextlib
+import dataclasses
 import errno
 import json
 import logging
@@ -11,13 +12,22 @@ from typing import Any
 
 from evosweep.config.resolve import Resolved, resolve
 from evosweep.core.errors import InputError, Interrupted, RunError
-from evosweep.engine import hosts
+from evosweep.core.keys import Purpose
+from evosweep.engine import hosts, rows
+from evosweep.engine.devices import numerics
 from evosweep.engine.job import Job
+from evosweep.engine.loop import Attempt
+from evosweep.engine.progress import Progress
+from evosweep.engine.start import Start, find_start
+from evosweep.record import layout, retraining
 from evosweep.record.lock import locked
-from evosweep.record.reader import Run, load_run
+from evosweep.record.policy import read_policy
+from evosweep.record.reader import Run, champion_generation, load_run
+from evosweep.record.writer import record_new_score
 from evosweep.run import messages, signals
+from evosweep.run.callback import reporting_to
 from evosweep.run.display import progress_display
-from evosweep.run.folder import existing_run, is_finished
+from evosweep.run.folder import existing_run, has_ended, is_finished
 from evosweep.run.prepare import prepare
 from evosweep.trackers.live import tracking
 
@@ -62,25 +72,79 @@ def complete(resolved: Resolved, stop: Callable[[], int] = signals.received) -> 
 
 
 def _train(resolved: Resolved, job: Job, stop: Callable[[], int]) -> dict[str, str]:
-    from evosweep.engine.loop import Attempt  # loads Orbax, which a refused config can do without
-
     with contextlib.ExitStack() as held:
-        with hosts.together():
-            if hosts.is_first():
-                held.enter_context(locked(job.path))
+        _hold(held, job.path)
+        _by_first(retraining.adopt_if_finished, job.path)
         # Again, because another command may have had the folder since the first look.
         if _is_finished(resolved):
             return {}
-        if not hosts.is_first():
-            Attempt(job).run(lambda progress: None, stop)
-            return {}
+        run = existing_run(resolved)
+        if run and has_ended(run, resolved):
+            return _score_again(job, run)
+        if hosts.is_first():
+            logger.info("%s", messages.beginning(resolved, job))
 
-        logger.info("%s", messages.beginning(resolved, job))
-        attempt = Attempt(job)
-        generations = attempt.first_generation, job.plan.generations
-        with tracking(job.path) as places, progress_display(*generations) as show:
-            attempt.run(show, stop)
+        if not retraining.under_way(job.path):
+            with hosts.together():
+                start = find_start(job)
+            if run is None or start.progress.generation >= champion_generation(run):
+                return _attempt(job, start, resolved.callback, stop)
+            _by_first(retraining.begin, job.path, start.progress.generation)
+            del start  # its arrays, which are restored again
+
+        aside = dataclasses.replace(job, path=job.path / layout.RETRAINING)
+        logger.info("The finished result stays until the one in %s replaces it.", aside.path)
+        with contextlib.ExitStack() as held_aside:
+            _hold(held_aside, aside.path)
+            places = _attempt(aside, find_start(aside), resolved.callback, stop)
+        _by_first(retraining.adopt_if_finished, job.path)
         return places
+
+
+def _attempt(
+    job: Job, start: Start, callback: Callable[[Any], object] | None, stop: Callable[[], int]
+) -> dict[str, str]:
+    attempt = Attempt(job, start)
+    if not hosts.is_first():
+        attempt.run(signal=stop)
+        return {}
+
+    call_back = callback and reporting_to(callback, load_run(job.path).members)
+    generations = start.progress.generation + 1, job.plan.generations
+    with tracking(job.path) as places, progress_display(*generations) as show:
+
+        def watch(progress: Progress, members: Mapping[str, Any]) -> bool:
+            show(progress)
+            return bool(call_back and call_back(members))
+
+        attempt.run(watch, stop)
+    return places
+
+
+def _score_again(job: Job, run: Run) -> dict[str, str]:
+    """For another `eval.episodes`. It takes the stored policy, and needs no checkpoint."""
+    with hosts.together():
+        _, weights = read_policy(run.path)
+    episodes = job.population.score(weights, Purpose.CHAMPION, run.summary["generations"])
+    origin = job.layout.describe(), numerics()
+    _by_first(record_new_score, run, job.config, rows.score(episodes), *origin)
+    if not hosts.is_first():
+        return {}
+    logger.info("Scored the champion of %s again. Nothing was trained.", job.name)
+    with tracking(job.path) as places:
+        return places
+
+
+def _hold(held: contextlib.ExitStack, folder: Path) -> None:
+    _by_first(lambda: held.enter_context(locked(folder)))
+
+
+def _by_first(change: Callable[..., object], *args: Any) -> None:
+    """The first process changes the record, while no other reads it."""
+    hosts.wait_for_all()
+    with hosts.together():
+        if hosts.is_first():
+            change(*args)
 
 
 def _is_finished(resolved: Resolved) -> bool:

@@ -1,0 +1,254 @@
+"""A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from evosweep.core import metrics as metrics_lib
+from evosweep.core.axes import LOCAL, POP
+from evosweep.core.keys import Purpose, derive
+from evosweep.core.learner import (
+    Episodes,
+    HyperValues,
+    Learner,
+    Parameters,
+    Pool,
+    State,
+    play,
+    policies,
+)
+from evosweep.core.plan import Plan
+from evosweep.core.ranking import best, fitness_of
+from evosweep.core.trees import by_path, from_paths, select, stack, take
+from evosweep.engine import compiler
+from evosweep.engine.population import Outcome, Values, Weights
+
+
+class PopulationState(NamedTuple):
+    members: State  # every leaf has a leading axis of members, sharded over `pop`
+    pool: Pool  # the same on every device
+
+
+_STATE = PopulationState(members=P(POP), pool=P())
+_SAME = P()
+
+
+class CompiledPopulation:
+    """The `Population` whose members are one sharded pytree.
+
+    Seeds, generations and hyperparameters are arguments of its compiled functions, so each compiles
+    once, and runs that differ only in those share it through the compilation cache.
+
+    Args:
+        searchable: The names of the learner's hyperparameters.
+    """
+
+    def __init__(self, learner: Learner, plan: Plan, mesh: Mesh, searchable: Iterable[str]) -> None:
+        self._learner, self._plan, self._mesh = learner, plan, mesh
+        self._searchable = sorted(searchable)
+        self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
+        self.generation = self._compile(
+            self._generation, (_STATE, *(_SAME,) * 4), (_STATE, _SAME), donate=True
+        )
+        self._evaluate_member = self._compile(self._evaluate, (P(POP), *(_SAME,) * 5), _SAME)
+        self._score_policy = self._compile(self._play_apart, (_SAME,) * 4, _SAME)
+
+    @property
+    def description(self) -> Mapping[str, Any]:
+        return self._learner.description
+
+    @cached_property
+    def abstract_state(self) -> PopulationState:
+        """The state's shapes, dtypes and shardings. Nothing is compiled or allocated."""
+        hp = dict.fromkeys(self._searchable, np.zeros(self._plan.population, np.float32))
+        state, _ = self.init.eval_shape(0, 0, hp)
+
+        def place(sharding: NamedSharding, part: Any) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part
+            )
+
+        return PopulationState(*map(place, self._shardings(_STATE), state))
+
+    def initialize(
+        self, restored: PopulationState | None, generation: int, hp: Values
+    ) -> tuple[PopulationState, int]:
+        fresh, prefill_steps = self.init(self._plan.seed, generation, _as_float32(hp))
+        state = fresh if restored is None else restored._replace(pool=fresh.pool)
+        return state, int(prefill_steps)
+
+    def is_whole(self, restored: PopulationState) -> bool:
+        return restored.pool is not None or self.abstract_state.pool is None
+
+    def advance(
+        self, state: PopulationState, generation: int, parent: np.ndarray, hp: Values
+    ) -> tuple[PopulationState, Outcome]:
+        decision = parent.astype(np.int32), _as_float32(hp)
+        state, outcome = self.generation(state, self._plan.seed, generation, *decision)
+        return state, jax.device_get(outcome)
+
+    def evaluate(
+        self, state: PopulationState, member: int, contender: int, purpose: Purpose, generation: int
+    ) -> tuple[Weights, Episodes]:
+        when = self._plan.seed, int(purpose), generation
+        evaluated = self._evaluate_member(state.members, member, contender, *when)
+        parameters, episodes = jax.device_get(evaluated)
+        return by_path(parameters), episodes
+
+    def score(self, weights: Weights, purpose: Purpose, generation: int) -> Episodes:
+        members = self.abstract_state.members
+        like = jax.eval_shape(lambda members: self._learner.policy(take(members, 0)), members)
+        when = self._plan.seed, int(purpose), generation
+        return jax.device_get(self._score_policy(from_paths(like, dict(weights)), *when))
+
+    def save(self, folder: Path, state: PopulationState, progress: Mapping[str, Any]) -> None:
+        from evosweep.engine import orbax_files  # slow to import, and a refused config needs none
+
+        with_pool = self._plan.checkpoint.replay_buffer and state.pool is not None
+        pool = {"pool": state.pool} if with_pool else {}
+        orbax_files.save(folder, {**progress, "has_pool": with_pool}, members=state.members, **pool)
+
+    def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
+        from evosweep.engine import orbax_files
+
+        progress, like = orbax_files.read_progress(folder), self.abstract_state
+        pool = orbax_files.read_tree(folder, "pool", like.pool) if progress["has_pool"] else None
+        members = orbax_files.read_tree(folder, "members", like.members)
+        return PopulationState(members, pool), progress
+
+    def _shardings(self, specs: Any) -> Any:
+        return jax.tree.map(partial(NamedSharding, self._mesh), specs)
+
+    def _compile(
+        self, function: Callable[..., Any], ins: Any, outs: Any, donate: bool = False
+    ) -> Any:
+        # Unchecked, because the check rejects any scan that starts from a constant.
+        sharded = jax.shard_map(
+            function, mesh=self._mesh, in_specs=ins, out_specs=outs, check_vma=False
+        )
+        return jax.jit(
+            sharded,
+            # Stated, or a restored state would differ from a new one and miss the cache.
+            in_shardings=self._shardings(ins),
+            out_shardings=self._shardings(outs),
+            donate_argnums=(0,) if donate else (),
+            compiler_options=compiler.options_for(self._mesh),
+        )
+
+    def _init(
+        self, seed: jax.Array, generation: jax.Array, hp: HyperValues
+    ) -> tuple[PopulationState, jax.Array]:
+        """A new population, and the environment steps that filled its pool."""
+        init_pool = self._learner.init_pool or (lambda key: (None, 0))
+        pool, env_steps = init_pool(derive(seed, Purpose.POOL, generation))
+        shared = () if pool is None else (pool,)
+
+        def init_member(member: jax.Array) -> State:
+            key = derive(seed, Purpose.INIT, generation, member)
+            return self._learner.init(key, take(hp, member), *shared)
+
+        members = jax.vmap(init_member)(self._local_members())
+        # A state made from Python numbers would change its type in the first generation.
+        return jax.tree.map(_strongly_typed, PopulationState(members, pool)), jnp.asarray(env_steps)
+
+    def _generation(
+        self,
+        state: PopulationState,
+        seed: jax.Array,
+        generation: jax.Array,
+        parent: jax.Array,
+        hp: HyperValues,
+    ) -> tuple[PopulationState, Outcome]:
+        """Every member inherits as decided, trains, and is scored."""
+        local = self._local_members()
+        parents = take(_from_all_devices(state.members), parent[local])
+
+        def run_member(
+            member: jax.Array, own: State, inherited: State
+        ) -> tuple[State, Pool, Outcome]:
+            own = select(parent[member] == member, own, self._learner.inherit(inherited, own))
+            key = derive(seed, Purpose.TRAIN, generation, member)
+            own, pool, metrics = self._train(key, own, take(hp, member), state.pool, generation)
+            # One key for all, so that members are compared on the same episodes.
+            scores = self._score(derive(seed, Purpose.FITNESS, generation), own)
+            return own, pool, Outcome(*scores, metrics)
+
+        rows = local, state.members, parents
+        at_once = compiler.members_at_once(self._mesh, len(local))
+        # Members that share a pool must take each step together.
+        if state.pool is None and at_once < len(local):
+            members, pool, outcome = jax.lax.map(
+                lambda row: run_member(*row), rows, batch_size=at_once
+            )
+        else:
+            members, pool, outcome = jax.vmap(run_member, out_axes=(0, None, 0), axis_name=LOCAL)(
+                *rows
+            )
+        return PopulationState(members, pool), _from_all_devices(outcome)
+
+    def _train(
+        self, key: jax.Array, state: State, hp: HyperValues, pool: Pool, generation: jax.Array
+    ) -> tuple[State, Pool, dict[str, metrics_lib.Metric]]:
+        def step(carry: tuple[State, Pool], inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+            (state, pool), (key, clock) = carry, inputs
+            if pool is None:
+                state, metrics = self._learner.step(key, state, hp)
+            else:
+                state, pool, metrics = self._learner.step(key, state, hp, pool, clock)
+            return (state, pool), metrics
+
+        steps = self._plan.steps_per_generation
+        inputs = jax.random.split(key, steps), (generation - 1) * steps + jnp.arange(steps)
+        (state, pool), metrics = jax.lax.scan(step, (state, pool), inputs)
+        return state, pool, metrics_lib.merge(metrics)
+
+    def _score(self, key: jax.Array, state: State) -> tuple[Episodes, jax.Array, Any]:
+        play_one = partial(play, self._learner, key, episodes=self._plan.fitness_episodes)
+        episodes = jax.vmap(play_one)(stack(policies(self._learner, state)))
+        contender = best(fitness_of(episodes))
+        return take(episodes, contender), contender, episodes.lengths
+
+    def _evaluate(
+        self,
+        members: State,
+        member: jax.Array,
+        contender: jax.Array,
+        seed: jax.Array,
+        purpose: jax.Array,
+        generation: jax.Array,
+    ) -> tuple[Parameters, Episodes]:
+        """One member's policy, and its score on episodes of their own."""
+        device, row = jnp.divmod(member, len(self._local_members()))
+        offered = take(stack(policies(self._learner, take(members, row))), contender)
+        parameters = take(jax.lax.all_gather(offered, POP), device)
+        return parameters, self._play_apart(parameters, seed, purpose, generation)
+
+    def _play_apart(
+        self, parameters: Parameters, seed: jax.Array, purpose: jax.Array, generation: jax.Array
+    ) -> Episodes:
+        key = derive(seed, purpose, generation)
+        return play(self._learner, key, parameters, self._plan.eval.episodes)
+
+    def _local_members(self) -> jax.Array:
+        count = self._plan.population // self._mesh.shape[POP]
+        return jax.lax.axis_index(POP) * count + jnp.arange(count)
+
+
+def _as_float32(hp: Values) -> dict[str, np.ndarray]:
+    return {name: values.astype(np.float32) for name, values in hp.items()}
+
+
+def _from_all_devices(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.lax.all_gather(x, POP, tiled=True), tree)
+
+
+def _strongly_typed(leaf: Any) -> jax.Array:
+    leaf = jnp.asarray(leaf)
+    return leaf.astype(leaf.dtype) if leaf.weak_type else leaf

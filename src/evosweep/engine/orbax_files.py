@@ -1,0 +1,92 @@
+"""Named trees of arrays in one folder, with Orbax. Any device layout can restore them."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import orbax.checkpoint as ocp
+
+from evosweep import process
+from evosweep.core.trees import by_path, from_paths
+from evosweep.engine.population import DamagedCheckpoint
+
+# What TensorStore and Orbax say of content that is cut short, garbled or missing.
+_SIGNS_OF_DAMAGE = re.compile(r"DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|not found in the checkpoint")
+_ERRORS_OF_DAMAGE = (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError)
+
+
+def save(folder: Path, progress: Mapping[str, Any], **trees: Any) -> None:
+    """It is synchronous: when it returns, the folder is whole and the arrays are free."""
+    items = {name: ocp.args.StandardSave(_storable(tree)) for name, tree in trees.items()}
+    everything = ocp.args.Composite(progress=ocp.args.JsonSave(dict(progress)), **items)
+    # Each of Orbax's threads logs the traceback of an error that is then raised anyway.
+    quietly = process.ignoring_log("absl", "_SignalingThread.run() raised")
+    with quietly, _os_errors(folder), _checkpointer() as checkpointer:
+        checkpointer.save(folder.resolve(), args=everything)
+
+
+def read_progress(folder: Path) -> dict[str, Any]:
+    return dict(_read(folder, "progress", ocp.args.JsonRestore()))
+
+
+def read_tree(folder: Path, name: str, like: Any) -> Any:
+    stored = _read(folder, name, ocp.args.StandardRestore(_storable(like)))
+    return from_paths(like, dict(_with_empty_leaves(like, stored)))
+
+
+def _read(folder: Path, item: str, args: Any) -> Any:
+    try:
+        with _checkpointer() as checkpointer:
+            return checkpointer.restore(folder.resolve(), ocp.args.Composite(**{item: args}))[item]
+    except Exception as error:  # Orbax and TensorStore have no common error type
+        if any(map(_shows_damage, _causes(error))):
+            raise DamagedCheckpoint(str(error)) from error
+        raise
+
+
+def _shows_damage(error: BaseException) -> bool:
+    return isinstance(error, _ERRORS_OF_DAMAGE) or bool(_SIGNS_OF_DAMAGE.search(str(error)))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _checkpointer() -> Any:
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+
+
+@contextlib.contextmanager
+def _os_errors(folder: Path) -> Iterator[None]:
+    """TensorStore reports a full disk as a `ValueError`, with the system's code in its text."""
+    try:
+        yield
+    except ValueError as error:
+        if found := re.search(r"os_error_code='(\d+)'", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(folder)) from error
+        raise
+
+
+def _storable(tree: Any) -> dict[str, Any]:
+    """Orbax takes no empty array, and no slash in a name."""
+    return {_stored_name(name): leaf for name, leaf in by_path(tree).items() if leaf.size}
+
+
+def _with_empty_leaves(like: Any, stored: dict[str, Any]) -> Iterator[tuple[str, jax.Array]]:
+    for name, leaf in by_path(like).items():
+        if leaf.size:
+            yield name, stored[_stored_name(name)]
+        else:
+            yield name, jnp.zeros(leaf.shape, leaf.dtype, device=leaf.sharding)
+
+
+def _stored_name(name: str) -> str:
+    return name.replace("/", ".") or "state"

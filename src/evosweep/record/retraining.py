@@ -1,0 +1,56 @@
+"""Training a finished run again without touching it, when it has no checkpoint to go on from.
+
+The new attempt is an ordinary run in a hidden folder inside the old one. It replaces the old one
+once it has finished. The caller holds the outer folder's lock.
+"""
+
+import shutil
+from pathlib import Path
+
+from evosweep.record import layout
+from evosweep.record.files import as_json, write_together
+from evosweep.record.reader import Run, load_run
+
+_TABLES_AND_CONFIG = (*layout.GROWING_TABLES, layout.CONFIG)
+
+
+def under_way(folder: Path) -> Run | None:
+    aside = folder / layout.RETRAINING
+    return load_run(aside) if (aside / layout.MANIFEST).exists() else None
+
+
+def begin(folder: Path, generation: int) -> None:
+    """Copies the run as it stood after `generation`, whose checkpoint can be read, or 0."""
+    aside, checkpoint = folder / layout.RETRAINING, Path(layout.CHECKPOINTS, str(generation))
+    if aside.exists():
+        shutil.rmtree(aside)  # what a kill left of one
+    aside.mkdir()
+    if generation:
+        shutil.copytree(folder / checkpoint, aside / checkpoint)
+    summary = {"status": "interrupted", "generations": generation, "env_steps": 0, "champion": None}
+    files = {aside / layout.SUMMARY: as_json(summary)}
+    write_together(files | _copies(folder, aside, *_TABLES_AND_CONFIG, layout.MANIFEST))
+
+
+def adopt_if_finished(folder: Path) -> None:
+    """Safe to call again after a kill: the hidden run is whole until the outer one is."""
+    finished = under_way(folder)
+    if finished is None or finished.summary["status"] != "finished":
+        return
+    aside = finished.path
+    policy = [f"{layout.POLICY}/{file.name}" for file in (aside / layout.POLICY).iterdir()]
+    names = *_TABLES_AND_CONFIG, *policy, layout.SCHEDULE, layout.MANIFEST, layout.SUMMARY
+    write_together(_copies(aside, folder, *names))
+    for name in layout.GROWING_TABLES:
+        if not (aside / name).exists():
+            (folder / name).unlink(missing_ok=True)
+    if (aside / layout.CHECKPOINTS).exists():
+        if (folder / layout.CHECKPOINTS).exists():
+            (folder / layout.CHECKPOINTS).rename(aside / "replaced")
+        (aside / layout.CHECKPOINTS).rename(folder / layout.CHECKPOINTS)
+    (aside / layout.MANIFEST).unlink()
+    shutil.rmtree(aside)
+
+
+def _copies(source: Path, target: Path, *names: str) -> dict[Path, bytes]:
+    return {target / n: (source / n).read_bytes() for n in names if (source / n).exists()}

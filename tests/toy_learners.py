@@ -1,0 +1,30 @@
+"""A learner whose every number is known, and which compiles in no time."""
+
+import jax
+import jax.numpy as jnp
+
+from evosweep import Learner
+from evosweep.core.learner import Episodes
+
+ADDING = [
+    *("learner=custom", "learner.factory=toy_learners.adding", "space.rate={low:0.1,high:1}"),
+    *("population=4", "generations=4", "steps_per_generation=1", "warmup_generations=0"),
+    *("fitness_episodes=2", "eval.every=1", "eval.episodes=4", "checkpoint.every=1"),
+    *("trackers=[]", "devices=1", "run_dir=run"),
+]
+
+
+def adding(diverges_at=0, peak=1e9):
+    """Each step adds `rate` to a total and counts 3 steps. An episode of 5 gives it, with noise."""
+
+    def step(key, state, hp):
+        time = state["time"] + 1
+        total = jnp.where(time == diverges_at, jnp.nan, state["total"] + hp["rate"])
+        return {"time": time, "total": total}, {"env_steps": 3}
+
+    def score(key, total, episodes):
+        noisy = jnp.minimum(total + jax.random.uniform(key, (episodes,)), peak)
+        return Episodes(noisy, jnp.full(episodes, 5))
+
+    start = {"time": 0, "total": 0.0}
+    return Learner({"rate": 1.0}, lambda key, hp: start, step, lambda state: state["total"], score)
