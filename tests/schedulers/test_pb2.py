@@ -118,3 +118,16 @@ def test_picks_differ_where_gains_say_nothing():
     settings = {"parent_fraction": 0.01, "size": 12}
     _, decision = after(space, lambda x: noise.normal(size=12), **settings)
     assert len(set(decode(space, decision.points[replaced(decision)])["x"])) > 1
+
+
+def test_a_large_population_shares_a_few_picks_and_still_goes_where_fitness_grew_fastest(
+    monkeypatch,
+):
+    models, posterior = [], gp.posterior
+    monkeypatch.setattr(gp, "posterior", lambda *a, **k: models.append(1) or posterior(*a, **k))
+    _, decision = after(
+        SQUARE, lambda x, y: -((x - 0.7) ** 2) - (y - 0.2) ** 2, size=4096, window=32
+    )
+    points = decision.points[replaced(decision)]
+    assert len(models) == 64 and len(points) == 1024 and len(np.unique(points, axis=0)) > 1000
+    assert_allclose(np.median(points, axis=0), [0.7, 0.2], atol=0.1)

@@ -20,6 +20,8 @@ from evosweep.schedulers._truncation import TruncationConfig, truncate
 
 _PROPOSALS = 256
 _RADII = (0.3, 0.1, 0.03, 0.01)
+_MOST_PICKS = 64  # each pick refits to those before it, so the time grows steeply with them
+_SPREAD = 0.03  # of a further clone around the pick that it shares
 
 
 class Config(TruncationConfig):
@@ -71,6 +73,10 @@ def _pick(
     """For each start fitness, the point with the highest upper bound on its gain."""
     if not (len(rows) and len(starts) and space):
         return rng.uniform(size=(len(starts), len(space)))
+    if len(starts) > _MOST_PICKS:
+        first, rest = np.split(starts, [_MOST_PICKS])
+        picks = _pick(rng, space, rows, generation, first)
+        return np.vstack([picks, _share(rng, space, picks, first, rest)])
     asked = np.column_stack([np.full(len(starts), generation), starts])
     contexts = _to_unit(np.concatenate([rows[:, :2], asked]))
     inputs, gains = np.hstack([contexts[: len(rows)], rows[:, 2:-1]]), rows[:, -1]
@@ -88,6 +94,19 @@ def _pick(
         point = _maximize(rng, space, partial(upper_bound, predict, context))
         picked = np.vstack([picked, [*context, *point]])
     return picked[:, 2:]
+
+
+def _share(
+    rng: np.random.Generator,
+    space: Space,
+    picks: np.ndarray,
+    starts: np.ndarray,
+    others: np.ndarray,
+) -> np.ndarray:
+    """Points for further clones, near the picks made for the same quantile of start fitness."""
+    ranks = np.argsort(np.argsort(others, kind="stable"))
+    shared = np.argsort(starts, kind="stable")[ranks * len(starts) // len(others)]
+    return _snap(space, rng.normal(picks[shared], _SPREAD).clip(0, 1))
 
 
 def _maximize(
