@@ -81,6 +81,8 @@ class Training:
             "fitness": fitness,
             "episode_length": rng.uniform(1, 500, size),
             "env_steps": np.full(size, env_steps),
+            "training_steps": np.full(size, env_steps - 7 * generation),
+            "scoring_steps": np.full(size, 7 * generation),
             "hp.clip": np.full(size, 0.2),
             **{f"hp.{name}": 10 ** rng.uniform(-12, -2, size) for name in self.config["space"]},
             **{f"train.{name}": rng.normal(size=size) for name in self._metrics},

@@ -65,6 +65,8 @@ def test_both_trackers_get_the_statistics_of_the_finite_values():
     series = in_mlflow.series
     assert series["fitness/diverged"] == [(1, 0), (2, 2), (3, 5), (4, 0)]
     assert series["env_steps"] == [(g, g * STEPS_PER_GENERATION) for g in (1, 2, 3, 4)]
+    assert series["scoring_steps"] == [(g, 7 * g) for g in (1, 2, 3, 4)]
+    assert series["training_steps"] == [(g, steps - 7 * g) for g, steps in series["env_steps"]]
     assert series["by_env_steps/fitness_max"] == [
         (g * STEPS_PER_GENERATION, v) for g, v in series["fitness/max"]
     ]

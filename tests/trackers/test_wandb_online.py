@@ -46,6 +46,16 @@ def test_a_resumed_run_goes_on_from_what_the_server_has(server):
     assert not any(KEY.encode() in p.read_bytes() for p in Path().rglob("*") if p.is_file())
 
 
+def test_a_sweep_s_run_stays_its_trial_on_the_server(server):
+    online = {"wandb": {"mode": "online"}}
+    Training("run", **online).advance(2).recorder.stop("interrupted", "SIGTERM")
+    with variables(WANDB_SWEEP_ID="sweep1", WANDB_RUN_ID="trial1", WANDB_PROJECT="evosweep"):
+        sync(Path("run"), ["wandb"])
+    sync(Training("run", resume_from=2, **online).finish(), ["wandb"])
+    assert (server.run["name"], server.run["sweep"]) == ("trial1", "sweep1")
+    assert [row["generation"] for row in server.history] == [1, 2, 3, 4]
+
+
 def test_without_a_key_it_stays_offline_and_says_so(server, monkeypatch, caplog):
     monkeypatch.delenv("WANDB_API_KEY")
     monkeypatch.setenv("WANDB_MODE", "online")

@@ -17,10 +17,14 @@ def project_root() -> Path:
 
 
 @contextlib.contextmanager
-def variables(**values: str) -> Iterator[None]:
-    """Sets environment variables for a while. The clients take some settings in no other way."""
+def variables(**values: str | None) -> Iterator[None]:
+    """Sets or unsets environment variables for a while. Clients take some settings only so."""
     before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     try:
         yield
     finally:

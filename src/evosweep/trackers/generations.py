@@ -88,6 +88,7 @@ def _metrics(
     parts = [
         _statistics(members[[*_SCORES, *training, *hyperparameters]].rename(columns=_key)),
         diverged.to_frame("fitness/diverged"),
+        members[["training_steps", "scoring_steps"]].groupby(level=0).last(),
     ]
     if len(candidates):
         parts.append(_statistics(candidates[_SCORES]).add_prefix("candidates/"))

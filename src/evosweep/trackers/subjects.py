@@ -40,6 +40,7 @@ def run_subject(run: Run, study: str) -> Subject:
         started=_seconds(manifest["attempts"][0]["started"]),
         config=run.config,
         provenance={k: str(v) for k, v in flatten(sources).items() if v is not None},
+        folder=run.path,
     )
 
 

@@ -28,6 +28,7 @@ class Subject:
     started: float
     config: Mapping[str, Any] = field(default_factory=dict)
     provenance: Mapping[str, str] = field(default_factory=dict)
+    folder: Path | None = None  # a run's
 
 
 class Histogram(NamedTuple):

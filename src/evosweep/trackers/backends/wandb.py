@@ -1,5 +1,6 @@
 """Weights & Biases: a study is a group, and a run's id is the manifest's `run_id`.
 
+The exception is a run that takes the id of a sweep agent's trial (`trackers.sweep_agent`).
 Offline, every session that has something to add writes one more folder under the same id.
 """
 
@@ -20,6 +21,7 @@ from wandb.util import get_core_path
 from evosweep.core.errors import RunError
 from evosweep.trackers.environment import project_root, variables
 from evosweep.trackers.names import key
+from evosweep.trackers.sweep_agent import Address, address_of, hidden_variables
 from evosweep.trackers.tracker import (
     BY_ENV_STEPS,
     ENV_STEPS,
@@ -45,14 +47,22 @@ def open_tracker(subject: Subject, settings: Mapping[str, Any]) -> Iterator["Wan
     mode = _MODES.get(settings.get("mode") or os.environ.get("WANDB_MODE", ""), "offline")
     root = project_root() / os.environ.get("WANDB_DIR", "")
     reporting = os.environ.get("WANDB_ERROR_REPORTING", "false")
+    folder = root / (".wandb" if (root / ".wandb").exists() else "wandb")
+    entity = settings.get("entity") or os.environ.get("WANDB_ENTITY") or None
+    address = Address(subject.id, settings.get("project") or "evosweep", entity)
+    if mode != "disabled":
+        address = address_of(subject, address, folder)
     with (
         variables(WANDB_MODE=mode, WANDB_SILENT="true", WANDB_ERROR_REPORTING=reporting),
+        variables(
+            **hidden_variables(address), WANDB_PROJECT=address.project, WANDB_ENTITY=address.entity
+        ),
         _service(),
     ):
         if mode == "online" and not wandb.login(prompt=False, verify=False):
             logger.warning("W&B has no API key, so it stays offline. `wandb login` sets one.")
             mode = "offline"
-        tracker = WandbTracker(subject, settings, mode, root)
+        tracker = WandbTracker(subject, address, mode, folder)
         yield tracker
         tracker.finish()
 
@@ -74,13 +84,8 @@ def _service() -> Iterator[None]:
 
 
 class WandbTracker:
-    def __init__(
-        self, subject: Subject, settings: Mapping[str, Any], mode: Mode, root: Path
-    ) -> None:
-        self._subject, self._mode, self._root = subject, mode, root
-        self._project = settings.get("project") or "evosweep"
-        self._entity = settings.get("entity") or os.environ.get("WANDB_ENTITY") or None
-        self._folder = root / (".wandb" if (root / ".wandb").exists() else "wandb")
+    def __init__(self, subject: Subject, address: Address, mode: Mode, folder: Path) -> None:
+        self._subject, self._address, self._mode, self._folder = subject, address, mode, folder
         if mode == "online":
             summary = self._run.summary
             # The next step is the server's own count, where the summary can lag or lead.
@@ -92,7 +97,7 @@ class WandbTracker:
     @property
     def where(self) -> str:
         if self._mode == "offline":
-            return f"offline in {self._folder}/offline-run-*-{self._subject.id}"
+            return f"offline in {self._folder}/offline-run-*-{self._address.id}"
         return "disabled by WANDB_MODE" if self._mode == "disabled" else str(self._run.url)
 
     def write(self, generations: Sequence[Generation]) -> None:
@@ -129,18 +134,18 @@ class WandbTracker:
     @cached_property
     def _run(self) -> wandb.Run:
         """Started at first use, so that a session with nothing to add leaves no folder."""
-        subject = self._subject
+        subject, address = self._subject, self._address
         if self._mode != "disabled":
             # Fails where W&B would quietly take a temporary folder.
             self._folder.mkdir(parents=True, exist_ok=True)
         run = wandb.init(
-            id=subject.id,
+            id=address.id,
             name=subject.name,
             group=subject.study,
             job_type=subject.kind,
-            project=self._project,
-            entity=self._entity,
-            dir=self._root,
+            project=address.project,
+            entity=address.entity,
+            dir=self._folder.parent,
             mode=self._mode,
             resume="allow",
             reinit="create_new",
@@ -157,6 +162,7 @@ class WandbTracker:
                 x_disable_stats=True,
                 x_save_requirements=False,
                 init_timeout=20,
+                sweep_id=address.sweep,
             ),
         )
         for name in BY_ENV_STEPS:
@@ -175,13 +181,16 @@ class WandbTracker:
 
     def _held_offline(self) -> Held:
         """Reads the folders, because a client that is killed loses rows that it had accepted."""
-        logs = self._folder.glob(f"offline-run-*/run-{self._subject.id}.wandb")
+        logs = self._folder.glob(f"offline-run-*/run-{self._address.id}.wandb")
         generation, stamp = Held()
         for log in sorted(logs, key=os.path.getmtime):
             # The rows themselves, since the summary of a log that was cut short can be ahead.
             history = _query(log, "history", "--keys", GENERATION, "--last", "1")
             source = history["source"]
-            if (source["project"], source["entity"]) == (self._project, self._entity):
+            if (source["project"], source["entity"]) == (
+                self._address.project,
+                self._address.entity,
+            ):
                 generation = max([generation, *(row[GENERATION] for row in history["rows"])])
                 [session] = _query(log, "runs", "--summary-keys", _STAMP)["runs"]
                 stamp = session["summary"].get(_STAMP, stamp)
