@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import onnx
 import pytest
 import yaml
 from numpy.testing import assert_allclose
@@ -94,6 +95,22 @@ def test_render_says_why_it_cannot(changes, arguments, message, capsys):
     assert main(["render", "run", "--out", "film.gif", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert not list(Path().glob("film*"))
+
+
+def test_render_replaces_its_own_films_and_no_other(capsys):
+    def render(*arguments):
+        return main(["render", "run", "--out", "film.gif", *arguments])
+
+    Image.new("RGB", (200, 100), "red").save("film.gif", loop=0)
+    mine = Path("film.gif").read_bytes()
+    assert render() == 2
+    assert "film.gif does not have evosweep's mark" in capsys.readouterr().err
+    assert Path("film.gif").read_bytes() == mine
+
+    Image.new("RGB", (200, 100), "black").save("film.gif")  # how its unmarked films began
+    assert render("--steps", "1") == 0
+    Path("line.py").write_text(LINE.replace("40 * int(value[0])", "99"))
+    assert render("--steps", "1") == 0
 
 
 def test_an_environment_that_no_longer_suits_the_policy_is_refused(capsys):
@@ -184,6 +201,26 @@ def test_export_refuses_and_leaves_all_as_it_was(arguments, message, capsys):
     assert main(["export", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert sorted(Path().rglob("*")) == before
+
+
+def test_export_replaces_nothing_that_it_did_not_write(capsys):
+    assert main(["export", "run", "--out", "ours"]) == 0
+    graph = onnx.load("ours/policy.onnx")
+    graph.producer_name = "pytorch"
+    mlflow.onnx.save_model(onnx.load("ours/policy.onnx"), "wrapped", pip_requirements=[])
+    for name, content, blamed in (
+        ("policy.onnx", graph.SerializeToString(), "policy.onnx"),
+        ("policy.onnx", b"mine", "policy.onnx"),
+        ("mlflow_model/model.onnx", graph.SerializeToString(), "mlflow_model"),
+        ("mlflow_model/MLmodel", Path("wrapped/MLmodel").read_bytes(), "mlflow_model"),
+        ("mlflow_model/notes.txt", b"mine", "mlflow_model/notes.txt"),
+    ):
+        shutil.rmtree("out", ignore_errors=True)
+        shutil.copytree("ours", "out")
+        Path("out", name).write_bytes(content)
+        assert main(["export", "run", "--out", "out"]) == 2
+        assert f"--out: out/{blamed} " in capsys.readouterr().err
+        assert Path("out", name).read_bytes() == content
 
 
 def test_a_store_that_fails_leaves_the_export(monkeypatch, capsys):

@@ -65,9 +65,16 @@ def test_other_files_in_the_folder_are_kept():
     assert Path("notes.txt").read_text() == "mine" and Path("dvc.yaml").is_file()
 
 
-@pytest.mark.parametrize("taken", ["new", "new/params.yaml", "new/tasks"])
+def test_an_init_that_was_cut_short_is_completed():
+    assert main(["init", "."]) == 0
+    Path("params.yaml").unlink()
+    assert main(["init", "."]) == 0
+    assert Path("params.yaml").is_file()
+
+
+@pytest.mark.parametrize("taken", ["new", "new/params.yaml", "new/tasks", "new/study/report"])
 def test_nothing_is_overwritten(taken, capsys):
-    Path(taken).parent.mkdir(exist_ok=True)
+    Path(taken).parent.mkdir(parents=True, exist_ok=True)
     Path(taken).write_text("mine")
     before = everything()
     assert main(["init", "new"]) == 2

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from analysis.records import write_run
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
@@ -131,6 +132,15 @@ def test_training_refuses_another_evosweep_than_the_one_that_composed():
     files.CODE.write_text("0123456789abcdef\n")
     with pytest.raises(RunError, match="evosweep has changed since the compose stage ran"):
         training.train("one", "0")
+
+
+def test_a_stage_that_is_started_by_hand_deletes_nothing_of_the_user_s():
+    staging, output = (write_run(Path(name)) for name in ("staging", "output"))
+    (output / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"output/notes\.txt is no part of a run"):
+        training._deliver(staging, output)
+    (output / "notes.txt").unlink()
+    training._deliver(staging, output)
 
 
 def test_the_default_study_composes():

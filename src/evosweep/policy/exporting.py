@@ -1,5 +1,6 @@
 """Writing a champion as files that need neither JAX nor evosweep, and registering them."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -15,13 +16,14 @@ from evosweep.trackers.subjects import run_subject
 ONNX_FILE = "policy.onnx"
 MLFLOW_MODEL = "mlflow_model"
 
+_MODEL_FILES = ("MLmodel", "model.onnx", "conda.yaml", "python_env.yaml", "requirements.txt")
+
 
 def export(path: Path, out: Path) -> float:
     """Writes both models, and returns how far the ONNX model's answers lay from the policy's."""
     require("onnx", "onnx", "onnxruntime", purpose="export")
     earlier = out / MLFLOW_MODEL
-    if earlier.exists() and not (earlier / "MLmodel").is_file():
-        raise InputError(f"--out: {earlier} is not an MLflow model, and would be overwritten.")
+    _check_replaceable(out / ONNX_FILE, earlier)
 
     from evosweep.policy.agreement import check_agreement
     from evosweep.policy.loaded import load_actor
@@ -66,6 +68,32 @@ def register(path: Path, out: Path, name: str) -> str:
         return models.register(out / MLFLOW_MODEL, name, run_id)
     except Exception as error:  # the client and its drivers share no base class
         raise RunError(f"{out} is written, but was not registered: {explain(error)}") from None
+
+
+def _check_replaceable(graph: Path, model: Path) -> None:
+    advice = "and would be overwritten. Move it away, or choose another folder."
+    if os.path.lexists(graph) and not _is_our_graph(graph):
+        raise InputError(f"--out: {graph} was not written by evosweep, {advice}")
+    if not os.path.lexists(model):
+        return
+    # Someone's own model may hold our graph, but not our description of the actor.
+    description = (model / "MLmodel").read_bytes() if (model / "MLmodel").is_file() else b""
+    described = re.search(rb"\nmetadata:\n(  .*\n)*  architecture:", description)
+    if not described or not _is_our_graph(model / "model.onnx"):
+        raise InputError(f"--out: {model} is not an MLflow model that evosweep wrote, {advice}")
+    for file in sorted(model.iterdir()):
+        if file.name not in _MODEL_FILES:
+            raise InputError(f"--out: {file} was not written by evosweep, {advice}")
+
+
+def _is_our_graph(file: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return onnx.load_model(file, load_external_data=False).producer_name == "evosweep"
+    except (OSError, DecodeError):
+        return False
 
 
 def _run_id(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from evosweep.rl.units import in_network_units
 logger = logging.getLogger(__name__)
 
 _SMALLEST_SIDE = 200
+_SIGNATURE = b"evosweep render"
 
 
 def render(path: Path, out: Path, *, seed: int, steps: int, fps: int, trust: bool = False) -> None:
@@ -41,16 +43,34 @@ def render(path: Path, out: Path, *, seed: int, steps: int, fps: int, trust: boo
     playing = _episode(derive(seed, Purpose.USER), in_network_units(env), actor, parameters)
     for episode in itertools.islice(playing, steps + 1):
         frames.append(_frame(env.render(episode.state)))
+        if len(frames) == 1 and os.path.lexists(out) and not _is_ours(out, frames[0]):
+            raise InputError(
+                f"--out: {out} does not have evosweep's mark, and would be overwritten. Move it "
+                f"away, or choose another name."
+            )
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with replacing(out) as file:
             timing = {"duration": round(1000 / fps, -1), "loop": 0}  # a GIF counts centiseconds
-            frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], **timing)
+            frames[0].save(
+                file, "GIF", save_all=True, append_images=frames[1:], comment=_SIGNATURE, **timing
+            )
     except OSError as error:
         raise InputError(f"--out: {out} cannot be written: {error.strerror or error}.") from None
     logger.info("Wrote %s: %d steps, return %.5g.", out, episode.length, episode.total_reward)
     if next(playing, None) is not None:
         logger.info("The episode goes on. --steps shows more of it.")
+
+
+def _is_ours(file: Path, first_frame: Image.Image) -> bool:
+    """Earlier versions left no mark. Their film of this episode begins with the same picture."""
+    try:
+        with Image.open(file, formats=["GIF"]) as film:
+            return film.info.get("comment") == _SIGNATURE or np.array_equal(
+                np.asarray(film.convert("RGB")), np.asarray(first_frame.convert("RGB"))
+            )
+    except OSError:
+        return False
 
 
 def _episode(

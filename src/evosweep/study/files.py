@@ -20,6 +20,9 @@ TRACKING = STUDY / "tracking.yaml"
 STAGING = STUDY / "staging"
 REPORT = STUDY / "report"
 RECEIPT = STUDY / "published.txt"
+SCHEDULES = STUDY / "schedules"
+RUNS = STUDY / "runs"
+OUTPUTS = (CONFIGS, CODE, TRACKING, SCHEDULES, RUNS, REPORT, RECEIPT)
 
 
 def arm_config(arm: str) -> Path:
@@ -27,11 +30,11 @@ def arm_config(arm: str) -> Path:
 
 
 def replay_config(arm: str, seed: str) -> Path:
-    return STUDY / "schedules" / arm / f"seed-{seed}.yaml"
+    return SCHEDULES / arm / f"seed-{seed}.yaml"
 
 
 def run_folder(arm: str, seed: str) -> Path:
-    return STUDY / "runs" / arm / f"seed-{seed}"
+    return RUNS / arm / f"seed-{seed}"
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

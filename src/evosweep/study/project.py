@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evosweep.config.compose import CONFIG_DIR
 from evosweep.core.errors import InputError, RunError
+from evosweep.record.files import write_bytes
 from evosweep.study import files
 
 _TEMPLATE = Path(__file__).with_name("template")
@@ -21,7 +22,7 @@ def create_project(folder: Path) -> None:
         _check_free(folder, contents)
         for name, content in contents.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+            write_bytes(folder / name, content)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be written: {error.strerror}.") from None
     if has_git and subprocess.run(["git", "init", "--quiet"], cwd=folder, check=False).returncode:
@@ -44,7 +45,11 @@ def _read(root: Path, *patterns: str) -> dict[Path, bytes]:
 
 
 def _check_free(folder: Path, contents: dict[Path, bytes]) -> None:
-    for path in (folder / name for name in contents):
+    # The outputs count too, since DVC deletes them before it runs a stage.
+    for name in (*contents, *files.OUTPUTS):
+        path = folder / name
+        if path.is_file() and not path.is_symlink() and path.read_bytes() == contents.get(name):
+            continue  # from an `init` that was cut short
         if path.exists() or path.is_symlink():
             raise InputError(f"{path} exists already. Move it away, or choose another folder.")
         if file := next((above for above in path.parents if above.is_file()), None):

@@ -17,7 +17,7 @@ from pathlib import Path
 import filelock
 
 from evosweep.config.resolve import Resolved, resolve
-from evosweep.core.errors import RunError
+from evosweep.core.errors import InputError, RunError
 from evosweep.engine import hosts
 from evosweep.record import layout
 from evosweep.record.provenance import provenance
@@ -88,6 +88,10 @@ def _holding(staging: Path) -> Iterator[None]:
 
 def _deliver(staging: Path, output: Path) -> None:
     """Leaves nothing to resume, so that `dvc repro --force` trains again."""
+    # DVC has emptied the output, unless the stage was started by hand.
+    for path in sorted(output.glob("*")):
+        if not (staging / path.name).exists() and path.name not in layout.GROWING_TABLES:
+            raise InputError(f"{path} is no part of a run, and would be deleted. Move it away.")
     shutil.rmtree(output, ignore_errors=True)
     # Checkpoints are large, and their bytes differ each time.
     shutil.copytree(staging, output, ignore=shutil.ignore_patterns(layout.CHECKPOINTS, ".*"))
