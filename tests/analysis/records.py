@@ -1,11 +1,15 @@
 """Small run folders for the report's tests, written by the real recorder."""
 
 import numpy as np
+import pandas as pd
 
+from evosweep.analysis.comparison import compare
+from evosweep.analysis.results import Result
 from evosweep.record import layout
 from evosweep.record.writer import Recorder
 
 LR = {"low": 1e-4, "high": 1e-1, "scale": "log"}
+CURVES = {"fitness": pd.DataFrame({"generation": [1], "env_steps": [1], "value": [1.0]})}
 
 
 def config(seed=0, learner="ppo", scheduler="pbt", env="CartPole-v1", **changes):
@@ -33,6 +37,22 @@ def config(seed=0, learner="ppo", scheduler="pbt", env="CartPole-v1", **changes)
     } | changes
 
 
+def warm(path, digest):
+    return {"init_policy": path, "init_policy_digest": digest}
+
+
+def in_memory(*environments):
+    """A comparison without folders, from the scores of each environment by arm."""
+    return compare(
+        [
+            Result(arm, "finished", "", arm, f"env{i or ''}", {"seed": seed}, 1, 1, score, CURVES)
+            for i, scores in enumerate(environments)
+            for arm in scores
+            for seed, score in enumerate(scores[arm])
+        ]
+    )
+
+
 def write_run(
     folder,
     score=100.0,
@@ -42,12 +62,15 @@ def write_run(
     parents=None,
     columns=None,
     steps=1000,
+    scoring=0,
     stderr=0.01,
     evaluations=None,
     candidates=None,
     **settings,
 ):
     """Writes a run. Arrays are `[generations, members]`, and `steps` is per generation.
+
+    `scoring` is how many of those steps are taken in fitness episodes.
 
     By default a member's fitness rises with its number, and the first takes the last one's state.
     """
@@ -71,6 +94,8 @@ def write_run(
             "hp_parent": parents,
             "fitness": np.asarray(fitness, dtype=float),
             "env_steps": (generation + 1) * steps,
+            "training_steps": (generation + 1) * (steps - scoring),
+            "scoring_steps": (generation + 1) * scoring,
             **columns,
         }
         flat = {name: np.broadcast_to(value, member.shape).ravel() for name, value in table.items()}

@@ -1,5 +1,5 @@
 import pytest
-from analysis.records import LR, config
+from analysis.records import LR, config, warm
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -95,6 +95,44 @@ def test_replays_of_two_arms_are_two_arms():
     ]
     names = ["replay of ppo-pbt-cartpole"] * 2 + ["replay of ppo-pb2-cartpole"] * 2
     assert labels(config(), *runs) == ["pbt", *names]
+
+
+@pytest.mark.parametrize(
+    ("starts", "expected"),
+    [
+        ("0:pre/seed-0 1:pre/seed-1 2:pre/seed-2", ["ppo-pbt"] * 3),
+        ("0:alpha 1:beta 2:gamma", ["ppo-pbt"] * 3),
+        ("0:runs/ppo-s0-ab12 1:runs/ppo-s1-cd34 0: 1:", ["start=warm"] * 2 + ["start=scratch"] * 2),
+        ("0:x/good 1:x/good 0:x/bad 1:x/bad", ["start=good"] * 2 + ["start=bad"] * 2),
+        ("0:good 1:good 2:bad 3:bad", ["start=good"] * 2 + ["start=bad"] * 2),
+        ("0:good 0:bad", ["start=good", "start=bad"]),
+        ("0:a/s0 1:a/s1 0:b/s0 1:b/s1", ["start=a/s*"] * 2 + ["start=b/s*"] * 2),
+        (
+            "5:a/seed-0 6:a/seed-1 7:b/seed-0 8:b/seed-1",
+            ["start=a/seed-*"] * 2 + ["start=b/seed-*"] * 2,
+        ),
+        ("0:w8_0 1:w8_1 0:w9_0 1:w9_1", ["start=w8_*"] * 2 + ["start=w9_*"] * 2),
+        ("0:good 1:good 0:alpha 1:beta", ["start=good"] * 2 + ["start=one per seed"] * 2),
+    ],
+)
+def test_warm_starts_are_told_apart_by_their_source_and_not_by_their_seed(starts, expected):
+    runs = (start.split(":") for start in starts.split())
+    assert (
+        labels(*(config(int(s), **warm(path or None, path or None)) for s, path in runs))
+        == expected
+    )
+
+
+def test_a_warm_start_is_known_by_its_policy_and_not_by_its_folder():
+    moved = [config(0, **warm("here", "aa")), config(1, **warm("there", "aa"))]
+    assert labels(*moved) == ["ppo-pbt"] * 2
+    retrained = [config(0, **warm("here", "aa")), config(0, **warm("here", "bb"))]
+    assert labels(*retrained) == ["start=here aa", "start=here bb"]
+
+
+def test_a_warm_arm_spans_environments_with_sources_of_their_own():
+    runs = [config(env=env, **start) for env in "xy" for start in (warm(env, env), {})]
+    assert labels(*runs) == ["start=warm", "start=scratch"] * 2
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 2)] * 6), min_size=1, max_size=8))

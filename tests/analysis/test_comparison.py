@@ -9,19 +9,18 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.records import write_arm, write_run
+from analysis.records import in_memory, warm, write_arm, write_run
 from hypothesis import given
 from hypothesis import strategies as st
 
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.pages import verdict
-from evosweep.analysis.results import Result, load_results
+from evosweep.analysis.results import load_results
 from evosweep.analysis.tables import table_files
 from evosweep.core.errors import InputError
 
 FIVE = [1.0, 2, 3, 4, 10]
-CURVE = pd.DataFrame({"generation": [1], "env_steps": [1], "value": [1.0]})
 AWKWARD = ["=1+1", "[a]_b & 5% {c} $d$ #e ~^\\", '*"é" <b>|--`', "@x,\ny"]
 
 
@@ -37,17 +36,6 @@ def table(runs, arms=None, name="comparison.csv"):
 def flags(runs, arms=None):
     rows = csv.DictReader(io.StringIO(tables(runs, arms)["comparison.csv"]))
     return {row["arm"]: row["flags"] for row in rows}
-
-
-def in_memory(scores):
-    """A comparison of arms, from their names and scores."""
-    return compare(
-        [
-            Result(arm, "finished", "", arm, "env", {"seed": seed}, 1, 1, score, {"fitness": CURVE})
-            for arm in scores
-            for seed, score in enumerate(scores[arm])
-        ]
-    )
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +144,35 @@ def test_unequal_budgets(pbt, tmp_path, steps, flag):
     assert flags(pbt + other) == {"pbt": flag, "random": flag}
 
 
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({"steps": 5000, "scoring": 4200}, None),
+        ({"steps": 1200, "scoring": 400, "fitness_episodes": 8}, "on 256 episodes, against 128"),
+        ({"steps": 1800, "steps_per_generation": 20}, "6.4k for pbt. Final returns favour"),
+        ({"steps": 1800, "learner": "sac"}, "6.4k for ppo-pbt. Final returns favour"),
+        ({"steps": 1800}, "6.4k for pbt. Their budgets were set alike"),
+    ],
+)
+def test_the_budget_warning_says_what_differs(tmp_path, changes, warning):
+    other = {"scoring": 200, "scheduler": "random"} | changes
+    runs = [write_run(tmp_path / "a", scoring=200), write_run(tmp_path / "b", **other)]
+    caveats = find_caveats(compare(load_results(runs, None)))
+    said = [caveat.text for caveat in caveats if caveat.kind.startswith("unequal")]
+    assert [warning in text for text in said] == [True] * bool(warning)
+
+
+def test_the_tables_show_training_and_scoring_steps_apart(tmp_path):
+    files = tables([write_run(tmp_path / "a", scoring=200)])
+    [row] = csv.DictReader(io.StringIO(files["comparison.csv"]))
+    [numbers] = json.loads(files["metrics.json"])["ppo-pbt"].values()
+    for name, steps in {"training_steps": 6400, "scoring_steps": 1600, "env_steps": 8000}.items():
+        assert int(row[name]) == numbers[name] == steps
+    assert (
+        "| 6.4k | 1.6k |" in files["comparison.md"] and "& 6.4k & 1.6k &" in files["comparison.tex"]
+    )
+
+
 def test_an_arm_that_lacks_seeds(pbt, tmp_path):
     fewer = write_arm(tmp_path, "random", FIVE[:4], scheduler="random")
     fresh = [write_run(tmp_path / "replay", seed=100, scheduler="replay")]
@@ -169,6 +186,17 @@ def test_an_arm_that_lacks_seeds(pbt, tmp_path):
 def test_a_named_arm_of_unlike_runs(pbt, tmp_path):
     runs = [*pbt, write_run(tmp_path / "odd", seed=9, fitness_episodes=1)]
     assert flags(runs, dict.fromkeys(runs, "ours")) == {"ours": "mixed settings"}
+
+
+def test_warm_starts_that_differ_by_seed_are_not_mixed_settings(tmp_path):
+    def arm(name, digests):
+        return {
+            write_run(tmp_path / f"{name}{seed}", seed=seed, **warm(f"pre/{d}", d)): name
+            for seed, d in enumerate(digests)
+        }
+
+    arms = arm("each", "abcd") | arm("mixed", "eeff")
+    assert flags(list(arms), arms) == {"each": "few seeds", "mixed": "mixed settings; few seeds"}
 
 
 def test_a_run_without_a_name_for_its_arm_is_refused(pbt):
@@ -202,13 +230,13 @@ def test_no_name_becomes_a_formula_or_breaks_a_row(name):
         assert {len(row) for row in rows} == {len(header)}
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in rows for cell in row)
     lines = files["comparison.md"].replace("\\\\", "").replace("\\|", "").splitlines()
-    assert [line.count("|") for line in lines] == [9] * 4
+    assert [line.count("|") for line in lines] == [10] * 4
 
 
 def test_names_stay_text_in_latex():
     text = table_files(in_memory(dict.fromkeys(AWKWARD, (-1.0,))), [])["comparison.tex"]
     escaped = r"{[}a{]}\_b \& 5\% \{c\} \$d\$ \#e \textasciitilde{}\textasciicircum{}"
-    assert f"\n{escaped}\\textbackslash{{}} & env & 1 & 1 & $-$1.00 &" in text
+    assert f"\n{escaped}\\textbackslash{{}} & env & 1 & 1 & -- & $-$1.00 &" in text
 
 
 @pytest.mark.slow

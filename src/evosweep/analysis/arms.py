@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from evosweep.analysis.warm_starts import Start, source_names
 from evosweep.core.nested import flatten, lies_in
 from evosweep.record.identity import INCIDENTAL
 
@@ -30,6 +31,27 @@ def settings(config: Config) -> Settings:
     }
 
 
+def comparable_settings(configs: Sequence[Config]) -> list[Settings]:
+    """Each run's settings, with `start` for the hash of a policy, which may differ by seed."""
+    rows = [settings(config) for config in configs]
+    digests = [row.pop("init_policy_digest", "null") for row in rows]
+    warm = [i for i, digest in enumerate(digests) if digest != "null"]
+    starts: dict[int, str] = {}
+    for alike in _indices_by(frozenset(rows[i].items()) for i in warm):
+        runs = [warm[i] for i in alike]
+        names = source_names(
+            [
+                Start(configs[i]["seed"], configs[i].get("init_policy") or "", digests[i])
+                for i in runs
+            ]
+        )
+        # A lone source needs no name, which would differ between an arm's environments.
+        starts |= dict(
+            zip(runs, names if len(set(names)) > 1 else ["warm"] * len(runs), strict=True)
+        )
+    return [row | {"start": starts.get(i, "scratch")} for i, row in enumerate(rows)]
+
+
 def differing(rows: Sequence[Settings]) -> list[str]:
     """The keys on which the rows do not all agree."""
     keys = dict.fromkeys(key for row in rows for key in row)
@@ -49,7 +71,7 @@ def arm_labels(configs: Sequence[Config], environments: Sequence[str]) -> list[s
     Keys are compared within one environment, learner and scheduler. What merely follows from those,
     such as a preset's budget, therefore neither lengthens a label nor splits an arm.
     """
-    rows = [settings(config) for config in configs]
+    rows = comparable_settings(configs)
     shown = [key for key in _NAMES if key in differing(rows)] or _NAMES
     names = ["-".join(row[key] for key in shown if key in row) for row in rows]
     labels = _labels(names, rows, environments)

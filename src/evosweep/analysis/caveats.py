@@ -1,9 +1,9 @@
 """What weakens a comparison. Nothing is left out of one without being named here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from evosweep.analysis.arms import differing, settings
+from evosweep.analysis.arms import comparable_settings, differing
 from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.wording import compact, count, listing
 
@@ -30,7 +30,13 @@ def find_caveats(comparison: Comparison) -> list[Caveat]:
     caveats = list(_left_out(comparison))
     for contest in comparison.contests:
         where = f" in {contest.environment}" if len(comparison.contests) > 1 else ""
-        for check in (_missing_seeds, _mixed_settings, _unequal_budgets, _few_seeds):
+        for check in (
+            _missing_seeds,
+            _mixed_settings,
+            _unequal_budgets,
+            _unequal_scoring,
+            _few_seeds,
+        ):
             caveats += check(contest, where)
     return [*caveats, *_missing_environments(comparison)]
 
@@ -70,34 +76,70 @@ def _missing_seeds(contest: Contest, where: str) -> Iterator[Caveat]:
 
 def _mixed_settings(contest: Contest, where: str) -> Iterator[Caveat]:
     for row in contest.rows:
-        if keys := differing([settings(run.config) for run in row.results if run.config]):
+        if keys := differing(
+            comparable_settings([run.config for run in row.results if run.config])
+        ):
             text = f"The runs of {row.arm}{where} differ in more than their seed: {listing(keys)}."
             yield Caveat("mixed settings", text, [row])
 
 
 def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
-    if len(contest.ranking) < 2:
-        return
+    """Only training counts: the steps of scoring grow with how long a policy's episodes last."""
     stepped = contest.clock == "env_steps"
     budgets = {
-        row: row.env_steps or 0 if stepped else _learner_steps(row) for row in contest.ranking
+        row: row.training_steps or 0 if stepped else _total(row, "steps_per_generation")
+        for row in contest.ranking
     }
-    least, most = min(budgets, key=budgets.__getitem__), max(budgets, key=budgets.__getitem__)
-    if budgets[most] > budgets[least] * (1 + BUDGET_TOLERANCE):
+    if not (extremes := _extremes(budgets)):
+        return
+    least, most = extremes
+    reading = "Final returns favour the larger budget: compare the curves."
+    if stepped and _train_alike(least, most):
+        reading = "Their budgets were set alike, but its training episodes lasted longer."
+    yield Caveat(
+        "unequal budgets",
+        f"A run of {most.arm}{where} trained for {compact(budgets[most])} "
+        f"{'environment' if stepped else 'learner'} steps, against {compact(budgets[least])} "
+        f"for {least.arm}. {reading}",
+        contest.ranking,
+    )
+
+
+def _unequal_scoring(contest: Contest, where: str) -> Iterator[Caveat]:
+    scored = [row for row in contest.ranking if row.scoring_steps]
+    episodes = {row: _total(row, "fitness_episodes") for row in scored}
+    if extremes := _extremes(episodes):
+        least, most = extremes
         yield Caveat(
-            "unequal budgets",
-            f"A run of {most.arm}{where} took {compact(budgets[most])} "
-            f"{'environment' if stepped else 'learner'} steps, against {compact(budgets[least])} "
-            f"for {least.arm}. Final returns favour the larger budget: compare the curves.",
+            "unequal scoring",
+            f"A run of {most.arm}{where} scored its members on {compact(episodes[most])} episodes, "
+            f"against {compact(episodes[least])} for {least.arm}. These train nothing, but they "
+            "inform selection, and their steps count in the curves.",
             contest.ranking,
         )
 
 
-def _learner_steps(row: Row) -> float:
-    return sum(
-        run.generations * run.config["population"] * run.config["steps_per_generation"]
-        for run in row.counted
-    ) / len(row.counted)
+def _extremes(amounts: Mapping[Row, float]) -> tuple[Row, Row] | None:
+    """The rows with the least and the most, if they are further apart than the tolerance."""
+    rows = sorted(amounts, key=amounts.__getitem__)
+    apart = rows and amounts[rows[-1]] > amounts[rows[0]] * (1 + BUDGET_TOLERANCE)
+    return (rows[0], rows[-1]) if apart else None
+
+
+def _total(row: Row, key: str) -> float:
+    """A setting that holds per member and generation, summed over a run of mean length."""
+    totals = [run.generations * run.config["population"] * run.config[key] for run in row.counted]
+    return sum(totals) / len(totals)
+
+
+def _train_alike(row: Row, other: Row) -> bool:
+    """Whether nothing but the episodes' lengths is left to explain a difference in steps."""
+    ours, theirs = (each.counted[0].config["learner"] for each in (row, other))
+    # A hyperparameter is in this section only where it is not searched.
+    same_learner = all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+    turns = {each: _total(each, "steps_per_generation") for each in (row, other)}
+    members = {each.counted[0].config["population"] for each in (row, other)}  # each may prefill
+    return same_learner and len(members) == 1 and not _extremes(turns)
 
 
 def _few_seeds(contest: Contest, where: str) -> Iterator[Caveat]:

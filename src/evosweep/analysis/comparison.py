@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,9 +37,16 @@ class Row:
 
     @property
     def env_steps(self) -> int | None:
-        """The mean budget of a run."""
-        steps = [result.env_steps for result in self.counted]
-        return round(sum(steps) / len(steps)) if steps else None
+        """The mean over the runs that count, as are its two parts below."""
+        return _mean_count([result.env_steps for result in self.counted])
+
+    @property
+    def training_steps(self) -> int | None:
+        return _mean_count([result.training_steps for result in self.counted])
+
+    @property
+    def scoring_steps(self) -> int | None:
+        return _mean_count([result.scoring_steps for result in self.counted])
 
     @cached_property
     def mean(self) -> Estimate:
@@ -51,20 +58,31 @@ class Row:
 
 
 class Duel(NamedTuple):
-    """The probability that a seed of one arm beats a seed of another."""
+    """The probability that a seed of one arm beats a seed of another.
+
+    Attributes:
+        p_value: Of this pair on its own.
+        p_adjusted: Allowing for every other pair in the report. Claims rest on this one.
+    """
 
     row: Row
     other: Row
     probability: Estimate
     p_value: float
+    p_adjusted: float
 
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """The arms of one environment, or their normalized scores over all environments."""
+    """The arms of one environment, or their normalized scores over all environments.
+
+    Attributes:
+        family: Each pair's p-value in the one test of all the report's pairs.
+    """
 
     environment: str
     rows: Sequence[Row]
+    family: Mapping[frozenset[Row], float] = field(default_factory=dict)
 
     @property
     def results(self) -> list[Result]:
@@ -86,15 +104,14 @@ class Contest:
     @cached_property
     def duels(self) -> list[Duel]:
         """Every pair once, the arm with the higher mean first."""
-        return [
-            Duel(
-                row,
-                other,
-                statistics.probability_of_beating(row.samples, other.samples),
-                statistics.p_value(row.samples, other.samples),
-            )
-            for row, other in itertools.combinations(self.ranking, 2)
-        ]
+        return [self._duel(row, other) for row, other in itertools.combinations(self.ranking, 2)]
+
+    def _duel(self, row: Row, other: Row) -> Duel:
+        probability = statistics.probability_of_beating(row.samples, other.samples)
+        alone = statistics.p_value(row.samples, other.samples)
+        # Never lower than alone, so that other arms' scores cannot set two equal arms apart.
+        adjusted = max(alone, self.family.get(frozenset((row, other)), 0))
+        return Duel(row, other, probability, alone, adjusted)
 
     @property
     def main_duels(self) -> list[Duel]:
@@ -148,7 +165,28 @@ class Comparison:
 
 def compare(results: Sequence[Result]) -> Comparison:
     contests = list(_contests(results))
-    return Comparison(results, contests, _overall([c for c in contests if c.ranking]))
+    scored = [contest for contest in contests if len(contest.scores)]
+    overall = _overall(scored)
+    family = _family(scored, overall)
+    contests = [replace(contest, family=family) for contest in contests]
+    return Comparison(results, contests, overall and replace(overall, family=family))
+
+
+def _family(contests: Sequence[Contest], overall: Contest | None) -> dict[frozenset[Row], float]:
+    """Tests every pair of arms, in each environment and over all, as one family."""
+    scores = {
+        contest.environment: {row.arm: row.samples[0] for row in contest.rows if row.counted}
+        for contest in contests
+    }
+    scopes = [(contest, (contest.environment,)) for contest in contests]
+    pairs = {
+        statistics.Pair(row.arm, other.arm, environments): frozenset((row, other))
+        for contest, environments in [*scopes, *([(overall, tuple(scores))] if overall else [])]
+        for row, other in itertools.combinations([row for row in contest.rows if row.counted], 2)
+    }
+    if len(pairs) < 2:  # there is nothing to allow for
+        return {}
+    return {pairs[pair]: p for pair, p in statistics.family_p_values(scores, list(pairs)).items()}
 
 
 def _contests(results: Sequence[Result]) -> Iterator[Contest]:
@@ -182,6 +220,10 @@ def _overall(contests: Sequence[Contest]) -> Contest | None:
             rows.append(Row(arm, name, [run for part in parts for run in part.results], samples))
     # Alone, an arm would be measured against nothing but its own seeds.
     return Contest(name, rows) if len(rows) > 1 else None
+
+
+def _mean_count(counts: Sequence[int]) -> int | None:
+    return round(sum(counts) / len(counts)) if counts else None
 
 
 def _mean_curve(curves: Sequence[pd.DataFrame], clock: str) -> pd.DataFrame:

@@ -88,7 +88,7 @@ def verdict(contest: Contest) -> str:
 
     sentences = [f"{leader.arm} has the highest mean, {score}."]
     duels = contest.duels[: len(others)]
-    clear = [duel for duel in duels if duel.p_value < _SIGNIFICANCE]
+    clear = [duel for duel in duels if duel.p_adjusted < _SIGNIFICANCE]
     if beaten := [duel.other.arm for duel in clear if duel.probability.value > 0.5]:
         sentences.append(f"It beats {wording.listing(beaten)} more often than chance explains.")
     if better := [duel.other.arm for duel in clear if duel.probability.value < 0.5]:

@@ -1,7 +1,6 @@
 """`evosweep report`: a page, figures and tables, made from records alone."""
 
 import logging
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,17 +11,15 @@ from evosweep.analysis.caveats import Caveat, find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.comparison_figures import comparison_figures
 from evosweep.analysis.diagnostics import Flag
+from evosweep.analysis.folder import PAGE, check_folder, write_folder
 from evosweep.analysis.plotting import Picture, house_style, render
 from evosweep.analysis.results import Result, load_results
 from evosweep.analysis.run_figures import run_figures
 from evosweep.analysis.tables import table_files
 from evosweep.core.errors import InputError
-from evosweep.record.files import write_bytes
 from evosweep.record.reader import load_run
 
 logger = logging.getLogger(__name__)
-
-_PAGE = "index.html"
 
 
 def write_report(
@@ -37,7 +34,7 @@ def write_report(
     """
     if not runs:
         raise InputError("A report needs at least one run.")
-    earlier = _earlier_report(out)
+    check_folder(out)
     results = load_results(runs, arms)
     comparison = compare(results)
     caveats = find_caveats(comparison)
@@ -56,10 +53,10 @@ def write_report(
     files = {name: text.encode() for name, text in tables.items()}
     for name, picture in pictures.items():
         files |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
-    _write(out, files | {_PAGE: page.encode()}, earlier)
+    write_folder(out, page, files)
     for flag in flags:
         logger.warning("%s: %s", flag.kind, flag.text)
-    return out / _PAGE
+    return out / PAGE
 
 
 def _run_flags(result: Result) -> list[Flag]:
@@ -76,28 +73,3 @@ def _run_flags(result: Result) -> list[Flag]:
 def _render_all(figures: Iterable[tuple[str, Figure]]) -> dict[str, Picture]:
     with house_style():
         return {name: render(figure) for name, figure in figures}
-
-
-def _earlier_report(out: Path) -> set[str]:
-    """The files that the report now in `out` links to. Someone else's page is never replaced."""
-    for folder in (out, *out.parents):
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is not a folder.")
-    if not (out / _PAGE).is_file():
-        return set()
-    page = (out / _PAGE).read_text(encoding="utf-8", errors="replace")
-    if pages.SIGNATURE not in page:
-        raise InputError(f"{out / _PAGE} is not an evosweep report. Choose another folder.")
-    return set(re.findall(r'href="((?:figures/)?[\w-]+\.\w+)"', page))
-
-
-def _write(out: Path, files: Mapping[str, bytes], earlier: set[str]) -> None:
-    try:
-        (out / "figures").mkdir(parents=True, exist_ok=True)
-        # A figure that no longer applies would pass for one of this report's.
-        for name in earlier - files.keys():
-            (out / name).unlink(missing_ok=True)
-        for name, content in files.items():
-            write_bytes(out / name, content)
-    except OSError as error:
-        raise InputError(f"The report cannot be written to {out}: {error}") from None

@@ -27,6 +27,7 @@ class Result:
         score: The champion's mean return on unseen episodes.
         curves: `generation`, `env_steps` and `value`, by measure: `evaluation` and `fitness`.
         schedule: The champion's hyperparameters by generation, without those that never varied.
+        scoring_steps: How many of `env_steps` were taken in fitness episodes.
     """
 
     name: str
@@ -41,6 +42,11 @@ class Result:
     curves: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     schedule: pd.DataFrame = field(default_factory=pd.DataFrame)
     warnings: Sequence[Flag] = ()
+    scoring_steps: int = 0
+
+    @property
+    def training_steps(self) -> int:
+        return self.env_steps - self.scoring_steps
 
     @property
     def seed(self) -> int:
@@ -124,6 +130,7 @@ def _reduce(run: Run, name: str) -> Result:
         result,
         generations=int(progress["generation"].iloc[-1]),
         env_steps=int(progress["env_steps"].iloc[-1]),
+        scoring_steps=int(progress["scoring_steps"].iloc[-1]),
         curves={measure: curve for measure, curve in curves.items() if len(curve)},
         schedule=run.schedule().set_index("generation")[list(varying)].rename(columns=varying),
         warnings=diagnose(run),

@@ -7,7 +7,7 @@ alone.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,14 @@ class Estimate(NamedTuple):
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
+
+
+class Pair(NamedTuple):
+    """Two arms, and the environments over which they are compared."""
+
+    arm: str
+    other: str
+    environments: tuple[str, ...]
 
 
 def mean(samples: Samples) -> Estimate:
@@ -78,6 +86,36 @@ def p_value(ours: Samples, theirs: Samples) -> float:
     return float(np.mean(np.abs(shuffled) >= abs(observed) - 1e-12))
 
 
+def family_p_values(
+    scores: Mapping[str, Mapping[str, np.ndarray]], pairs: Sequence[Pair]
+) -> dict[Pair, float]:
+    """P-values of which any is below α with a chance of at most α, if the arms are all alike.
+
+    This is Westfall and Young's step-down permutation test. The seeds of each environment are
+    shuffled among all its arms, and a pair's gap is held against the widest gap of each shuffle,
+    leaving out the pairs that really lie further apart. So choosing the leader costs nothing more.
+
+    Args:
+        scores: By environment and arm.
+    """
+    rng = np.random.default_rng(0)
+    shuffled = {name: _shuffles(rng, scores[name]) for name in sorted(scores)}
+
+    def gaps(pair: Pair, rows: slice) -> np.ndarray:
+        arms = [shuffled[name] for name in pair.environments]
+        leads = [_leads(arm[pair.arm][rows], arm[pair.other][rows]) for arm in arms]
+        return np.abs(np.sum(leads, axis=0)).max(axis=0) / math.sqrt(len(leads))
+
+    ordered = sorted(pairs, key=lambda pair: gaps(pair, slice(1))[0])
+    widest, shares = np.zeros(RESAMPLES + 1), []
+    for pair in ordered:
+        own = gaps(pair, slice(None))
+        widest = np.maximum(widest, own)
+        shares.append(np.mean(widest >= own[0] - 1e-9))
+    stepped_down = np.maximum.accumulate(shares[::-1])[::-1]
+    return dict(zip(ordered, stepped_down.tolist(), strict=True))
+
+
 def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean of `[seeds, points]` and its interval at each point. Seeds are resampled whole."""
     seeds, points = curves.shape
@@ -105,6 +143,30 @@ def _bootstrap(statistic: Callable[[Samples], np.ndarray], samples: Samples) -> 
     drawn = [rng.choice(sample, (RESAMPLES, len(sample))) for sample in samples]
     low, high = _interval(statistic(drawn))
     return Estimate(value, float(low), float(high))
+
+
+def _shuffles(rng: np.random.Generator, arms: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each arm's scores in a first row, and in each further row those that a shuffle deals it."""
+    names = sorted(arms)
+    pool = np.concatenate([np.sort(arms[name]) for name in names])
+    rows = np.vstack([pool, rng.permuted(np.tile(pool, (RESAMPLES, 1)), axis=1)])
+    ends = np.cumsum([len(arms[name]) for name in names])
+    return dict(zip(names, np.split(rows, ends[:-1], axis=1), strict=True))
+
+
+def _leads(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """By row, the lead of x in mean and in rank, each in standard errors of these scores alone.
+
+    Ranks withstand an outlier. But among many arms of few seeds, some two do not overlap by chance,
+    and only the means can tell that from a wide gap.
+    """
+    n, m = x.shape[-1], y.shape[-1]
+    pool = np.concatenate([x, y], axis=-1)
+    pool = pool - pool[:, :1]  # so that equal scores have a lead of exactly zero
+    error = pool.std(axis=-1, ddof=1) * math.sqrt(1 / n + 1 / m)
+    in_mean = (pool[:, :n].mean(axis=-1) - pool[:, n:].mean(axis=-1)) / np.where(error, error, 1)
+    in_rank = (_share_won(x, y) - 0.5) / math.sqrt((n + m + 1) / (12 * n * m))
+    return np.stack([in_mean, in_rank])
 
 
 def _interval(resampled: np.ndarray) -> np.ndarray:

@@ -13,7 +13,17 @@ from evosweep.analysis.caveats import Caveat, kinds
 from evosweep.analysis.comparison import Comparison, Row
 
 _ESTIMATES = [f"return_{name}{end}" for name in ("mean", "iqm") for end in ("", "_low", "_high")]
-_HEADINGS = ("Arm", "Environment", "Seeds", "Steps", "Mean [95% CI]", "IQM [95% CI]", "Flags")
+_STEPS = ("env_steps", "training_steps", "scoring_steps")
+_HEADINGS = (
+    "Arm",
+    "Environment",
+    "Seeds",
+    "Training steps",
+    "Scoring steps",
+    "Mean [95% CI]",
+    "IQM [95% CI]",
+    "Flags",
+)
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # In braces, these neither extend the `\\` before them nor join in a ligature.
@@ -45,13 +55,25 @@ def table_files(comparison: Comparison, caveats: Sequence[Caveat]) -> dict[str, 
 
 def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
     return _csv(
-        ["arm", "environment", "seeds", "env_steps", *_ESTIMATES, "flags", "runs", "runs_left_out"],
+        [
+            "arm",
+            "environment",
+            "seeds",
+            "env_steps",
+            *_ESTIMATES,
+            "flags",
+            "runs",
+            "runs_left_out",
+            "training_steps",
+            "scoring_steps",
+        ],
         [
             [
                 *(row.arm, row.environment, len(row.counted), row.env_steps, *row.mean, *row.iqm),
                 "; ".join(kinds(caveats, row)),
                 "; ".join(run.name for run in row.counted),
                 "; ".join(f"{run.name} ({run.status})" for run in row.results if not run.counts),
+                *(row.training_steps, row.scoring_steps),
             ]
             for row in rows
         ],
@@ -60,9 +82,16 @@ def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
 
 def _probabilities_csv(comparison: Comparison) -> str:
     return _csv(
-        ["arm", "other_arm", "environment", "probability", "low", "high", "p_value"],
+        ["arm", "other_arm", "environment", "probability", "low", "high", "p_value", "p_adjusted"],
         [
-            [duel.row.arm, duel.other.arm, contest.environment, *duel.probability, duel.p_value]
+            [
+                duel.row.arm,
+                duel.other.arm,
+                contest.environment,
+                *duel.probability,
+                duel.p_value,
+                duel.p_adjusted,
+            ]
             for contest in comparison.scored
             for duel in contest.duels
         ],
@@ -86,9 +115,10 @@ def _metrics_json(comparison: Comparison) -> str:
     metrics: dict[str, dict[str, Any]] = {arm: {} for arm in comparison.arms}
     for row in comparison.rows:
         estimates = zip(_ESTIMATES, (*row.mean, *row.iqm), strict=True)
+        steps = {name: getattr(row, name) for name in _STEPS if row.counted}
         metrics[row.arm][row.environment or "unknown"] = {
             "seeds": len(row.counted),
-            **({"env_steps": row.env_steps} if row.counted else {}),
+            **steps,
             **{name: float(f"{value:.6g}") for name, value in estimates if math.isfinite(value)},
         }
     return json.dumps(metrics, indent=2, ensure_ascii=False) + "\n"
@@ -98,7 +128,7 @@ def _markdown(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
 
-    lines = [[*_HEADINGS, "Runs"], ["---"] * 2 + ["--:"] * 4 + ["---"] * 2]
+    lines = [[*_HEADINGS, "Runs"], ["---"] * 2 + ["--:"] * 5 + ["---"] * 2]
     for row, numbers in _readable_rows(comparison):
         flags = ", ".join(kinds(caveats, row))
         lines.append(
@@ -118,7 +148,7 @@ def _latex(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
 
     # Flags are marks with a key below, and runs are comments, so that the table fits a page.
     marks = dict(zip(dict.fromkeys(c.kind for c in caveats), "abcdefghijkl", strict=False))
-    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{tabular}{llrrrr}", r"\toprule"]
+    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{tabular}{llrrrrr}", r"\toprule"]
     lines += [" & ".join(_HEADINGS[:-1]).replace("%", r"\%") + r" \\", r"\midrule"]
     for row, numbers in _readable_rows(comparison):
         mark = ",".join(sorted(marks[kind] for kind in kinds(caveats, row)))
@@ -128,7 +158,7 @@ def _latex(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
     lines.append(r"\bottomrule")
     if marks:
         key = "; ".join(rf"\textsuperscript{{{mark}}}{kind}" for kind, mark in marks.items())
-        lines.append(rf"\multicolumn{{6}}{{l}}{{\footnotesize {key}}}")
+        lines.append(rf"\multicolumn{{7}}{{l}}{{\footnotesize {key}}}")
     return "\n".join([*lines, r"\end{tabular}", ""])
 
 
@@ -138,7 +168,8 @@ def _readable_rows(comparison: Comparison) -> list[tuple[Row, list[str]]]:
             row,
             [
                 str(len(row.counted)),
-                wording.compact(row.env_steps) if row.env_steps else wording.NOTHING,
+                wording.steps(row.training_steps),
+                wording.steps(row.scoring_steps),
                 wording.estimate(row.mean, contest.decimals),
                 wording.estimate(row.iqm, contest.decimals),
             ],

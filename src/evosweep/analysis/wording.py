@@ -51,6 +51,10 @@ def compact(value: float) -> str:
     return f"{value:z.4g}"
 
 
+def steps(amount: int | None) -> str:
+    return compact(amount) if amount else NOTHING
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
