@@ -59,3 +59,60 @@ def bandit():
         return state, Step(jnp.ones(1), action[0], terminated=True)
 
     return Env(lambda key: (0, jnp.ones(1)), step, Box(0, 1, (1,)), Box(-1, 1, (1,)), 1)
+
+
+def offset():
+    """The best action is always 0.7, whatever is observed. Only a bias can give it."""
+
+    def step(key, state, action):
+        return state, Step(jax.random.normal(key, (2,)), -((action[0] - 0.7) ** 2), False)
+
+    def reset(key):
+        return jnp.zeros(()), jax.random.normal(key, (2,))
+
+    return Env(reset, step, Box(-jnp.inf, jnp.inf, (2,)), Box(-1, 1, (1,)), 20)
+
+
+def _draw(key):
+    return jax.random.uniform(key, (1,), minval=-1, maxval=1)
+
+
+def blow_up(chance=1e-5):
+    """Repeat the observation. Rarely it jumps to a million and then to NaN, as physics can."""
+
+    def step(key, seen, action):
+        first, second = jax.random.split(key)
+        bits = jax.lax.bitcast_convert_type(action[0], jnp.uint32)
+        jumps = jax.random.uniform(jax.random.fold_in(second, bits)) < chance
+        following = jnp.where(jnp.abs(seen) > 2, jnp.nan, jnp.where(jumps, 1e6, _draw(first)))
+        return following, Step(following, -((action[0] - seen[0]) ** 2), False)
+
+    unbounded = Box(-jnp.inf, jnp.inf, (1,))
+    return Env(lambda key: (_draw(key),) * 2, step, unbounded, Box(-1, 1, (1,)), 20)
+
+
+def rare_nan(chance=2e-5):
+    """Repeat the observation. Now and then the reward is NaN."""
+
+    def step(key, seen, action):
+        first, second = jax.random.split(key)
+        error = (action[0] - seen[0]) ** 2
+        reward = jnp.where(jax.random.uniform(second) < chance, jnp.nan, -error)
+        return _draw(first), Step(_draw(first), reward, False)
+
+    return Env(lambda key: (_draw(key),) * 2, step, Box(-1, 1, (1,)), Box(-1, 1, (1,)), 5)
+
+
+def doomed(steps=6):
+    """Observes a number that grows by 1. A third of the episodes start at 100, and end in NaN."""
+
+    def reset(key):
+        first, second = jax.random.split(key)
+        value = jax.random.uniform(first, (1,)) + 100 * jax.random.bernoulli(second, 1 / 3)
+        return value, value
+
+    def step(key, value, action):
+        value = jnp.where(value >= 100 + steps - 1, jnp.nan, value + 1)
+        return value, Step(value, 1.0, False)
+
+    return Env(reset, step, Box(0, 200, (1,)), Box(-1, 1, (1,)), steps)

@@ -139,11 +139,10 @@ def test_the_ga_keeps_its_elites_and_holds_tournaments_of_three():
     assert state.parents[400:].mean() == pytest.approx(2000 / 4, rel=0.05)  # the least of three
 
 
-def test_the_ga_mutates_a_tenth_of_each_matrix_and_no_bias():
+def test_the_ga_mutates_a_tenth_of_each_matrix():
     config = EvolverConfig(evolver="ga", candidates=101, elite_fraction=0.01)
     evolver = config.build_evolver({"bias": jnp.zeros(10), "kernel": jnp.zeros((100, 10))})
     _, children, _ = evolver.ask(KEY, evolver.init(jnp.full((101, 1010), 1e3)), make("ga")[1])
-    assert (children[:, :10] == 1e3).all()
     matrix = np.array(children[1:, 10:])
     mutated = matrix[matrix != 1e3]
     redrawn, near = np.abs(mutated) < 6, np.abs(mutated - 1e3) < 500
@@ -153,11 +152,22 @@ def test_the_ga_mutates_a_tenth_of_each_matrix_and_no_bias():
     assert np.std(mutated[~near & ~redrawn]) == pytest.approx(1e4, rel=0.1)
 
 
+def test_the_ga_moves_a_bias_away_from_zero():
+    config = EvolverConfig(evolver="ga", candidates=101, elite_fraction=0.01)
+    evolver = config.build_evolver({"bias": jnp.zeros(1000), "kernel": jnp.zeros((1, 1000))})
+    _, children, _ = jax.jit(evolver.ask)(KEY, evolver.init(jnp.zeros((101, 2000))), make("ga")[1])
+    biases = np.array(children[1:, :1000])
+    assert (biases != 0).mean() == pytest.approx(0.1, rel=0.05)
+    # Nine in ten move by 0.1 × 0.1 × a standard normal, so the median is that at its 5/9 quantile.
+    assert np.median(np.abs(biases[biases != 0])) == pytest.approx(0.01 * 0.765, rel=0.05)
+
+
 def test_the_ga_crosses_whole_neurons():
-    evolver, hp = make("ga", 4, (5, 40))
+    layer = {"bias": jnp.zeros(40), "kernel": jnp.zeros((4, 40))}
+    evolver = EvolverConfig(evolver="ga", candidates=4).build_evolver({"layer": layer})
     parents = jnp.tile(jnp.arange(4.0)[:, None], (1, 200))
-    hp = hp | {"crossover_probability": 1.0, "mutation_fraction": 0.0}
-    child = evolver.ask(KEY, evolver.init(parents), hp)[1][-1].reshape(5, 40)
+    hp = make("ga")[1] | {"crossover_probability": 1.0, "mutation_fraction": 0.0}
+    child = jax.jit(evolver.ask)(KEY, evolver.init(parents), hp)[1][-1].reshape(5, 40)
     assert (child == child[0]).all() and len(np.unique(child)) == 2
 
 

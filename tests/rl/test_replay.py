@@ -12,7 +12,7 @@ from evosweep.rl import replay
 from evosweep.rl.rollout import Transition
 from evosweep.rl.spaces import kind_of
 
-add = jax.jit(replay.add)
+add, retract = jax.jit(replay.add), jax.jit(replay.retract, static_argnums=2)
 faults = st.lists(st.sampled_from([0, 0, 0, np.nan, np.inf]), min_size=6, max_size=6)
 
 
@@ -52,3 +52,19 @@ def test_packing_keeps_the_transitions_that_are_asked_for(space):
     batch = packing.unpack(buffer.rows[: buffer.size])
     for name, column in batch._asdict().items():
         np.testing.assert_array_equal(column, getattr(steps, name)[wanted])
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(3, 12))
+def test_retracting_replaces_the_rows_of_those_episodes_and_no_others(seed, rollouts):
+    """Three environments add two rows each per rollout, to a buffer that wraps around."""
+    rng, buffer = np.random.default_rng(seed), replay.init(42, 2)
+    for first in range(0, 2 * rollouts, 2):
+        obs = (100 * np.arange(1, 4)[:, None] + first + np.arange(2)).ravel()
+        buffer = add(buffer, np.stack([obs, obs + 1], 1).astype("f4"))
+    last, lengths = 100 * np.arange(1, 4) + 2 * rollouts, rng.integers(0, 5, 3)
+    traces = replay.Traces(last[:, None].astype("f4"), lengths)
+
+    before, after = np.array(buffer.rows), np.array(retract(buffer, traces, 6, 6).rows)
+    gone = [obs for end, n in zip(last, lengths, strict=True) for obs in range(end - n, end)]
+    np.testing.assert_array_equal((before != after).any(1), np.isin(before[:, 0], gone))
+    assert not np.isin(after[:, 0], gone).any() and np.isin(after, before).all()

@@ -37,3 +37,12 @@ def test_playing_and_recording_agree_and_stop_at_the_end():
     expected = (steps.reward * (np.arange(8) < played.lengths[:, None])).sum(1)
     np.testing.assert_allclose([played.returns, recorded.returns], [expected] * 2, atol=1e-6)
     assert len(np.unique(played.lengths)) > 2
+
+
+def test_a_diverged_episode_is_all_its_steps_and_no_others():
+    done = np.array([[0, 1, 0, 0, 1, 0, 1, 0], [0, 0, 1, 1, 0, 0, 0, 1]], bool)
+    reward = np.zeros((2, 8))
+    reward[0, 4] = reward[1, 2] = reward[1, 7] = np.nan
+    steps = rollout.Transition(None, None, reward, None, done, done)
+    expected = [[0, 0, 1, 1, 1, 0, 0, 0], [1, 1, 1, 0, 1, 1, 1, 1]]
+    np.testing.assert_array_equal(jax.jit(rollout.diverged)(steps), expected)

@@ -60,3 +60,20 @@ def test_epsilon_greedy():
     explorer = distributions.EpsilonGreedy(jnp.tile(jnp.array([0.0, 2, 1]), (30_000, 1)), 0.3)
     shares = np.bincount(explorer.sample(jax.random.key(0))) / 30_000
     np.testing.assert_allclose(shares, [0.1, 0.8, 0.1], atol=0.01)
+
+
+def test_an_outlier_counts_as_thirty_deviations():
+    values = np.random.default_rng(0).normal(size=(10_000, 1)).astype("f4")
+    before = update(normalizer.init((1,)), values)
+    after = update(before, jnp.full((1, 1), 1e6))
+    bounded = np.append(values, values.mean() + 30 * values.std())
+    assert (after.mean, after.variance) == pytest.approx((bounded.mean(), bounded.var()), abs=1e-4)
+
+
+@pytest.mark.parametrize("variance", [1.0, 0.0])
+def test_moments_follow_a_real_change_of_scale(variance):
+    """After a million samples, a twentieth more are a thousand times as wide."""
+    moments = normalizer.Moments(jnp.zeros(1), jnp.full(1, variance), jnp.float32(1e6))
+    for batch in np.random.default_rng(0).normal(0, 1000, (100, 500, 1)).astype("f4"):
+        moments = update(moments, batch)
+    assert moments.variance**0.5 == pytest.approx((1000**2 * 0.05 / 1.05) ** 0.5, rel=0.2)

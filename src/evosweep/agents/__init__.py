@@ -12,7 +12,7 @@ import jax
 import optax
 
 from evosweep.core.learner import HyperValues
-from evosweep.core.metrics import Metrics
+from evosweep.core.metrics import Metrics, of_update
 from evosweep.core.settings import Hyperparameter
 from evosweep.rl import optimizer
 from evosweep.rl.actor import Actor
@@ -60,8 +60,17 @@ def fresh(weights: Any) -> Trained:
     return Trained(weights, weights, optimizer.init(weights))
 
 
-def descend(trained: Trained, gradients: Any, lr: jax.Array, tau: jax.Array) -> Trained:
+def minimize(
+    loss: Callable[[Any], tuple[jax.Array, Metrics]],
+    trained: Trained,
+    lr: jax.Array,
+    tau: jax.Array,
+    average: Average,
+) -> tuple[Trained, Metrics]:
     """A step of Adam, after which the target moves the fraction `tau` toward the weights."""
-    weights, state = optimizer.descend(trained.weights, trained.optimizer, gradients, lr)
+    gradients, losses = average(jax.grad(loss, has_aux=True)(trained.weights))
+    weights, state, taken = optimizer.descend_clipped(
+        trained.weights, trained.optimizer, gradients, lr, optimizer.spike_norm(trained.optimizer)
+    )
     target = jax.tree.map(lambda slow, fast: slow + tau * (fast - slow), trained.target, weights)
-    return Trained(weights, target, state)
+    return Trained(weights, target, state), of_update(losses, taken)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.errors import InputError
+from evosweep.rl import losses
 from evosweep.rl.actor import Actor
 from evosweep.rl.networks import Network, Weights
 
@@ -42,5 +43,5 @@ class Critics:
 
     def loss(self, twins: Twins, obs: jax.Array, action: jax.Array, target: jax.Array) -> jax.Array:
         """The mean squared error of the two."""
-        first, second = (((self.value(w, obs, action) - target) ** 2).mean() for w in twins)
-        return (first + second) / 2
+        first, second = (self.value(weights, obs, action) for weights in twins)
+        return losses.twin_error(first, second, target).mean()

@@ -2,14 +2,14 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, descend
+from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, minimize
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Hyperparameter
+from evosweep.rl import losses
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.distributions import pick
 from evosweep.rl.networks import Weights
@@ -37,15 +37,16 @@ def build(config: ActorConfig, env: Env) -> Agent:
 
         The error is squared. The Huber loss would play down the rare steps that end an episode.
         """
-        next_action = values(state.actor.weights, batch.next_obs).argmax(-1)
-        v_t = pick(values(state.actor.target, batch.next_obs), next_action)
-        target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
+        online, target, _ = state.actor
+        v_t = losses.double_q_value(values(online, batch.next_obs), values(target, batch.next_obs))
+        y = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
 
-        def critic_loss(weights: Weights) -> jax.Array:
-            return optax.l2_loss(pick(values(weights, batch.obs), batch.action), target).mean()
+        def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
+            q_tm1 = pick(values(weights, batch.obs), batch.action)
+            error = losses.half_squared_error(q_tm1, y).mean()
+            return error, {"critic_loss": error}
 
-        loss, gradients = average(jax.value_and_grad(critic_loss)(state.actor.weights))
-        trained = descend(state.actor, gradients, hp["lr"], hp["tau"])
-        return state._replace(actor=trained), {"critic_loss": loss}
+        trained, metrics = minimize(loss, state.actor, hp["lr"], hp["tau"], average)
+        return state._replace(actor=trained), metrics
 
     return Agent(actor, lambda key: None, update_critic)

@@ -12,14 +12,15 @@ from evosweep.agents import (
     AgentState,
     Average,
     Trained,
-    descend,
     fresh,
+    minimize,
 )
 from evosweep.agents._critics import Critics, Twins
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Hyperparameter
+from evosweep.rl import losses
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
@@ -44,7 +45,7 @@ def build(config: ActorConfig, env: Env) -> Agent:
     critics = Critics.of(actor, "sac")
 
     def init_critic(key: jax.Array) -> Trained:
-        return fresh(SoftCritic(critics.init(key), jnp.zeros(())))
+        return fresh(SoftCritic(critics.init(key), jnp.zeros((), jnp.float32)))
 
     def update_critic(
         state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
@@ -54,23 +55,25 @@ def build(config: ActorConfig, env: Env) -> Agent:
         The temperature α falls while the entropy is above its target, and rises while it is below.
         """
         assert state.critic is not None
-        temperature = jnp.exp(state.critic.weights.log_temperature)
-        action, log_prob = actor.distributions(state.actor.weights, batch.next_obs).from_noise(
-            noise
-        )
-        value = critics.lower_value(state.critic.target.twins, batch.next_obs, action)
-        v_t = value - temperature * log_prob
+        log_temperature = state.critic.weights.log_temperature
+        policy = actor.distributions(state.actor.weights, batch.next_obs)
+        action, log_prob = policy.from_noise(noise)
+        q_t = critics.lower_value(state.critic.target.twins, batch.next_obs, action)
+        v_t = losses.soft_value(q_t, log_prob, log_temperature)
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
-        entropy = -log_prob.mean()
-        surplus = entropy - hp["target_entropy"] * actor.actions.dimensions
+        target_entropy = hp["target_entropy"] * actor.actions.dimensions
 
         def loss(weights: SoftCritic) -> tuple[jax.Array, Metrics]:
             error = critics.loss(weights.twins, batch.obs, batch.action, target)
-            metrics = {"critic_loss": error, "entropy": entropy, "temperature": temperature}
-            return error + weights.log_temperature * surplus, metrics
+            tuning = losses.temperature_loss(weights.log_temperature, log_prob, target_entropy)
+            return error + tuning.mean(), {
+                "critic_loss": error,
+                "entropy": -log_prob.mean(),
+                "temperature": jnp.exp(log_temperature),
+            }
 
-        gradients, metrics = average(jax.grad(loss, has_aux=True)(state.critic.weights))
-        return state._replace(critic=descend(state.critic, gradients, hp["lr"], hp["tau"])), metrics
+        critic, metrics = minimize(loss, state.critic, hp["lr"], hp["tau"], average)
+        return state._replace(critic=critic), metrics
 
     def update_actor(
         state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
@@ -79,13 +82,14 @@ def build(config: ActorConfig, env: Env) -> Agent:
         assert state.critic is not None
         twins, log_temperature = state.critic.weights
 
-        def actor_loss(weights: Weights) -> jax.Array:
+        def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
             action, log_prob = actor.distributions(weights, batch.obs).from_noise(noise)
-            value = critics.lower_value(twins, batch.obs, action)
-            return (jnp.exp(log_temperature) * log_prob - value).mean()
+            q_tm1 = critics.lower_value(twins, batch.obs, action)
+            value = losses.soft_value(q_tm1, log_prob, log_temperature).mean()
+            return -value, {"actor_loss": -value}
 
-        loss, gradients = average(jax.value_and_grad(actor_loss)(state.actor.weights))
-        trained = descend(state.actor, gradients, hp["lr"] * hp["actor_lr_factor"], hp["tau"])
-        return state._replace(actor=trained), {"actor_loss": loss}
+        lr = hp["lr"] * hp["actor_lr_factor"]
+        trained, metrics = minimize(loss, state.actor, lr, hp["tau"], average)
+        return state._replace(actor=trained), metrics
 
     return Agent(actor, init_critic, update_critic, update_actor)

@@ -1,14 +1,14 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
 
 import jax
-import jax.numpy as jnp
 
-from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, descend, fresh
-from evosweep.agents._critics import Critics
+from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, fresh, minimize
+from evosweep.agents._critics import Critics, Twins
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Hyperparameter
+from evosweep.rl import losses
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
@@ -34,17 +34,21 @@ def build(config: ActorConfig, env: Env) -> Agent:
     ) -> tuple[AgentState, Metrics]:
         """Both critics regress on r + γ·min Q'(s', π'(s') + clipped noise)."""
         assert state.critic is not None
-        limit = hp["target_noise_clip"]
-        smoothing = jnp.clip(hp["target_noise"] * noise, -limit, limit)
-        next_action = jnp.clip(act(state.actor.target, batch.next_obs) + smoothing, -1, 1)
+        next_action = losses.smoothed_action(
+            act(state.actor.target, batch.next_obs),
+            noise,
+            hp["target_noise"],
+            hp["target_noise_clip"],
+        )
         v_t = critics.lower_value(state.critic.target, batch.next_obs, next_action)
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
 
-        loss, gradients = average(
-            jax.value_and_grad(critics.loss)(state.critic.weights, batch.obs, batch.action, target)
-        )
-        critic = descend(state.critic, gradients, hp["lr"], hp["tau"])
-        return state._replace(critic=critic), {"critic_loss": loss}
+        def loss(twins: Twins) -> tuple[jax.Array, Metrics]:
+            error = critics.loss(twins, batch.obs, batch.action, target)
+            return error, {"critic_loss": error}
+
+        critic, metrics = minimize(loss, state.critic, hp["lr"], hp["tau"], average)
+        return state._replace(critic=critic), metrics
 
     def update_actor(
         state: AgentState, batch: Batch, noise: jax.Array, hp: HyperValues, average: Average
@@ -53,11 +57,12 @@ def build(config: ActorConfig, env: Env) -> Agent:
         assert state.critic is not None
         first_critic = state.critic.weights[0]
 
-        def actor_loss(weights: Weights) -> jax.Array:
-            return -critics.value(first_critic, batch.obs, act(weights, batch.obs)).mean()
+        def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
+            value = critics.value(first_critic, batch.obs, act(weights, batch.obs)).mean()
+            return -value, {"actor_loss": -value}
 
-        loss, gradients = average(jax.value_and_grad(actor_loss)(state.actor.weights))
-        trained = descend(state.actor, gradients, hp["lr"] * hp["actor_lr_factor"], hp["tau"])
-        return state._replace(actor=trained), {"actor_loss": loss}
+        lr = hp["lr"] * hp["actor_lr_factor"]
+        trained, metrics = minimize(loss, state.actor, lr, hp["tau"], average)
+        return state._replace(actor=trained), metrics
 
     return Agent(actor, lambda key: fresh(critics.init(key)), update_critic, update_actor)

@@ -30,7 +30,7 @@ class Mean(NamedTuple):
         return Mean(self.total.sum(0), self.weight.sum(0))
 
     def result(self) -> np.ndarray:
-        mean = self.total.astype(float) / np.maximum(self.weight, 1)
+        mean = self.total.astype(float) / np.where(self.weight > 0, self.weight, 1)
         return np.ma.masked_array(mean, mask=self.weight == 0)
 
 
@@ -75,6 +75,12 @@ Metrics = Mapping[str, Any]
 def mean_of(values: jax.Array, where: jax.Array | bool = True) -> Mean:
     where = jnp.broadcast_to(where, jnp.shape(values))
     return Mean(jnp.where(where, values, 0).sum(dtype=jnp.float32), where.sum())
+
+
+def of_update(losses: Mapping[str, jax.Array], taken: jax.Array) -> dict[str, Metric]:
+    """The metrics of one gradient step. One that was skipped is counted, and its losses are not."""
+    means = {name: mean_of(loss, where=taken) for name, loss in losses.items()}
+    return {**means, "skipped_updates": Sum(jnp.int32(~taken))}
 
 
 def merge(stacked: Metrics) -> dict[str, Metric]:

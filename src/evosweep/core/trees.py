@@ -25,10 +25,12 @@ def ravel(tree: Any) -> jax.Array:
 
 
 def unravel(like: Any, flat: jax.Array) -> Any:
-    """The inverse of `ravel`. `like` need hold only shapes."""
+    """The inverse of `ravel`. `like` need hold only shapes and dtypes."""
     leaves, structure = jax.tree.flatten(like)
     parts = jnp.split(flat, list(itertools.accumulate(leaf.size for leaf in leaves[:-1])))
-    shaped = [x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True)]
+    shaped = [
+        x.reshape(leaf.shape).astype(leaf.dtype) for x, leaf in zip(parts, leaves, strict=True)
+    ]
     return jax.tree.unflatten(structure, shaped)
 
 

@@ -9,7 +9,7 @@ from evosweep.evolvers import InjectionOutcome, Scored
 
 def mirrored_noise(key: jax.Array, count: int, size: int) -> jax.Array:
     """Standard normal rows, followed by their negatives. An odd count leaves one row unpaired."""
-    noise = jax.random.normal(key, ((count + 1) // 2, size))
+    noise = jax.random.normal(key, ((count + 1) // 2, size), jnp.float32)
     return jnp.concatenate([noise, -noise])[:count]
 
 
@@ -43,5 +43,5 @@ def elites_with_injected(
 
 def shares(by_rank: jax.Array, fitness: jax.Array) -> jax.Array:
     """The weights by rank, scaled to add up to 1 over the finite elites. All 0 if there is none."""
-    weights = jnp.where(jnp.isfinite(fitness), by_rank, 0)
+    weights = jnp.where(jnp.isfinite(fitness), by_rank.astype(jnp.float32), 0)
     return weights / jnp.maximum(weights.sum(), 1e-12)

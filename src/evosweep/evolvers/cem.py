@@ -35,7 +35,7 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         return State(starts[0], jnp.full_like(starts[0], variance), variance)
 
     def ask(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, jax.Array, jax.Array]:
-        noise = jax.random.normal(key, (count, len(state.mean)))
+        noise = jax.random.normal(key, (count, len(state.mean)), state.mean.dtype)
         return state, state.mean + jnp.sqrt(state.variance) * noise, origin("sampled", count)
 
     def refit(state: State, best: Scored, hp: HyperValues) -> State:

@@ -43,7 +43,8 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         return select(finite.any(), told, state)
 
     return Evolver(
-        init=lambda starts: strategy.init(jax.random.key(0), starts[0], params),
+        # evosax computes in the default precision, which is double under JAX_ENABLE_X64.
+        init=lambda starts: strategy.init(jax.random.key(0), starts[0].astype(float), params),
         ask=ask,
         tell=tell,
         center=lambda state: state.mean,

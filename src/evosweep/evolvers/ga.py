@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from evosweep.core.learner import HyperValues
 from evosweep.core.ranking import best_first
@@ -18,6 +17,7 @@ SETTINGS = {"elite_fraction": 0.2}
 TOURNAMENT_SIZE = 3
 RARE_MUTATION_SHARE = 0.05  # of the mutated weights, once for leaps and once for redraws
 LEAP_STRENGTH = 10.0
+BIAS_SIZE = 0.1  # a bias starts at 0, and so mutates as if it were at least this large
 
 
 class State(NamedTuple):
@@ -35,12 +35,12 @@ def hyperparameters(config: EvolverConfig) -> dict[str, Hyperparameter]:
 
 def build(config: EvolverConfig, like: Any) -> Evolver:
     count, kept = config.candidates, min(config.elites, config.candidates - 1)
-    neuron = _neurons(like)
 
     def ask(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, jax.Array, jax.Array]:
         cross_key, mutate_key = jax.random.split(key)
-        crossed = _cross(cross_key, state.parents[kept:], neuron, hp)
-        children = jnp.where(neuron >= 0, _mutate(mutate_key, crossed, hp), crossed)
+        genes = _genes(like)
+        crossed = _cross(cross_key, state.parents[kept:], genes, hp)
+        children = _mutate(mutate_key, crossed, genes, hp)
         is_elite = state.selected & (jnp.arange(count) < kept)
         origins = jnp.where(is_elite, origin("elite", count), origin("sampled", count))
         return state, jnp.concatenate([state.parents[:kept], children]), origins
@@ -79,33 +79,43 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
     )
 
 
-def _neurons(like: Any) -> np.ndarray:
-    """For each entry of a weight matrix, the number of the neuron that it feeds. Otherwise -1."""
-    numbers, first = [], 0
-    for leaf in jax.tree.leaves(like):
-        if len(leaf.shape) == 2:
-            numbers.append(np.tile(first + np.arange(leaf.shape[1]), leaf.shape[0]))
-            first += leaf.shape[1]
-        else:
-            numbers.append(np.full(math.prod(leaf.shape), -1))
-    return np.concatenate(numbers)
+class _Genes(NamedTuple):
+    """What each of the flat weights is."""
+
+    neuron: jax.Array  # the number of the neuron that it feeds, or is the bias of
+    neurons: int
+    least_size: jax.Array  # for its mutations
 
 
-def _cross(key: jax.Array, parents: jax.Array, neuron: np.ndarray, hp: HyperValues) -> jax.Array:
-    """A crossed child takes each neuron's incoming weights, whole, from either of two parents."""
+def _genes(like: Any) -> _Genes:
+    """The arrays of one layer have its neurons on their last axis."""
+    firsts: dict[Any, int] = {}
+    numbers, sizes, neurons = [], [], 0
+    for path, leaf in jax.tree.leaves_with_path(like):
+        width = math.prod(leaf.shape[-1:])
+        if (layer := (path[:-1], width)) not in firsts:
+            firsts[layer], neurons = neurons, neurons + width
+        numbers.append(firsts[layer] + jnp.arange(leaf.size) % width)
+        sizes.append(jnp.full(leaf.size, 0 if leaf.ndim > 1 else BIAS_SIZE, leaf.dtype))
+    return _Genes(jnp.concatenate(numbers), neurons, jnp.concatenate(sizes))
+
+
+def _cross(key: jax.Array, parents: jax.Array, genes: _Genes, hp: HyperValues) -> jax.Array:
+    """A crossed child takes each neuron's incoming weights and bias from either of two parents."""
     child_key, neuron_key = jax.random.split(key)
     crossed = jax.random.bernoulli(child_key, hp["crossover_probability"], (len(parents), 1))
-    from_mate = jax.random.bernoulli(neuron_key, 0.5, (len(parents), neuron.max() + 1))[:, neuron]
+    from_mate = jax.random.bernoulli(neuron_key, 0.5, (len(parents), genes.neurons))
     # Tournaments are independent, so the next winner is a random mate.
-    return jnp.where(crossed & from_mate & (neuron >= 0), jnp.roll(parents, 1, 0), parents)
+    return jnp.where(crossed & from_mate[:, genes.neuron], jnp.roll(parents, 1, 0), parents)
 
 
-def _mutate(key: jax.Array, weights: jax.Array, hp: HyperValues) -> jax.Array:
+def _mutate(key: jax.Array, weights: jax.Array, genes: _Genes, hp: HyperValues) -> jax.Array:
     """Most mutations are small against the weight itself. A few leap, and a few redraw it."""
     pick_key, noise_key = jax.random.split(key)
     draw = jax.random.uniform(pick_key, weights.shape)
-    noise = jax.random.normal(noise_key, weights.shape)
+    noise = jax.random.normal(noise_key, weights.shape, weights.dtype)
     rare = RARE_MUTATION_SHARE * hp["mutation_fraction"]
     strength = jnp.where(draw < 2 * rare, LEAP_STRENGTH, hp["mutation_strength"])
-    mutated = jnp.where(draw < rare, noise, weights + strength * jnp.abs(weights) * noise)
+    size = jnp.maximum(jnp.abs(weights), genes.least_size)
+    mutated = jnp.where(draw < rare, noise, weights + strength * size * noise)
     return jnp.where(draw < hp["mutation_fraction"], mutated, weights)

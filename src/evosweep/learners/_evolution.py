@@ -46,8 +46,22 @@ class Played(NamedTuple):
         """Which of the steps lie within their episode."""
         return jnp.arange(self.steps.reward.shape[-1]) < self.lengths[..., None]
 
+    @property
+    def diverged(self) -> jax.Array:
+        """Which of the episodes ended on a step that was not finite."""
+        return (self.real & ~self.steps.finite).any(-1)
+
+    @property
+    def usable(self) -> jax.Array:
+        """Which of the steps may be learned from."""
+        return self.real & ~self.diverged[..., None]
+
     def counts(self) -> Metrics:
-        return {ENV_STEPS: Sum(self.lengths), "episodes": Sum((self.lengths > 0).sum())}
+        return {
+            ENV_STEPS: Sum(self.lengths),
+            "episodes": Sum((self.lengths > 0).sum()),
+            "diverged_episodes": Sum(self.diverged.sum()),
+        }
 
     def rows(self, origins: jax.Array) -> Metrics:
         """The record's rows for the first players, one for each origin."""

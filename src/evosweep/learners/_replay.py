@@ -14,7 +14,7 @@ from evosweep.agents import Agent, AgentState, Average
 from evosweep.core.axes import Split, from_all_members
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues
-from evosweep.core.metrics import Mean, Metrics
+from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.plugins.modules import find_module
 from evosweep.rl import normalizer, replay, rollout
@@ -74,7 +74,7 @@ class Trainer:
             _, steps, _ = rollout.collect(
                 collect_key, self.env, act, episodes, total // envs, Split()
             )
-            buffer = replay.add(buffer, self._packing.pack(steps))
+            buffer = replay.add(buffer, self._packing.pack(steps, ~rollout.diverged(steps)))
         return buffer, total
 
     def init_normalizer(self, prefilled: Buffer) -> normalizer.Moments | None:
@@ -92,6 +92,23 @@ class Trainer:
     ) -> Buffer:
         """Adds this member's transitions and every other's, so all get the same buffer."""
         return replay.add(buffer, from_all_members(self._packing.pack(steps, where)))
+
+    def retract(
+        self,
+        buffer: Buffer,
+        episodes: rollout.Episode,
+        where: jax.Array,
+        rollout_length: int,
+        rollouts: jax.Array,
+    ) -> Buffer:
+        """Takes out what the `rollouts` so far stored of these episodes, for every member."""
+        obs = episodes.obs.reshape(len(where), -1).astype(buffer.rows.dtype)
+        lengths = jnp.where(where, episodes.length, 0)
+        traces = replay.Traces(from_all_members(obs), from_all_members(lengths))
+        reach = len(traces.left) * rollout_length
+        longest = min(self.env.max_steps // rollout_length, len(buffer.rows) // reach) + 1
+        settled = buffer.size - reach * jnp.minimum(rollouts, longest)
+        return replay.retract(buffer, traces, reach, jnp.maximum(settled, 1))
 
     def train(
         self,
@@ -128,20 +145,31 @@ class Trainer:
             noise_shape = size, critic_steps + 1, actions
             noise = jax.random.normal(jax.random.fold_in(noise_key, index), noise_shape)
             places, noise = split.share((places, noise))
+            metrics: Metrics = {}
             for i in range(critic_steps):
                 batch = load(places[:, i])
-                state, metrics = agent.update_critic(
+                state, new = agent.update_critic(
                     state, batch, noise[:, i], hp, average_critic or split.mean
                 )
+                metrics = _added(metrics, new)
             if agent.update_actor is None:
                 return state, metrics
-            state, actor_metrics = agent.update_actor(state, batch, noise[:, -1], hp, split.mean)
-            return state, {**metrics, **actor_metrics}
+            state, new = agent.update_actor(state, batch, noise[:, -1], hp, split.mean)
+            return state, _added(metrics, new)
 
         def accumulate(index: Any, carry: tuple[AgentState, Metrics]) -> tuple[AgentState, Metrics]:
             state, metrics = update(index, carry[0])
-            return state, jax.tree.map(jnp.add, carry[1], metrics)
+            return state, _added(carry[1], metrics)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, 0, state)[1])
-        state, totals = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
-        return state, {name: Mean(total, jnp.asarray(updates)) for name, total in totals.items()}
+        trained: tuple[AgentState, Metrics] = jax.lax.fori_loop(
+            0, updates, accumulate, (state, zeros)
+        )
+        return trained
+
+
+def _added(first: Metrics, second: Metrics) -> Metrics:
+    """Means and sums alike are merged by adding their fields."""
+    shared = first.keys() & second.keys()
+    both = {name: jax.tree.map(jnp.add, first[name], second[name]) for name in shared}
+    return {**first, **second, **both}

@@ -14,7 +14,7 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues, Learner
-from evosweep.core.metrics import ORIGINS, Max, Mean, Metrics, Sum, mean_of
+from evosweep.core.metrics import ORIGINS, Max, Metrics, Sum, mean_of
 from evosweep.core.ranking import best
 from evosweep.core.settings import Hyperparameter, Natural
 from evosweep.core.trees import ravel
@@ -89,8 +89,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
 
         played = evolution.play(play_key, candidates, state.observations, hp)
         told = evolver.tell(tell_key, asked, Scored(candidates, played.fitness), hp)
-        buffer = trainer.store(buffer, played.steps, played.real)
-        observations = normalizer.track(state.observations, played.steps.obs, played.real)
+        buffer = trainer.store(buffer, played.steps, played.usable)
+        observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         metrics = {
             **played.counts(),
             **played.rows(jnp.where(is_updated, ORIGINS.index("updated"), origins)),
@@ -102,7 +102,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
             "buffer_size": Max(buffer.size),
         }
         fittest = updated[best(played.fitness[first_updated:])]
-        return State(told, critic, observations, fittest, played.lengths.sum()), buffer, metrics
+        collected = played.lengths.sum(dtype=jnp.int32)
+        return State(told, critic, observations, fittest, collected), buffer, metrics
 
     def train(
         key: jax.Array,
@@ -122,7 +123,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
             agent, losses = trainer.train(
                 key, agent, state.observations, buffer, hp, updates, Split(), over_all
             )
-            means = {name: Mean(over_all(x.total), x.weight) for name, x in losses.items()}
+            # As the mean over the candidates, each of which takes part in every step.
+            means = over_all(jax.tree.map(jnp.float32, losses))
             return ravel(agent.actor.weights), agent.critic, means
 
         train_all = jax.vmap(train_one, out_axes=(0, None, None), axis_name=_UPDATED)

@@ -80,8 +80,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         )
         told, outcome = tell(tell_key, asked, scored, injected, hp, due)
 
-        buffer = trainer.store(buffer, played.steps, played.real)
-        observations = normalizer.track(state.observations, played.steps.obs, played.real)
+        buffer = trainer.store(buffer, played.steps, played.usable)
+        observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         updates = jnp.where(active, config.update_count(played.lengths.sum()), 0)
         agent, losses = trainer.train(
             train_key, state.agent, observations, buffer, hp, updates, split

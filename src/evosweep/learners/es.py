@@ -38,7 +38,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         asked, candidates, origins = evolver.ask(ask_key, state.evolver, hp)
         played = evolution.play(play_key, candidates, state.observations, hp)
         told = evolver.tell(tell_key, asked, Scored(candidates, played.fitness), hp)
-        observations = normalizer.track(state.observations, played.steps.obs, played.real)
+        observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         metrics = {
             **played.counts(),
             **played.rows(origins),

@@ -60,8 +60,12 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         episodes, steps, collected = rollout.collect(
             collect_key, env, act, state.episodes, config.rollout_length, split
         )
-        buffer = trainer.store(buffer, steps)
-        observations = normalizer.track(state.observations, steps.obs)
+        diverged = rollout.diverged(steps)
+        buffer = trainer.retract(
+            buffer, state.episodes, diverged[:, 0], config.rollout_length, clock
+        )
+        buffer = trainer.store(buffer, steps, ~diverged)
+        observations = normalizer.track(state.observations, steps.obs, ~diverged)
         agent, losses = trainer.train(
             train_key, state.agent, observations, buffer, hp, updates, split
         )

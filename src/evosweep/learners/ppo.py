@@ -15,11 +15,11 @@ from pydantic import model_validator
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Learner
-from evosweep.core.metrics import Metrics
+from evosweep.core.metrics import Metrics, merge, of_update
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import take
 from evosweep.learners import LearnerConfig
-from evosweep.rl import normalizer, optimizer, returns, rollout
+from evosweep.rl import losses, normalizer, optimizer, returns, rollout
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Memory, Network, Weights, forget
@@ -103,6 +103,7 @@ class Sequence(NamedTuple):
     obs: jax.Array
     action: jax.Array
     done: jax.Array
+    finite: jax.Array  # the other steps are not learned from
     log_prob: jax.Array
     advantage: jax.Array
     target: jax.Array
@@ -113,26 +114,21 @@ class Sequence(NamedTuple):
 def loss(
     model: Model, batch: Sequence, hp: HyperValues, actor: Actor, critic: Network
 ) -> tuple[jax.Array, Metrics]:
-    """-min(ρA, clip(ρ, 1 ± ε)·A) + c₁·(V - target)²/2 - c₂·entropy, with ρ = π/π_old."""
+    """The clipped surrogate + c₁·(V - target)²/2 - c₂·entropy, over the steps that are finite."""
     outputs = _outputs(actor.network, model.actor, batch, batch.actor_memory)
     values = _outputs(critic, model.critic, batch, batch.critic_memory)
     distribution = actor.distribution(model.actor, outputs)
-
     log_ratio = distribution.log_prob(batch.action) - batch.log_prob
-    ratio = jnp.exp(log_ratio)
-    clipped = jnp.clip(ratio, 1 - hp["clip"], 1 + hp["clip"])
-    policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
-    value_loss = 0.5 * ((values[..., 0] - batch.target) ** 2).mean()
-    entropy = distribution.entropy().mean()
 
-    total = policy_loss + hp["value_weight"] * value_loss - hp["entropy_weight"] * entropy
-    kl = (ratio - 1 - log_ratio).mean()
-    return total, {
-        "policy_loss": policy_loss,
-        "value_loss": value_loss,
-        "entropy": entropy,
-        "kl": kl,
+    per_step = {
+        "policy_loss": losses.clipped_surrogate(log_ratio, batch.advantage, hp["clip"]),
+        "value_loss": losses.half_squared_error(values[..., 0], batch.target),
+        "entropy": distribution.entropy(),
+        "kl": losses.approximate_kl(log_ratio),
     }
+    means = {name: jnp.where(batch.finite, x, 0).mean() for name, x in per_step.items()}
+    bonus = hp["entropy_weight"] * means["entropy"]
+    return means["policy_loss"] + hp["value_weight"] * means["value_loss"] - bonus, means
 
 
 def build(config: Config, env: Env, split: Split) -> Learner:
@@ -155,16 +151,17 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         episodes, steps, metrics = rollout.collect(
             collect_key, env, act, before.episodes, config.rollout_length, split
         )
-        running_return, return_moments, steps = _scale_rewards(state, steps, hp)
+        usable = ~rollout.diverged(steps)
+        running_return, return_moments, steps = _scale_rewards(state, steps, usable, hp)
         memories = before.episodes.memory, before.critic_memory
         sequences, critic_memory = split.map(partial(assess, state, hp), steps, *memories)
-        model, optimizer_state, losses = learn(learn_key, state, sequences, hp)
+        model, optimizer_state, learned = learn(learn_key, state, sequences, hp)
 
         # Only now, so that acting and learning have seen the same statistics.
-        observations = normalizer.track(state.observations, steps.obs)
+        observations = normalizer.track(state.observations, steps.obs, usable)
         envs = Envs(episodes, critic_memory, running_return)
         state = State(model, optimizer_state, observations, return_moments, envs)
-        return state, {**metrics, **losses}
+        return state, {**metrics, **learned}
 
     def assess(
         state: State,
@@ -174,6 +171,8 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         critic_memory: Memory,
     ) -> tuple[Sequence, Memory]:
         """Turns one environment's rollout into advantages and value targets."""
+        # Masking the loss is not enough, since a gradient of 0 times NaN is still NaN.
+        finite, steps = steps.finite, jax.vmap(_zeroed_unless_finite)(steps)
         obs = normalizer.normalize(state.observations, steps.obs)
         next_obs = normalizer.normalize(state.observations, steps.next_obs)
         outputs, _ = actor.network.unroll(state.model.actor, obs, actor_memory, steps.done)
@@ -182,10 +181,12 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         v_tm1, memories = critic.unroll(state.model.critic, obs, critic_memory, steps.done)
         v_t, _ = jax.vmap(partial(critic.apply, state.model.critic))(next_obs, memories)
         v_tm1, v_t = v_tm1[:, 0], v_t[:, 0]
+        # A step that is not finite earns just what was expected, and so changes no advantage.
+        reward = jnp.where(finite, steps.reward, v_tm1)
         advantage = returns.advantages(
-            steps.reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
+            reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
         )
-        per_step = obs, steps.action, steps.done, log_prob, advantage, advantage + v_tm1
+        per_step = obs, steps.action, steps.done, finite, log_prob, advantage, advantage + v_tm1
         last_memory = take(forget(memories, steps.done), -1)
         return Sequence(*per_step, actor_memory, critic_memory), last_memory
 
@@ -201,19 +202,21 @@ def build(config: Config, env: Env, split: Split) -> Learner:
 
         def descend(carry: tuple[Model, optax.OptState], indices: jax.Array) -> tuple[Any, Metrics]:
             batch = take(sequences, split.share(indices))
-            gradients, losses = split.mean(
+            gradients, means = split.mean(
                 jax.grad(loss, has_aux=True)(carry[0], batch, hp, actor, critic)
             )
-            shrink = jnp.minimum(1, hp["max_grad_norm"] / (optax.tree.norm(gradients) + 1e-12))
-            return optimizer.descend(*carry, optax.tree.scale(shrink, gradients), hp["lr"]), losses
+            model, optimizer_state, taken = optimizer.descend_clipped(
+                *carry, gradients, hp["lr"], hp["max_grad_norm"]
+            )
+            return (model, optimizer_state), of_update(means, taken)
 
         shuffle = partial(_shuffled, count=len(sequences.obs))
         order = jax.vmap(shuffle)(jax.random.split(key, config.epochs))
         minibatches = order.reshape(-1, config.minibatch_size // config.sequence_length)
-        (model, optimizer_state), losses = jax.lax.scan(
+        (model, optimizer_state), metrics = jax.lax.scan(
             descend, (state.model, state.optimizer), minibatches
         )
-        return model, optimizer_state, losses
+        return model, optimizer_state, merge(metrics)
 
     def policy(state: State) -> ActorParameters:
         return ActorParameters(state.model.actor, state.observations)
@@ -240,6 +243,11 @@ def _outputs(network: Network, weights: Weights, batch: Sequence, memory: Memory
     return jax.vmap(partial(network.unroll, weights))(batch.obs, memory, batch.done)[0]
 
 
+def _zeroed_unless_finite(step: rollout.Transition) -> rollout.Transition:
+    zeroed = jax.tree.map(lambda x: jnp.where(step.finite, x, jnp.zeros_like(x)), step)
+    return rollout.Transition(*zeroed)._replace(terminated=step.terminated, done=step.done)
+
+
 def _shuffled(key: jax.Array, count: int) -> jax.Array:
     """A permutation from sorting one array, which a CPU does far faster than keys with values.
 
@@ -262,14 +270,14 @@ def _inherit(parent: State, own: State) -> State:
 
 
 def _scale_rewards(
-    state: State, steps: rollout.Transition, hp: HyperValues
+    state: State, steps: rollout.Transition, usable: jax.Array, hp: HyperValues
 ) -> tuple[jax.Array, normalizer.Moments | None, rollout.Transition]:
     """Divides rewards by the spread of the discounted return, so that one `lr` suits any task."""
     if state.returns is None:
         return state.envs.running_return, None, steps
     accumulate = jax.vmap(partial(returns.running_returns, discount=hp["discount"]))
     running_return, so_far = accumulate(state.envs.running_return, steps.reward, steps.done)
-    moments = normalizer.update(state.returns, so_far)
+    moments = normalizer.update(state.returns, so_far, usable)
     scaled = steps.reward / jnp.sqrt(moments.variance + normalizer.EPSILON)
     reward = jnp.clip(scaled, -normalizer.CLIP, normalizer.CLIP)
     return running_return, moments, steps._replace(reward=reward)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ def add(buffer: Buffer, rows: jax.Array) -> Buffer:
     """Adds the rows that are finite, in order, in place of the oldest."""
     capacity = len(buffer.rows)
     finite = jnp.isfinite(rows).all(1)
-    count, offset = finite.sum(), jnp.cumsum(finite) - 1
+    count, offset = finite.sum(dtype=buffer.size.dtype), jnp.cumsum(finite) - 1
     # Of more rows than fit, only the last ones, since two writes to one place have no order.
     kept = finite & (offset >= count - capacity)
     place = jnp.where(kept, (buffer.cursor + offset) % capacity, capacity)
@@ -40,6 +40,51 @@ def add(buffer: Buffer, rows: jax.Array) -> Buffer:
 def draw(key: jax.Array, buffer: Buffer, shape: tuple[int, ...]) -> jax.Array:
     """Uniformly random places among those filled."""
     return jax.random.randint(key, shape, 0, jnp.maximum(buffer.size, 1))
+
+
+class Traces(NamedTuple):
+    """Episodes whose rows are to be found, each by following its observations backward."""
+
+    obs: jax.Array  # [episodes, size]: the next observation of the newest row not yet found
+    left: jax.Array  # how many rows are still to be found
+
+
+def retract(buffer: Buffer, traces: Traces, reach: int, settled: jax.Array) -> Buffer:
+    """Takes the rows of episodes out again. Copies of old rows take their places.
+
+    A row holds no mark of its episode, so it is known by its next observation, with which the
+    episode's following row begins. With nothing to take out, this costs nothing.
+
+    Args:
+        reach: The most rows that were added between one row of an episode and its next.
+        settled: How many of the oldest rows belong to episodes that are over.
+    """
+    capacity, size = len(buffer.rows), traces.obs.shape[1]
+
+    def place_of(age: jax.Array) -> jax.Array:
+        return (buffer.cursor - 1 - age) % capacity
+
+    def take_out_one(carry: tuple[jax.Array, Traces, jax.Array]) -> Any:
+        rows, (obs, left), passed = carry
+        episode = left.argmax()
+        ages = passed[episode] + jnp.arange(min(reach, capacity), dtype=passed.dtype)
+        candidates = rows[place_of(ages)]
+        leads_on = (ages < buffer.size) & (candidates[:, size : 2 * size] == obs[episode]).all(1)
+        found, nearest = leads_on.any(), leads_on.argmax()
+        place, row = place_of(ages[nearest]), candidates[nearest]
+        old_row = rows[place_of(buffer.size - 1 - place % settled)]
+        return (
+            rows.at[place].set(jnp.where(found, old_row, row)),
+            Traces(
+                obs.at[episode].set(row[:size]),
+                left.at[episode].set(jnp.where(found, left[episode] - 1, 0)),
+            ),
+            passed.at[episode].set(ages[nearest] + 1),
+        )
+
+    start = buffer.rows, traces, jnp.zeros_like(traces.left)
+    rows, _, _ = jax.lax.while_loop(lambda carry: carry[1].left.any(), take_out_one, start)
+    return buffer._replace(rows=rows)
 
 
 class Batch(NamedTuple):

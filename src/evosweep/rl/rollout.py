@@ -33,6 +33,11 @@ class Transition(NamedTuple):
     terminated: jax.Array
     done: jax.Array  # terminated or truncated
 
+    @property
+    def finite(self) -> jax.Array:
+        """False for a step that gave NaN or infinity. Its episode has diverged, and ends there."""
+        return jnp.isfinite(self.reward)
+
 
 def start(key: jax.Array, env: Env, memory: Memory = None) -> Episode:
     state, obs = env.reset(key)
@@ -75,9 +80,22 @@ def collect(
     metrics = {
         ENV_STEPS: Sum(transitions.done.size),
         "episodes": Sum(transitions.done.sum()),
-        "episode_return": mean_of(total_rewards, where=transitions.done),
+        "diverged_episodes": Sum((~transitions.finite).sum()),
+        "episode_return": mean_of(total_rewards, where=transitions.done & transitions.finite),
     }
     return episodes, transitions, metrics
+
+
+def diverged(steps: Transition) -> jax.Array:
+    """Which of the steps from `collect` belong to an episode that diverges among them."""
+
+    def look_back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+        done, finite = step
+        diverges = jnp.where(done, ~finite, later)
+        return diverges, diverges
+
+    unfinished = jnp.zeros(len(steps.done), bool)
+    return jax.lax.scan(look_back, unfinished, (steps.done.T, steps.finite.T), reverse=True)[1].T
 
 
 def play(key: jax.Array, env: Env, act: Act, memory: Memory = None) -> Episodes:

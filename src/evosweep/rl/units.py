@@ -17,8 +17,8 @@ from evosweep.rl.spaces import kind_of
 def in_network_units(env: Env) -> Env:
     """The environment with a network's observations and actions. Its spaces stay its own.
 
-    A step that gives a value that is not finite ends the episode with a reward of NaN. Otherwise a
-    broken simulation could score well, since no comparison with NaN ever ends an episode.
+    A step that takes or gives a value that is not finite ends the episode with a reward of NaN.
+    Otherwise a broken simulation could score well, since no comparison with NaN ends an episode.
     """
     observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
     key = jax.eval_shape(jax.random.key, 0)
@@ -37,7 +37,7 @@ def in_network_units(env: Env) -> Env:
         reward = jnp.asarray(result.reward, jnp.float32).reshape(())
         terminated = jnp.asarray(result.terminated, bool).reshape(())
         truncated = jnp.asarray(result.truncated, bool).reshape(())
-        finite = all_finite((obs, reward))
+        finite = all_finite((obs, reward, action))
         reward = jnp.where(finite, reward, jnp.nan)
         return settled(state), Step(obs, reward, terminated | ~finite, truncated)
 

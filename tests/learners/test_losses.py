@@ -1,0 +1,174 @@
+"""Each loss against numbers worked by hand: the formulas, and then as each learner joins them.
+
+The networks have no hidden layer, so their outputs are `obs @ kernel + bias`.
+"""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toy_envs
+from numpy.testing import assert_allclose
+
+from evosweep.agents import AgentState, dqn, fresh, sac, td3
+from evosweep.learners import ppo
+from evosweep.rl import losses
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.replay import Batch
+
+LINEAR = ActorConfig(
+    hidden_sizes=(),
+    activation="tanh",
+    layer_norm=False,
+    conv_channels=(),
+    normalize_observations=False,
+)
+HP = dict(lr=0.01, discount=0.9, tau=0.5, actor_lr_factor=2.0)
+LOG_TWO = math.log(2)
+
+
+def test_the_surrogate_gives_no_more_than_the_clipped_ratio_earns():
+    ratio, advantage = np.array([1.5, 1.5, 0.5, 0.5, 1.1]), np.array([2, -2, 2, -2, 2])
+    found = jax.jit(losses.clipped_surrogate)(np.log(ratio), advantage, 0.2)
+    assert_allclose(found, [-2.4, 3, -1, 1.6, -2.2], rtol=1e-6)
+
+
+def test_target_noise_is_clipped_and_then_the_action():
+    action, noise = np.array([0, 0, 0, 0.8]), np.array([1, 9, -9, 2])
+    found = jax.jit(losses.smoothed_action)(action, noise, 0.2, 0.5)
+    assert_allclose(found, [0.2, 0.5, -0.5, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "expected"),
+    [
+        (losses.approximate_kl, [LOG_TWO], 1 - LOG_TWO),
+        (losses.half_squared_error, [1.0, 4.0], 4.5),
+        (losses.twin_error, [1.0, 5.0, 4.0], (9 + 1) / 2),
+        (losses.soft_value, [3.0, -0.5, LOG_TWO], 3 + 2 * 0.5),
+        (losses.temperature_loss, [2.0, -0.5, -1.0], 2 * (0.5 + 1)),
+        (losses.double_q_value, [np.array([1.0, 3, 2]), np.array([9.0, 4, 7])], 4),
+    ],
+)
+def test_a_formula(formula, arguments, expected):
+    assert jax.jit(formula)(*arguments) == pytest.approx(expected, rel=1e-6)
+
+
+def linear(kernel, bias):
+    return {"output": {"kernel": np.array(kernel, "f4"), "bias": np.array(bias, "f4")}}
+
+
+def test_ppo_adds_the_value_error_and_subtracts_the_entropy():
+    actor = LINEAR.actor("categorical", toy_envs.reach(discrete=True))
+    critic = dataclasses.replace(actor.network, outputs=1)
+    model = ppo.Model(linear([[0, 0]], [0, 0]), linear([[2]], [1]))  # π = ½, and V(1) = 3
+    batch = ppo.Sequence(
+        obs=np.ones((2, 1)),
+        action=np.array([0, 1]),
+        done=np.zeros(2, bool),
+        finite=np.array([True, False]),  # so that each mean is half of the first step's term
+        log_prob=np.log([0.25, 0.5]),  # ρ = 2, which is clipped to 1.2
+        advantage=np.array([5.0, 99]),
+        target=np.array([7.0, 99]),
+        actor_memory=None,
+        critic_memory=None,
+    )
+    hp = dict(clip=0.2, value_weight=0.5, entropy_weight=0.1)
+    total, terms = jax.jit(lambda: ppo.loss(model, batch, hp, actor, critic))()
+    expected = dict(policy_loss=-6, value_loss=8, entropy=LOG_TWO, kl=1 - LOG_TWO)
+    assert {name: 2 * x for name, x in terms.items()} == pytest.approx(expected, rel=1e-5)
+    assert 2 * total == pytest.approx(-6 + 0.5 * 8 - 0.1 * LOG_TWO, rel=1e-5)
+
+
+def updater(update, state, action, noise, **hp):
+    """Takes one step on (s = 1, a, r, s' = 2), and gives the state and the metrics."""
+
+    @jax.jit
+    def step(reward=1.0, terminated=False):
+        columns = [1.0], action, reward, [2.0], terminated
+        batch = Batch(*(jnp.array(x)[None] for x in columns))
+        return update(state, batch, jnp.array([[noise]]), HP | hp, lambda tree: tree)
+
+    def numbers(**changes):
+        after, metrics = jax.device_get(step(**changes))
+        return after, {name: float(metric[0]) for name, metric in metrics.items()}
+
+    return numbers
+
+
+def trained(weights, target):
+    return fresh(weights)._replace(target=target)
+
+
+def bias(weights):
+    return weights["output"]["bias"]
+
+
+def test_dqn_values_the_online_choice_with_the_target_network():
+    agent = dqn.build(LINEAR, toy_envs.reach(discrete=True))
+    # Q(1) = (1, 2) and Q(2) = (2, 4), so the second action is chosen. Q'(2) = (9, 5).
+    state = AgentState(trained(linear([[1, 2]], [0, 0]), linear([[0, 0]], [9, 5])), None)
+    update = updater(agent.update_critic, state, action=0, noise=0.0)
+    after, metrics = update()
+    assert metrics == pytest.approx(dict(critic_loss=(1 + 0.9 * 5 - 1) ** 2 / 2, skipped_updates=0))
+    assert_allclose(bias(after.actor.weights), [0.01, 0], rtol=1e-4)  # Adam's first step is `lr`
+    assert_allclose(bias(after.actor.target), [(9 + 0.01) / 2, 5 / 2], rtol=1e-5)
+    assert update(reward=3.0, terminated=True)[1]["critic_loss"] == pytest.approx(2)
+
+    after, metrics = update(reward=np.nan)
+    assert metrics == dict(critic_loss=0, skipped_updates=1) and not bias(after.actor.weights).any()
+
+
+# Q₁ = s + 2a and Q₂ = 4 - a. Their targets are Q₁' = 10 and Q₂' = s + a.
+TWINS = linear([[1], [2]], [0]), linear([[0], [-1]], [4])
+TARGET_TWINS = linear([[0], [0]], [10]), linear([[1], [1]], [0])
+
+
+def twin_error(target):
+    """At s = 1 and a = 0.5, Q₁ = 2 and Q₂ = 3.5."""
+    return ((2 - target) ** 2 + (3.5 - target) ** 2) / 2
+
+
+def test_td3_regresses_on_the_lower_smoothed_target_and_its_actor_ascends_the_first_critic():
+    agent = td3.build(LINEAR, toy_envs.reach())
+    actor = trained(linear([[0]], [math.atanh(0.25)]), linear([[0]], [math.atanh(-0.5)]))
+    state = AgentState(actor, trained(TWINS, TARGET_TWINS))
+    smoothing = dict(target_noise=0.2, target_noise_clip=0.5)
+
+    after, metrics = updater(agent.update_critic, state, [0.5], 1.0, **smoothing)()
+    target = 1 + 0.9 * (2 - 0.5 + 0.2)  # 2.53, between the two
+    assert metrics["critic_loss"] == pytest.approx(twin_error(target), rel=1e-5)
+    assert_allclose([*map(bias, after.critic.weights)], [[0.01], [3.99]], rtol=1e-4)
+
+    after, metrics = updater(agent.update_actor, state, [0.5], 0.0)()
+    assert metrics["actor_loss"] == pytest.approx(-(1 + 2 * 0.25), rel=1e-5)
+    assert bias(after.actor.weights) == pytest.approx(math.atanh(0.25) + 0.02, rel=1e-4)
+
+
+def test_sac_adds_the_entropy_to_its_values_and_tunes_the_temperature():
+    agent = sac.build(LINEAR, toy_envs.reach())
+    critics = (sac.SoftCritic(x, np.float32(y)) for x, y in [(TWINS, LOG_TWO), (TARGET_TWINS, 9)])
+    state = AgentState(fresh(linear([[0, 0]], [0, 0])), trained(*critics))  # u is standard normal
+    u = math.atanh(0.6)
+    log_prob = -(u**2) / 2 - math.log(2 * math.pi) / 2 - math.log(1 - 0.6**2)  # -0.713
+
+    after, metrics = updater(agent.update_critic, state, [0.5], u, target_entropy=0.5)()
+    error = twin_error(1 + 0.9 * (2 + 0.6 - 2 * log_prob))
+    expected = dict(critic_loss=error, entropy=-log_prob, temperature=2, skipped_updates=0)
+    assert metrics == pytest.approx(expected, rel=1e-5)
+    assert_allclose([*map(bias, after.critic.weights.twins)], [[0.01], [4.01]], rtol=1e-4)
+    # The entropy is above its target, so the temperature falls.
+    assert after.critic.weights.log_temperature == pytest.approx(LOG_TWO - 0.01, rel=1e-4)
+
+    after, metrics = updater(agent.update_actor, state, [0.5], u)()
+    assert metrics["actor_loss"] == pytest.approx(2 * log_prob - (1 + 2 * 0.6), rel=1e-5)
+    # By the mean, that loss has the slope 2·2a - 2·(1 - a²) = 1.12, so the mean falls.
+    assert bias(after.actor.weights)[0] == pytest.approx(-0.02, rel=1e-4)
+
+
+def test_sac_raises_the_temperature_while_the_entropy_is_below_its_target():
+    slope = jax.grad(losses.temperature_loss)
+    assert jax.jit(slope)(0.0, -0.2, 0.5) == pytest.approx(0.2 - 0.5)
