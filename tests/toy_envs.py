@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from evosweep import Box, Discrete, Env, Step
+from evosweep.core.env import MultiBinary, MultiDiscrete
 
 
 def reach(discrete=False, steps=8):
@@ -116,3 +117,58 @@ def doomed(steps=6):
         return value, Step(value, 1.0, False)
 
     return Env(reset, step, Box(0, 200, (1,)), Box(-1, 1, (1,)), steps)
+
+
+def masked(options=5):
+    """Action i earns i, but only some are legal. An illegal one earns NaN, which training counts.
+
+    Each is legal with a chance of ½, and the first always, so the best return is 3.0625 a step.
+    """
+
+    def observe(key):
+        legal = jax.random.bernoulli(key, 0.5, (options,)).at[0].set(True)
+        return legal, {"action_mask": legal, "constant": jnp.ones(1)}
+
+    def step(key, legal, action):
+        following, obs = observe(key)
+        return following, Step(obs, jnp.where(legal[action], action, jnp.nan), False)
+
+    seen = {"action_mask": Box(0, 1, (options,), bool), "constant": Box(0, 1, (1,))}
+    return Env(observe, step, seen, Discrete(options), 8)
+
+
+def console():
+    """Set each control to what is shown. The best return is 0, and the observation is a tuple."""
+    actions = {
+        "dials": MultiDiscrete([3, 2], start=[-1, 5]),
+        "lever": Box(0, 2, (1,)),
+        "switches": MultiBinary(2),
+    }
+
+    def reset(key):
+        keys = jax.random.split(key, 3)
+        dials = jax.random.randint(keys[0], (2,), jnp.array([-1, 5]), jnp.array([2, 7]))
+        lever = jax.random.uniform(keys[1], (1,), maxval=2)
+        shown = dials, lever, jax.random.randint(keys[2], (2,), 0, 2)
+        return shown, shown
+
+    def step(key, shown, action):
+        given = action["dials"], action["lever"], action["switches"]
+        error = sum(jnp.abs(a - b).sum() for a, b in zip(given, shown, strict=True))
+        return shown, Step(shown, -error, True)
+
+    return Env(reset, step, tuple(actions.values()), actions, 1)
+
+
+def gusty():
+    """Repeat `seen`. The reward also holds a large `gust`, which only a critic may know of."""
+
+    def reset(key):
+        obs = dict(zip(("gust", "seen"), map(_draw, jax.random.split(key)), strict=True))
+        return obs, obs
+
+    def step(key, obs, action):
+        return obs, Step(obs, 10 * obs["gust"][0] - (action[0] - obs["seen"][0]) ** 2, True)
+
+    unit = Box(-1, 1, (1,))
+    return Env(reset, step, {"gust": unit, "seen": unit}, unit, 1)

@@ -1,5 +1,6 @@
 """gymnax's environments, and users' own in its present and its older style."""
 
+import gymnasium
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -154,3 +155,51 @@ def test_each_preset_passes_the_check(preset):
 @pytest.mark.parametrize("name", ["MetaMaze-misc", "GaussianBandit-misc"])
 def test_bounds_that_gymnax_declares_wrongly_are_no_fault(name):
     assert main(["check-env", "env=gymnax", f"env.name={name}"]) == 0
+
+
+class Discounting(Older):
+    def step_env(self, key, state, action, params):
+        obs, state, _, done, _ = super().step_env(key, state, action, params)
+        return obs, state, self.discount(state, params), done, {}
+
+
+def test_an_older_environment_can_call_the_inherited_discount():
+    steps = episode(adapted(Discounting()))
+    assert [step.reward for step in steps] == [1, 1, 0]
+    assert (steps[-1].terminated, steps[-1].truncated) == (False, True)
+    assert [step.reward for step in episode(adapted(LogWrapper(Discounting())))] == [1, 1, 0]
+
+
+def declaring(space):
+    env = Present()
+    env.action_space = lambda params: space
+    return adapted(env).action_space
+
+
+def look_alike(name, **attributes):
+    return type(name, (), attributes)()
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (spaces.Box(0, 10, (2,), jnp.int32), "Box(0, 10, (2,), int32)"),
+        (spaces.Box(0, 1, 2, bool), "Box(0, 1, (2,), bool)"),
+        (spaces.Tuple([spaces.Discrete(2)] * 2), "(Discrete(n=2), Discrete(n=2))"),
+        (gymnasium.spaces.Discrete(3, start=-1), "Discrete(n=3, start=-1)"),
+        (gymnasium.spaces.MultiBinary(3), "MultiBinary((3,))"),
+        (
+            gymnasium.spaces.MultiDiscrete([2, 3], start=[1, 0]),
+            "MultiDiscrete([2, 3], start=[1, 0])",
+        ),
+        (look_alike("MultiBinary", n=3), "MultiBinary((3,))"),
+        (look_alike("Choices", n=jnp.array([2, 3]), shape=(2,)), "MultiDiscrete([2, 3])"),
+    ],
+)
+def test_a_space_is_taken_as_it_is_declared(space, expected):
+    assert repr(declaring(space)) == expected
+
+
+def test_a_space_that_only_looks_discrete_is_refused():
+    with pytest.raises(InputError, match="a space of type Switches is not supported"):
+        declaring(look_alike("Switches", n=3, shape=(3,)))

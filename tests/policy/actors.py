@@ -1,9 +1,12 @@
 """An actor of each kind, with random weights, saved as a run saves its champion."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
 from evosweep import Box, Discrete
+from evosweep.core.env import MultiBinary, MultiDiscrete
 from evosweep.core.trees import by_path
 from evosweep.record.policy import save_policy
 from evosweep.rl.actor import Actor
@@ -12,6 +15,8 @@ from evosweep.rl.networks import Architecture
 VECTOR = Box(-np.inf, np.inf, (3,))
 TORQUES = Box([-2, 0], [2, 5])
 PARTS = {"speed": Box(-1, 1, ()), "map": {"room": Discrete(4), "walls": Box(0, 1, (2, 2))}}
+DIALS = MultiDiscrete([3, 2], start=[-1, 5])
+CONTROLS = {"dials": DIALS, "arm": (TORQUES, MultiBinary(2)), "gear": Discrete(4, start=1)}
 
 
 def actor(head, observations=VECTOR, actions=TORQUES, normalize=True, memory=0, **changes):
@@ -28,6 +33,13 @@ KINDS = {
     "grid": actor("categorical", Box(0, 1, (6, 7, 2)), Discrete(3), activation="relu"),
     "dictionary": actor("gaussian", PARTS, Box(-np.inf, np.inf, ())),
     "recurrent": actor("gaussian", memory=5),
+    "integers": actor("deterministic", actions=Box(-3, 40, (2,), np.int32)),
+    "controls": actor("gaussian", (Discrete(3, start=-1), MultiBinary(2), DIALS), CONTROLS),
+    "masked": dataclasses.replace(
+        actor("categorical", {"action_mask": MultiBinary(5), "a": VECTOR, "b": VECTOR}, DIALS),
+        masked=True,
+        privileged=("a",),
+    ),
 }
 
 
@@ -53,14 +65,14 @@ def observations(actor, *batch, seed=1):
     """Some lie far enough out for the normalizer to clip them."""
     rng = np.random.default_rng(seed)
 
-    def draw(space):
-        if isinstance(space, Discrete):
-            return rng.integers(space.n, size=batch)
-        shape = (*batch, *space.shape)
+    def draw(kind):
+        shape = (*batch, *kind.shape)
+        if kind.choices:
+            return kind.start + rng.integers(kind.counts, size=shape)
         return (rng.normal(size=shape) * rng.choice([1, 1, 1, 20], shape)).astype("f4")
 
-    return jax.tree.map(draw, actor.observation_space)
+    return actor.visible.unflatten(map(draw, actor.visible.arrays("obs").values()))
 
 
 def onnx_inputs(actor, obs):
-    return actor.observations.flatten("obs", obs)
+    return actor.visible.flatten("obs", obs)

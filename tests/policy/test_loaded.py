@@ -147,3 +147,43 @@ def test_a_pickle_in_place_of_the_weights_is_not_run():
     with pytest.raises(InputError, match="cannot be read"):
         load_policy(folder)
     assert not Path("marker").exists()
+
+
+def test_the_parts_of_an_action_are_chosen_independently():
+    policy, obs = loaded(KINDS["controls"]), observations(KINDS["controls"], 20)
+    features = np.hstack(
+        [np.eye(3)[obs[0] + 1], obs[1], np.eye(3)[obs[2][:, 0] + 1], np.eye(2)[obs[2][:, 1] - 5]]
+    )
+    # In the order of the names: two switches, two dials and the gear, and then the torques.
+    *logits, mean = np.split(outputs_of(policy, features), [2, 4, 7, 9, 13], axis=1)
+    action, _ = policy.act(obs)
+    chosen = np.column_stack([action["arm"][1], action["dials"], action["gear"]])
+    assert_array_equal(chosen, np.transpose([x.argmax(1) for x in logits]) + np.r_[0, 0, -1, 5, 1])
+
+    spread = HALF_WIDTH * np.exp(policy.get_weights()["weights/log_std"])
+    expected = stats.norm.logpdf(action["arm"][0], MIDDLE + HALF_WIDTH * mean, spread).sum(1)
+    expected += sum(special.log_softmax(x, axis=1).max(1) for x in logits)
+    assert_allclose(policy.log_prob(obs, action), expected, atol=1e-4)
+
+    with pytest.raises(
+        InputError, match=r"obs.0 lies outside its space, the integers from -1 to 1"
+    ):
+        policy.act((obs[0] + 1, *obs[1:]))
+
+
+def test_a_masked_policy_takes_only_legal_actions_and_needs_no_privileged_part():
+    policy, obs = loaded(KINDS["masked"]), observations(KINDS["masked"], 500)
+    assert obs.keys() == {"action_mask", "b"}
+    obs["action_mask"] = np.tile([1, 0, 1, 0, 1], (500, 1))
+    for key in (None, KEY):
+        assert set(map(tuple, policy.act(obs, key=key)[0].tolist())) <= {(-1, 6), (1, 6)}
+    p = [np.exp(policy.log_prob(obs, np.tile([dial, 6], (500, 1)))) for dial in (-1, 0, 1)]
+    assert_allclose(p[0] + p[2], 1, rtol=1e-5)
+    assert not p[1].any()
+
+
+def test_a_policy_that_was_trained_without_its_mask_still_acts_without_it():
+    one = actor("categorical", {"action_mask": Box(0, 1, (2,))}, Discrete(2))
+    policy = loaded(one)
+    policy.set_weights({"weights/output/bias": [100, 0]})
+    assert policy.act({"action_mask": np.array([0, 1])})[0] == 0

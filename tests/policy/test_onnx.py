@@ -42,7 +42,8 @@ def test_onnxruntime_without_jax_gives_the_actions_of_each_kind_of_policy():
         if one.memory_size:
             memory["state_in"] = np.linspace(-1, 1, 250, dtype="f4").reshape(50, 5)
         action, state = load_policy(folder).act(obs, memory.get("state_in"))
-        expected[kind] = {"action": action} | ({"state_out": state} if memory else {})
+        expected[kind] = one.actions.flatten("action", action)
+        expected[kind] |= {"state_out": state} if memory else {}
         np.savez(folder / "inputs.npz", **onnx_inputs(one, obs), **memory)
         model = graphs.to_onnx(*load_actor(folder))
         (folder / "policy.onnx").write_bytes(model.SerializeToString())
@@ -51,7 +52,7 @@ def test_onnxruntime_without_jax_gives_the_actions_of_each_kind_of_policy():
     for kind, outputs in expected.items():
         found = np.load(Path("models", kind, "outputs.npz"))
         assert found.keys() == outputs.keys()
-        assert len(np.unique(found["action"])) > 1, kind
+        assert len(np.unique(found[min(found)])) > 1, kind
         for name, values in outputs.items():
             assert found[name].shape == values.shape
             assert_allclose(found[name], values, rtol=0, atol=1e-5, err_msg=kind)

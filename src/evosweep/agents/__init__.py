@@ -74,3 +74,12 @@ def minimize(
     )
     target = jax.tree.map(lambda slow, fast: slow + tau * (fast - slow), trained.target, weights)
     return Trained(weights, target, state), of_update(losses, taken)
+
+
+def alternatives(actor: Actor) -> str:
+    """The end of a refusal: the learners that can take this actor's actions."""
+    if not actor.actions.choices:
+        return "Use sac or td3 in its place."
+    if len(actor.actions.choices) == 1 and not actor.actions.dimensions:
+        return "Use learner=ppo, dqn or es, or an ERL learner with learner.agent=dqn."
+    return "Use learner=ppo or es."

@@ -1,11 +1,11 @@
 """Twin critics of continuous actions, as SAC and TD3 use them."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 
+from evosweep.agents import alternatives
 from evosweep.core.errors import InputError
 from evosweep.rl import losses
 from evosweep.rl.actor import Actor
@@ -23,12 +23,9 @@ class Critics:
         if actor.actions.choices:
             raise InputError(
                 f"learner: {agent_name} needs continuous actions, and this environment's are "
-                "discrete. Use learner=ppo, dqn or es, or an ERL learner with learner.agent=dqn."
+                f"{'partly ' if actor.actions.dimensions else ''}discrete. {alternatives(actor)}"
             )
-        actions = actor.actions.dimensions
-        return cls(
-            dataclasses.replace(actor.network, outputs=1, output_scale=1.0, extra_inputs=actions)
-        )
+        return cls(actor.critic(extra_inputs=actor.actions.dimensions))
 
     def init(self, key: jax.Array) -> Twins:
         first, second = jax.random.split(key)

@@ -3,7 +3,14 @@
 import jax
 import jax.numpy as jnp
 
-from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, minimize
+from evosweep.agents import (
+    COMMON_HYPERPARAMETERS,
+    Agent,
+    AgentState,
+    Average,
+    alternatives,
+    minimize,
+)
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues
@@ -21,10 +28,10 @@ HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {"epsilon": Hyperparameter(0.1, maxim
 
 def build(config: ActorConfig, env: Env) -> Agent:
     actor = config.actor("q_values", env)
-    if actor.actions.dimensions:
+    if actor.actions.dimensions or len(actor.actions.choices) > 1:
         raise InputError(
-            "learner: dqn needs discrete actions, and this environment's are continuous. "
-            "Use sac or td3 in its place."
+            f"learner: dqn needs discrete actions that are one choice, and this environment's are "
+            f"{env.action_space}. {alternatives(actor)}"
         )
 
     def values(weights: Weights, obs: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
 """Running an environment as training does, with a random policy, and saying what looks wrong."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,8 @@ import numpy as np
 from evosweep.core.axes import Split
 from evosweep.core.env import Box, Env
 from evosweep.envs._contract import Trace, check_contract, named_leaves
-from evosweep.rl import rollout, units
+from evosweep.envs._discrete import discrete_faults
+from evosweep.rl import masks, rollout, units
 from evosweep.rl.spaces import kind_of
 
 MEMBERS, ENVS, ROLLOUT_LENGTH = 4, 16, 32
@@ -53,12 +54,13 @@ def check_env(env: Env) -> Findings:
     env = units.in_network_units(env)
     start_keys, keys = jax.random.split(jax.random.key(0), (2, MEMBERS))
     starts = jax.jit(jax.vmap(lambda key: rollout.start_many(key, env, ENVS)))(start_keys)
-    streams, extremes, seconds = _play(keys, env, starts)
+    streams, extremes, met, seconds = _play(keys, env, starts)
 
     ended = streams.done.any(1)
     first = streams.done.cumsum(1) - streams.done == 0  # the steps of the first episodes
-    faults = [*_observation_faults(env, extremes), *_reward_faults(streams)]
+    faults = [*met, *_observation_faults(env, extremes), *_reward_faults(streams)]
     doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams)]
+    doubts += _mask_doubts(env, trace)
     if not ended.all():
         (doubts if ended.any() else faults).append(
             f"{(~ended).sum()} of {ended.size} episodes had not ended after {first.shape[1]:,} "
@@ -77,15 +79,15 @@ def check_env(env: Env) -> Findings:
 
 def _play(
     keys: jax.Array, env: Env, episodes: rollout.Episode
-) -> tuple[_Streams, dict[str, np.ndarray], float]:
+) -> tuple[_Streams, dict[str, np.ndarray], list[str], float]:
     """Collects until every environment has ended an episode: a scan, in two maps, in a jit.
 
     Returns:
-        The steps, rows among which are each observed value's extremes, and a rollout's seconds.
+        The steps, rows among which are each observed value's extremes, the faults of discrete
+        values, and a rollout's seconds.
     """
 
-    def act(key: jax.Array, obs: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        return kind_of(env.action_space).random_action(key), memory
+    act = rollout.random_policy(env)
 
     def collect(key: jax.Array, episodes: rollout.Episode) -> Any:
         key, next_key = jax.random.split(key)
@@ -93,6 +95,7 @@ def _play(
 
     collect_all = jax.jit(jax.vmap(collect)).lower(keys, episodes).compile()
     streams, extremes, seconds, ended = [], [], [], np.zeros(MEMBERS * ENVS, bool)
+    faults: set[str] = set()
     for count in range(1, LONGEST_EPISODE // ROLLOUT_LENGTH + 1):
         started = time.perf_counter()
         keys, episodes, steps = jax.block_until_ready(collect_all(keys, episodes))
@@ -102,10 +105,12 @@ def _play(
         flags = steps.reward[..., 0], steps.terminated[..., 0], steps.done[..., 0]
         streams.append(_Streams(*flags, np.isfinite(steps.next_obs).all(-1)))
         extremes.append(_extremes(env, np.concatenate([*steps.obs, *steps.next_obs])))
+        faults.update(discrete_faults(env, steps.obs, steps.next_obs))
         ended |= streams[-1].done.any(1)
         if count >= _FEWEST_ROLLOUTS and ended.all():
             break
-    return _joined(streams, axis=1), _joined(extremes, axis=0), float(np.median(seconds))
+    joined = _joined(streams, axis=1), _joined(extremes, axis=0)
+    return *joined, sorted(faults), float(np.median(seconds))
 
 
 def _by_environment(array: jax.Array) -> np.ndarray:
@@ -113,12 +118,8 @@ def _by_environment(array: jax.Array) -> np.ndarray:
 
 
 def _extremes(env: Env, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Of a discrete part only the number of ones counts, which is 0 for a value out of range."""
-    observations, extremes = kind_of(env.observation_space), {}
-    for name, columns in observations.split_features(rows).items():
-        values = columns.sum(1) if observations.arrays("obs")[name].choices else columns
-        extremes[name] = np.stack([values.min(0), values.max(0)])
-    return extremes
+    parts = kind_of(env.observation_space).split_features(rows)
+    return {name: np.stack([values.min(0), values.max(0)]) for name, values in parts.items()}
 
 
 def _joined(trees: Sequence[Any], axis: int) -> Any:
@@ -129,8 +130,6 @@ def _observation_faults(env: Env, extremes: dict[str, np.ndarray]) -> Iterator[s
     for name, kind in kind_of(env.observation_space).arrays("obs").items():
         if isinstance(space := kind.space, Box):
             yield from _box_faults(name, space, extremes[name].min(0), extremes[name].max(0))
-        elif not extremes[name].all():
-            yield f"{name} lay outside its space, the integers from 0 to {space.n - 1}."
 
 
 def _box_faults(name: str, space: Box, lowest: np.ndarray, highest: np.ndarray) -> Iterator[str]:
@@ -167,6 +166,15 @@ def _reward_faults(streams: _Streams) -> Iterator[str]:
 def _reward_doubts(streams: _Streams) -> Iterator[str]:
     if not streams.reward.any():
         yield "Every reward was 0, so a random policy finds nothing to learn from."
+
+
+def _mask_doubts(env: Env, trace: Trace) -> Iterator[str]:
+    columns = masks.mask_columns(kind_of(env.observation_space), kind_of(env.action_space))
+    if columns is None and isinstance(trace.obs, Mapping) and masks.MASK in trace.obs:
+        yield (
+            f"obs.{masks.MASK} masks nothing. For that, observation_space must declare it, and the "
+            f"actions must be discrete."
+        )
 
 
 def _dtype_doubts(trace: Trace) -> Iterator[str]:

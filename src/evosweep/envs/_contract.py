@@ -1,4 +1,4 @@
-"""Whether an environment keeps to the protocol, as far as tracing shows. Nothing is compiled."""
+"""Whether an environment keeps to the protocol, as far as training checks that before it starts."""
 
 import math
 import numbers
@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.env import Box, Discrete, Env, Step
+from evosweep.core.env import ArraySpace, Discrete, Env, Step
 from evosweep.core.errors import InputError
+from evosweep.envs._discrete import probe
 from evosweep.plugins import sources
+from evosweep.rl.masks import mask_faults
 from evosweep.rl.spaces import kind_of
 
 _TRACED = {
@@ -44,7 +46,7 @@ class Trace(NamedTuple):
 
 
 def check_contract(env: Env) -> Trace:
-    """Raises `InputError` with every fault that would keep training from compiling."""
+    """Raises `InputError` with every fault that would keep training from working."""
     _refuse(_declaration_faults(env))
     key = jax.eval_shape(jax.random.key, 0)
     actions = kind_of(env.action_space)
@@ -63,6 +65,7 @@ def check_contract(env: Env) -> Trace:
             *_scalar_faults(step),
         ]
     )
+    _refuse(probe(env))
     return Trace(state, obs, next_state, step)
 
 
@@ -113,29 +116,31 @@ def _declaration_faults(env: Env) -> Iterator[str]:
             f"max_steps must be a whole number from 1 to 2³¹ - 1, not {env.max_steps!r}: every "
             f"episode has to end."
         )
-    if isinstance(env.action_space, Mapping):
-        yield "action_space must be one evosweep.Box or evosweep.Discrete, not a dictionary."
-    else:
-        yield from _space_faults("action_space", env.action_space)
-    yield from _space_faults("observation_space", env.observation_space)
+    spaces = {"action_space": env.action_space, "observation_space": env.observation_space}
+    if unknown := [fault for name in spaces for fault in _type_faults(name, spaces[name])]:
+        yield from unknown
+        return
+    actions, observations = map(kind_of, spaces.values())
+    faults = [
+        *actions.faults("action_space", as_action=True),
+        *observations.faults("observation_space", as_action=False),
+    ]
+    yield from faults or mask_faults(observations, actions)
 
 
-def _space_faults(name: str, space: Any) -> Iterator[str]:
-    if isinstance(space, Mapping):
-        if not space or not all(isinstance(key, str) for key in space):
+def _type_faults(name: str, space: Any) -> Iterator[str]:
+    if isinstance(space, Mapping | tuple):
+        parts = space if isinstance(space, Mapping) else dict(enumerate(space))
+        if not parts or (parts is space and not all(isinstance(key, str) for key in parts)):
             yield f"{name} needs at least one part, and text for their names."
-        for key, part in space.items():
-            yield from _space_faults(f"{name}[{key!r}]", part)
-    elif isinstance(space, Discrete):
-        if not isinstance(space.n, numbers.Integral) or space.n < 1:
-            yield f"{name} needs a whole number of choices, at least 1, not {space.n!r}."
-    elif not isinstance(space, Box):
+        for key, part in parts.items():
+            yield from _type_faults(f"{name}[{key!r}]", part)
+    elif not isinstance(space, ArraySpace):
         kind = f"{type(space).__module__}.{type(space).__name__}"
-        yield f"{name} must be an evosweep.Box or an evosweep.Discrete, not a {kind}."
-    elif not space.low.size:
-        yield f"{name} is empty: its shape is {space.shape}."
-    elif not (space.low <= space.high).all():
-        yield f"{name} has a low bound that is above its high bound, or NaN."
+        yield (
+            f"{name} must be evosweep's Box, Discrete, MultiDiscrete or MultiBinary, or a "
+            f"dictionary or tuple of them, not a {kind}."
+        )
 
 
 def _static_arrays(function: str, state: Any) -> Iterator[str]:
@@ -185,14 +190,30 @@ def _observation_faults(function: str, space: Any, obs: Any, name: str = "obs") 
             else:
                 yield f"{function} gives no {name}[{key!r}], which observation_space declares."
         return
+    if isinstance(space, tuple):
+        if not isinstance(obs, list | tuple) or len(obs) != len(space):
+            yield f"{function} must give {name} as a tuple of {len(space)} parts, as is declared."
+            return
+        for i, part in enumerate(space):
+            yield from _observation_faults(function, part, obs[i], f"{name}[{i}]")
+        return
     if isinstance(obs, list | tuple) and len({np.shape(x) for x in jax.tree.leaves(obs)}) == 1:
         obs = jax.eval_shape(jnp.asarray, obs)
     if not isinstance(obs, jax.ShapeDtypeStruct):
         yield f"{function} gives {name} as a {type(obs).__name__}, but its space is {space}."
         return
-    fits = obs.size == math.prod(space.shape) if isinstance(space, Box) else obs.shape == ()
-    if not fits:
+    if not _fits(obs.shape, space):
         yield f"{function} gives {name} with shape {obs.shape}, but its space is {space}."
+
+
+def _fits(shape: tuple[int, ...], space: ArraySpace) -> bool:
+    """Another shape of the same size will do, but a grid with its axes swapped would be misread."""
+    if isinstance(space, Discrete):
+        return shape == ()
+    given, declared = ([n for n in sizes if n != 1] for sizes in (shape, space.shape))
+    if len(space.shape) == 3 and len(given) == len(declared):
+        return given == declared
+    return math.prod(shape) == math.prod(space.shape)
 
 
 def _scalar_faults(step: Step) -> Iterator[str]:

@@ -2,14 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from evosweep.core.env import Box, Discrete, Env, Step
+from evosweep.core.env import (
+    ArraySpace,
+    Box,
+    Discrete,
+    Env,
+    MultiBinary,
+    MultiDiscrete,
+    Space,
+    Step,
+)
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
 from evosweep.envs._deferring import import_without
@@ -46,6 +56,7 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
     if max_steps is None:
         raise InputError(f"env.max_steps: a value is required, since the params have no {LIMIT}.")
 
+    env = _with_older_discount(env)
     raw = _is_behind(env, "step_env", "step") and _is_behind(env, "reset_env", "reset")
 
     def reset(key: jax.Array) -> tuple[Any, Any]:
@@ -66,6 +77,27 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
 def _gymnax() -> ModuleType:
     # Most of its import is plotting libraries, which only drawing needs.
     return import_without("gymnax", "seaborn", "matplotlib.pyplot")
+
+
+def _with_older_discount(env: Any) -> Any:
+    """The inherited `discount` now asks `is_terminated`, which an older environment lacks."""
+    if "_env" in getattr(env, "__dict__", ()):  # one of gymnax's wrappers
+        return _copy_with(env, _env=_with_older_discount(env._env))
+    old, new = _depth(env, "is_terminal"), _depth(env, "is_terminated")
+    if not old < new < math.inf or _depth(env, "discount") != new:
+        return env
+
+    def discount(state: Any, params: Any) -> jax.Array:
+        return jnp.where(env.is_terminal(state, params), 0.0, 1.0)
+
+    return _copy_with(env, discount=discount)
+
+
+def _copy_with(env: Any, **attributes: Any) -> Any:
+    """Not `copy.copy`, which recurses without end on a wrapper that forwards attributes."""
+    copy = object.__new__(type(env))
+    vars(copy).update(vars(env) | attributes)
+    return copy
 
 
 def _raw_step(env: Any, params: Any) -> Callable[..., tuple[Any, Step]]:
@@ -127,13 +159,28 @@ def _depth(env: Any, method: str) -> float:
     return next((i for i, cls in enumerate(type(env).__mro__) if method in vars(cls)), math.inf)
 
 
-def _space(space: Any) -> Any:
+def _space(space: Any) -> Space:
     """By its attributes, because an environment may bring its own copy of gymnax's spaces."""
-    if hasattr(space, "n"):
-        return Discrete(int(space.n))
+    kind, start = type(space).__name__, getattr(space, "start", 0)
+    parts = getattr(space, "spaces", space)
+    if isinstance(space, ArraySpace):
+        return space
+    if isinstance(parts, Mapping):
+        return {name: _space(part) for name, part in parts.items()}
+    if isinstance(parts, list | tuple) and "OneOf" not in kind:
+        return tuple(map(_space, parts))
+    if hasattr(space, "nvec"):
+        return MultiDiscrete(space.nvec, start)
+    if "MultiBinary" in kind:
+        return MultiBinary(getattr(space, "shape", None) or space.n)
+    if np.ndim(counts := getattr(space, "num_categories", getattr(space, "n", 0))):
+        return MultiDiscrete(np.asarray(counts), start)
+    if hasattr(space, "n") and np.prod(getattr(space, "shape", None) or ()) == 1:
+        return Discrete(int(space.n), int(start))
     if hasattr(space, "low"):
-        shape = space.shape
-        return Box(space.low, space.high, (shape,) if isinstance(shape, int) else shape)
-    if isinstance(getattr(space, "spaces", None), dict):
-        return {name: _space(part) for name, part in space.spaces.items()}
-    raise InputError(f"env: a space of type {type(space).__name__} is not supported.")
+        shape = (space.shape,) if isinstance(space.shape, int) else space.shape
+        return Box(space.low, space.high, shape, getattr(space, "dtype", np.float32))
+    raise InputError(
+        f"env: a space of type {kind} is not supported. Declare it as a Box, Discrete, "
+        f"MultiDiscrete, MultiBinary, Dict or Tuple."
+    )

@@ -13,11 +13,12 @@ from evosweep.core.learner import HyperValues, void_unless_finite
 from evosweep.core.metrics import CANDIDATES, ENV_STEPS, Candidates, Metrics, Sum
 from evosweep.core.plan import EpisodeCount
 from evosweep.core.ranking import fitness_of
-from evosweep.core.trees import ravel, unravel
+from evosweep.core.trees import ravel, select, unravel
 from evosweep.evolvers import Evolver, EvolverConfig
 from evosweep.learners import LearnerConfig
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.limits import MAX_PASSED_TRANSITIONS, check_size
 from evosweep.rl.networks import Memory
 
 
@@ -84,6 +85,11 @@ class Evolution:
 
     @cached_property
     def evolver(self) -> Evolver:
+        check_size(
+            "learner.candidates × learner.candidate_episodes × env.max_steps",
+            self.config.candidates * self.config.candidate_episodes * int(self.env.max_steps),
+            MAX_PASSED_TRANSITIONS,
+        )
         return self.config.build_evolver(self._like)
 
     def init(self, key: jax.Array) -> Any:
@@ -114,7 +120,7 @@ class Evolution:
                 distribution, memory = self.actor.observe(parameters, obs, memory, hp)
                 if explores is None:
                     return distribution.mode(), memory
-                return jnp.where(explores, distribution.sample(key), distribution.mode()), memory
+                return select(explores, distribution.sample(key), distribution.mode()), memory
 
             episodes, steps = jax.vmap(lambda key: rollout.record(key, self.env, act))(keys)
             fitness = fitness_of(void_unless_finite(flat, episodes))

@@ -19,7 +19,7 @@ from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.plugins.modules import find_module
 from evosweep.rl import normalizer, replay, rollout
 from evosweep.rl.actor_config import ActorConfig
-from evosweep.rl.networks import Memory
+from evosweep.rl.limits import MAX_TRANSITIONS, BatchSize
 from evosweep.rl.replay import Buffer
 
 MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
@@ -30,9 +30,9 @@ _PREFILL_ENVS = 16
 class ReplayConfig(ActorConfig):
     agent: str
     updates: Natural | Literal["per_step"]
-    batch_size: Count
+    batch_size: BatchSize
     buffer_size: Annotated[Count, Field(le=MAX_BUFFER_SIZE)]
-    prefill_steps: Natural
+    prefill_steps: Annotated[Natural, Field(le=MAX_TRANSITIONS)]
 
     def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
         return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
@@ -62,10 +62,7 @@ class Trainer:
 
     def prefill(self, key: jax.Array) -> tuple[Buffer, int]:
         """A buffer with a random policy's transitions, and their number."""
-
-        def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
-            return self.agent.actor.actions.random_action(key), memory
-
+        act = rollout.random_policy(self.env)
         buffer = replay.init(self.config.buffer_size, self._packing.width)
         if total := self.config.prefill_steps:
             envs = math.gcd(total, _PREFILL_ENVS)
@@ -135,8 +132,8 @@ class Trainer:
         def load(places: jax.Array) -> replay.Batch:
             batch = self._packing.unpack(buffer.rows[places])
             return batch._replace(
-                obs=normalizer.normalize(moments, batch.obs),
-                next_obs=normalizer.normalize(moments, batch.next_obs),
+                obs=agent.actor.normalize(moments, batch.obs),
+                next_obs=agent.actor.normalize(moments, batch.next_obs),
             )
 
         def update(index: Any, state: AgentState) -> tuple[AgentState, Metrics]:

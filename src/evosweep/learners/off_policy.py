@@ -3,9 +3,10 @@
 One step collects `num_envs × rollout_length` transitions and makes `updates` updates.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
+from pydantic import model_validator
 
 from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
@@ -17,13 +18,20 @@ from evosweep.learners import LearnerConfig
 from evosweep.learners._replay import ReplayConfig, Trainer
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
+from evosweep.rl.limits import MAX_TRANSITIONS, BatchSize, check_size
 from evosweep.rl.replay import Buffer
 from evosweep.rl.units import in_network_units
 
 
 class Config(ReplayConfig, LearnerConfig):
-    num_envs: Count
+    num_envs: BatchSize
     rollout_length: Count
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        batch = self.num_envs * self.rollout_length
+        check_size("learner.num_envs × learner.rollout_length", batch, MAX_TRANSITIONS)
+        return self
 
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         return self.agent_hyperparameters()

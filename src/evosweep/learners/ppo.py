@@ -3,14 +3,13 @@
 One step collects `num_envs × rollout_length` transitions and makes `epochs` passes over them.
 """
 
-import dataclasses
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
@@ -19,7 +18,7 @@ from evosweep.core.metrics import Metrics, merge, of_update
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import take
 from evosweep.learners import LearnerConfig
-from evosweep.rl import losses, normalizer, optimizer, returns, rollout
+from evosweep.rl import limits, losses, normalizer, optimizer, returns, rollout
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Memory, Network, Weights, forget
@@ -37,11 +36,11 @@ HYPERPARAMETERS = {
 
 
 class Config(ActorConfig, LearnerConfig):
-    num_envs: Count
+    num_envs: limits.BatchSize
     rollout_length: Count
     epochs: Count
     minibatch_size: Count
-    memory_size: Natural
+    memory_size: Annotated[Natural, Field(le=limits.MAX_WIDTH)]
     normalize_advantages: bool
     normalize_rewards: bool
 
@@ -53,10 +52,13 @@ class Config(ActorConfig, LearnerConfig):
     @model_validator(mode="after")
     def _check_minibatch(self) -> Self:
         batch = self.num_envs * self.rollout_length
+        sizes = "learner.num_envs × learner.rollout_length"
+        limits.check_size(sizes, batch, limits.MAX_TRANSITIONS)
+        passed = self.epochs * batch
+        limits.check_size(f"learner.epochs × {sizes}", passed, limits.MAX_PASSED_TRANSITIONS)
         if batch % self.minibatch_size:
             raise ValueError(
-                f"learner.minibatch_size ({self.minibatch_size}) must divide "
-                f"learner.num_envs × learner.rollout_length ({batch})"
+                f"learner.minibatch_size ({self.minibatch_size}) must divide {sizes} ({batch})"
             )
         if self.minibatch_size % self.sequence_length:
             raise ValueError(
@@ -101,7 +103,7 @@ class Sequence(NamedTuple):
     """Consecutive steps and both networks' memory before them. Without memory, a single step."""
 
     obs: jax.Array
-    action: jax.Array
+    action: Any
     done: jax.Array
     finite: jax.Array  # the other steps are not learned from
     log_prob: jax.Array
@@ -117,7 +119,7 @@ def loss(
     """The clipped surrogate + c₁·(V - target)²/2 - c₂·entropy, over the steps that are finite."""
     outputs = _outputs(actor.network, model.actor, batch, batch.actor_memory)
     values = _outputs(critic, model.critic, batch, batch.critic_memory)
-    distribution = actor.distribution(model.actor, outputs)
+    distribution = actor.distribution(model.actor, outputs, batch.obs)
     log_ratio = distribution.log_prob(batch.action) - batch.log_prob
 
     per_step = {
@@ -134,7 +136,7 @@ def loss(
 def build(config: Config, env: Env, split: Split) -> Learner:
     env = in_network_units(env)
     actor = config.actor("gaussian", env, config.memory_size)
-    critic = dataclasses.replace(actor.network, outputs=1, output_scale=1.0)
+    critic = actor.critic()
 
     def init(key: jax.Array, hp: HyperValues) -> State:
         actor_key, critic_key, env_key = jax.random.split(key, 3)
@@ -173,10 +175,10 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         """Turns one environment's rollout into advantages and value targets."""
         # Masking the loss is not enough, since a gradient of 0 times NaN is still NaN.
         finite, steps = steps.finite, jax.vmap(_zeroed_unless_finite)(steps)
-        obs = normalizer.normalize(state.observations, steps.obs)
-        next_obs = normalizer.normalize(state.observations, steps.next_obs)
+        obs = actor.normalize(state.observations, steps.obs)
+        next_obs = actor.normalize(state.observations, steps.next_obs)
         outputs, _ = actor.network.unroll(state.model.actor, obs, actor_memory, steps.done)
-        log_prob = actor.distribution(state.model.actor, outputs).log_prob(steps.action)
+        log_prob = actor.distribution(state.model.actor, outputs, obs).log_prob(steps.action)
 
         v_tm1, memories = critic.unroll(state.model.critic, obs, critic_memory, steps.done)
         v_t, _ = jax.vmap(partial(critic.apply, state.model.critic))(next_obs, memories)

@@ -56,9 +56,7 @@ def _observations(
     if moments := parameters.normalizer:
         rows = np.ravel(moments.mean) + np.sqrt(np.ravel(moments.variance)) * rows
     columns = actor.observations.split_features(rows)
-    return {
-        name: kind.nearest(columns[name]) for name, kind in actor.observations.arrays(OBS).items()
-    }
+    return {name: kind.nearest(columns[name]) for name, kind in actor.visible.arrays(OBS).items()}
 
 
 def _nudged(rng: np.random.Generator, parameters: ActorParameters) -> ActorParameters:

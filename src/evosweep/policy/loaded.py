@@ -32,7 +32,7 @@ class Policy:
 
     def act(
         self, obs: Any, state: ArrayLike | None = None, key: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array | None]:
+    ) -> tuple[Any, jax.Array | None]:
         """The greedy action, or with a key an exploring one, and the state for the next call.
 
         The state is a recurrent policy's memory, and `None` for other policies. Pass `None` at the
@@ -50,6 +50,8 @@ class Policy:
             raise InputError(
                 "This policy is deterministic, so its actions have no log-probability."
             )
+        if self._actor.actions.rounded:
+            raise InputError("This policy rounds its actions, so they have no log-density.")
         batch, obs, memory = self._inputs(obs, state)
         given = self._actor.actions.flatten("action", action)
         for name, part in self._actor.actions.arrays("action").items():
@@ -78,7 +80,8 @@ class Policy:
         return self._known_actor
 
     def _inputs(self, obs: Any, state: ArrayLike | None) -> tuple[tuple[int, ...], Any, Any]:
-        batch, rows = _as_rows(self._actor.observations, "obs", obs)
+        batch, rows = _as_rows(self._actor.visible, "obs", obs)
+        _check_discrete(self._actor.visible, rows)
         memory = self.initial_state(*batch)
         if memory is None:
             return batch, rows, None
@@ -88,7 +91,7 @@ class Policy:
         return batch, rows, memory.reshape(-1, self._actor.memory_size)
 
     def _observe(self, parameters: ActorParameters, obs: Any, memory: Any) -> tuple[Any, Any]:
-        features = self._actor.observations.features(obs)
+        features = self._actor.features(obs)
         return self._actor.observe(parameters, features, memory, self._hp)
 
     def _act_once(
@@ -182,6 +185,16 @@ def _as_rows(kind: Kind, name: str, value: Any) -> tuple[tuple[int, ...], Any]:
     if len(batches) > 1:
         raise InputError(f"{name}: the parts have different batch shapes: {sorted(batches)}.")
     return batches.pop(), kind.unflatten(iter(rows))
+
+
+def _check_discrete(kind: Kind, rows: Any) -> None:
+    """Under `jit` there are no values to look at, and the action of such a row means nothing."""
+    given = kind.flatten("obs", rows)
+    for name, part in kind.arrays("obs").items():
+        if part.choices and not isinstance(given[name], jax.core.Tracer):
+            with jax.ensure_compile_time_eval():
+                if not part.contains(given[name]):
+                    raise InputError(f"{name} lies outside its space, {part.members}.")
 
 
 def _form(space: Space) -> dict[str, Any]:

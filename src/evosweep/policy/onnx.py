@@ -16,7 +16,7 @@ OBS, ACTION, STATE_IN, STATE_OUT = "obs", "action", "state_in", "state_out"
 def to_onnx(actor: Actor, parameters: ActorParameters) -> onnx.ModelProto:
     inputs = {
         name: jax.ShapeDtypeStruct(kind.shape, np.int32 if kind.choices else np.float32)
-        for name, kind in actor.observations.arrays(OBS).items()
+        for name, kind in actor.visible.arrays(OBS).items()
     }
     if actor.memory_size:
         inputs[STATE_IN] = jax.ShapeDtypeStruct((actor.memory_size,), np.float32)
@@ -30,8 +30,8 @@ def to_onnx(actor: Actor, parameters: ActorParameters) -> onnx.ModelProto:
 
 def answer(actor: Actor, parameters: ActorParameters, inputs: dict[str, Any]) -> dict[str, Any]:
     """What the model computes for one example, with inputs and outputs by name."""
-    obs = actor.observations.unflatten(inputs[name] for name in actor.observations.arrays(OBS))
-    features = actor.observations.features(obs)
+    obs = actor.visible.unflatten(inputs[name] for name in actor.visible.arrays(OBS))
+    features = actor.features(obs)
     distribution, memory = actor.observe(parameters, features, inputs.get(STATE_IN))
     action = actor.actions.flatten(ACTION, actor.actions.to_env(distribution.mode()))
     return action | ({} if memory is None else {STATE_OUT: memory})

@@ -1,5 +1,6 @@
 """An actor: a network and the distribution that its outputs describe. Every policy is one."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,14 +8,17 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from pydantic import TypeAdapter
 
 from evosweep.core.env import Space
 from evosweep.core.settings import Natural
-from evosweep.rl import distributions, normalizer
+from evosweep.core.trees import ravel
+from evosweep.rl import distributions, masks, normalizer
 from evosweep.rl.networks import Architecture, Memory, Network, Weights
 from evosweep.rl.spaces import kind_of, read_space
 from evosweep.rl.spaces.kind import Kind
+from evosweep.rl.spaces.parts import DictKind
 
 Head = Literal["categorical", "gaussian", "tanh_gaussian", "deterministic", "q_values"]
 Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
@@ -33,16 +37,32 @@ class ActorParameters(NamedTuple):
 
 @dataclass(frozen=True)
 class Actor:
+    """Attributes:
+    head: How outputs become actions. Choices are categorical under all but `q_values`.
+    masked: Whether it keeps to the observation's `action_mask`.
+    privileged: The parts of a dictionary observation that only a critic sees.
+    """
+
     head: Head
     architecture: Architecture
     observation_space: Space
     action_space: Space
     normalize_observations: bool
     memory_size: int = 0
+    masked: bool = False
+    privileged: tuple[str, ...] = ()
 
     @cached_property
     def observations(self) -> Kind:
         return kind_of(self.observation_space)
+
+    @cached_property
+    def visible(self) -> Kind:
+        """The observations without their privileged parts."""
+        if not self.privileged:
+            return self.observations
+        assert isinstance(self.observations, DictKind)
+        return DictKind(self._without_privileged(self.observations.parts))
 
     @cached_property
     def actions(self) -> Kind:
@@ -53,37 +73,80 @@ class Actor:
         outputs = self.actions.outputs * (2 if self.head == "tanh_gaussian" else 1)
         shape = self.observations.feature_shape
         scale = 1.0 if self.head == "q_values" else 0.01
-        return Network(self.architecture, shape, outputs, scale, self.memory_size)
+
+        def view(features: jax.Array) -> Any:
+            return self._without_privileged(self.observations.by_part(features))
+
+        seen = view if self.privileged else None
+        return Network(self.architecture, shape, outputs, scale, self.memory_size, view=seen)
+
+    @cached_property
+    def _mask_columns(self) -> slice | None:
+        return masks.mask_columns(self.observations, self.actions) if self.masked else None
+
+    def _without_privileged(self, parts: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: part for name, part in parts.items() if name not in self.privileged}
 
     def init(self, key: jax.Array) -> ActorParameters:
         weights = self.network.init(key)
         if self.head == "gaussian":
-            weights["log_std"] = jnp.full(self.network.outputs, -0.5, jnp.float32)
+            weights["log_std"] = jnp.full(self.actions.dimensions, -0.5, jnp.float32)
         return ActorParameters(weights, self.init_normalizer())
 
     def init_normalizer(self) -> normalizer.Moments | None:
         return normalizer.init(self.network.input_shape) if self.normalize_observations else None
 
-    def distribution(self, weights: Weights, outputs: jax.Array, hp: Mapping[str, Any] = {}) -> Any:
+    def critic(self, extra_inputs: int = 0) -> Network:
+        """A network like the actor's that gives one value, and sees the privileged parts too."""
+        changes = {"outputs": 1, "output_scale": 1.0, "extra_inputs": extra_inputs, "view": None}
+        return dataclasses.replace(self.network, **changes)  # type: ignore[arg-type]
+
+    def features(self, obs: Any) -> jax.Array:
+        """Those of an observation in the environment's units, which needs no privileged part."""
+        if not self.privileged:
+            return self.observations.features(obs)
+        assert isinstance(self.observations, DictKind)
+        each = [
+            jnp.zeros(part.feature_size) if name in self.privileged else part.features(obs[name])
+            for name, part in self.observations.parts.items()
+        ]
+        return ravel(each)
+
+    def normalize(self, moments: normalizer.Moments | None, obs: jax.Array) -> jax.Array:
+        """Leaves the action mask as it is."""
+        normalized = normalizer.normalize(moments, obs)
+        if self._mask_columns is None:
+            return normalized
+        is_mask = np.zeros(obs.shape[-1], bool)
+        is_mask[self._mask_columns] = True
+        return jnp.where(is_mask, obs, normalized)
+
+    def distribution(
+        self, weights: Weights, outputs: jax.Array, obs: jax.Array, hp: Mapping[str, Any] = {}
+    ) -> Any:
         """What the network's outputs mean. `hp` says how much a deterministic actor explores."""
-        match self.head:
-            case "categorical":
-                return distributions.Categorical(outputs)
-            case "gaussian":
+
+        def discrete(outputs: jax.Array) -> Any:
+            if self.head == "q_values":
+                return distributions.EpsilonGreedy(outputs, hp.get("epsilon", DEFAULT_EXPLORATION))
+            return distributions.Categorical(outputs)
+
+        def continuous(outputs: jax.Array) -> Any:
+            if self.head == "gaussian":
                 return distributions.Gaussian(outputs, weights["log_std"])
-            case "tanh_gaussian":
+            if self.head == "tanh_gaussian":
                 mean, log_std = jnp.split(outputs, 2, axis=-1)
                 return distributions.TanhGaussian(mean, jnp.clip(log_std, *LOG_STD_BOUNDS))
-            case "deterministic":
-                noise = hp.get("exploration_noise", DEFAULT_EXPLORATION)
-                return distributions.Noisy(jnp.tanh(outputs), noise)
-            case "q_values":
-                return distributions.EpsilonGreedy(outputs, hp.get("epsilon", DEFAULT_EXPLORATION))
+            noise = hp.get("exploration_noise", DEFAULT_EXPLORATION)
+            return distributions.Noisy(jnp.tanh(outputs), noise)
+
+        legal = masks.legal(obs, self._mask_columns)
+        return self.actions.distribution(outputs, legal, discrete, continuous)
 
     def distributions(self, weights: Weights, normalized_obs: jax.Array) -> Any:
         """Those of a batch of observations, for an actor without memory."""
         outputs = jax.vmap(lambda obs: self.network.apply(weights, obs)[0])(normalized_obs)
-        return self.distribution(weights, outputs)
+        return self.distribution(weights, outputs, normalized_obs)
 
     def observe(
         self,
@@ -93,9 +156,9 @@ class Actor:
         hp: Mapping[str, Any] = {},
     ) -> tuple[Any, Memory]:
         """The distribution over actions after one observation, and the new memory."""
-        obs = normalizer.normalize(parameters.normalizer, obs)
+        obs = self.normalize(parameters.normalizer, obs)
         outputs, memory = self.network.apply(parameters.weights, obs, memory)
-        return self.distribution(parameters.weights, outputs, hp), memory
+        return self.distribution(parameters.weights, outputs, obs, hp), memory
 
     def greedy(self, parameters: ActorParameters) -> Act:
         def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
@@ -120,6 +183,8 @@ class Actor:
             "action_space": self.actions.describe(as_action=True),
             "normalize_observations": self.normalize_observations,
             "memory_size": self.memory_size,
+            **({"masked": True} if self.masked else {}),
+            **({"privileged": list(self.privileged)} if self.privileged else {}),
         }
 
     @classmethod
@@ -131,4 +196,6 @@ class Actor:
             action_space=read_space(description["action_space"]),
             normalize_observations=description["normalize_observations"],
             memory_size=TypeAdapter(Natural).validate_python(description["memory_size"]),
+            masked=description.get("masked", False),
+            privileged=tuple(description.get("privileged", ())),
         )

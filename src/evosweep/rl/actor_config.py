@@ -1,6 +1,12 @@
 """The settings that every reinforcement learner has for its actor."""
 
+from collections.abc import Mapping
+
+import jax
+
 from evosweep.core.env import Env
+from evosweep.core.errors import InputError, suggest
+from evosweep.rl import limits, masks
 from evosweep.rl.actor import Actor, Head
 from evosweep.rl.networks import Architecture
 from evosweep.rl.spaces import kind_of
@@ -8,15 +14,48 @@ from evosweep.rl.spaces import kind_of
 
 class ActorConfig(Architecture):
     normalize_observations: bool
+    privileged: tuple[str, ...] = ()
 
     def actor(self, head: Head, env: Env, memory_size: int = 0) -> Actor:
-        """Args:
-        head: A policy with no continuous action is categorical, unless its outputs are values.
-        """
-        if head != "q_values" and not kind_of(env.action_space).dimensions:
-            head = "categorical"
-        architecture = Architecture(
-            **{name: getattr(self, name) for name in Architecture.model_fields}
+        """Raises `InputError` if the settings or the head do not suit the environment."""
+        observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
+        if head in ("tanh_gaussian", "deterministic") and not actions.bounded:
+            raise InputError(
+                f"learner: this learner's actions lie between two bounds, and this environment's "
+                f"are {env.action_space}. Declare both bounds, or use learner=ppo."
+            )
+        self._check_privileged(env)
+        actor = Actor(
+            head if actions.dimensions or head == "q_values" else "categorical",
+            Architecture(**{name: getattr(self, name) for name in Architecture.model_fields}),
+            env.observation_space,
+            env.action_space,
+            self.normalize_observations,
+            memory_size,
+            masked=masks.mask_columns(observations, actions) is not None,
+            privileged=tuple(sorted(set(self.privileged))),
         )
-        spaces = env.observation_space, env.action_space
-        return Actor(head, architecture, *spaces, self.normalize_observations, memory_size)
+        weights = jax.eval_shape(actor.network.init, jax.eval_shape(jax.random.key, 0))
+        limits.check_size(
+            "learner.hidden_sizes: with conv_channels, memory_size and this environment, the "
+            "number of a network's weights",
+            sum(leaf.size for leaf in jax.tree.leaves(weights)),
+            limits.MAX_WEIGHTS,
+        )
+        return actor
+
+    def _check_privileged(self, env: Env) -> None:
+        if not self.privileged:
+            return
+        if not isinstance(parts := env.observation_space, Mapping):
+            raise InputError(
+                "learner.privileged: this environment's observation has no named parts."
+            )
+        for name in self.privileged:
+            if name not in parts:
+                hint = suggest(name, parts)
+                raise InputError(f"learner.privileged: there is no part '{name}'. {hint}")
+        if masks.MASK in self.privileged:
+            raise InputError(f"learner.privileged: the policy needs {masks.MASK} to act.")
+        if parts.keys() <= set(self.privileged):
+            raise InputError("learner.privileged: the policy would have nothing left to see.")

@@ -1,7 +1,12 @@
-"""Distributions over one action, in a network's units. Each works on the last axis."""
+"""Distributions over one action, in a network's units. Each works on the last axis.
 
+An option that is not legal has a logit, or a value, of -∞.
+"""
+
+import itertools
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +29,7 @@ class Categorical(NamedTuple):
 
     def entropy(self) -> jax.Array:
         log_p = jax.nn.log_softmax(self.logits)
-        return -(jnp.exp(log_p) * log_p).sum(-1)
+        return -(jnp.exp(log_p) * jnp.where(log_p == -jnp.inf, 0, log_p)).sum(-1)
 
 
 class Gaussian(NamedTuple):
@@ -84,7 +89,7 @@ class Noisy(NamedTuple):
 
 
 class EpsilonGreedy(NamedTuple):
-    """The action of the highest value, or with probability `epsilon` any action."""
+    """The action of the highest value, or with probability `epsilon` any legal action."""
 
     values: jax.Array
     epsilon: jax.Array | float
@@ -99,9 +104,82 @@ class EpsilonGreedy(NamedTuple):
         return self._categorical().log_prob(action)
 
     def _categorical(self) -> Categorical:
-        choices = self.values.shape[-1]
-        greedy = jax.nn.one_hot(self.mode(), choices)
-        return Categorical(jnp.log((1 - self.epsilon) * greedy + self.epsilon / choices))
+        legal = self.values != -jnp.inf
+        greedy = jax.nn.one_hot(self.mode(), legal.shape[-1])
+        share = self.epsilon / legal.sum(-1, keepdims=True)
+        log_p = jnp.log((1 - self.epsilon) * greedy + share)
+        return Categorical(jnp.where(legal, log_p, -jnp.inf))
+
+
+class Uniform(NamedTuple):
+    """Over [-1, 1] in each dimension."""
+
+    like: jax.Array
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return jax.random.uniform(key, self.like.shape, minval=-1, maxval=1)
+
+
+class Independent(NamedTuple):
+    """Several choices, each made on its own. They lie on the last axis of an action."""
+
+    each: Categorical
+
+    def mode(self) -> jax.Array:
+        return self.each.mode()
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.each.sample(key)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        return self.each.log_prob(action).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        return self.each.entropy().sum(-1)
+
+
+class Mixed(NamedTuple):
+    """Over pairs of a discrete and a continuous action, which are independent."""
+
+    discrete: Any
+    continuous: Any
+
+    def mode(self) -> tuple[jax.Array, jax.Array]:
+        return self.discrete.mode(), self.continuous.mode()
+
+    def sample(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        first, second = jax.random.split(key)
+        return self.discrete.sample(first), self.continuous.sample(second)
+
+    def log_prob(self, action: tuple[jax.Array, jax.Array]) -> Any:
+        return self.discrete.log_prob(action[0]) + self.continuous.log_prob(action[1])
+
+    def entropy(self) -> Any:
+        return self.discrete.entropy() + self.continuous.entropy()
+
+
+def by_choice(outputs: jax.Array, choices: tuple[int, ...], legal: jax.Array | None) -> jax.Array:
+    """The outputs of all options as `[..., options]`, or as `[..., choices, options]` for several.
+
+    A choice with no legal option, as at the end of a game, keeps them all, so that nothing is NaN.
+    """
+
+    def arranged(flat: jax.Array, fill: float) -> jax.Array:
+        if len(choices) == 1:
+            return flat
+        if len(set(choices)) == 1:
+            return flat.reshape(*flat.shape[:-1], len(choices), -1)
+        pieces = jnp.split(flat, list(itertools.accumulate(choices[:-1])), axis=-1)
+        batch = [(0, 0)] * (flat.ndim - 1)
+        widths = ([*batch, (0, max(choices) - count)] for count in choices)
+        pad = partial(jnp.pad, constant_values=fill)
+        return jnp.stack(list(map(pad, pieces, widths)), axis=-2)
+
+    logits = arranged(outputs, -jnp.inf)
+    if legal is None:
+        return logits
+    legal = arranged(legal.astype(jnp.float32), 0) > 0
+    return jnp.where(legal | ~legal.any(-1, keepdims=True), logits, -jnp.inf)
 
 
 def pick(per_action: jax.Array, action: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """Networks, written for one observation. This is the only module that uses Flax."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -9,7 +10,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.settings import Count, Settings
+from evosweep.core.settings import Settings
+from evosweep.core.trees import ravel
+from evosweep.rl.limits import Layers
 
 Weights = dict[str, Any]
 Memory = jax.Array | None
@@ -23,10 +26,10 @@ _traced_once: Any = partial(jax.jit, static_argnums=0, inline=True)
 
 
 class Architecture(Settings):
-    hidden_sizes: tuple[Count, ...]
+    hidden_sizes: Layers
     activation: Literal["tanh", "relu", "elu", "silu"]
     layer_norm: bool
-    conv_channels: tuple[Count, ...]  # 3×3 layers, used for grids only
+    conv_channels: Layers  # 3×3 layers, used for grids only
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Network:
     Attributes:
         output_scale: Of the last layer's initial weights. A small one starts a policy out uniform.
         extra_inputs: The size of a vector, such as a critic's action, that joins the dense input.
+        view: Picks the parts that the network may see from the flat features.
     """
 
     architecture: Architecture
@@ -44,6 +48,7 @@ class Network:
     output_scale: float = 1.0
     memory_size: int = 0
     extra_inputs: int = 0
+    view: Callable[[jax.Array], Any] | None = None
 
     @_traced_once
     def init(self, key: jax.Array) -> Weights:
@@ -93,6 +98,8 @@ class _Layers(nn.Module):
     ) -> tuple[jax.Array, Memory]:
         architecture = self.network.architecture
         activation: Any = _ACTIVATIONS[architecture.activation]
+        if self.network.view:
+            x = ravel(self.network.view(x))
         for index, channels in enumerate(architecture.conv_channels):
             if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
                 x = activation(_dense(channels, f"conv_{index}")(_patches(x)))

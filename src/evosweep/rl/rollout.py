@@ -11,8 +11,10 @@ from evosweep.core.env import Env
 from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, Metrics, Sum, mean_of
 from evosweep.core.trees import select
+from evosweep.rl import masks
 from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.networks import Memory
+from evosweep.rl.spaces import kind_of
 
 
 class Episode(NamedTuple):
@@ -46,6 +48,13 @@ def start(key: jax.Array, env: Env, memory: Memory = None) -> Episode:
 
 def start_many(key: jax.Array, env: Env, count: int, memory: Memory = None) -> Episode:
     return jax.vmap(lambda key: start(key, env, memory))(jax.random.split(key, count))
+
+
+def random_policy(env: Env) -> Act:
+    """Uniformly random legal actions."""
+    actions = kind_of(env.action_space)
+    columns = masks.mask_columns(kind_of(env.observation_space), actions)
+    return lambda key, obs, memory: (actions.random_action(key, masks.legal(obs, columns)), memory)
 
 
 def advance(

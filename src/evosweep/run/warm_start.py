@@ -51,4 +51,5 @@ def _settings(actor: Actor) -> Mapping[str, Any]:
     return actor.architecture.model_dump() | {
         "normalize_observations": actor.normalize_observations,
         "memory_size": actor.memory_size,
+        "privileged": actor.privileged,
     }

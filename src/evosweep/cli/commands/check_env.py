@@ -7,7 +7,7 @@ It runs as in training (jit, nested vmap, scan) under a random policy. A fault g
 
 import argparse
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evosweep.core.errors import InputError
 
@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> None:
     configure_jax(1)
     config = env_config(composed).resolved()
     env = build_env(config)
+    _check_learner(composed, env)
     findings = check_env(env)
     print(_facts(config.name, env, findings), flush=True)
     for doubt in findings.doubts:
@@ -43,12 +44,30 @@ def run(args: argparse.Namespace) -> None:
     print("No faults found.")
 
 
+def _check_learner(composed: dict[str, Any], env: "Env") -> None:
+    """Builds the chosen learner, which refuses what it would refuse in training."""
+    from evosweep import learners
+    from evosweep.core.axes import Split
+    from evosweep.core.validation import section, validate
+    from evosweep.plugins.modules import find_module
+
+    given = section(composed, "learner")
+    if given.get("kind") != "custom":
+        module = find_module(learners, given.get("kind"), "learner.kind")
+        settings = {key: given[key] for key in given.keys() & module.Config.model_fields}
+        module.build(validate(module.Config, settings, "learner"), env, Split())
+
+
 def _facts(name: str, env: "Env", findings: "Findings") -> str:
     from evosweep.core.learner import Episodes
     from evosweep.engine import rows
+    from evosweep.rl.masks import mask_columns
+    from evosweep.rl.spaces import kind_of
     from evosweep.run.messages import score
 
     facts = {"observations": f"{env.observation_space}", "actions": f"{env.action_space}"}
+    if mask_columns(kind_of(env.observation_space), kind_of(env.action_space)):
+        facts["action mask"] = "found; only legal actions are taken"
     if count := len(findings.returns):
         own = int(findings.terminated.sum())
         ends = f"{own} of {count} terminated" if own else "none ever terminated"

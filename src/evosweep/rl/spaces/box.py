@@ -1,7 +1,7 @@
-"""`Box`: a network acts in [-1, 1], which is scaled to the bounds."""
+"""`Box`: a network acts in [-1, 1], which is scaled to the bounds and rounded for integers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.env import Box
-from evosweep.rl.spaces.kind import Action, ArrayKind
+from evosweep.rl.spaces.kind import ArrayKind
+
+LARGEST_INTEGER = 2**22  # up to which a float32 in [-1, 1] can be scaled to every whole number
+_STANDS_FOR_INFINITY = 1e30
 
 
 class BoxKind(ArrayKind):
@@ -26,37 +29,107 @@ class BoxKind(ArrayKind):
     def nearest(self, features: np.ndarray) -> np.ndarray:
         return features.reshape(-1, *self.shape).astype(np.float32)
 
-    def contains(self, value: jax.Array) -> jax.Array:
-        return ((value >= self.space.low) & (value <= self.space.high)).all()
+    def contains(self, value: Any) -> jax.Array:
+        return jnp.all((value >= self.space.low) & (value <= self.space.high))
 
     @property
     def dimensions(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite([self.space.low, self.space.high]).all())
+
+    @property
+    def rounded(self) -> bool:
+        return self.space.dtype.kind in "biu"
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest action."""
+        low, high = self.space.low, self.space.high
+        return (np.ceil(low), np.floor(high)) if self.rounded else (low, high)
+
+    @property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """The middle and half the width of each dimension; 0 and 1 for one that lacks a bound."""
-        bounded = np.isfinite(self.space.low) & np.isfinite(self.space.high)
-        low, high = np.where(bounded, self.space.low, -1), np.where(bounded, self.space.high, 1)
-        return high / 2 + low / 2, high / 2 - low / 2
+        """The middle and half the width of each dimension; 0 and 1 for one that lacks a bound.
 
-    def to_env(self, action: Action) -> jax.Array:
-        middle, half_width = self.scale
-        scaled = middle + half_width * action.reshape(self.shape)
-        return jnp.clip(scaled, self.space.low, self.space.high)
+        A range of whole numbers is half a unit wider at each end, so that all get an equal share.
+        """
+        low, high = self.bounds
+        bounded = np.isfinite(low) & np.isfinite(high)
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        return high / 2 + low / 2, high / 2 - low / 2 + np.float32(self.rounded / 2)
 
-    def from_env(self, action: Any) -> tuple[Action, jax.Array]:
+    def assemble(self, indices: Any, vector: Any) -> jax.Array:
         middle, half_width = self.scale
-        return ((action - middle) / half_width).ravel(), -jnp.log(half_width).sum()
+        scaled = middle + half_width * vector.reshape(self.shape)
+        action = jnp.clip(jnp.floor(scaled + 0.5) if self.rounded else scaled, *self.bounds)
+        if self.space.dtype == np.float32:  # the default, which follows JAX into double precision
+            return action
+        return action.astype(jax.dtypes.canonicalize_dtype(self.space.dtype))
+
+    def disassemble(self, action: Any) -> tuple[Any, Any, Any]:
+        middle, half_width = self.scale
+        return None, ((action - middle) / half_width).ravel(), -jnp.log(half_width).sum()
+
+    def faults(self, name: str, as_action: bool) -> Iterator[str]:
+        low, high = self.space.exact_bounds
+        if not low.size:
+            yield f"{name} is empty: its shape is {self.shape}."
+        elif not (low <= high).all():
+            yield f"{name} has a low bound that is above its high bound, or NaN."
+        elif not (self.rounded or jnp.issubdtype(self.space.dtype, jnp.floating)):
+            yield f"{name} must hold real numbers, integers or bool, not {self.space.dtype}."
+        elif _too_narrow(low, high):
+            yield (
+                f"{name} has a range that is too narrow for its distance from 0: networks compute "
+                f"in float32, which cannot tell its values apart. Subtract the offset."
+            )
+        elif as_action:
+            yield from self._integer_faults(name) if self.rounded else self._real_faults(name)
+
+    def _integer_faults(self, name: str) -> Iterator[str]:
+        (low, high), dtype = self.bounds, self.space.dtype.name
+        least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        least, most = max(least, -LARGEST_INTEGER), min(most, LARGEST_INTEGER)
+        if low.min() < least or high.max() > most:
+            yield (
+                f"{name} is {self.space}, but a network's actions of {dtype} can only go from "
+                f"{least:,} to {most:,}. Declare the range that is needed."
+            )
+        elif (low > high).any():
+            yield f"{name} holds {dtype}, but there is no whole number between its bounds."
+
+    def _real_faults(self, name: str) -> Iterator[str]:
+        low, high = self.bounds
+        if (np.isfinite([low, high]) & (np.abs([low, high]) >= _STANDS_FOR_INFINITY)).any():
+            yield (
+                f"{name} is {self.space}, and actions would be scaled to that size. Declare the "
+                f"range that is needed, or an infinite bound."
+            )
+        elif ((np.isinf(low) | np.isinf(high)) & ((low > 1) | (high < -1))).any():
+            yield (
+                f"{name} is {self.space}. A dimension that lacks a bound is not scaled, so a "
+                f"network would start outside it, within [-1, 1]. Declare both bounds."
+            )
 
     def describe(self, as_action: bool) -> dict[str, Any]:
         box: dict[str, Any] = {"type": self.name, "shape": [*map(int, self.shape)]}
         if as_action:  # as text, because JSON has no infinity
             box["low"] = self.space.low.astype(str).tolist()
             box["high"] = self.space.high.astype(str).tolist()
-        return box
+        return box | ({"dtype": self.space.dtype.name} if as_action and self.rounded else {})
 
     @classmethod
     def read(cls, description: Mapping[str, Any]) -> Box:
         low, high = description.get("low", "-inf"), description.get("high", "inf")
-        return Box(low, high, tuple(description["shape"]))
+        return Box(low, high, tuple(description["shape"]), description.get("dtype", "float32"))
+
+
+def _too_narrow(low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether float32 has fewer than some hundred values between two bounds that differ."""
+    has_range = np.isfinite(low) & np.isfinite(high) & (low < high)
+    low, high = low[has_range] / 2, high[has_range] / 2  # so that the width cannot overflow
+    spacing = np.finfo(np.float32).eps * np.maximum(np.abs(low), np.abs(high))
+    return bool((spacing > (high - low) / 128).any())
