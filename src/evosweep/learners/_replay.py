@@ -16,6 +16,7 @@ from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Count, Hyperparameter, Natural
+from evosweep.core.trees import all_finite
 from evosweep.plugins.modules import find_module
 from evosweep.rl import normalizer, replay, rollout
 from evosweep.rl.actor_config import ActorConfig
@@ -159,10 +160,17 @@ class Trainer:
             return state, _added(carry[1], metrics)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, 0, state)[1])
-        trained: tuple[AgentState, Metrics] = jax.lax.fori_loop(
-            0, updates, accumulate, (state, zeros)
-        )
-        return trained
+        state, totals = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
+        return _diverging_together(state), totals
+
+
+def _diverging_together(state: AgentState) -> AgentState:
+    """With a critic of NaN, an actor would skip every update and yet live on to be inherited."""
+    if state.critic is None:
+        return state
+    finite = all_finite(state.critic.weights)
+    weights = jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), state.actor.weights)
+    return state._replace(actor=state.actor._replace(weights=weights))
 
 
 def _added(first: Metrics, second: Metrics) -> Metrics:
