@@ -1,6 +1,7 @@
 """From run folders to the report's tables, without drawing anything."""
 
 import csv
+import functools
 import io
 import json
 import shutil
@@ -13,6 +14,7 @@ from analysis.records import in_memory, warm, write_arm, write_run
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evosweep.analysis import results
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.pages import verdict
@@ -36,6 +38,14 @@ def table(runs, arms=None, name="comparison.csv"):
 def flags(runs, arms=None):
     rows = csv.DictReader(io.StringIO(tables(runs, arms)["comparison.csv"]))
     return {row["arm"]: row["flags"] for row in rows}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _read_each_run_once():
+    """No test here changes a folder that it has read."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(results, "_load", functools.cache(results._load))
+        yield
 
 
 @pytest.fixture(scope="module")

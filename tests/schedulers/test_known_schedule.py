@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from schedulers.building import build
+from threadpoolctl import threadpool_limits
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "schedulers.py"))
 BOWL, SPACE, MEMBERS = BENCHMARK["PROBLEMS"]["Bowl"], BENCHMARK["SPACE"], BENCHMARK["MEMBERS"]
@@ -15,7 +16,8 @@ LEAST_LOSS = 1 / 40.01
 
 
 def test_the_benchmark_finds_the_best_schedule():
-    assert BOWL.best_rates() == pytest.approx(BEST_RATES, rel=0.01)
+    with threadpool_limits(1):  # more threads only wait for each other here
+        assert BOWL.best_rates() == pytest.approx(BEST_RATES, rel=0.01)
 
 
 def test_replaying_the_best_schedule_gives_the_least_loss():

@@ -10,6 +10,7 @@ from scipy import stats
 
 from evosweep.core.space import Choices, decode
 from evosweep.schedulers import _gaussian_process as gp
+from evosweep.schedulers import pb2
 
 KERNEL = gp.Kernel(variance=1.5, length=0.3, forgetting=0.3, noise=0.05)
 
@@ -107,6 +108,16 @@ def test_the_first_pick_maximizes_the_upper_bound(peak):
     assert decision.points[clones[0], 0] == pytest.approx(highest, abs=0.003)
 
 
+def test_picks_are_made_for_the_generation_after_the_latest(monkeypatch):
+    seen, fit = [], gp.fit
+    monkeypatch.setattr(
+        gp, "fit", lambda inputs, targets: seen.append(inputs) or fit(inputs, targets)
+    )
+    after(LINE, lambda x: x, generations=3)
+    # Generations 2 and 3 were seen and 4 is asked for, which scales them to 0, 1/2 and 1.
+    assert seen[0][:, 0].tolist() == [0] * 8 + [0.5] * 8
+
+
 def test_picks_go_to_where_fitness_grew_fastest():
     _, decision = after(SQUARE, lambda x, y: -((x - 0.7) ** 2) - (y - 0.2) ** 2, generations=12)
     assert_allclose(decision.points[replaced(decision)], [[0.7, 0.2]] * 2, atol=0.1)
@@ -131,3 +142,9 @@ def test_a_large_population_shares_a_few_picks_and_still_goes_where_fitness_grew
     points = decision.points[replaced(decision)]
     assert len(models) == 64 and len(points) == 1024 and len(np.unique(points, axis=0)) > 1000
     assert_allclose(np.median(points, axis=0), [0.7, 0.2], atol=0.1)
+
+
+def test_further_clones_share_the_pick_of_their_own_rank():
+    picks, starts = np.array([[0.8], [0.2]]), np.array([9.0, 1])
+    shared = pb2._share(np.random.default_rng(0), LINE, picks, starts, np.array([2.0, 8, 7, 0]))
+    assert_allclose(shared[:, 0], [0.2, 0.8, 0.8, 0.2], atol=4 * 0.03)

@@ -1,5 +1,6 @@
 """Projects on disk, driven through the real `dvc`, `git` and `evosweep` commands."""
 
+import compileall
 import contextlib
 import os
 import re
@@ -61,6 +62,7 @@ def toy_checkout(to, **params):
     project = copy_checkout(to)
     shutil.copy(REPOSITORY / "tests/toy_envs.py", to / "examples")
     YAML().dump(PARAMS | params, to / "params.yaml")
+    compileall.compile_dir(to / "src", quiet=1)  # once, and not in the process of each stage
     return project
 
 

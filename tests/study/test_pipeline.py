@@ -11,7 +11,7 @@ from trackers.stores import mlflow_runs, wandb_runs
 from evosweep import InputError
 from evosweep.study.configs import write_arms
 
-LONG = {"generations": 400, "checkpoint": {"every": 50}}
+LONG = {"generations": 80, "checkpoint": {"every": 10}}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def killed(reproduced, tmp_path_factory):
     project = reproduced.copy(tmp_path_factory.mktemp("killed") / ODD)
     with project.params() as params:
         params["arms"]["pbt"].update(LONG)
-    project.kill_repro_when(lambda: any(project.root.glob("study/staging/*/checkpoints/50")))
+    project.kill_repro_when(lambda: any(project.root.glob("study/staging/*/checkpoints/[1-7]0")))
     assert not project.folder("pbt").exists()
     return project
 
@@ -100,14 +100,6 @@ def test_a_run_that_an_arm_reads_must_be_a_dependency(project, monkeypatch, key,
     assert (project.root / "study/configs/one.yaml").is_file()
 
 
-def test_a_new_seed_trains_only_that_seed(project):
-    with project.params() as params:
-        params["seeds"].append(7)
-    assert project.trains() == {"pbt-7", f"{ODD}-7"}
-    assert project.record("pbt", 7).config["seed"] == 7
-    assert pd.read_csv(project.root / "study/report/comparison.csv")["seeds"].tolist() == [2, 2]
-
-
 @pytest.mark.slow
 def test_editing_an_arm_retrains_only_that_arm(project):
     with project.params() as params:
@@ -116,12 +108,18 @@ def test_editing_an_arm_retrains_only_that_arm(project):
     assert project.record("pbt").config["scheduler"]["perturb_factor"] == 0.5
 
 
-def test_editing_a_file_of_conf_retrains_only_the_arm_that_uses_it(project):
+def test_a_new_seed_and_an_edit_of_conf_train_only_the_runs_that_they_touch(project):
+    """One arm uses the edited scheduler, and none the edited learner or the report's code."""
+    with project.params() as params:
+        params["seeds"].append(7)
     project.edit("conf/scheduler/pbt.yaml", "perturb_factor: 0.2", "perturb_factor: 0.3")
     project.edit("conf/learner/ppo.yaml", "epochs: ", "epochs: 1")
     project.edit("src/evosweep/analysis/pages.py", "import ", "import  ")
-    assert project.trains("train") == {"pbt-0"}
+    assert project.trains("report") == {"pbt-0", "pbt-7", f"{ODD}-7"}
+    assert project.record("pbt", 7).config["seed"] == 7
+    assert pd.read_csv(project.root / "study/report/comparison.csv")["seeds"].tolist() == [2, 2]
     changes = json.loads(project.run("dvc", "params", "diff", "--json"))
+    assert list(changes.pop("params.yaml")) == ["seeds"]
     assert changes == {
         "study/configs/pbt.yaml": {
             "scheduler.perturb_factor": {"old": 0.2, "new": 0.3, "diff": pytest.approx(0.1)}
@@ -164,7 +162,7 @@ def test_a_killed_repro_resumes_and_force_retrains_to_the_same_bytes(killed, tmp
     project = killed.copy(tmp_path / ODD)
     assert project.trains("train") == {"pbt-0"}
     resumed, before = project.record("pbt"), results(project.folder("pbt"))
-    assert starts(resumed) in ([0, generation] for generation in range(50, 400, 50))
+    assert starts(resumed) in ([0, generation] for generation in range(10, 81, 10))
 
     assert project.trains("--force", "train@pbt-0") == {"pbt-0"}
     again = project.record("pbt")

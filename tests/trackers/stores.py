@@ -1,9 +1,11 @@
 """Reading back from MLflow's store and W&B's offline files, into one shape."""
 
+import functools
 import json
 import os
 import subprocess
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +36,10 @@ class Stored:
 def mlflow_runs():
     with connect() as client:
         experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        return [_from_mlflow(client, run) for run in client.search_runs(experiments)]
+        runs = [_from_mlflow(client, run) for run in client.search_runs(experiments)]
+        for stored in runs:
+            _ = stored.generations  # now, since a server may be gone when a test asks
+        return runs
 
 
 def wandb_runs(root="."):
@@ -54,12 +59,28 @@ def both():
     return in_mlflow, in_wandb
 
 
+class _Histories(Mapping):
+    """Each metric takes a query, so only those that a test looks at are fetched."""
+
+    def __init__(self, client, run):
+        self._keys = run.data.metrics
+        self._history = functools.cache(lambda key: client.get_metric_history(run.info.run_id, key))
+
+    def __getitem__(self, key):
+        if key not in self._keys:
+            raise KeyError(key)
+        return sorted((metric.step, metric.value) for metric in self._history(key))
+
+    def __iter__(self):
+        return iter(self._keys)
+
+    def __len__(self):
+        return len(self._keys)
+
+
 def _from_mlflow(client: MlflowClient, run):
     run_id = run.info.run_id
-    series = {
-        key: sorted((m.step, m.value) for m in client.get_metric_history(run_id, key))
-        for key in run.data.metrics
-    }
+    series = _Histories(client, run)
     folder = Path(
         client.download_artifacts(run_id, "") if client.list_artifacts(run_id) else "none"
     )

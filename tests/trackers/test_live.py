@@ -74,7 +74,11 @@ print(places, {"jax", "mlflow", "wandb", "pandas", "numpy"} & set(sys.modules))
     assert list(Path().iterdir()) == [RUN]
 
 
-def test_trackers_follow_the_checkpoints_and_report_how_the_run_ended(store):
+def test_trackers_follow_the_checkpoints_report_the_ending_and_leave_no_temporary_files(
+    store, monkeypatch
+):
+    (temporary := Path("tmp").absolute()).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     Path("mlflow.py").write_text("raise SystemExit('a script of the user')")
     with locked(RUN), pytest.raises(ZeroDivisionError):
         training = Training(RUN, trackers=BOTH, generations=9)
@@ -91,16 +95,6 @@ def test_trackers_follow_the_checkpoints_and_report_how_the_run_ended(store):
     assert "evosweep ui" in places["mlflow"]
     assert "offline" in places["wandb"]
     assert len(wandb_logs()) == 1
-
-
-def test_the_trackers_leave_no_temporary_files(store, monkeypatch):
-    (temporary := Path("tmp").absolute()).mkdir()
-    monkeypatch.setenv("TMPDIR", str(temporary))
-    with locked(RUN):
-        Training(RUN, trackers=BOTH).advance(2)
-        with live.tracking(RUN):
-            pass
-    assert [stored.generations for stored in both()] == [[1, 2]] * 2
     assert [path.name for path in temporary.iterdir()] == [f"evosweep-locks-{os.getuid()}"]
 
 

@@ -1,5 +1,6 @@
 """What the trackers hold after `sync`, read back from their real stores."""
 
+import contextlib
 import io
 import json
 import re
@@ -17,6 +18,7 @@ from evosweep import InputError, RunError, load_run
 from evosweep.cli.main import main
 from evosweep.record.lock import locked
 from evosweep.trackers.backends.mlflow import connect, find_run
+from evosweep.trackers.environment import variables
 from evosweep.trackers.mirror import sync, tracker_names
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -36,10 +38,26 @@ def pictures(stored, key):
     return sorted(int(name.split("+")[2]) for name in names)
 
 
-def test_both_trackers_get_the_statistics_of_the_finite_values():
-    run = load_run(Training("run", candidates=6).finish())
-    sync(run.path)
-    in_mlflow, in_wandb = both()
+@pytest.fixture(scope="module")
+def synced(empty_database, tmp_path_factory):
+    """A finished run in a project of its own, and what each tracker has of it."""
+    root = tmp_path_factory.mktemp("synced")
+    shutil.copy(empty_database, root)
+    with contextlib.chdir(root), variables(DVC_STAGE="train@pbt-0", DVC_EXP_NAME="brave-name"):
+        run = load_run(Training(root / "run", candidates=6).finish())
+        sync(run.path)
+        return run, *both()
+
+
+@pytest.fixture(scope="module")
+def sent_to_wandb(tmp_path_factory):
+    with contextlib.chdir(root := tmp_path_factory.mktemp("sent")):
+        sync(Training("run", generations=30).finish(), ["wandb"])
+    return root
+
+
+def test_both_trackers_get_the_statistics_of_the_finite_values(synced):
+    run, in_mlflow, in_wandb = synced
 
     assert scalars(in_mlflow) == scalars(in_wandb)
     quantities = {
@@ -76,12 +94,9 @@ def test_both_trackers_get_the_statistics_of_the_finite_values():
     assert "hp/clip/mean" not in series
 
 
-def test_both_trackers_get_the_config_tables_artifacts_and_provenance(monkeypatch):
-    monkeypatch.setenv("DVC_STAGE", "train@pbt-0")
-    monkeypatch.setenv("DVC_EXP_NAME", "brave-name")
-    run = load_run(Training("run").finish())
-    sync(run.path)
-    in_mlflow, in_wandb = both()
+def test_both_trackers_get_the_config_tables_artifacts_and_provenance(synced, monkeypatch):
+    run, in_mlflow, in_wandb = synced
+    monkeypatch.chdir(run.path.parent)
 
     lineage = ["generation", "member", "parent", "hp_parent", "hp.lr"]
     for stored in (in_mlflow, in_wandb):
@@ -152,8 +167,8 @@ def test_pictures_are_stored_as_mlflow_would_store_them():
     assert len(ours[0]) == 4
 
 
-def test_a_second_sync_adds_nothing_even_from_a_copy_elsewhere():
-    sync(Training("run").finish())
+def test_a_second_sync_adds_nothing_even_from_a_copy_elsewhere(synced, monkeypatch):
+    monkeypatch.chdir(synced[0].path.parent)
     shutil.copytree("run", "pulled", ignore=shutil.ignore_patterns("checkpoints"))
 
     def everything():
@@ -218,8 +233,8 @@ def test_the_latest_champion_stands_after_continuing_rescoring_and_an_old_copy()
 
 
 @pytest.mark.parametrize("kept", [0, 0.001, 0.3, 0.59, 0.6, 0.61, 0.97])
-def test_sync_makes_up_for_what_a_killed_wandb_client_lost(kept):
-    sync(Training("run", generations=30).finish(), ["wandb"])
+def test_sync_makes_up_for_what_a_killed_wandb_client_lost(sent_to_wandb, kept):
+    shutil.copytree(sent_to_wandb, ".", symlinks=True, dirs_exist_ok=True)
     [log] = wandb_logs()
     log.write_bytes(log.read_bytes()[: int(kept * log.stat().st_size)])
 
