@@ -25,6 +25,11 @@ class Critics:
                 f"learner: {agent_name} needs continuous actions, and this environment's are "
                 f"{'partly ' if actor.actions.dimensions else ''}discrete. {alternatives(actor)}"
             )
+        if actor.trunk and not actor.architecture.hidden_sizes:
+            raise InputError(
+                f"learner.hidden_sizes: {agent_name} needs a layer after learner.network, in which "
+                f"its critics join the action with the module's features."
+            )
         return cls(actor.critic(extra_inputs=actor.actions.dimensions))
 
     def init(self, key: jax.Array) -> Twins:

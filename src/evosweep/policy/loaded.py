@@ -14,10 +14,12 @@ from jax.typing import ArrayLike
 from evosweep.core.env import Env, Space
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
+from evosweep.plugins.trust import admit
 from evosweep.record.policy import read_policy
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.spaces.kind import Kind
+from evosweep.rl.trunk import naming_learner_keys
 
 _ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."
 
@@ -114,22 +116,37 @@ class Policy:
         return jnp.asarray(log_prob)
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """The champion of a finished run, from the run's folder or from its `policy/` alone."""
+def load_policy(path: str | os.PathLike[str], trust: bool = False) -> Policy:
+    """The champion of a finished run.
+
+    Args:
+        path: The run's folder, or its `policy/` alone.
+        trust: Allows importing the flax module that the policy names, if it was trained with
+            `learner.network`. Nothing else is ever imported.
+
+    Example:
+        >>> action, state = load_policy("runs/first").act(obs)
+    """
     folder = Path(path).expanduser()
     description, weights = read_policy(folder)
     if "actor" not in description:
         return Policy(None, weights, {})
     actor = actor_of(folder, description)
-    return Policy(actor, _parameters(actor, weights), description["hyperparameters"])
+    if actor.trunk and not trust:
+        raise InputError(
+            f"The policy of {folder} has to import {actor.trunk.factory!r} and call it with "
+            f"{actor.trunk.params}. If you trust that, pass trust=True."
+        )
+    return Policy(actor, _parameters(folder, actor, weights, trust), description["hyperparameters"])
 
 
-def load_actor(path: Path) -> tuple[Actor, ActorParameters]:
+def load_actor(path: Path, trust: bool = False) -> tuple[Actor, ActorParameters]:
+    """For a command, which imports a network of the user's own as it does their environment."""
     description, weights = read_policy(path)
     if "actor" not in description:
         raise InputError(f"The policy of {path} {_ONLY_WEIGHTS}")
     actor = actor_of(path, description)
-    return actor, _parameters(actor, weights)
+    return actor, _parameters(path, actor, weights, trust)
 
 
 def actor_of(path: Path, description: Mapping[str, Any]) -> Actor:
@@ -165,7 +182,12 @@ def as_tree(like: Any, weights: Mapping[str, ArrayLike]) -> Any:
     return from_paths(like, arrays)
 
 
-def _parameters(actor: Actor, weights: Mapping[str, ArrayLike]) -> ActorParameters:
+def _parameters(
+    path: Path, actor: Actor, weights: Mapping[str, ArrayLike], trust: bool
+) -> ActorParameters:
+    if actor.trunk:
+        with naming_learner_keys():
+            admit(actor.trunk, path, trust)
     parameters: ActorParameters = as_tree(
         jax.eval_shape(lambda: actor.init(jax.random.key(0))), weights
     )

@@ -19,6 +19,7 @@ from evosweep.rl.networks import Architecture, Memory, Network, Weights
 from evosweep.rl.spaces import kind_of, read_space
 from evosweep.rl.spaces.kind import Kind
 from evosweep.rl.spaces.parts import DictKind
+from evosweep.rl.trunk import Trunk
 
 Head = Literal["categorical", "gaussian", "tanh_gaussian", "deterministic", "q_values"]
 Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
@@ -41,6 +42,7 @@ class Actor:
     head: How outputs become actions. Choices are categorical under all but `q_values`.
     masked: Whether it keeps to the observation's `action_mask`.
     privileged: The parts of a dictionary observation that only a critic sees.
+    trunk: Imported when the network is first used, and not by describing or reading.
     """
 
     head: Head
@@ -51,6 +53,7 @@ class Actor:
     memory_size: int = 0
     masked: bool = False
     privileged: tuple[str, ...] = ()
+    trunk: Trunk | None = None
 
     @cached_property
     def observations(self) -> Kind:
@@ -73,12 +76,16 @@ class Actor:
         outputs = self.actions.outputs * (2 if self.head == "tanh_gaussian" else 1)
         shape = self.observations.feature_shape
         scale = 1.0 if self.head == "q_values" else 0.01
+        network = Network(self.architecture, shape, outputs, scale, self.memory_size)
+        if not (self.trunk or self.privileged):
+            return network
 
         def view(features: jax.Array) -> Any:
-            return self._without_privileged(self.observations.by_part(features))
+            parts = self.observations.by_part(features)
+            return self._without_privileged(parts) if self.privileged else parts
 
-        seen = view if self.privileged else None
-        return Network(self.architecture, shape, outputs, scale, self.memory_size, view=seen)
+        trunk = self.trunk.maker() if self.trunk else None
+        return dataclasses.replace(network, view=view, trunk=trunk)
 
     @cached_property
     def _mask_columns(self) -> slice | None:
@@ -98,8 +105,10 @@ class Actor:
 
     def critic(self, extra_inputs: int = 0) -> Network:
         """A network like the actor's that gives one value, and sees the privileged parts too."""
-        changes = {"outputs": 1, "output_scale": 1.0, "extra_inputs": extra_inputs, "view": None}
-        return dataclasses.replace(self.network, **changes)  # type: ignore[arg-type]
+        view = self.observations.by_part if self.trunk else None
+        return dataclasses.replace(
+            self.network, outputs=1, output_scale=1.0, extra_inputs=extra_inputs, view=view
+        )
 
     def features(self, obs: Any) -> jax.Array:
         """Those of an observation in the environment's units, which needs no privileged part."""
@@ -185,6 +194,7 @@ class Actor:
             "memory_size": self.memory_size,
             **({"masked": True} if self.masked else {}),
             **({"privileged": list(self.privileged)} if self.privileged else {}),
+            **({"trunk": self.trunk.model_dump()} if self.trunk else {}),
         }
 
     @classmethod
@@ -198,4 +208,5 @@ class Actor:
             memory_size=TypeAdapter(Natural).validate_python(description["memory_size"]),
             masked=description.get("masked", False),
             privileged=tuple(description.get("privileged", ())),
+            trunk=TypeAdapter(Trunk | None).validate_python(description.get("trunk")),
         )

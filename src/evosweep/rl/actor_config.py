@@ -1,20 +1,46 @@
 """The settings that every reinforcement learner has for its actor."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
+from pydantic import JsonValue, model_validator
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
+from evosweep.plugins import sources
 from evosweep.rl import limits, masks
 from evosweep.rl.actor import Actor, Head
 from evosweep.rl.networks import Architecture
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.trunk import Trunk, naming_learner_keys
 
 
 class ActorConfig(Architecture):
     normalize_observations: bool
     privileged: tuple[str, ...] = ()
+    network: str | None = None
+    network_params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    network_source: str | None = None  # filled in: a hash, so that an edit makes a new run
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hash_the_network(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Without importing it, which could start JAX before its devices are chosen."""
+        if not isinstance(network := given.get("network"), str):
+            if network is None and given.get("network_params"):
+                raise InputError(
+                    "learner.network_params: there is no learner.network to take them."
+                )
+            return given
+        with naming_learner_keys():
+            return {**given, "network_source": sources.digest(Trunk(factory=network).files())}
+
+    @property
+    def trunk(self) -> Trunk | None:
+        if self.network is None:
+            return None
+        return Trunk(factory=self.network, params=self.network_params, source=self.network_source)
 
     def actor(self, head: Head, env: Env, memory_size: int = 0) -> Actor:
         """Raises `InputError` if the settings or the head do not suit the environment."""
@@ -34,8 +60,13 @@ class ActorConfig(Architecture):
             memory_size,
             masked=masks.mask_columns(observations, actions) is not None,
             privileged=tuple(sorted(set(self.privileged))),
+            trunk=self.trunk,
         )
-        weights = jax.eval_shape(actor.network.init, jax.eval_shape(jax.random.key, 0))
+        network = actor.network
+        weights = jax.eval_shape(network.init, jax.eval_shape(jax.random.key, 0))
+        if actor.trunk:  # so that its mistakes show before the run's folder is made
+            obs = jax.ShapeDtypeStruct(network.input_shape, "float32")
+            jax.eval_shape(lambda w, x: network.apply(w, x, network.initial_memory()), weights, obs)
         limits.check_size(
             "learner.hidden_sizes: with conv_channels, memory_size and this environment, the "
             "number of a network's weights",

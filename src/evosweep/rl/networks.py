@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from evosweep.core.errors import InputError
 from evosweep.core.settings import Settings
 from evosweep.core.trees import ravel
 from evosweep.rl.limits import Layers
@@ -39,7 +41,8 @@ class Network:
     Attributes:
         output_scale: Of the last layer's initial weights. A small one starts a policy out uniform.
         extra_inputs: The size of a vector, such as a critic's action, that joins the dense input.
-        view: Picks the parts that the network may see from the flat features.
+        view: From the flat features, the parts that the network may see.
+        trunk: Makes the user's flax module, which takes those parts in place of the convolutions.
     """
 
     architecture: Architecture
@@ -49,12 +52,19 @@ class Network:
     memory_size: int = 0
     extra_inputs: int = 0
     view: Callable[[jax.Array], Any] | None = None
+    trunk: Callable[..., Any] | None = None
 
     @_traced_once
     def init(self, key: jax.Array) -> Weights:
         extra = jnp.zeros(self.extra_inputs) if self.extra_inputs else None
         inputs = jnp.zeros(self.input_shape), self.initial_memory(), extra
-        return dict(_Layers(self).init(key, *inputs)["params"])
+        variables = _Layers(self).init(key, *inputs)
+        if others := sorted(variables.keys() - {"params"}):
+            raise InputError(
+                f"learner.network: a module may have no variables but its params, and this one "
+                f"has {', '.join(others)}. Use LayerNorm in place of BatchNorm."
+            )
+        return dict(variables["params"])
 
     def initial_memory(self) -> Memory:
         return jnp.zeros(self.memory_size) if self.memory_size else None
@@ -67,7 +77,13 @@ class Network:
         memory: Memory = None,
         extra: jax.Array | None = None,
     ) -> tuple[jax.Array, Memory]:
-        result: Any = _Layers(self).apply({"params": weights}, obs, memory, extra)
+        try:
+            result: Any = _Layers(self).apply({"params": weights}, obs, memory, extra)
+        except flax.errors.InvalidRngError:
+            raise InputError(
+                "learner.network: a module gets no random key once it is initialized, so it "
+                "cannot use dropout."
+            ) from None
         return result
 
     def unroll(
@@ -85,6 +101,10 @@ class Network:
         return jax.lax.scan(remember, memory, (obs_t, done_t))[1]
 
 
+def is_module_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, nn.Module)
+
+
 def forget(memory: Memory, done: jax.Array) -> Memory:
     return None if memory is None else jnp.where(done[..., None], 0, memory)
 
@@ -99,7 +119,8 @@ class _Layers(nn.Module):
         architecture = self.network.architecture
         activation: Any = _ACTIVATIONS[architecture.activation]
         if self.network.view:
-            x = ravel(self.network.view(x))
+            parts = self.network.view(x)
+            x = ravel(self.network.trunk(name="trunk")(parts) if self.network.trunk else parts)
         for index, channels in enumerate(architecture.conv_channels):
             if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
                 x = activation(_dense(channels, f"conv_{index}")(_patches(x)))

@@ -52,4 +52,6 @@ def _settings(actor: Actor) -> Mapping[str, Any]:
         "normalize_observations": actor.normalize_observations,
         "memory_size": actor.memory_size,
         "privileged": actor.privileged,
+        "network": actor.trunk and actor.trunk.factory,
+        "network_params": actor.trunk.params if actor.trunk else {},
     }
