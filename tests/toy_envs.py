@@ -172,3 +172,16 @@ def gusty():
 
     unit = Box(-1, 1, (1,))
     return Env(reset, step, {"gust": unit, "seen": unit}, unit, 1)
+
+
+def two_ends(discrete=False):
+    """One step with a reward of 1. It is cut short if 1 is observed, and ends for good at -1."""
+
+    def reset(key):
+        side = jax.random.rademacher(key, (1,), float)
+        return side, side
+
+    def step(key, side, action):
+        return side, Step(side, 1.0, terminated=side[0] < 0)
+
+    return Env(reset, step, Box(-1, 1, (1,)), Discrete(2) if discrete else Box(-1, 1, (1,)), 1)

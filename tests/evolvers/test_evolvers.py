@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import jax
@@ -21,12 +22,18 @@ class Injecting(EvolverConfig):
     injects = True
 
 
+def compiled(evolver):
+    """One compilation for each function, instead of one for each of its operations."""
+    names = "ask", "tell", *(["inject"] if evolver.inject else [])
+    return dataclasses.replace(evolver, **{name: jax.jit(getattr(evolver, name)) for name in names})
+
+
 @functools.cache
 def make(name, candidates=16, shape=(2, 3), **settings):
     chosen = dict(evolver=name) if name in OURS else dict(evolver="evosax", strategy=name)
     config = Injecting(candidates=candidates, **chosen, **settings)
     hp = {name: jnp.float32(x.default) for name, x in config.evolver_hyperparameters().items()}
-    return config.build_evolver({"kernel": jnp.zeros(shape)}), hp
+    return compiled(config.build_evolver({"kernel": jnp.zeros(shape)})), hp
 
 
 def scored(weights, fitness):
@@ -59,17 +66,12 @@ def test_it_solves_a_sphere_even_with_nan_fitness(name):
     assert clean < 0.01 and some_nan < 0.05 and np.isfinite(all_nan)
 
 
-@functools.cache
-def compiled_tell(name):
-    return jax.jit(make(name, 6)[0].tell)
-
-
 @pytest.mark.parametrize("name", OURS)
 @given(st.lists(st.sampled_from([np.nan, np.inf, -np.inf, 0, 1, 2]), min_size=6, max_size=6))
 def test_a_diverged_candidate_leaves_no_trace(name, fitness):
     evolver, hp = make(name, 6)
     weights = np.where(np.isfinite(fitness)[:, None], np.eye(6), np.nan)
-    told = compiled_tell(name)(KEY, evolver.init(jnp.zeros((6, 6))), scored(weights, fitness), hp)
+    told = evolver.tell(KEY, evolver.init(jnp.zeros((6, 6))), scored(weights, fitness), hp)
     assert all_finite(told)
 
 
@@ -142,7 +144,9 @@ def test_the_ga_keeps_its_elites_and_holds_tournaments_of_three():
 def test_the_ga_mutates_a_tenth_of_each_matrix():
     config = EvolverConfig(evolver="ga", candidates=101, elite_fraction=0.01)
     evolver = config.build_evolver({"bias": jnp.zeros(10), "kernel": jnp.zeros((100, 10))})
-    _, children, _ = evolver.ask(KEY, evolver.init(jnp.full((101, 1010), 1e3)), make("ga")[1])
+    _, children, _ = jax.jit(evolver.ask)(
+        KEY, evolver.init(jnp.full((101, 1010), 1e3)), make("ga")[1]
+    )
     matrix = np.array(children[1:, 10:])
     mutated = matrix[matrix != 1e3]
     redrawn, near = np.abs(mutated) < 6, np.abs(mutated - 1e3) < 500

@@ -61,13 +61,15 @@ def test_four_devices_give_what_one_gives(on_four, on_one):
 
 
 def test_each_searchable_name_changes_the_result(on_one):
+    flat = jax.jit(lambda member, played: ravel((policies(on_one.learner, member), played)))
+
     def result(hp):
-        state, outcomes = drive(on_one, hp, 3)
+        state, outcomes = jax.device_get(drive(on_one, hp, 3))
         member = jax.tree.map(lambda x: x[0], state.members)
         played = [
             each.metrics[CANDIDATES].fitness for each in outcomes if CANDIDATES in each.metrics
         ]
-        return np.asarray(ravel((policies(on_one.learner, member), played)))
+        return np.asarray(flat(member, played))
 
     hp = values(on_one)
     usual = result(hp)

@@ -6,9 +6,14 @@ import pytest
 from tiny import drive, job_of, tiny, values
 
 import evosweep
-from evosweep.core.trees import all_finite
+from evosweep.learners._evolution import Played
+from evosweep.rl.rollout import Transition
 
 NORMALIZED = "learner.normalize_observations=true"
+
+
+def finite(tree):
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
 def total(outcomes, name):
@@ -17,8 +22,8 @@ def total(outcomes, name):
 
 def test_ppo_learns_from_the_finite_steps_and_counts_the_others():
     job = job_of(tiny("ppo", "learner.rollout_length=6", "population=1", env="doomed"))
-    state, outcomes = drive(job, values(job), 3)
-    assert all_finite(state.members.model) and all_finite(state.members.returns)
+    state, outcomes = jax.device_get(drive(job, values(job), 3))
+    assert finite(state.members.model) and finite(state.members.returns)
     assert total(outcomes, "diverged_episodes") > 0 and total(outcomes, "skipped_updates") == 0
     assert np.isfinite(total(outcomes, "value_loss"))
     assert outcomes[0].metrics["episode_return"].total % 6 == 0
@@ -27,20 +32,27 @@ def test_ppo_learns_from_the_finite_steps_and_counts_the_others():
     assert state.members.observations.mean == pytest.approx(3, abs=0.3)
 
 
-def test_an_episode_that_diverges_rollouts_later_leaves_the_shared_buffer():
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_an_episode_that_diverges_rollouts_later_leaves_the_shared_buffer(devices):
     """Episodes last three rollouts, and all end together."""
     sizes = ["learner.prefill_steps=96", "learner.buffer_size=1024", "steps_per_generation=3"]
-    job = job_of(tiny("td3", *sizes, "devices=2", NORMALIZED, env="doomed"))
+    job = job_of(tiny("td3", *sizes, f"devices={devices}", NORMALIZED, env="doomed"))
     state, outcomes = jax.device_get(drive(job, values(job), 4))
     assert total(outcomes, "diverged_episodes") > 10
     rows = state.pool.rows[: state.pool.size]
     assert len(rows) > 300 and rows[:, :2].max() < 7 and (rows[:, 1] > rows[:, 0]).all()
-    assert all_finite(state.members.agent)
+    assert finite(state.members.agent)
 
 
-@pytest.mark.parametrize(
-    "learner", ["es", *(pytest.param(x, marks=pytest.mark.slow) for x in ("erl_ga", "cem_rl"))]
-)
+def test_of_whole_episodes_only_those_that_stay_finite_are_usable():
+    reward = np.array([[[1, 1, np.nan], [1, np.nan, 1], [1, 1, 1]]])  # the first is over by then
+    played = Played(None, np.array([[2, 2, 3]]), Transition(None, None, reward, None, None, None))
+    usable = jax.jit(lambda played: played.usable)(played)
+    np.testing.assert_array_equal(usable, [[[1, 1, 0], [0, 0, 0], [1, 1, 1]]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["es", "erl_ga", "cem_rl"])
 def test_whole_episodes_that_diverge_enter_neither_the_normalizer_nor_the_buffer(learner):
     prefill = [] if learner == "es" else ["learner.prefill_steps=96"]
     job = job_of(tiny(learner, NORMALIZED, "learner.candidate_episodes=4", *prefill, env="doomed"))

@@ -1,5 +1,7 @@
 """Both halves of a hybrid work, and its record is exact."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -33,13 +35,17 @@ def hybrid(request):
     return name, job_of(tiny(name, *overrides))
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def center_return(policy, score, members):
+    center = policy(jax.tree.map(lambda x: x[0], members))
+    return score(jax.random.key(0), center, 512).returns.mean()
+
+
 def evolver_returns(job, **hp):
     """The return of the evolver's own best guess, at the start and after training."""
-    score = jax.jit(job.learner.score, static_argnums=2)
 
     def of(state):
-        center = job.learner.policy(jax.tree.map(lambda x: x[0], state.members))
-        return float(score(jax.random.key(0), center, 512).returns.mean())
+        return float(center_return(job.learner.policy, job.learner.score, state.members))
 
     state, _ = job.population.init(0, 0, values(job, **hp))
     return of(state), of(drive(job, values(job, **hp), 150, state)[0])
@@ -65,13 +71,17 @@ def test_the_evolver_is_told_what_the_very_weights_earned(learner):
     overrides = ["learner.evolver=ga", "steps_per_generation=1", "learner.mutation_fraction=0"]
     job = job_of(tiny(learner, *overrides, env="bandit"))
     state, winners = None, set()
+
+    @jax.jit
+    def earned(members):
+        center = job.learner.policy(jax.tree.map(lambda x: x[0], members))
+        return job.learner.score(jax.random.key(0), center, 1).returns[0]
+
     for generation in range(1, 16):
         state, (outcome,) = drive(job, values(job, lr=0.01), 1, state, first=generation)
         played = jax.device_get(outcome.metrics[CANDIDATES])
         told = np.where(played.origin >= 0, played.fitness, -np.inf).ravel()
-        center = job.learner.policy(jax.tree.map(lambda x: x[0], state.members))
-        earned = job.learner.score(jax.random.key(0), center, 1).returns[0]
-        assert earned == pytest.approx(told.max(), abs=1e-5)
+        assert earned(state.members) == pytest.approx(told.max(), abs=1e-5)
         winners.add(ORIGINS[played.origin.ravel()[told.argmax()]])
     assert winners & {"injected", "updated"}
 

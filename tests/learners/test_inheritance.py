@@ -56,11 +56,11 @@ def test_a_clone_has_its_own_randomness(job):
 def test_a_diverged_member_poisons_nothing_and_is_cured_by_inheriting(job):
     state, (outcome,) = drive(job, values(job, lr=[1e-3, 1e-3, 1e-3, np.nan]), 1)
     assert np.isfinite(outcome.episodes.returns).all(1).tolist() == [True, True, True, False]
-    assert all_finite(jax.device_get(state.pool))
+    assert jax.jit(all_finite)(jax.device_get(state.pool))
 
     state, (outcome,) = drive(job, values(job), 1, state, first=2, parent=CLONE_0_INTO_3)
     assert np.isfinite(outcome.episodes.returns).all()
-    assert all_finite(jax.device_get(state))
+    assert jax.jit(all_finite)(jax.device_get(state))
 
 
 def test_a_learning_rate_of_zero_holds_after_a_resume():

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import toy_envs
-from tiny import ERL, job_of, tiny, values
+from tiny import ERL, tiny
 
 import evosweep
 from evosweep.agents import AgentState, dqn, fresh
@@ -50,14 +50,13 @@ def test_only_the_critic_depends_on_a_privileged_part():
     assert (depends(actor.network), depends(actor.critic())) == ([0, 1], [1, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "env", "override"),
     [("ppo", "console", "learner.memory_size=2"), ("sac", "gusty", "learner.privileged=[gust]")],
 )
-def test_a_generation_traces(learner, env, override):
-    job = job_of(tiny(learner, override, env=env))
-    parent = np.arange(job.plan.population)
-    job.population.generation.eval_shape(job.abstract_state, 0, 1, parent, values(job))
+def test_it_combines_with_memory_and_with_an_entropy_bonus(learner, env, override):
+    assert np.isfinite(evosweep.train(tiny(learner, override, env=env)).members["fitness"]).all()
 
 
 def train(env, learner, *overrides):

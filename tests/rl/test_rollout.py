@@ -16,8 +16,10 @@ def homeward(key, obs, memory):
 
 def test_episodes_start_afresh_and_end_on_their_true_last_observation():
     env = in_network_units(toy_envs.counter(steps=3))
-    episodes = rollout.start_many(KEY, env, 2)
-    _, steps, metrics = rollout.collect(KEY, env, homeward, episodes, 9, Split())
+    collect = jax.jit(
+        lambda key: rollout.collect(key, env, homeward, rollout.start_many(key, env, 2), 9, Split())
+    )
+    _, steps, metrics = jax.device_get(collect(KEY))
 
     np.testing.assert_array_equal(steps.next_obs, steps.obs + 1)
     np.testing.assert_array_equal(np.floor(steps.obs[0, :, 0]), [0, 1, 2] * 3)
@@ -29,8 +31,8 @@ def test_episodes_start_afresh_and_end_on_their_true_last_observation():
 
 def test_playing_and_recording_agree_and_stop_at_the_end():
     env, keys = in_network_units(toy_envs.reach()), jax.random.split(KEY, 16)
-    played = jax.vmap(lambda key: rollout.play(key, env, homeward))(keys)
-    recorded, steps = jax.vmap(lambda key: rollout.record(key, env, homeward))(keys)
+    both = jax.vmap(lambda key: [f(key, env, homeward) for f in (rollout.play, rollout.record)])
+    played, (recorded, steps) = jax.device_get(jax.jit(both)(keys))
 
     np.testing.assert_array_equal(played.lengths, steps.terminated.argmax(1) + 1)
     np.testing.assert_array_equal(played.lengths, recorded.lengths)
