@@ -17,6 +17,13 @@ init_policy: null  # a run folder, from whose champion every member starts
 seed: 0
 fitness_episodes: 16
 
+# Each ends the run before its last generation.
+stop:
+  fitness: null
+  env_steps: null
+  seconds: null
+  patience: null  # generations without a new best fitness
+
 eval:
   every: 10
   episodes: 100

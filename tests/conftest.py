@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from evosweep.core.garbage import collect_rarely
+from evosweep import process
 
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -25,7 +25,7 @@ os.environ.setdefault(
 for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_STAGE", "DVC_EXP_NAME", "WANDB_DIR"):
     os.environ.pop(name, None)
 
-collect_rarely()
+process.collect_garbage_rarely()
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")

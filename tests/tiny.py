@@ -3,8 +3,7 @@
 import numpy as np
 
 from evosweep.config.compose import compose
-from evosweep.config.resolve import resolve
-from evosweep.run.prepare import prepare
+from evosweep.run.prepare import prepare, resolve_here
 
 OFF_POLICY = ("sac", "td3", "dqn")
 ERL = ("erl_ga", "erl_es", "erl_eda")
@@ -36,7 +35,7 @@ def tiny(learner, *overrides, env="reach"):
 
 
 def job_of(overrides):
-    return prepare(resolve(compose(overrides)))
+    return prepare(resolve_here(compose(overrides)))
 
 
 def values(job, **changed):

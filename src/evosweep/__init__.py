@@ -8,35 +8,48 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evosweep.api import train
+    from evosweep.api.policies import evaluate, export, render
+    from evosweep.api.runs import Run, compare, load_run
+    from evosweep.api.training import train
     from evosweep.core.env import Box, Discrete, Env, Step
     from evosweep.core.errors import InputError, RunError
     from evosweep.core.learner import Learner
+    from evosweep.core.scheduler import Decision, Scheduler
     from evosweep.policy.loaded import Policy, load_policy
-    from evosweep.record.reader import Run, load_run
+    from evosweep.run.callback import GenerationReport
 
 __all__ = [
     "Box",
+    "Decision",
     "Discrete",
     "Env",
+    "GenerationReport",
     "InputError",
     "Learner",
     "Policy",
     "Run",
     "RunError",
+    "Scheduler",
     "Step",
+    "compare",
+    "evaluate",
+    "export",
     "load_policy",
     "load_run",
+    "render",
     "train",
 ]
 
 _HOMES = {
-    "api": ("train",),
+    "api.policies": ("evaluate", "export", "render"),
+    "api.runs": ("Run", "compare", "load_run"),
+    "api.training": ("train",),
     "core.env": ("Box", "Discrete", "Env", "Step"),
     "core.errors": ("InputError", "RunError"),
     "core.learner": ("Learner",),
+    "core.scheduler": ("Decision", "Scheduler"),
     "policy.loaded": ("Policy", "load_policy"),
-    "record.reader": ("Run", "load_run"),
+    "run.callback": ("GenerationReport",),
 }
 
 

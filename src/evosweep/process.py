@@ -1,13 +1,107 @@
-"""Every change that evosweep makes to the whole process, each with its reason."""
+"""Every change that evosweep makes to the whole process, each with its reason.
+
+A command owns its process, and keeps these changes. The Python API runs in someone else's,
+so it works inside `restored()`, which takes them back.
+"""
 
 import contextlib
+import gc
+import importlib
 import logging
-from collections.abc import Iterator
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+_undo = contextlib.ExitStack()
+_callers: list[object] = []  # one for each `restored` that is open, in any thread
+_lock = threading.Lock()
+_added_to_path: list[str] = []
+
+
+@contextlib.contextmanager
+def restored() -> Iterator[None]:
+    """Takes back what this module changes in the body, once no other thread is in such a body."""
+    with _lock:
+        if not _callers:
+            _undo.pop_all()  # what a command changed in this process is there to stay
+            _keep_list(sys.path)
+            _keep_list(_added_to_path)
+            # A library that logs before logging is set up gives the root logger a handler.
+            _keep_list(logging.getLogger().handlers)
+        _callers.append(object())
+    try:
+        yield
+    finally:
+        with _lock:
+            _callers.pop()
+            if not _callers:
+                _undo.close()
+
+
+def _keep_list(values: list[Any]) -> None:
+    _undo.callback(values.__setitem__, slice(None), list(values))
+
+
+# Python
+
+
+def collect_garbage_rarely() -> None:
+    """Importing, tracing and tracking make many objects that last.
+
+    At the default threshold of 700, a fifth of their time goes into looking for garbage.
+    """
+    _undo.callback(gc.set_threshold, *gc.get_threshold())
+    gc.set_threshold(50_000)
+
+
+def import_from_working_folder() -> None:
+    """Users name their modules from there, and their functions may import more when called."""
+    if _added_to_path and (earlier := _added_to_path.pop()) in sys.path:
+        sys.path.remove(earlier)
+    _added_to_path.append(str(Path.cwd()))
+    sys.path.insert(0, _added_to_path[0])
+    importlib.invalidate_caches()
+
+
+@contextlib.contextmanager
+def writing_no_bytecode() -> Iterator[None]:
+    """Cached bytecode hides an edit that keeps the file's size and falls in the same second."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+
+
+# Logging
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up on each call, because the progress bar and notebooks swap the stream.
+        print(prefix + self.format(record), file=sys.stderr, flush=True)
+
+
+def show_log(handler: logging.Handler | None = None) -> None:
+    """People see progress on standard error, unless evosweep's logger has a handler already."""
+    logger = logging.getLogger("evosweep")
+    if not logger.handlers:
+        _keep_list(logger.handlers)
+        _undo.callback(logger.setLevel, logger.level)
+        _undo.callback(setattr, logger, "propagate", logger.propagate)
+        logger.addHandler(handler or _Console())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
 
 
 @contextlib.contextmanager
 def ignoring_log(logger: str, text: str) -> Iterator[None]:
-    """Drops a library's log messages that hold the text."""
+    """Drops a library's messages that hold the text, where they only repeat an exception."""
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return text not in str(record.msg)
@@ -17,3 +111,109 @@ def ignoring_log(logger: str, text: str) -> Iterator[None]:
         yield
     finally:
         logging.getLogger(logger).removeFilter(is_wanted)
+
+
+# Signals
+
+
+def handle_signals(handlers: Mapping[int, Any]) -> dict[int, Any]:
+    """A run puts signals off until it has a checkpoint. Returns the handlers that they had."""
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    return {number: signal.SIG_DFL if old is None else old for number, old in before.items()}
+
+
+@contextlib.contextmanager
+def watching_signals(watch: Callable[[Iterable[int]], None]) -> Iterator[None]:
+    """Gives a thread each signal's number, since Python runs no handler while XLA is at work."""
+
+    def read() -> None:
+        with os.fdopen(read_end, "rb", buffering=0) as pipe:
+            watch(number for some in iter(lambda: pipe.read(64), b"") for number in some)
+
+    read_end, write_end = os.pipe()
+    os.set_blocking(write_end, False)
+    threading.Thread(target=read, daemon=True).start()
+    before = signal.set_wakeup_fd(write_end)
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        os.close(write_end)
+
+
+# JAX
+
+
+def set_jax_option(name: str, value: Any) -> None:
+    """For what JAX takes in no other way. The caller says why."""
+    import jax
+
+    if (before := jax.config.values[name]) != value:
+        _undo.callback(jax.config.update, name, before)
+        jax.config.update(name, value)
+
+
+def cache_compiled_code(default_folder: Path) -> None:
+    """Compiling is most of a short run. A folder that the user has chosen is kept."""
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    set_jax_option("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        _undo.callback(reset_cache)
+        set_jax_option("jax_compilation_cache_dir", str(default_folder))
+        reset_cache()  # JAX looks at the option only once
+
+
+def start_jax(cpu_devices: int) -> None:
+    """Members are shared out over devices, so each core has to be one.
+
+    This alone cannot be taken back, and it does nothing once JAX has computed anything. It goes
+    by XLA's flag, because JAX's own option could never be set to what it was again.
+    """
+    import jax
+
+    flag = f"--xla_force_host_platform_device_count={cpu_devices}"
+    with variables(XLA_FLAGS=f"{os.environ.get('XLA_FLAGS', '')} {flag}".strip()):
+        jax.devices()
+
+
+def replace_cpu_lowering(primitive: Any, make_rule: Callable[[Any], Any]) -> None:
+    """Batched factorizations can hang a CPU (`engine/lapack.py`). The usual rule is passed in."""
+    from jax.interpreters import mlir
+
+    rules = mlir._platform_specific_lowerings["cpu"]
+    usual = rules.get(primitive) or mlir._lowerings[primitive]
+    if not hasattr(usual.rule, "from_evosweep"):
+        if primitive in rules:
+            _undo.callback(rules.__setitem__, primitive, usual)
+        else:
+            _undo.callback(rules.pop, primitive)
+        rule = make_rule(usual.rule)
+        rule.from_evosweep = True
+        mlir.register_lowering(primitive, rule, platform="cpu")
+
+
+# The environment
+
+
+@contextlib.contextmanager
+def variables(**values: str) -> Iterator[None]:
+    """Sets environment variables for a while. Some libraries take settings in no other way."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def confine(cores: Iterable[int], gpus: Iterable[str], gpu_memory: float) -> None:
+    """Jobs that share a machine keep to their parts of it, or JAX would take all for each."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+    if visible := ",".join(gpus):
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{gpu_memory:.3f}")

@@ -17,27 +17,27 @@ __all__ = ["compose", "publish", "report", "schedule", "train"]
 
 def compose() -> None:
     """Checks `params.yaml`, and writes each arm's resolved config."""
-    run_stage(_work("configs", "write_arms"))
+    run_stage(work("configs", "write_arms"))
 
 
 def train() -> None:
     """Trains the run that `--arm` and `--seed` name on the command line."""
-    run_stage(_work("training", "train"), "arm", "seed")
+    run_stage(work("training", "train"), "arm", "seed")
 
 
 def schedule() -> None:
     """Copies an arm's schedules into the configs of the arm that replays them."""
-    run_stage(lambda: _work("configs", "write_replays")(arm=stage_key()))
+    run_stage(lambda: work("configs", "write_replays")(arm=stage_key()))
 
 
 def report() -> None:
     """Compares the arms."""
-    run_stage(_work("results", "report"))
+    run_stage(work("results", "report"))
 
 
 def publish() -> None:
     """Brings the trackers up to date with the runs and the report."""
-    run_stage(_work("results", "publish"))
+    run_stage(work("results", "publish"))
 
 
 def run_stage(stage: Callable[..., None], *options: str) -> None:
@@ -54,6 +54,6 @@ def stage_key() -> str:
     return os.environ["DVC_STAGE"].partition("@")[2]
 
 
-def _work(module: str, function: str) -> Callable[..., None]:
-    """Imports inside `run_stage`, where Ctrl-C is taken care of."""
+def work(module: str, function: str) -> Callable[..., None]:
+    """A function of `evosweep.study`, imported when it is called: by then Ctrl-C is safe."""
     return lambda **options: pkgutil.resolve_name(f"evosweep.study.{module}:{function}")(**options)

@@ -32,7 +32,7 @@ def train(*overrides):
 
 def interrupt(after, *overrides):
     """Trains that many generations, as a run that is then sent SIGTERM does."""
-    signals = iter([0] * (after - 1) + [signal.SIGTERM])
+    signals = iter([0] * after + [signal.SIGTERM])
     with pytest.raises(Interrupted):
         complete(resolve(compose([*DIVERGING, *overrides])), lambda: next(signals))
 

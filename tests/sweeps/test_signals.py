@@ -1,9 +1,11 @@
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sweeps.commands import (
     ENDLESS,
@@ -65,16 +67,67 @@ def test_the_trackers_hear_of_it():
         assert stored.generations == list(range(1, runs()[0].summary["generations"] + 1))
 
 
-def test_a_second_ctrl_c_leaves_in_the_middle_of_a_generation():
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=slow)])
+def test_a_second_signal_leaves_in_the_middle_of_a_generation(number):
     with started(*ES, "+env.params.fault=stall") as process:
         wait_until(Path("stalled").exists, process)
-        process.send_signal(signal.SIGINT)
-        wait_until(lambda: "Ctrl-C again" in Path("log").read_text(), process)
+        process.send_signal(number)
+        wait_until(lambda: "again to leave" in Path("log").read_text(), process)
         time.sleep(0.3)
         assert process.poll() is None
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+        process.send_signal(number)
+        assert process.wait(60) == 128 + number
     assert runs()[0].status == "interrupted"
+
+
+SWALLOWING = """
+import gc, signal, time
+
+def in_the_collector(phase, info):
+    gc.callbacks.remove(in_the_collector)
+    signal.raise_signal(signal.SIGINT)
+
+def swallow():
+    gc.callbacks.append(in_the_collector)
+    gc.collect()
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import swallowing_import",
+        "from swallowing import swallow; swallow()",
+    ],
+)
+def test_a_ctrl_c_that_python_drops_still_ends_a_command(code):
+    Path("swallowing.py").write_text(SWALLOWING)
+    Path("swallowing_import.py").write_text(f"{SWALLOWING}\nswallow()")
+    program = f"from evosweep.cli.main import exit_status; exit_status(lambda: exec({code!r}))"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert done.returncode == 130 and done.stderr.endswith(b"interrupted\n")
+
+
+@slow
+@pytest.mark.parametrize("from_python", [False, True])
+def test_ctrl_c_works_at_any_moment_of_the_start(from_python):
+    program = f"import evosweep; t = evosweep.train; print(flush=True); t({[*ES, *ENDLESS]})"
+    if not from_python:
+        program = "from evosweep.cli.main import main; print(flush=True); "
+        program += f"raise SystemExit(main({['train', *ES, *ENDLESS]}))"
+    for seconds in np.linspace(0.05, 6, 16):
+        pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        with subprocess.Popen([sys.executable, "-c", program], **pipes) as process:
+            try:
+                process.stdout.readline()
+                time.sleep(seconds)
+                process.send_signal(signal.SIGINT)
+                _, said = process.communicate(timeout=120)
+            finally:
+                process.kill()
+        assert process.returncode == (-signal.SIGINT if from_python else 130), said
+        assert from_python or b"Traceback" not in said or b"Exception ignored" in said
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 """What the pipelines of older projects import. Newer ones use `evosweep.stages`."""
 
-import importlib
-from types import ModuleType
+from types import SimpleNamespace
 
-from evosweep.stages import run_stage, stage_key
+from evosweep.stages import run_stage, stage_key, work
 
-__all__ = ["run_stage", "stage_key"]
+__all__ = ["configs", "results", "run_stage", "stage_key", "training"]
 
-
-def __getattr__(name: str) -> ModuleType:
-    if name not in ("configs", "results", "training"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"evosweep.study.{name}")
+configs = SimpleNamespace(
+    write_arms=work("configs", "write_arms"), write_replays=work("configs", "write_replays")
+)
+results = SimpleNamespace(report=work("results", "report"), publish=work("results", "publish"))
+training = SimpleNamespace(train=work("training", "train"))

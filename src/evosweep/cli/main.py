@@ -6,24 +6,29 @@ import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 
+from evosweep import process
 from evosweep.cli import commands
 from evosweep.core.errors import InputError, Interrupted, RunError
-from evosweep.core.garbage import collect_rarely
-from evosweep.run.console import log_to_console
+from evosweep.run import signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a subcommand and returns its exit status: 0 done, 1 failed, 2 bad input."""
-    args = _parse(argv)
-    return exit_status(lambda: args.run(args))
+
+    def command() -> None:
+        args = _parse(argv)
+        args.run(args)
+
+    return exit_status(command)
 
 
 def exit_status(command: Callable[[], object]) -> int:
     """Runs the command, and explains the failures that need no traceback."""
-    log_to_console()
-    collect_rarely()
+    process.show_log()
+    process.collect_garbage_rarely()
     try:
-        command()
+        with signals.as_a_command():
+            command()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -6,22 +6,25 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
+from unittest import mock
 
 import hydra
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import IConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra.core.config_search_path import ConfigSearchPath
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import ResultDefault
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
-from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -37,7 +40,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds `conf/` inside the package; a checkout has it at the top.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
-_OPEN_SECTIONS = ("learner", "scheduler", "env", "space", "eval", "checkpoint", "wandb")
+_OPEN_SECTIONS = ("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb")
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
 _SPACES = ("space", "learner.default_space")
 _SWEEP_GROUPS = ("cluster", "sweeper")
@@ -68,14 +71,6 @@ class ProjectFiles(FileConfigSource):
         elif config_path.startswith("experiment/"):  # which has no section of its own
             loaded.header["package"] = "_global_"
         return loaded
-
-
-class WorkingFolderFirst(SearchPathPlugin):
-    """Lets `./conf` add to the package's config groups, and replace their files."""
-
-    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        if Path("conf").is_dir():
-            search_path.prepend("project", f"project://{Path('conf').resolve()}")
 
 
 class Loader(ConfigLoaderImpl):
@@ -148,8 +143,17 @@ def hydra_session() -> Iterator[Any]:
     """Yields Hydra's own object, set up for this package's configs."""
     with _own_hydra(), hydra.initialize_config_dir(str(CONFIG_DIR), "evosweep", "1.3"):
         session: Any = GlobalHydra.instance().hydra
-        session.config_loader = Loader(session.config_loader.get_search_path())
+        search_path = session.config_loader.get_search_path()
+        if Path("conf").is_dir():  # it adds to the package's groups, and replaces their files
+            search_path.prepend("project", f"project://{Path('conf').resolve()}")
+        session.config_loader = Loader(search_path)
         yield session
+
+
+def presets(group: str) -> list[str]:
+    """The choices of a config group, the working folder's included."""
+    with hydra_session() as session:
+        return list(session.config_loader.get_group_options(group))
 
 
 def to_plain(config: DictConfig) -> dict[str, Any]:
@@ -158,14 +162,6 @@ def to_plain(config: DictConfig) -> dict[str, Any]:
 
 def without_hydra(config: DictConfig) -> DictConfig:
     return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-
-
-def register_with_hydra() -> None:
-    # These sections take any key without a `+`. The schema then names one that is unknown.
-    sections = {name: DictConfig({}, flags={"struct": False}) for name in _OPEN_SECTIONS}
-    ConfigStore.instance().store("open_sections", DictConfig(sections))
-    Plugins.instance().register(ProjectFiles)
-    Plugins.instance().register(WorkingFolderFirst)
 
 
 def quote_text(override: str) -> str:
@@ -221,10 +217,19 @@ def _contradictory_entries(config: DictConfig) -> dict[str, dict[str, Any]]:
 
 @contextlib.contextmanager
 def _own_hydra() -> Iterator[None]:
-    """Hydra is a singleton, which the caller's own application may be using."""
-    register_with_hydra()
-    theirs, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
-    try:
-        yield
-    finally:
-        GlobalHydra.instance().hydra = theirs
+    """Hydra keeps its state in singletons, which the caller's own application may be using."""
+    Plugins.instance()  # whose first call registers Hydra's own sources and configs
+    store, sources = ConfigStore.instance(), SourcesRegistry.instance()
+    own: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
+    theirs = {kind: Singleton._instances.pop(kind) for kind in own if kind in Singleton._instances}
+    with mock.patch.dict(store.repo), mock.patch.dict(sources.types):
+        # These sections take any key without a `+`. The schema then names one that is unknown.
+        sections = {name: DictConfig({}, flags={"struct": False}) for name in _OPEN_SECTIONS}
+        store.store("open_sections", DictConfig(sections))
+        sources.register(ProjectFiles)
+        try:
+            yield
+        finally:
+            for kind in own:
+                Singleton._instances.pop(kind, None)
+            Singleton._instances.update(theirs)

@@ -4,23 +4,28 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
+from evosweep.config import own_code
 from evosweep.config.schema import Config
 from evosweep.config.search import fixed_values, search_space
 from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
-from evosweep.engine.devices import configure_jax
+from evosweep.engine.devices import DeviceCount
 from evosweep.envs.none import NO_ENV
 from evosweep.learners import custom
+from evosweep.plugins import digests
+from evosweep.plugins.factory import Factory
 from evosweep.plugins.modules import find_module
+from evosweep.record import layout
 from evosweep.record.identity import decisive
 from evosweep.record.policy import policy_digest
+from evosweep.record.reader import load_run
 from evosweep.trackers.mirror import tracker_names
 
 
@@ -31,6 +36,8 @@ class Resolved:
     Attributes:
         constants: The value of each hyperparameter that the scheduler does not set.
         notes: What the user should know of how their settings were taken.
+        computations: Hashes of what the user's code computes, for the manifest.
+        suffix: Ends the name of the default folder, if other code has the plain name.
         callback: The user's function, to be called after each generation.
     """
 
@@ -38,6 +45,8 @@ class Resolved:
     scheduler: Scheduler
     constants: dict[str, float]
     notes: tuple[str, ...]
+    computations: dict[str, str]
+    suffix: str = field(default="", kw_only=True)
     callback: Callable[[Any], object] | None = field(default=None, kw_only=True)
 
     def as_dict(self, exclude_defaults: bool = False) -> dict[str, Any]:
@@ -60,7 +69,7 @@ class Resolved:
     def path(self) -> Path:
         if self.config.run_dir:
             return Path(self.config.run_dir).expanduser()
-        return Path("runs", _folder_name(self.config.study), _folder_name(self.name))
+        return Path("runs", _folder_name(self.config.study), _folder_name(self.name + self.suffix))
 
 
 def resolve(composed: Mapping[str, Any]) -> Resolved:
@@ -69,6 +78,8 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
     composed = scheduler_module.Config.complete(dict(composed))
     scheduler_config = validate(scheduler_module.Config, composed["scheduler"], "scheduler")
+    if isinstance(scheduler_config, Factory):
+        scheduler_config = scheduler_config.pinned()
 
     given = section(composed, "learner")
     default_space = given.pop("default_space", None) or {}
@@ -76,7 +87,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     settings = learner_schema.model_fields
     learner = validate(learner_schema, {k: v for k, v in given.items() if k in settings}, "learner")
     if isinstance(learner, custom.Config):
-        learner = _ask_factory(learner, composed)
+        learner = learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
     known = learner.hyperparameters()
     fixed = fixed_values({k: v for k, v in given.items() if k not in settings}, known, settings)
 
@@ -111,19 +122,34 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         for name, hp in known.items()
         if name not in scheduler.space
     }
-    # Now, because importing an environment can start JAX, which fixes the number of devices.
-    configure_jax(config.devices)
     with blaming("init_policy"):
         digest = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
     config = config.model_copy(update={"env": config.env.resolved(), "init_policy_digest": digest})
-    return Resolved(config, scheduler, constants, tuple(notes))
+    hashes = own_code.computations(config)
+    config, computations = (
+        own_code.with_object_sources(config, hashes),
+        own_code.for_manifest(hashes),
+    )
+    return _beside_other_code(Resolved(config, scheduler, constants, tuple(notes), computations))
 
 
-def _ask_factory(learner: custom.Config, composed: Mapping[str, Any]) -> custom.Config:
-    """The user's code can start JAX, so the number of devices has to be set before it runs."""
-    devices = composed.get("devices")
-    configure_jax(devices if devices == "auto" else validate(Count, devices, "devices"))
-    return learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
+def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
+    """For `configure_jax`, which comes first because resolving runs code that can start JAX."""
+    devices: DeviceCount = validate(Count | Literal["auto"], composed.get("devices"), "devices")
+    return devices
+
+
+def _beside_other_code(resolved: Resolved) -> Resolved:
+    """Moves on to a folder of its own if the usual one holds what the same source once computed."""
+    if resolved.config.run_dir or not resolved.computations:
+        return resolved
+    apart = replace(resolved, suffix=f"-{digests.of_value(resolved.computations)[:6]}")
+    if apart.path.exists():
+        return apart
+    if not (resolved.path / layout.MANIFEST).exists():
+        return resolved
+    taken = own_code.changed_sections(load_run(resolved.path).manifest, resolved.computations)
+    return apart if taken else resolved
 
 
 def _check_trackers(trackers: tuple[str, ...]) -> None:

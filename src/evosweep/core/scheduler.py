@@ -1,28 +1,53 @@
 """The scheduler protocol. Schedulers run on the host, in NumPy, and never see learner state."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evosweep.core.space import Space
 
 SchedulerState = dict[str, np.ndarray]
-"""Arrays whose shapes and dtypes never change. They are saved in checkpoints."""
+"""Arrays by name. They are saved in checkpoints."""
 
 
 class Decision(NamedTuple):
-    """What each member starts the next generation with. A survivor names itself twice."""
+    """What each member starts the next generation with.
 
-    parent: np.ndarray  # [members], whose learner state it takes
-    hp_parent: np.ndarray  # [members], whose hyperparameters its own come from
-    points: np.ndarray  # [members, dimensions], in the unit cube
+    Attributes:
+        parent: For each member, the one whose learner state it takes. A survivor names itself.
+        hp_parent: The one whose hyperparameters its own come from. This is only recorded.
+        points: Its hyperparameters, as a row of numbers from 0 to 1, one for each searched name
+            in alphabetical order. 0 is the low end of that name's range and 1 the high end.
+
+    Example:
+        Member 2 takes the state and the hyperparameters of member 0, and the others go on:
+
+        >>> points = np.array([[0.1], [0.5], [0.9]])
+        >>> evosweep.Decision.unchanged(points).inherit([2], [0], points[[0]]).parent
+        array([0, 1, 0])
+    """
+
+    parent: np.ndarray
+    hp_parent: np.ndarray
+    points: np.ndarray
+
+    @classmethod
+    def unchanged(cls, points: np.ndarray) -> "Decision":
+        """The decision in which every member keeps its own state, at these points."""
+        return cls(np.arange(len(points)), np.arange(len(points)), points.copy())
+
+    def inherit(self, members: Any, parents: Any, points: ArrayLike) -> "Decision":
+        """This decision, in which `members` also take the states of `parents`, at new points."""
+        changed = Decision(*(array.copy() for array in self))
+        changed.parent[members] = changed.hp_parent[members] = parents
+        changed.points[members] = points
+        return changed
 
 
-def survive(points: np.ndarray) -> Decision:
-    """The decision in which every member keeps its own state."""
-    return Decision(np.arange(len(points)), np.arange(len(points)), points.copy())
+survive = Decision.unchanged
 
 
 def no_op(
@@ -44,17 +69,39 @@ Update = Callable[
 
 @dataclass(frozen=True)
 class Scheduler:
-    """Decides who inherits from whom, with which hyperparameters.
+    """Decides who inherits from whom, with which hyperparameters. It runs on the host, in NumPy.
+
+    Draw random numbers only from `rng`, and keep what has to be remembered in `state`, a
+    dictionary of numbers and arrays. Then a resumed run makes the same decisions.
 
     Attributes:
-        space: What the points mean. Hyperparameters outside it keep their configured value.
-        init: `(rng, members) -> state, points`.
+        space: What the points mean. By default, the run's search space.
+        init: `(rng, members) -> state, points`. By default the state is empty and the points are
+            uniformly random.
         update: `(rng, state, points, fitness, generation) -> state, Decision`, called after
             `generation` (from 1) was scored. At least one fitness is finite.
-        warm_up: Called in place of `update` after a warm-up generation. Nobody may inherit.
+        warm_up: Called in place of `update` after a warm-up generation. By default it does nothing.
+
+    Example:
+        The worst member takes the state of the best, with slightly different hyperparameters:
+
+        >>> def update(rng, state, points, fitness, generation):
+        ...     worst, best = np.nan_to_num(fitness, nan=-np.inf).argsort()[[0, -1]]
+        ...     near = np.clip(rng.normal(points[best], 0.1), 0, 1)
+        ...     return state, evosweep.Decision.unchanged(points).inherit(worst, best, near)
+        >>> scheduler = evosweep.Scheduler(update=update)
     """
 
-    space: Space
-    init: Callable[[np.random.Generator, int], tuple[SchedulerState, np.ndarray]]
-    update: Update
+    space: Space = field(default_factory=dict)
+    init: Callable[[np.random.Generator, int], tuple[SchedulerState, np.ndarray]] | None = None
+    update: Update = no_op
     warm_up: Update = no_op
+
+
+def first_points(
+    scheduler: Scheduler, rng: np.random.Generator, members: int
+) -> tuple[SchedulerState, np.ndarray]:
+    """With one seed, all schedulers without an `init` of their own start from the same points."""
+    if scheduler.init is None:
+        return {}, rng.uniform(size=(members, len(scheduler.space)))
+    return scheduler.init(rng, members)

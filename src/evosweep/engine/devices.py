@@ -11,6 +11,7 @@ import numpy as np
 import platformdirs
 from jax.sharding import Mesh
 
+from evosweep import process
 from evosweep.core.axes import DATA, POP
 from evosweep.core.errors import InputError
 from evosweep.engine import hosts, lapack
@@ -62,25 +63,27 @@ def numerics() -> dict[str, Any]:
 
 
 def configure_jax(devices: DeviceCount) -> None:
-    """Readies JAX for any command that compiles an environment or a learner.
+    """Readies JAX for compiling an environment or a learner. Call it before any user's code.
 
     Each CPU core becomes a device and the compilation cache is turned on, unless the user chose.
     The number of devices is fixed by JAX's first computation, so later calls leave it alone.
     """
     lapack.factorize_in_turn()
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = platformdirs.user_cache_path("evosweep") / "jax"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    process.cache_compiled_code(platformdirs.user_cache_path("evosweep") / "jax")
+    if not _user_chose_cpu_devices():
+        wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
+        process.start_jax(cpu_devices=max(wanted, _usable_cores()))
 
-    chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
-    if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
-        return
-    wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
-    try:
-        jax.config.update("jax_num_cpu_devices", max(wanted, _usable_cores()))
-    except RuntimeError:
-        return
+
+def idle_cores() -> int:
+    """How many cores are no device, because JAX had started before `configure_jax`."""
+    started_alone = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    return _usable_cores() - 1 if started_alone and not _user_chose_cpu_devices() else 0
+
+
+def _user_chose_cpu_devices() -> bool:
+    flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    return flagged or jax.config.values["jax_num_cpu_devices"] > 0
 
 
 def choose_layout(

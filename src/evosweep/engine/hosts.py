@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from evosweep import process
 from evosweep.core.errors import InputError, RunError
 
 PATIENCE_SECONDS = 30
@@ -34,7 +35,7 @@ def join() -> None:
     if count == 1 or jax.distributed.is_initialized():
         return
     # It would take SIGTERM for itself.
-    jax.config.update("jax_enable_preemption_service", False)
+    process.set_jax_option("jax_enable_preemption_service", False)
     patience = dict.fromkeys(
         ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), PATIENCE_SECONDS
     )

@@ -27,6 +27,7 @@ class Job:
     path: Path
     name: str
     fingerprint: str
+    computations: Mapping[str, str]
     config: Mapping[str, Any]
     plan: Plan
     learner: Learner

@@ -14,6 +14,8 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from evosweep import process
+
 _FACTORIZATIONS = (
     *("cholesky", "eig", "eigh", "hessenberg", "householder_product", "lu", "ormqr", "qr"),
     *("schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"),
@@ -22,23 +24,21 @@ _FACTORIZATIONS = (
 _MOST_CUBES = 5_000
 
 
-@functools.cache
 def factorize_in_turn() -> None:
     """Takes effect for all that this process compiles for a CPU from now on."""
     for name in _FACTORIZATIONS:
         primitive = getattr(jax.lax.linalg, f"{name}_p")
-        mlir.register_lowering(primitive, _lowering(primitive), platform="cpu")
+        process.replace_cpu_lowering(primitive, functools.partial(_lowering, primitive))
 
 
-def _lowering(primitive: Primitive) -> Any:
-    usual = mlir._platform_specific_lowerings["cpu"].get(primitive) or mlir._lowerings[primitive]
+def _lowering(primitive: Primitive, usual: Any) -> Any:
     looped = mlir.lower_fun(functools.partial(_in_turn, primitive), primitive.multiple_results)
 
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
         batch = _batch_shape(context.avals_in)
         count = math.prod(batch)
         side = max(size for operand in context.avals_in for size in operand.shape[len(batch) :])
-        rule = looped if count > 1 and count * side**3 > _MOST_CUBES else usual.rule
+        rule = looped if count > 1 and count * side**3 > _MOST_CUBES else usual
         return rule(context, *operands, **params)
 
     return lower

@@ -56,6 +56,7 @@ class Attempt:
             fingerprint=job.fingerprint,
             devices=job.layout.describe(),
             numerics=numerics(),
+            computations=job.computations,
             generation=start.progress.generation,
             env_steps=start.progress.env_steps,
             scoring_steps=start.progress.scoring_steps,

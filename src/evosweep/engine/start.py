@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evosweep.core.keys import Purpose, host_rng
-from evosweep.core.scheduler import survive
+from evosweep.core.scheduler import Decision, first_points
 from evosweep.core.stopping import Standing
 from evosweep.engine.checkpoint import Checkpoints
 from evosweep.engine.devices import numerics
@@ -73,8 +73,8 @@ def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
 
 def _first_progress(job: Job) -> Progress:
     size = job.plan.population
-    scheduler_state, points = job.scheduler.init(
-        host_rng(job.plan.seed, Purpose.SCHEDULER, 0), size
+    scheduler_state, points = first_points(
+        job.scheduler, host_rng(job.plan.seed, Purpose.SCHEDULER, 0), size
     )
     unscored, contender = np.full(size, np.nan), np.zeros(size, int)
-    return Progress(0, 0, points, unscored, contender, survive(points), scheduler_state)
+    return Progress(0, 0, points, unscored, contender, Decision.unchanged(points), scheduler_state)

@@ -3,12 +3,16 @@
 import dataclasses
 from typing import Any
 
+import jax
+
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
 from evosweep.envs.gymnax import from_gymnax
-from evosweep.plugins.factory import Factory
+from evosweep.plugins import digests
+from evosweep.plugins.factory import OBJECT, Factory
+from evosweep.rl.spaces import kind_of
 
 
 class Config(Factory, EnvConfig):
@@ -17,13 +21,33 @@ class Config(Factory, EnvConfig):
     name: str = ""  # the factory by default
 
     def resolved(self) -> "Config":
-        return self.pinned().model_copy(update={"name": self.name or self.factory})
+        return self.pinned().model_copy(
+            update={"name": self.name or self.factory.removeprefix(OBJECT)}
+        )
 
 
 def build(config: Config) -> Env:
-    env = _adapted(config.function()(**config.params), config)
+    env = _adapted(config.make(), config)
     check_contract(env)
     return env
+
+
+def computation(env: Env) -> str:
+    """A hash of all that training can see of the environment."""
+    actions, observations = kind_of(env.action_space), kind_of(env.observation_space)
+    key = jax.eval_shape(jax.random.key, 0)
+    action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
+
+    def first_step(key: jax.Array, action: Any) -> Any:
+        state, obs = env.reset(key)
+        return obs, env.step(key, state, action)
+
+    declared = (
+        actions.describe(as_action=True),
+        observations.describe(as_action=False),
+        int(env.max_steps),
+    )
+    return digests.of_value([digests.of_traced(first_step, key, action), *declared])
 
 
 def _adapted(made: Any, config: Config) -> Env:
@@ -34,7 +58,7 @@ def _adapted(made: Any, config: Config) -> Env:
     if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):
         return from_gymnax(made[0], made[1], config.max_steps)
     raise InputError(
-        f"env.factory: {config.factory} returned {type(made).__name__}. It must return an "
+        f"env.factory: {config.name} returned {type(made).__name__}. It must return an "
         f"evosweep.Env, a gymnax environment, or such an environment and its params."
     )
 

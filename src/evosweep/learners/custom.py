@@ -15,10 +15,11 @@ from pydantic import PrivateAttr
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State
+from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State, policies
 from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig
+from evosweep.plugins import digests
 from evosweep.plugins.factory import Factory
 
 
@@ -54,6 +55,23 @@ def build(config: Config, env: Env | None, split: Split) -> Learner:
     return dataclasses.replace(learner, step=step)
 
 
+def computation(config: Config, env: Env | None) -> str:
+    """A hash of all that training can see of the learner."""
+    learner = _made(config, env)
+    _check_protocol(learner)
+    key, hp = _abstract_key_and_hp(learner)
+    state, parameters = jax.eval_shape(learner.init, key, hp), abstract_policy(learner)
+
+    def everything(key: jax.Array, hp: HyperValues, a: State, b: State, policy: Parameters) -> Any:
+        scored = learner.score(key, policy, 3)
+        offered = learner.inherit(a, b), policies(learner, a)
+        adopted = learner.adopt and learner.adopt(a, policy)
+        return learner.init(key, hp), learner.step(key, a, hp), scored, offered, adopted
+
+    traced = digests.of_traced(everything, key, hp, state, state, parameters)
+    return digests.of_value([traced, json.dumps(dict(learner.description))])
+
+
 def abstract_policy(learner: Learner) -> Parameters:
     """The shapes and dtypes of what the learner's `policy` gives."""
     return jax.eval_shape(
@@ -63,7 +81,7 @@ def abstract_policy(learner: Learner) -> Parameters:
 
 
 def _made(config: Config, env: Env | None) -> Learner:
-    learner = config.function()(**config.params, **({} if env is None else {"env": env}))
+    learner = config.make(env=env)
     if not isinstance(learner, Learner):
         raise InputError(
             f"learner.factory: {config.factory} returned {type(learner).__name__}. It must return "

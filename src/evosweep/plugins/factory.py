@@ -1,31 +1,33 @@
-"""A function of the user's own that the config names as `module.function`.
+"""A function of the user's own: named in the config as `module.function`, or passed from Python.
 
 Nothing here catches an exception from their code, so they get its traceback.
 """
 
-import contextlib
-import importlib
 import inspect
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, PrivateAttr, model_validator
 
+from evosweep import process
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Settings
 from evosweep.plugins import sources
+from evosweep.plugins.importing import import_current
 
-_imported_from: dict[str, tuple[Path, str]] = {}  # by module: its file, and the file's digest
-_added_to_path: list[str] = []
+OBJECT = "object:"
+"""Begins the recorded `factory` of what was passed from Python."""
 
 
 class Factory(Settings):
     """The part of a config section that names a function, its arguments and its source.
 
+    In place of its name, `factory` may be the function itself, or what the function would make.
+
     Attributes:
-        source: A hash of the function's module and of the user's modules that it imports.
+        source: A hash of the function's module and of the user's modules that it imports. For an
+            object, a hash of what it computes.
     """
 
     section: ClassVar[str]
@@ -35,6 +37,22 @@ class Factory(Settings):
     params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
     source: str | None = None
 
+    _function: Callable[..., Any] | None = PrivateAttr(None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_object(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        made = given.get("factory") if isinstance(given, Mapping) else None
+        if not is_object(made):
+            return validate(given)
+        config = validate({**given, "factory": OBJECT + _name_of(made)})
+        config._function = made if callable(made) else lambda: made
+        return config
+
+    @property
+    def is_object(self) -> bool:
+        return self.factory.startswith(OBJECT)
+
     @property
     def module(self) -> str:
         return self.factory.rpartition(".")[0]
@@ -42,14 +60,21 @@ class Factory(Settings):
     def files(self) -> dict[str, Path]:
         """The files that `source` covers, by module. Nothing is imported."""
         key, parts = f"{self.section}.factory", self.factory.split(".")
+        if self._function is not None:
+            return {}
+        if self.is_object:
+            raise InputError(
+                f"{key}: {self.factory.removeprefix(OBJECT)} was passed from Python, so no command "
+                f"can find it. Pass it again from Python, as {self.section}=."
+            )
         if len(parts) < 2 or parts[-1] == "py" or not all(map(str.isidentifier, parts)):
             raise InputError(
                 f"{key}: expected module.function, such as tasks.maze.make for the function make "
                 f"in tasks/maze.py, got '{self.factory}'."
             )
         if self.module == "__main__":
-            raise InputError(f"{key}: put the function in a file, and name that file's module.")
-        _look_in_working_folder()
+            raise InputError(f"{key}: pass the function itself, as train({self.section}=…).")
+        process.import_from_working_folder()
         files = sources.own_files(self.module)
         if self.module not in files:
             raise InputError(
@@ -60,9 +85,9 @@ class Factory(Settings):
 
     def function(self) -> Callable[..., Any]:
         """Imports the function, anew if its files have changed since this process last did."""
-        self._forget_stale(self.files())
-        with _without_bytecode():
-            module = importlib.import_module(self.module)
+        if self._function is not None:
+            return self._function
+        module = import_current(self.module, self.files())
         name = self.factory.rpartition(".")[2]
         if not callable(function := getattr(module, name, None)):
             own = [k for k, v in vars(module).items() if inspect.getmodule(v) is module]
@@ -75,44 +100,27 @@ class Factory(Settings):
     def pinned(self) -> Self:
         """With the hash of the source, and with `params` checked against the function."""
         params = _arguments(self.function(), self.params, f"{self.section}.params", self.supplied)
-        return self.model_copy(update={"params": params, "source": sources.digest(self.files())})
+        source = self.source if self.is_object else sources.digest(self.files())
+        return self.model_copy(update={"params": params, "source": source})
 
-    def _forget_stale(self, files: Mapping[str, Path]) -> None:
-        own = {name: file for name, file in files.items() if not sources.is_installed(file)}
-        stamps = {name: (file, sources.digest({name: file})) for name, file in own.items()}
-        if stamps.items() <= _imported_from.items():
-            return
-        for name in own.keys() & sys.modules.keys():
-            taken_by = getattr(sys.modules[name], "__file__", None)
-            if taken_by and sources.is_installed(Path(taken_by)):
-                raise InputError(
-                    f"{self.section}.factory: {own[name]} has the name of the installed module "
-                    f"'{name}'. Rename the file."
-                )
-        # What was imported for another factory may hold on to an old version of these.
-        for name in (*_imported_from, *own):
-            sys.modules.pop(name, None)
-        _imported_from.clear()
-        _imported_from.update(stamps)
+    def make(self, **available: Any) -> Any:
+        """Calls the function with `params`, and with those of these arguments that it names."""
+        function = self.function()
+        named = inspect.signature(function).parameters
+        return function(**self.params, **{k: v for k, v in available.items() if k in named})
 
 
-def _look_in_working_folder() -> None:
-    """For good, because the user's functions may import something when they are called."""
-    if _added_to_path and (earlier := _added_to_path.pop()) in sys.path:
-        sys.path.remove(earlier)
-    _added_to_path.append(str(Path.cwd()))
-    sys.path.insert(0, _added_to_path[0])
-    importlib.invalidate_caches()
+def is_object(value: Any) -> bool:
+    """Whether it is something of the user's own, and no value that a config could hold."""
+    return not isinstance(value, str | int | float | list | Mapping | None)
 
 
-@contextlib.contextmanager
-def _without_bytecode() -> Iterator[None]:
-    """Cached bytecode hides an edit that keeps the file's size and falls in the same second."""
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = before
+def _name_of(made: Any) -> str:
+    """`module.function` if a function can be imported again. Otherwise a name for people."""
+    made = made[0] if isinstance(made, tuple) and made else made
+    if inspect.isfunction(made) and made.__module__ != "__main__" and "<" not in made.__qualname__:
+        return f"{made.__module__}.{made.__qualname__}"
+    return str(getattr(made, "__name__", type(made).__name__)).strip("<>")
 
 
 def _arguments(

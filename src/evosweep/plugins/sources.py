@@ -52,7 +52,7 @@ def find(module: str) -> ModuleSpec | None:
 def own_files(module: str) -> dict[str, Path]:
     """The module's file, and those it imports, directly or not, that are not installed."""
     files: dict[str, Path] = {}
-    seen, waiting = set(), list(_with_packages(module))
+    seen, waiting = set(), list(with_packages(module))
     while waiting:
         name = waiting.pop()
         spec = None if name in seen else find(name)
@@ -63,7 +63,7 @@ def own_files(module: str) -> dict[str, Path]:
         if name == module or not is_installed(file):
             files[name] = file
             package = name if spec.submodule_search_locations else name.rpartition(".")[0]
-            waiting += [part for found in _imports(file, package) for part in _with_packages(found)]
+            waiting += [part for found in _imports(file, package) for part in with_packages(found)]
     return dict(sorted(files.items()))
 
 
@@ -84,7 +84,7 @@ def _imports(file: Path, package: str) -> Iterator[str]:
                 yield ".".join(filter(None, (start, node.module, alias.name)))
 
 
-def _with_packages(module: str) -> Iterator[str]:
+def with_packages(module: str) -> Iterator[str]:
     while module:
         yield module
         module = module.rpartition(".")[0]

@@ -37,8 +37,10 @@ def admit(factory: Factory, run: Path, trust: bool) -> None:
 
     kind = {"env": "environment"}.get(factory.section, factory.section)
     logger.info("Importing the custom %s %s from %s", kind, factory.factory, files[factory.module])
-    refuse_if(_home(factory.function()) not in files, "which your module only imports")
-    if factory.source != sources.digest(files):
+    refuse_if(
+        _home(factory.function()) not in [*files, "__main__"], "which your module only imports"
+    )
+    if factory.source and factory.source != sources.digest(files):
         logger.warning("The source of %s has changed since the run was trained.", factory.factory)
 
 

@@ -1,27 +1,67 @@
-"""Building a stored run's environment or learner again. Its folder may be someone else's."""
+"""Building a stored run's environment or learner again. Its folder may be someone else's.
+
+`objects` holds the user's own, by section, to be used in place of what the run names.
+"""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from evosweep import envs
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.learner import Learner
 from evosweep.core.validation import section, validate
-from evosweep.learners import custom
-from evosweep.plugins.factory import Factory
+from evosweep.envs import custom as custom_env
+from evosweep.learners import custom as custom_learner
+from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.trust import admit
 from evosweep.record.reader import Run
 
+logger = logging.getLogger(__name__)
 
-def reopen_env(run: Run, trust: bool) -> Env:
+_Factory = TypeVar("_Factory", bound=Factory)
+
+
+def reopen_env(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Env:
     config = envs.env_config(run.config)
     if isinstance(config, Factory):
-        admit(config, run.path, trust)
-    return envs.build_env(config.resolved())
+        config = _found(config, run, trust, objects)
+    elif "env" in objects:
+        config = custom_env.Config(suite="custom", factory=objects["env"])
+    env = envs.build_env(config.resolved())
+    if isinstance(config, Factory) and _was_object(run, "env"):
+        _warn_if_changed(run, "env", custom_env.computation(env))
+    return env
 
 
-def reopen_custom_learner(run: Run, trust: bool) -> Learner:
+def reopen_custom_learner(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Learner:
     given = section(run.config, "learner")
-    settings = {key: value for key, value in given.items() if key in custom.Config.model_fields}
-    config: custom.Config = validate(custom.Config, settings, "learner")
-    admit(config, run.path, trust)
-    env = reopen_env(run, trust) if config.uses_env() else None
-    return custom.build(config.pinned(), env, Split())
+    settings = {k: v for k, v in given.items() if k in custom_learner.Config.model_fields}
+    config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
+    env = reopen_env(run, trust, objects) if config.uses_env() else None
+    config = config.pinned()
+    if _was_object(run, "learner"):
+        _warn_if_changed(run, "learner", custom_learner.computation(config, env))
+    return custom_learner.build(config, env, Split())
+
+
+def _found(recorded: _Factory, run: Run, trust: bool, objects: Mapping[str, Any]) -> _Factory:
+    """The section with the object that is given for it, or else with its factory admitted."""
+    if (made := objects.get(recorded.section)) is not None:
+        params = recorded.params if callable(made) else {}
+        return recorded.model_validate(recorded.model_dump() | {"factory": made, "params": params})
+    if recorded.is_object and recorded.module:  # a function that a module of the user's holds
+        named = {"factory": recorded.factory.removeprefix(OBJECT), "source": None}
+        recorded = recorded.model_copy(update=named)
+    admit(recorded, run.path, trust)
+    return recorded
+
+
+def _was_object(run: Run, name: str) -> bool:
+    return str(run.config[name].get("factory")).startswith(OBJECT)
+
+
+def _warn_if_changed(run: Run, name: str, computation: str) -> None:
+    if computation != run.config[name]["source"]:
+        logger.warning("This %s may compute something else than the one that was trained.", name)

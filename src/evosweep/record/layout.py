@@ -7,6 +7,7 @@ MANIFEST = "manifest.json"
 SUMMARY = "summary.json"
 POLICY = "policy"
 CHECKPOINTS = "checkpoints"
+WANDB = "wandb.json"
 LOCK = ".lock"
 RETRAINING = ".retraining"
 

@@ -1,5 +1,6 @@
 """Where a run came from: code, libraries and the pipeline stage."""
 
+import functools
 import os
 import platform
 import shutil
@@ -17,7 +18,7 @@ _LIBRARIES = (*_COMPUTING, "chex", "orbax-checkpoint", "hydra-core", "dvc", "mlf
 
 def provenance() -> dict[str, Any]:
     return {
-        "versions": _versions(),
+        "versions": dict(_versions()),
         "git": _git(),
         "dvc": {"stage": os.environ.get("DVC_STAGE"), "experiment": os.environ.get("DVC_EXP_NAME")},
     }
@@ -43,6 +44,12 @@ def changes_since(
     ]
 
 
+def computing_versions() -> dict[str, str]:
+    """Of Python, and of the libraries that can change a result."""
+    return {name: text for name, text in _versions().items() if name in ("python", *_COMPUTING)}
+
+
+@functools.cache  # what is installed later is not what this process has imported
 def _versions() -> dict[str, str]:
     installed = {
         name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)

@@ -115,6 +115,16 @@ def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(found.values())
 
 
+def require_runs(paths: Sequence[Path]) -> list[Path]:
+    """Like `find_runs`, where a path with no run is a mistake."""
+    if not paths:
+        raise InputError("No run is given.")
+    for path in paths:
+        if not find_runs([path]):
+            raise InputError(f"There is no run at or below {path}.")
+    return find_runs(paths)
+
+
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """One of a run's tables, or an empty frame if the run has not written it."""
     import pandas as pd  # a third of a second that `evosweep status` can do without

@@ -11,7 +11,7 @@ from evosweep.record import layout
 from evosweep.record.files import as_json, write_together
 from evosweep.record.reader import Run, load_run
 
-_TABLES_AND_CONFIG = (*layout.GROWING_TABLES, layout.CONFIG)
+_CARRIED = (*layout.GROWING_TABLES, layout.CONFIG, layout.WANDB)
 
 
 def under_way(folder: Path) -> Run | None:
@@ -29,7 +29,7 @@ def begin(folder: Path, generation: int) -> None:
         shutil.copytree(folder / checkpoint, aside / checkpoint)
     summary = {"status": "interrupted", "generations": generation, "env_steps": 0, "champion": None}
     files = {aside / layout.SUMMARY: as_json(summary)}
-    write_together(files | _copies(folder, aside, *_TABLES_AND_CONFIG, layout.MANIFEST))
+    write_together(files | _copies(folder, aside, *_CARRIED, layout.MANIFEST))
 
 
 def adopt_if_finished(folder: Path) -> None:
@@ -39,7 +39,7 @@ def adopt_if_finished(folder: Path) -> None:
         return
     aside = finished.path
     policy = [f"{layout.POLICY}/{file.name}" for file in (aside / layout.POLICY).iterdir()]
-    names = *_TABLES_AND_CONFIG, *policy, layout.SCHEDULE, layout.MANIFEST, layout.SUMMARY
+    names = *_CARRIED, *policy, layout.SCHEDULE, layout.MANIFEST, layout.SUMMARY
     write_together(_copies(aside, folder, *names))
     for name in layout.GROWING_TABLES:
         if not (aside / name).exists():

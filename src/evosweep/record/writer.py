@@ -39,6 +39,7 @@ class Recorder:
         fingerprint: str,
         devices: Mapping[str, Any],
         numerics: Mapping[str, Any] = {},
+        computations: Mapping[str, str] = {},
         generation: int = 0,
         env_steps: int = 0,
         scoring_steps: int = 0,
@@ -59,6 +60,7 @@ class Recorder:
             "run_id": known.get("run_id", uuid.uuid4().hex),
             "name": name,
             "fingerprint": fingerprint,
+            "computations": dict(computations),
             **origin,
             "attempts": [*known.get("attempts", []), _attempt(generation, exact, origin)],
         }

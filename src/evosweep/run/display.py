@@ -1,4 +1,4 @@
-"""Progress: a bar on a terminal, and plain lines anywhere else."""
+"""Progress: a bar on a terminal or in a notebook, and plain lines anywhere else."""
 
 import contextlib
 import datetime
@@ -11,6 +11,7 @@ import numpy as np
 import rich.console
 import rich.progress
 
+from evosweep.engine.cadence import Cadence
 from evosweep.engine.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,9 @@ _GENERATIONS_IN_PACE = 20
 def progress_display(first: int, last: int) -> Iterator[Callable[[Progress], None]]:
     """Yields the function to call after each of the generations from `first` to `last`."""
     console, describe = rich.console.Console(stderr=True), _Describer(last)
+    if console.is_jupyter:
+        yield from _notebook_bar(describe, first, last)
+        return
     if not (console.is_terminal and console.file.isatty()):
         yield _plain_lines(describe, last)
         return
@@ -35,6 +39,35 @@ def progress_display(first: int, last: int) -> Iterator[Callable[[Progress], Non
     with rich.progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
         task = bar.add_task("compiling", total=last, completed=first - 1)
         yield lambda now: bar.update(task, completed=now.generation, description=describe(now))
+
+
+def _notebook_bar(
+    describe: Callable[[Progress], str], first: int, last: int
+) -> Iterator[Callable[[Progress], None]]:
+    """Plain HTML, since Rich's bar would need ipywidgets and is lost when a notebook is saved."""
+    from IPython.display import display
+
+    def bar(done: int, text: str) -> dict[str, str]:
+        line = f"{done}/{last}  {text}"
+        return {
+            "text/plain": line,
+            "text/html": f'<progress value="{done}" max="{last}"></progress> {line}',
+        }
+
+    latest, cadence = bar(first - 1, "compiling"), Cadence(seconds=0.25)
+    shown = display(latest, raw=True, display_id=True)
+
+    def show(progress: Progress) -> None:
+        nonlocal latest
+        latest = bar(progress.generation, describe(progress))
+        if cadence.is_due():
+            with cadence.timing():
+                shown.update(latest, raw=True)
+
+    try:
+        yield show
+    finally:
+        shown.update(latest, raw=True)
 
 
 def _plain_lines(describe: Callable[[Progress], str], last: int) -> Callable[[Progress], None]:

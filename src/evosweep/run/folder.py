@@ -1,16 +1,23 @@
 """What a run's folder already holds, and whether this config may use it."""
 
 import json
+import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from evosweep.config import own_code
 from evosweep.config.resolve import Resolved
 from evosweep.core import stopping
 from evosweep.core.errors import InputError
+from evosweep.plugins.factory import OBJECT
 from evosweep.record import layout, retraining
 from evosweep.record.identity import decisive
 from evosweep.record.reader import Run, load_run
 from evosweep.record.standings import standings
+
+logger = logging.getLogger(__name__)
 
 _OURS = (
     *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
@@ -28,14 +35,7 @@ def existing_run(resolved: Resolved) -> Run | None:
         return None
 
     run = load_run(path)
-    if run.manifest["fingerprint"] != resolved.fingerprint:
-        there, here = decisive(run.config), decisive(resolved.as_dict())
-        differences = [
-            f"{key} ({there.get(key, 'unset')} there, {here.get(key, 'unset')} here)"
-            for key in sorted(there | here)
-            if there.get(key) != here.get(key)
-        ]
-        raise InputError(f"run_dir: {path} holds a run that differs in {', '.join(differences)}.")
+    _check_same_run(run, resolved)
     _check_not_shortened(run, resolved)
     if not has_ended(run, resolved) and (again := retraining.under_way(path)):
         _check_not_shortened(again, resolved)
@@ -61,6 +61,35 @@ def is_finished(run: Run | None, resolved: Resolved) -> bool:
         and has_ended(run, resolved)
         and run.summary["champion"]["episodes"] == resolved.config.eval.episodes
     )
+
+
+def _check_same_run(run: Run, resolved: Resolved) -> None:
+    if run.manifest["fingerprint"] != resolved.fingerprint:
+        there, here = decisive(run.config), decisive(resolved.as_dict())
+        keys = [key for key in sorted(there | here) if there.get(key) != here.get(key)]
+        if not keys or not all(_is_hash_of_object(key, here) for key in keys):
+            listed = (
+                f"{k} ({there.get(k, 'unset')} there, {here.get(k, 'unset')} here)" for k in keys
+            )
+            raise InputError(
+                f"run_dir: {run.path} holds a run that differs in {', '.join(listed)}."
+            )
+        if not own_code.comparable(run.manifest, resolved.computations):
+            logger.warning(
+                "The libraries or the processor have changed since %s was trained, so it cannot be "
+                "told whether your objects have. They are taken to be the same.",
+                run.path,
+            )
+    if changed := own_code.changed_sections(run.manifest, resolved.computations):
+        raise InputError(
+            f"run_dir: {run.path} holds a run whose {changed[0]} computed something else. Its "
+            f"code has changed, or a global, a closure or a file that it reads."
+        )
+
+
+def _is_hash_of_object(key: str, settings: Mapping[str, Any]) -> bool:
+    section, _, name = key.rpartition(".")
+    return name == "source" and str(settings.get(f"{section}.factory")).startswith(OBJECT)
 
 
 def _check_not_shortened(run: Run, resolved: Resolved) -> None:

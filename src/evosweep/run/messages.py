@@ -6,8 +6,12 @@ from collections.abc import Mapping
 import jax
 
 from evosweep.config.resolve import Resolved
+from evosweep.core import stopping
+from evosweep.engine.devices import idle_cores
 from evosweep.engine.job import Job
 from evosweep.record.reader import Run
+
+_CALLBACK = "the callback; to go on, raise generations or leave the callback out"
 
 
 def beginning(resolved: Resolved, job: Job) -> str:
@@ -22,13 +26,25 @@ def beginning(resolved: Resolved, job: Job) -> str:
     ]
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
-    return "\n".join([*lines, *resolved.notes, f"{devices}."])
+    lines += [*resolved.notes, f"{devices}."]
+    if idle := idle_cores():
+        lines.append(
+            f"JAX had already started with one CPU device, so members are not shared out over "
+            f"{idle + 1} cores, and training may take up to {idle + 1} times as long. To avoid "
+            f"that, call jax.config.update('jax_num_cpu_devices', {idle + 1}) before any array "
+            f"is made, or set JAX_NUM_CPU_DEVICES={idle + 1}."
+        )
+    return "\n".join(lines)
 
 
 def ending(run: Run, places: Mapping[str, str]) -> str:
     summary, champion, path = run.summary, run.summary["champion"], shlex.quote(str(run.path))
     values = ", ".join(f"{name} {value:.4g}" for name, value in champion["hyperparameters"].items())
+    stopped_by = summary.get("stopped_by", stopping.GENERATIONS)
     facts = {
+        "stopped by": {stopping.GENERATIONS: "", stopping.CALLBACK: _CALLBACK}.get(
+            stopped_by, stopped_by
+        ),
         "champion": f"member {champion['member']}, return {score(champion)} unseen episodes",
         "trained with": values,
         "record": str(run.path),

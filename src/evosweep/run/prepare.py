@@ -1,19 +1,28 @@
 """Building a job from a resolved config: the last checks, before anything is compiled."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 
 from evosweep import learners
-from evosweep.config.resolve import Resolved
+from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
 from evosweep.core.axes import Split
 from evosweep.core.learner import Learner
 from evosweep.engine.compiled import CompiledPopulation
-from evosweep.engine.devices import Layout, choose_layout
+from evosweep.engine.devices import Layout, choose_layout, configure_jax
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 from evosweep.envs import build_env
 from evosweep.plugins.modules import find_module
 from evosweep.run.warm_start import starting_from
+
+
+def resolve_here(composed: Mapping[str, Any]) -> Resolved:
+    """Resolves the config, once JAX is ready for the code that this runs."""
+    configure_jax(devices_asked(composed))
+    return resolve(composed)
 
 
 def prepare(resolved: Resolved) -> Job:
@@ -42,6 +51,7 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
         path=resolved.path,
         name=resolved.name,
         fingerprint=resolved.fingerprint,
+        computations=resolved.computations,
         config=resolved.as_dict(),
         plan=config,
         learner=learner,

@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C, SIGTERM and Slurm's warning until a checkpoint has been written."""
+"""What signals do: a run puts them off until it has a checkpoint, and other work ends at once."""
 
 import contextlib
 import logging
@@ -7,18 +7,21 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+from evosweep import process
 from evosweep.core.errors import Interrupted
 
 logger = logging.getLogger(__name__)
 
-_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, *_WARNINGS)
-# `timeout` and its like signal a process and then its group, which is still one Ctrl-C.
-_ECHO_SECONDS = 0.05
+_ENDINGS = (signal.SIGINT, signal.SIGTERM)
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)  # from Slurm, before the time is up
+# `timeout` and its like signal a process and then its group, which is still one signal.
+_ECHO_SECONDS = 0.1
+_UNWINDING_SECONDS = 2.0
 
 _arrived: dict[int, float] = {}  # when each signal first did, in that order
 
@@ -35,8 +38,7 @@ def deferred(on_signal: Callable[[int], None] = lambda number: None) -> Iterator
     So submitit's handler requeues its job, and Ctrl-C raises `KeyboardInterrupt`, but only once
     the body has ended. Inside another `deferred`, that one decides.
     """
-    nested = isinstance(signal.getsignal(signal.SIGINT), _Handler)
-    if nested or threading.current_thread() is not threading.main_thread():
+    if _is_deferring() or threading.current_thread() is not threading.main_thread():
         yield
         return
 
@@ -47,13 +49,12 @@ def deferred(on_signal: Callable[[int], None] = lambda number: None) -> Iterator
         if not _arrived:  # another process of the run got the signal
             raise
     finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        process.handle_signals(before)
         numbers = list(_arrived)
         _arrived.clear()
     for number in numbers:
-        if callable(before[number]):
-            signal.raise_signal(number)
+        if callable(handler := before[number]):
+            handler(number, None)
         elif number in _WARNINGS:
             _requeue()
     if numbers:
@@ -62,52 +63,74 @@ def deferred(on_signal: Callable[[int], None] = lambda number: None) -> Iterator
 
 def defer(on_signal: Callable[[int], None] = lambda number: None) -> dict[int, Any]:
     """Notes signals from now on. Returns the handlers that they had."""
-    return {number: signal.signal(number, _Handler(on_signal)) for number in _SIGNALS}
+    return process.handle_signals(dict.fromkeys((*_ENDINGS, *_WARNINGS), _Noting(on_signal)))
 
 
 @contextlib.contextmanager
-def leaving_on_second_interrupt() -> Iterator[None]:
-    """Ends the process at a second Ctrl-C, whatever it is doing.
+def as_a_command() -> Iterator[None]:
+    """Makes sure that Ctrl-C ends the process at any moment, and so does a second signal.
 
-    That takes a thread: Python runs no handler while XLA compiles or computes.
+    `KeyboardInterrupt` is not enough. In an import it can abort the process, in a callback of the
+    garbage collector it is dropped, and while XLA is at work it is not raised at all.
     """
-
-    def watch() -> None:
-        first = None
-        with os.fdopen(read_end, "rb", buffering=0) as numbers:
-            while number := numbers.read(1):
-                if number[0] != signal.SIGINT:
-                    continue
-                if first is None:
-                    first = time.monotonic()
-                    logger.info("Stopping. Press Ctrl-C again to leave without a checkpoint.")
-                elif time.monotonic() - first > _ECHO_SECONDS:
-                    show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""
-                    os.write(2, show_cursor + b"interrupted\n")
-                    os._exit(128 + signal.SIGINT)
-
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    read_end, write_end = os.pipe()
-    os.set_blocking(write_end, False)
-    threading.Thread(target=watch, daemon=True).start()
-    before = signal.set_wakeup_fd(write_end)
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        _arrived.setdefault(number, time.monotonic())  # for a run that begins all the same
+        stack = traceback.walk_stack(frame) if frame else ()
+        if any(caller.f_code.co_name == "_find_and_load" for caller, _ in stack):
+            _leave(number)
+        raise KeyboardInterrupt
+
+    # A shell has its background jobs ignore Ctrl-C.
+    ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    before = process.handle_signals({} if ignored else {signal.SIGINT: interrupt})
     try:
-        yield
+        with process.watching_signals(_leave_if_stuck):
+            yield
     finally:
-        signal.set_wakeup_fd(before)
-        os.close(write_end)
+        process.handle_signals(before)
+        _arrived.clear()
 
 
-class _Handler:
+def _leave_if_stuck(numbers: Iterable[int]) -> None:
+    """Runs in a thread for as long as the command does."""
+    first, overdue = None, threading.Timer(_UNWINDING_SECONDS, _leave, [signal.SIGINT])
+    overdue.daemon = True
+    for number in filter(_ENDINGS.__contains__, numbers):
+        if first is None:
+            first = time.monotonic()
+            if _is_deferring():
+                again = "Press Ctrl-C" if number == signal.SIGINT else "Send SIGTERM"
+                logger.info("Stopping. %s again to leave without a checkpoint.", again)
+            elif number == signal.SIGINT:
+                overdue.start()
+        elif time.monotonic() - first > _ECHO_SECONDS:
+            _leave(number)
+    overdue.cancel()
+
+
+def _leave(number: int) -> None:
+    """Like a kill, which everything that evosweep writes is made to outlast."""
+    show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""
+    os.write(2, show_cursor + b"interrupted\n")
+    os._exit(128 + number)
+
+
+def _is_deferring() -> bool:
+    return isinstance(signal.getsignal(signal.SIGINT), _Noting)
+
+
+class _Noting:
     def __init__(self, on_signal: Callable[[int], None]) -> None:
         self._on_signal = on_signal
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         now = time.monotonic()
-        if now - _arrived.setdefault(number, now) > _ECHO_SECONDS and number == signal.SIGINT:
-            raise KeyboardInterrupt
+        if now - _arrived.setdefault(number, now) > _ECHO_SECONDS and number in _ENDINGS:
+            raise KeyboardInterrupt if number == signal.SIGINT else Interrupted(number)
         self._on_signal(number)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep.config.resolve import Resolved, resolve
+from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.core.keys import Purpose
 from evosweep.engine import hosts, rows
@@ -28,16 +28,20 @@ from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
 from evosweep.run.display import progress_display
 from evosweep.run.folder import existing_run, has_ended, is_finished
-from evosweep.run.prepare import prepare
+from evosweep.run.prepare import prepare, resolve_here
 from evosweep.trackers.live import tracking
 
 logger = logging.getLogger(__name__)
 
 
-def train_run(composed: Mapping[str, Any], stop: Callable[[], int] = signals.received) -> Run:
+def train_run(
+    composed: Mapping[str, Any],
+    stop: Callable[[], int] = signals.received,
+    callback: Callable[[Any], object] | None = None,
+) -> Run:
     """Starts the run, resumes it, or finds it finished."""
     hosts.join()
-    resolved = resolve(composed)
+    resolved = dataclasses.replace(resolve_here(composed), callback=callback)
     places = complete(resolved, stop)
     run = load_run(resolved.path)
     if hosts.is_first():
@@ -58,6 +62,8 @@ def complete(resolved: Resolved, stop: Callable[[], int] = signals.received) -> 
     with signals.deferred(), hosts.noticing_loss():
         with hosts.together():
             job = prepare(resolved)
+        if number := int(hosts.gather(stop()).max()):  # before there is anything to keep
+            raise Interrupted(number)
         try:
             places = _train(resolved, job, stop)
         except Interrupted:

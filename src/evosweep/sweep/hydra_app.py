@@ -21,12 +21,11 @@ from evosweep.config.compose import (
 )
 from evosweep.core.errors import InputError
 from evosweep.core.limits import check_override
-from evosweep.run import signals
 from evosweep.sweep import grid
 
 
 def train(overrides: Sequence[str], *, multirun: bool, dry_run: bool) -> None:
-    with hydra_session() as hydra, signals.leaving_on_second_interrupt():
+    with hydra_session() as hydra:
         with explaining_errors():
             texts = [
                 grid.quote_choices(text) if multirun else quote_text(text) for text in overrides

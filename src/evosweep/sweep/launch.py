@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from evosweep import process
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.engine import hosts
 from evosweep.run import overview, signals
@@ -38,7 +38,7 @@ class Sweep:
         self._launcher = Launcher(config, context, at_most)
         here = self._launcher.place is Place.HERE
         if not here:
-            jax.config.update("jax_platforms", "cpu")  # which leaves the GPUs' memory to the jobs
+            process.set_jax_option("jax_platforms", "cpu")  # to leave the GPUs to the jobs
         elif hosts.wanted() > 1:
             raise InputError(
                 "-m: start a sweep once, not in each of several processes. For runs on several "
@@ -70,6 +70,9 @@ class Sweep:
             config=self._config, hydra_context=self._context, task_function=lambda config: None
         )
         getattr(sweeper, "sweeper", sweeper).launcher = self
+        results = Path(self._config.hydra.sweep.dir, "optimization_results.yaml")
+        if results.exists() and not results.read_bytes().startswith(b"name: optuna"):
+            raise InputError(f"hydra.sweep.dir: {results} is not a sweeper's, and would be lost.")
         with self._launcher.running(), self._ending_with_table():
             try:
                 sweeper.sweep(list(overrides))
@@ -139,7 +142,7 @@ class Sweep:
                 reasons.update(zip((job.path for job in batch), returned, strict=True))
 
     def _scored(self) -> list[tuple[str, overview.Row]]:
-        return [(label, row) for label, row in self._rows if row["return_mean"] is not None]
+        return [(label, row) for label, row in self._rows if _has_score(row)]
 
     @contextlib.contextmanager
     def _ending_with_table(self) -> Iterator[None]:
@@ -164,9 +167,13 @@ def _row(job: Checked, reason: str | None) -> overview.Row:
     return row | {"status": "not started"} if status in ("new", "unfinished") else row
 
 
+def _has_score(row: overview.Row) -> bool:
+    return row["status"] == "finished" and row["return_mean"] is not None
+
+
 def _as_result(trial: Checked | InputError) -> JobReturn:
     row = _row(trial, None) if isinstance(trial, Checked) else None
-    if row and row["status"] == "finished" and row["return_mean"] is not None:
+    if row and _has_score(row):
         return JobReturn(status=JobStatus.COMPLETED, _return_value=row["return_mean"])
     error = RunError(f"{row['path']} has no champion with a finite return") if row else trial
     overrides = trial.overrides if isinstance(trial, Checked) else None

@@ -20,6 +20,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from evosweep import process
 from evosweep.config.compose import to_plain
 from evosweep.core.errors import InputError, RunError
 from evosweep.run import signals
@@ -148,7 +149,7 @@ class Launcher:
                 # JAX warns of every fork, but Ray's go on to start other programs.
                 warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
                 ray.init(**to_plain(self._settings.ray.init))
-            signal.signal(signal.SIGTERM, ours)  # Ray's own leaves without a checkpoint
+            process.handle_signals({signal.SIGTERM: ours})  # Ray's leaves without a checkpoint
 
         def get_or_give_up(job: Any, get: Any = ray.get) -> Any:
             try:

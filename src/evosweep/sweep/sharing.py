@@ -12,8 +12,11 @@ from typing import TypeVar
 
 import filelock
 
+from evosweep import process
+
 T = TypeVar("T")
 
+SLOTS = ".evosweep-*.slot"
 _GPU_MEMORY = 0.75  # what JAX takes of a GPU that it has to itself
 
 
@@ -48,19 +51,15 @@ def take_share(folder: Path, slots: int, all_gpus: Sequence[str]) -> filelock.Ba
     Call it before JAX computes anything: it sizes its devices and threads by what it finds then.
     """
     slot, lock = _claim(folder, slots)
-    own = share(cores(), slot, slots)
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, own)
-    if all_gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(share(all_gpus, slot, slots))
-        on_each = -(-slots // len(all_gpus))
-        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{_GPU_MEMORY / on_each:.3f}")
+    own_gpus, on_each = share(all_gpus, slot, slots), -(-slots // (len(all_gpus) or 1))
+    process.confine(share(cores(), slot, slots), own_gpus, _GPU_MEMORY / on_each)
     return lock
 
 
 def _claim(folder: Path, slots: int) -> tuple[int, filelock.BaseFileLock]:
     for turn in itertools.count():
-        lock = filelock.FileLock(folder / f"{socket.gethostname()}-{turn % slots}.slot")
+        name = SLOTS.replace("*", f"{socket.gethostname()}-{turn % slots}")
+        lock = filelock.FileLock(folder / name)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:

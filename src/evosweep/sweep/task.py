@@ -12,16 +12,16 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from evosweep import process
 from evosweep.config.compose import explaining_errors, to_plain
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.record.files import write_bytes
 from evosweep.run import signals
-from evosweep.run.console import log_to_console
 from evosweep.sweep import sharing
 
 logger = logging.getLogger(__name__)
 
-_STOP = "stop"
+_STOP = ".evosweep-stop"
 
 
 class Place(enum.Enum):
@@ -53,7 +53,7 @@ class Task:
     most_devices: int = 1
 
     def __call__(self, config: DictConfig) -> str | None:
-        log_to_console()
+        process.show_log()
         with self._in_own_place():
             if self._stop():
                 return None
@@ -78,7 +78,7 @@ class Task:
         write_bytes(self.folder / _STOP, b"%d" % signal)
 
     def clean_up(self) -> None:
-        for file in (self.folder / _STOP, *self.folder.glob("*.slot")):
+        for file in (self.folder / _STOP, *self.folder.glob(sharing.SLOTS)):
             file.unlink(missing_ok=True)
 
     @property

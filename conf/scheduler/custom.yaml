@@ -1,0 +1,3 @@
+name: custom
+factory: ???  # module.function, found from the working folder
+params: {}  # its keyword arguments

@@ -1,0 +1,83 @@
+"""Runs and comparisons as figures, frames and HTML, for scripts and notebooks."""
+
+import base64
+import html
+import io
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from evosweep.analysis import wording
+from evosweep.analysis.caveats import find_caveats
+from evosweep.analysis.comparison import compare
+from evosweep.analysis.plotting import house_style
+from evosweep.analysis.results import load_results
+from evosweep.analysis.run_figures import run_figures
+from evosweep.analysis.tables import table_files
+from evosweep.core.errors import InputError
+from evosweep.record.reader import Run
+
+logger = logging.getLogger(__name__)
+
+
+class ShownFigure(Figure):
+    """A notebook draws a plain figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        with house_style():
+            self.savefig(png, format="png", dpi=110)
+        return png.getvalue()
+
+
+def figure_of(run: Run, name: str) -> ShownFigure:
+    others = []
+    with house_style():
+        for found, figure in run_figures(run):
+            if found == name:
+                figure.__class__ = ShownFigure
+                assert isinstance(figure, ShownFigure)
+                return figure
+            others.append(found)
+    known = f"It has {wording.listing(others)}." if others else "No generation has finished."
+    raise InputError(f"name: {run.path} has no figure '{name}'. {known}")
+
+
+def card_of(run: Run) -> str:
+    """The summary as a table, above the learning curves."""
+    summary = run.summary
+    facts = {
+        "Status": ": ".join(filter(None, [run.status, summary.get("reason")])),
+        "Generations": f"{summary['generations']:,} of {run.config['generations']:,}",
+        "Stopped by": summary.get("stopped_by"),
+        "Environment steps": f"{summary['env_steps']:,}",
+        "Folder": str(run.path),
+    }
+    if champion := summary["champion"]:
+        mean, error = map(wording.number, (champion["return_mean"], champion["return_stderr"]))
+        values = champion["hyperparameters"].items()
+        facts["Champion's return"] = f"{mean} ± {error} on {champion['episodes']} unseen episodes"
+        facts["Trained with"] = ", ".join(f"{name} {wording.number(x)}" for name, x in values)
+    left = 'style="text-align: left"'
+    rows = (
+        f"<tr><th {left}>{k}</th><td {left}>{html.escape(v)}</td></tr>"
+        for k, v in facts.items()
+        if v
+    )
+    card = f"<strong>{html.escape(run.manifest['name'])}</strong><table>{''.join(rows)}</table>"
+    if run.members.empty:
+        return card
+    png = base64.b64encode(figure_of(run, "fitness")._repr_png_()).decode()
+    return f'{card}<img alt="Fitness by generation" src="data:image/png;base64,{png}">'
+
+
+def comparison_of(folders: Sequence[Path], warn: bool) -> pd.DataFrame:
+    comparison = compare(load_results(folders, None))
+    caveats = find_caveats(comparison)
+    for caveat in caveats if warn else ():
+        logger.warning("%s: %s", caveat.kind, caveat.text)
+    text = io.StringIO(table_files(comparison, caveats)["comparison.csv"])
+    return pd.read_csv(text, dtype={"arm": str}, keep_default_na=False, na_values=[""])

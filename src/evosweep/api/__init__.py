@@ -1,0 +1,1 @@
+"""The public Python functions. Each leaves the process as it found it."""

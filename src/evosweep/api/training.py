@@ -1,0 +1,71 @@
+"""Training from Python."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from evosweep import process
+from evosweep.api.runs import Run
+from evosweep.core.errors import InputError
+from evosweep.run import signals
+
+if TYPE_CHECKING:
+    from evosweep.run.callback import GenerationReport
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    overrides: Sequence[str] = (),
+    *,
+    callback: "Callable[[GenerationReport], object] | None" = None,
+    **config: Any,
+) -> Run:
+    """Trains a population, as `evosweep train` does. The same call again resumes the run.
+
+    Args:
+        overrides: Settings as they are typed after the command, such as `"learner.lr=1e-3"`.
+        callback: Called after each generation with a `GenerationReport`. If it returns a true
+            value, the run finishes there.
+        **config: Any key of the config, with a dictionary for a section. Keywords win over
+            overrides. `env`, `learner` and `scheduler` each take a preset's name, an object of your
+            own, a function that makes one, or a dictionary whose `name` or `factory` is one of
+            those.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: If the config is wrong. Nothing has been written then.
+        RunError: If training failed. The record is kept.
+
+    Example:
+        >>> run = evosweep.train(
+        ...     env="cartpole",
+        ...     learner={"name": "ppo", "hidden_sizes": [32, 32]},
+        ...     space={"lr": {"low": 1e-4, "high": 1e-2, "scale": "log"}},
+        ...     stop={"fitness": 475},
+        ...     trackers=[],
+        ... )
+    """
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback: expected a function of one argument, got {callback!r}.")
+    # From the start, because Ctrl-C in the middle of JAX's import can abort the process.
+    with signals.deferred(), process.restored():
+        from evosweep.config.keywords import compose_with, objects_in
+
+        process.show_log()
+        composed, objects = compose_with(overrides, config), objects_in(config)
+
+        import jax
+
+        from evosweep.run.training import train_run
+
+        if objects.keys() - {"scheduler"}:
+            jax.clear_caches()  # or a jitted function would go on with a global's old value
+        run = train_run(composed, callback=callback)
+        if "env" in config and run.config["env"]["suite"] == "none":
+            logger.warning(
+                "env was not used: only a learner's factory with an `env` argument does."
+            )
+    return Run(run.path, run.config, run.manifest, run.summary, objects)

@@ -1,0 +1,109 @@
+"""The user's own scheduler, which `scheduler.factory` makes from `scheduler.params`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from evosweep.core.errors import InputError, RunError
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, Update, first_points, no_op
+from evosweep.core.space import Space
+from evosweep.plugins import digests
+from evosweep.plugins.factory import Factory
+from evosweep.schedulers import SchedulerConfig
+
+
+class Config(Factory, SchedulerConfig):
+    section = "scheduler"
+    supplied = ("space", "population")
+
+
+def build(config: Config, space: Space, population: int) -> Scheduler:
+    """Checks all that the user's functions return, since an index out of range raises nothing."""
+    own = _made(config, space, population)
+    own, shape = Scheduler(space, own.init, own.update, own.warm_up), (population, len(space))
+
+    def init(rng: np.random.Generator, members: int) -> tuple[SchedulerState, np.ndarray]:
+        state, points = _pair(first_points(own, rng, members), "init", "the points")
+        return _state(state), _points(points, shape)
+
+    def checked(update: Update) -> Update:
+        def call(
+            rng: np.random.Generator,
+            state: SchedulerState,
+            points: np.ndarray,
+            fitness: np.ndarray,
+            generation: int,
+        ) -> tuple[SchedulerState, Decision]:
+            # Copies, because the record keeps these and the function may write into them.
+            result = update(rng, _state(state), points.copy(), fitness.copy(), generation)
+            state, decision = _pair(result, "update", "an evosweep.Decision")
+            return _state(state), _decision(decision, shape)
+
+        return call
+
+    return Scheduler(space, init, checked(own.update), checked(own.warm_up))
+
+
+def computation(config: Config, space: Space, population: int) -> str:
+    """A hash of the scheduler's functions and of all that they read."""
+    own = _made(config, space, population)
+    functions = own.init, own.update, own.warm_up
+    return digests.of_value([None if function is no_op else function for function in functions])
+
+
+def _made(config: Config, space: Space, population: int) -> Scheduler:
+    made = config.make(space=space, population=population)
+    if not isinstance(made, Scheduler):
+        raise InputError(
+            f"scheduler: expected an evosweep.Scheduler, or a function that returns one, and got "
+            f"a {type(made).__name__}."
+        )
+    if made.space and made.space != space:
+        raise InputError(
+            "scheduler: a Scheduler searches the run's space, so it needs none of its own. Give "
+            "the ranges as the run's `space`, and name the function: Scheduler(update=…)."
+        )
+    return made
+
+
+def _pair(result: Any, function: str, second: str) -> tuple[Any, Any]:
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise RunError(f"scheduler: {function} must return its state and {second}.")
+    return result
+
+
+def _state(state: Any) -> SchedulerState:
+    """As a checkpoint would give it back."""
+    if isinstance(state, Mapping):
+        arrays = {name: np.array(value) for name, value in state.items()}
+        if all(isinstance(name, str) and x.dtype.kind in "biuf" for name, x in arrays.items()):
+            return arrays
+    raise RunError("scheduler: the state must be a dictionary of numbers and arrays, by name.")
+
+
+def _points(points: Any, shape: tuple[int, int]) -> np.ndarray:
+    points = np.array(points, float)
+    if points.shape != shape:
+        raise RunError(
+            f"scheduler: expected points of shape {shape}, a row for each member and a column for "
+            f"each searched name, got {points.shape}."
+        )
+    if not (inside := (points >= 0) & (points <= 1)).all():
+        raise RunError(f"scheduler: points lie from 0 to 1, and one is {points[~inside][0]:g}.")
+    return points
+
+
+def _decision(decision: Any, shape: tuple[int, int]) -> Decision:
+    if not isinstance(decision, Decision):
+        raise RunError("scheduler: update must return its state and an evosweep.Decision.")
+    members = np.arange(shape[0])
+    for name in ("parent", "hp_parent"):
+        named = np.asarray(getattr(decision, name))
+        if named.shape != members.shape or named.dtype == bool or not np.isin(named, members).all():
+            raise RunError(
+                f"scheduler: {name} must name one of the members 0 to {members[-1]} for each "
+                f"member, got {named.tolist()}."
+            )
+    parent, hp_parent = np.array(decision[:2], np.int64)
+    return Decision(parent, hp_parent, _points(decision.points, shape))
