@@ -43,6 +43,7 @@ PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(
 bench: install .peers/evorl/installed .peers/rllib/installed
 	$(VENV)/bin/python benchmarks/speed.py
 	$(VENV)/bin/python benchmarks/scaling.py
+	$(VENV)/bin/python benchmarks/pb2_scale.py
 
 .peers/evorl/installed: benchmarks/peers/evorl.txt
 	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)

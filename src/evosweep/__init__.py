@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from evosweep.api.policies import evaluate, export, render
     from evosweep.api.runs import Run, compare, load_run
     from evosweep.api.training import train
-    from evosweep.core.env import Box, Discrete, Env, Step
+    from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete, Step
     from evosweep.core.errors import InputError, RunError
     from evosweep.core.learner import Learner
     from evosweep.core.scheduler import Decision, Scheduler
@@ -26,6 +26,8 @@ __all__ = [
     "GenerationReport",
     "InputError",
     "Learner",
+    "MultiBinary",
+    "MultiDiscrete",
     "Policy",
     "Run",
     "RunError",
@@ -44,7 +46,7 @@ _HOMES = {
     "api.policies": ("evaluate", "export", "render"),
     "api.runs": ("Run", "compare", "load_run"),
     "api.training": ("train",),
-    "core.env": ("Box", "Discrete", "Env", "Step"),
+    "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete", "Step"),
     "core.errors": ("InputError", "RunError"),
     "core.learner": ("Learner",),
     "core.scheduler": ("Decision", "Scheduler"),
