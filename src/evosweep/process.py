@@ -99,6 +99,13 @@ def show_log(handler: logging.Handler | None = None) -> None:
         logger.propagate = False
 
 
+def silence_log(name: str) -> None:
+    """For a library whose log could quote credentials."""
+    logger = logging.getLogger(name)
+    _undo.callback(logger.setLevel, logger.level)
+    logger.setLevel(logging.CRITICAL)
+
+
 @contextlib.contextmanager
 def ignoring_log(logger: str, text: str) -> Iterator[None]:
     """Drops a library's messages that hold the text, where they only repeat an exception."""
@@ -198,16 +205,32 @@ def replace_cpu_lowering(primitive: Any, make_rule: Callable[[Any], Any]) -> Non
 
 
 @contextlib.contextmanager
-def variables(**values: str) -> Iterator[None]:
-    """Sets environment variables for a while. Some libraries take settings in no other way."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def variables(**values: str | None) -> Iterator[None]:
+    """Sets environment variables for a while, or with `None` unsets them.
+
+    Some libraries take settings in no other way.
+    """
+
+    def assign(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    assign(values)
     try:
         yield
     finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+        assign(before)
+
+
+def default_variables(**values: str) -> None:
+    """Sets those that the user has not, for a library that reads them when it starts."""
+    for name in values.keys() - os.environ.keys():
+        _undo.callback(os.environ.pop, name, None)
+        os.environ[name] = values[name]
 
 
 def confine(cores: Iterable[int], gpus: Iterable[str], gpu_memory: float) -> None:
@@ -216,4 +239,4 @@ def confine(cores: Iterable[int], gpus: Iterable[str], gpu_memory: float) -> Non
         os.sched_setaffinity(0, cores)
     if visible := ",".join(gpus):
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
-        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{gpu_memory:.3f}")
+        default_variables(XLA_PYTHON_CLIENT_MEM_FRACTION=f"{gpu_memory:.3f}")

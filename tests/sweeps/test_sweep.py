@@ -212,3 +212,14 @@ def test_a_job_leaves_no_arrays_or_programs_behind():
     after_one = alive()
     assert train("-m", *ES, "seed=1,2") == 0
     assert alive() == after_one
+
+
+def test_a_sweep_folder_of_the_user_s_keeps_its_files():
+    files = dict.fromkeys(("stop", "time.slot", "optimization_results.yaml"), "mine")
+    Path("mine").mkdir()
+    for name, text in files.items():
+        Path("mine", name).write_text(text)
+    broken = [*ES, "hydra.sweep.dir=mine", "+env.params.fault=raise"]
+    assert train(*broken, "sweeper=optuna", "seed=0,1") == 2
+    assert train("-m", *broken) == 1
+    assert {name: Path("mine", name).read_text() for name in files} == files

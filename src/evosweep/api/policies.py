@@ -61,13 +61,16 @@ def evaluate(
         )
 
 
-def export(run: PathLike, out: PathLike, *, register: str | None = None) -> Path:
+def export(
+    run: PathLike, out: PathLike, *, register: str | None = None, trust: bool = False
+) -> Path:
     """Writes a run's champion as `policy.onnx` and `mlflow_model/`, which need no JAX.
 
     Args:
         run: A run, or its folder.
         out: The folder to write into. Only an earlier export in it is replaced.
         register: A name under which to add the model to MLflow's registry.
+        trust: Whether to import the run's network even if it is not your own code.
 
     Returns:
         The path of the ONNX file.
@@ -81,7 +84,7 @@ def export(run: PathLike, out: PathLike, *, register: str | None = None) -> Path
 
         if register is not None:
             exporting.check_registrable(folder, register)
-        difference = exporting.export(folder, out)
+        difference = exporting.export(folder, out, trust)
         logger.info("Wrote %s and %s", out / exporting.ONNX_FILE, out / exporting.MLFLOW_MODEL)
         logger.info("onnxruntime's answers lie within %.1g of the JAX policy's.", difference)
         if register is not None:
@@ -124,7 +127,15 @@ def render(
     with _as_a_library():
         from evosweep.policy import rendering
 
-        rendering.render(_path(run), out, seed=seed, steps=steps, fps=fps, trust=trust)
+        rendering.render(
+            _path(run),
+            out,
+            seed=seed,
+            steps=steps,
+            fps=fps,
+            trust=trust,
+            objects=_objects(run, env=env),
+        )
     return out
 
 

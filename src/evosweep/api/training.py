@@ -61,7 +61,7 @@ def train(
 
         from evosweep.run.training import train_run
 
-        if objects.keys() - {"scheduler"}:
+        if objects.keys() - {"scheduler"} or composed["learner"].get("network"):
             jax.clear_caches()  # or a jitted function would go on with a global's old value
         run = train_run(composed, callback=callback)
         if "env" in config and run.config["env"]["suite"] == "none":

@@ -8,6 +8,8 @@ the source, as stored runs need, and the manifest keeps the hash beside it.
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from evosweep import envs
 from evosweep.config.schema import Config
 from evosweep.engine.devices import numerics
@@ -15,6 +17,8 @@ from evosweep.envs import custom as custom_env
 from evosweep.learners import custom as custom_learner
 from evosweep.plugins import digests
 from evosweep.record.provenance import computing_versions
+from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.networks import Network
 from evosweep.schedulers import custom as custom_scheduler
 
 
@@ -26,14 +30,23 @@ def computations(config: Config) -> dict[str, str]:
     if isinstance(config.learner, custom_learner.Config):
         env = env or (envs.build_env(config.env) if config.learner.uses_env() else None)
         hashes["learner"] = custom_learner.computation(config.learner, env)
+    if isinstance(config.learner, ActorConfig) and config.learner.trunk:
+        actor = config.learner.actor("gaussian", env or envs.build_env(config.env))
+        hashes["network"] = _of_network(actor.network)
     if isinstance(config.scheduler, custom_scheduler.Config):
         searched = config.space, config.population
         hashes["scheduler"] = custom_scheduler.computation(config.scheduler, *searched)
     return hashes
 
 
+def _of_network(network: Network) -> str:
+    obs = jax.ShapeDtypeStruct(network.input_shape, "float32")
+    key = jax.eval_shape(jax.random.key, 0)
+    return digests.of_traced(lambda key, obs: network.apply(network.init(key), obs), key, obs)
+
+
 def with_object_sources(config: Config, hashes: Mapping[str, str]) -> Config:
-    parts = {name: getattr(config, name) for name in hashes}
+    parts = {name: getattr(config, name) for name in hashes.keys() - {"network"}}
     return config.model_copy(
         update={
             name: part.model_copy(update={"source": hashes[name]})

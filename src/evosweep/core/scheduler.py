@@ -47,9 +47,6 @@ class Decision(NamedTuple):
         return changed
 
 
-survive = Decision.unchanged
-
-
 def no_op(
     rng: np.random.Generator,
     state: SchedulerState,
@@ -58,7 +55,7 @@ def no_op(
     generation: int,
 ) -> tuple[SchedulerState, Decision]:
     """The update that changes nothing."""
-    return state, survive(points)
+    return state, Decision.unchanged(points)
 
 
 Update = Callable[
@@ -98,10 +95,16 @@ class Scheduler:
     warm_up: Update = no_op
 
 
+def draw_uniformly(
+    space: Space, rng: np.random.Generator, members: int
+) -> tuple[SchedulerState, np.ndarray]:
+    """The `init` of a scheduler without state. With one seed, all start from the same points."""
+    return {}, rng.uniform(size=(members, len(space)))
+
+
 def first_points(
     scheduler: Scheduler, rng: np.random.Generator, members: int
 ) -> tuple[SchedulerState, np.ndarray]:
-    """With one seed, all schedulers without an `init` of their own start from the same points."""
     if scheduler.init is None:
-        return {}, rng.uniform(size=(members, len(scheduler.space)))
+        return draw_uniformly(scheduler.space, rng, members)
     return scheduler.init(rng, members)

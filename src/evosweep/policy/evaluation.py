@@ -43,7 +43,7 @@ def evaluate(
 def _champion(
     run: Run, trust: bool, objects: Mapping[str, Any]
 ) -> tuple[Callable[..., Any], Parameters]:
-    actor, parameters = load_actor(run.path)
+    actor, parameters = load_actor(run.path, trust)
     env = reopen_env(run, trust, objects)
     check_suits(actor, env)
     return rollout.scorer(in_network_units(env), actor, Split()), parameters

@@ -19,7 +19,7 @@ MLFLOW_MODEL = "mlflow_model"
 _MODEL_FILES = ("MLmodel", "model.onnx", "conda.yaml", "python_env.yaml", "requirements.txt")
 
 
-def export(path: Path, out: Path) -> float:
+def export(path: Path, out: Path, trust: bool = False) -> float:
     """Writes both models, and returns how far the ONNX model's answers lay from the policy's."""
     require("onnx", "onnx", "onnxruntime", purpose="export")
     earlier = out / MLFLOW_MODEL
@@ -29,7 +29,7 @@ def export(path: Path, out: Path) -> float:
     from evosweep.policy.loaded import load_actor
     from evosweep.policy.onnx import to_onnx
 
-    actor, parameters = load_actor(path)
+    actor, parameters = load_actor(path, trust)
     model = to_onnx(actor, parameters)
     difference = check_agreement(model.SerializeToString(), actor, parameters)
 

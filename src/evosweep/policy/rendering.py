@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,19 @@ _SMALLEST_SIDE = 200
 _SIGNATURE = b"evosweep render"
 
 
-def render(path: Path, out: Path, *, seed: int, steps: int, fps: int, trust: bool = False) -> None:
+def render(
+    path: Path,
+    out: Path,
+    *,
+    seed: int,
+    steps: int,
+    fps: int,
+    trust: bool = False,
+    objects: Mapping[str, Any] = {},
+) -> None:
     run = load_run(path)
-    actor, parameters = load_actor(path)
-    env = reopen_env(run, trust)
+    actor, parameters = load_actor(path, trust)
+    env = reopen_env(run, trust, objects)
     if env.render is None:
         raise InputError(
             f"{run.config['env']['name']} cannot draw itself. An environment of your own can, if "

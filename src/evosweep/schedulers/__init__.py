@@ -7,11 +7,7 @@ A module defines `Config`, a subclass of `SchedulerConfig`, and
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from evosweep.core.scheduler import Decision, SchedulerState
 from evosweep.core.settings import Hyperparameter, Settings
-from evosweep.core.space import Space
 
 
 class SchedulerConfig(Settings):
@@ -30,20 +26,3 @@ class SchedulerConfig(Settings):
     ) -> tuple[Self, list[str]]:
         """These settings for a learner's hyperparameters, some of them fixed, and any notes."""
         return self, []
-
-
-def draw_uniformly(
-    space: Space, rng: np.random.Generator, population: int
-) -> tuple[SchedulerState, np.ndarray]:
-    """The `init` of a scheduler without state. With one seed, all start from the same points."""
-    return {}, rng.uniform(size=(population, len(space)))
-
-
-def inherit(
-    decision: Decision, members: np.ndarray, parents: np.ndarray, points: np.ndarray
-) -> Decision:
-    """The decision in which these members also take their parents' state, at new points."""
-    changed = Decision(*(array.copy() for array in decision))
-    changed.parent[members] = changed.hp_parent[members] = parents
-    changed.points[members] = points
-    return changed

@@ -3,9 +3,9 @@
 import numpy as np
 
 from evosweep.core.ranking import best_first
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
 from evosweep.core.space import Space
-from evosweep.schedulers import SchedulerConfig, draw_uniformly, inherit
+from evosweep.schedulers import SchedulerConfig
 
 
 class Config(SchedulerConfig):
@@ -33,7 +33,7 @@ def _update(
     velocity = state["velocity"].copy()
     velocity[losers] = inertia * velocity[losers] + pull * (points[winners] - points[losers])
     moved = np.clip(points[losers] + velocity[losers], 0, 1)
-    return {"velocity": velocity}, inherit(survive(points), losers, winners, moved)
+    return {"velocity": velocity}, Decision.unchanged(points).inherit(losers, winners, moved)
 
 
 def _compete(rng: np.random.Generator, fitness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,10 @@ from pydantic import Field, field_validator
 
 from evosweep.core.errors import InputError
 from evosweep.core.ranking import best_first, comparable
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
 from evosweep.core.settings import Count, Number
 from evosweep.core.space import Space, perturb
-from evosweep.schedulers import SchedulerConfig, draw_uniformly, inherit
+from evosweep.schedulers import SchedulerConfig
 
 
 class Config(SchedulerConfig):
@@ -45,7 +45,11 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         fitness: np.ndarray,
         generation: int,
     ) -> tuple[SchedulerState, Decision]:
-        decision, order, finite = survive(points), best_first(fitness), np.isfinite(fitness)
+        decision, order, finite = (
+            Decision.unchanged(points),
+            best_first(fitness),
+            np.isfinite(fitness),
+        )
         for period in (period for period in config.periods if generation % period == 0):
             inside = period_of[order] == period
             first, _, third, last = order[inside].reshape(4, -1)
@@ -54,7 +58,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
                 parents = np.resize(first[finite[first]], len(last))
                 factors = rng.choice(config.multipliers, size=(len(last), len(space)))
                 explored = perturb(space, points[parents], factors)
-                decision = inherit(decision, last, parents, explored)
+                decision = decision.inherit(last, parents, explored)
 
             for member, migrant in _migrations(third, order[~inside], comparable(fitness)):
                 keeps_values = period_of[migrant] > period or not finite[first[0]]

@@ -12,10 +12,10 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
 from evosweep.core.settings import Count
 from evosweep.core.space import Choices, Space
-from evosweep.schedulers import _gaussian_process, draw_uniformly, inherit
+from evosweep.schedulers import _gaussian_process
 from evosweep.schedulers._truncation import TruncationConfig, truncate
 
 _PROPOSALS = 256
@@ -46,7 +46,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         start, times = state["start"][known], np.full(known.sum(), generation)
         new = np.column_stack([times, start, _snap(space, points[known]), fitness[known] - start])
         rows = np.concatenate([state["rows"], new])[-config.window :]
-        return {"rows": rows, "start": fitness.copy()}, survive(points)
+        return {"rows": rows, "start": fitness.copy()}, Decision.unchanged(points)
 
     def update(
         rng: np.random.Generator,
@@ -61,7 +61,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         # More threads are slower at this size, and their number would change the rounding.
         with threadpool_limits(1, "blas"):
             picks = _pick(rng, space, rows, generation + 1, fitness[parents])
-        decision = inherit(decision, replaced, parents, picks)
+        decision = decision.inherit(replaced, parents, picks)
         return state | {"start": fitness[decision.parent]}, decision
 
     return Scheduler(space, init, update, warm_up=observe)

@@ -7,10 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
 from evosweep.core.settings import Fraction
 from evosweep.core.space import Space, perturb
-from evosweep.schedulers import draw_uniformly, inherit
 from evosweep.schedulers._truncation import TruncationConfig, truncate
 
 Factor = Annotated[Fraction, Field(lt=1)]
@@ -41,6 +40,6 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         perturbed = perturb(space, points[parents], 1 + reach * rng.uniform(-1, 1, shape))
         resample = rng.uniform(size=shape) < config.resample_probability
         explored = np.where(resample, rng.uniform(size=shape), perturbed)
-        return state, inherit(survive(points), replaced, parents, explored)
+        return state, Decision.unchanged(points).inherit(replaced, parents, explored)
 
     return Scheduler(space, partial(draw_uniformly, space), update)

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from evosweep.core.scheduler import Scheduler, no_op
+from evosweep.core.scheduler import Scheduler, draw_uniformly, no_op
 from evosweep.core.space import Space
-from evosweep.schedulers import SchedulerConfig, draw_uniformly
+from evosweep.schedulers import SchedulerConfig
 
 
 class Config(SchedulerConfig):

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, survive
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
 from evosweep.core.settings import Hyperparameter, Number
 from evosweep.core.space import Choices, Space
 from evosweep.record import layout
@@ -88,7 +88,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         fitness: np.ndarray,
         generation: int,
     ) -> tuple[SchedulerState, Decision]:
-        return state, survive(points_after(generation, len(points)))
+        return state, Decision.unchanged(points_after(generation, len(points)))
 
     return Scheduler(exact, lambda _, size: ({}, points_after(0, size)), update, warm_up=update)
 

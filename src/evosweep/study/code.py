@@ -23,6 +23,8 @@ _PLAYS_NO_PART = (
 _HASH_OF = {
     "env.source": "env.factory",
     "learner.source": "learner.factory",
+    "learner.network_source": "learner.network",
+    "scheduler.source": "scheduler.factory",
     "init_policy_digest": "init_policy",
 }
 
@@ -64,9 +66,15 @@ def check_watched(config: Config, stage: str) -> None:
 
 def _inputs(config: Config, stage: str) -> Iterator[tuple[str, str | Path]]:
     """The files and folders that went into the config, each with the key that names it."""
-    for part in (config.env, config.learner):
+    for part in (
+        config.env,
+        config.learner,
+        config.scheduler,
+        getattr(config.learner, "trunk", None),
+    ):
         if isinstance(part, Factory):
-            yield from ((f"{part.section}.factory", file) for file in part.files().values())
+            key = part.section if "." in part.section else f"{part.section}.factory"
+            yield from ((key, file) for file in part.files().values())
     if config.init_policy:
         yield "init_policy", config.init_policy
     # The schedule stage depends on the arm that it replays.

@@ -9,10 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evosweep.config.compose import compose
-from evosweep.config.resolve import resolve
 from evosweep.core.errors import InputError
 from evosweep.core.validation import section
-from evosweep.run.prepare import build_learner
+from evosweep.run.prepare import build_learner, resolve_here
 from evosweep.study import code, files
 from evosweep.study.params import TRACKING_KEYS, Study, read_study
 
@@ -49,7 +48,7 @@ def write_replays(arm: str) -> None:
 
 def _resolve(study: Study, arm: str, overrides: Sequence[str], stage: str) -> dict[str, Any]:
     try:
-        resolved = resolve(compose(overrides) | _tracking(study))
+        resolved = resolve_here(compose(overrides) | _tracking(study))
         code.check_watched(resolved.config, stage)
         build_learner(resolved.config)  # the last check that holds on any machine
     except InputError as error:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
+from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.nested import flatten
 from evosweep.core.settings import Natural
@@ -132,27 +131,7 @@ def _overrides(arm: Any, where: str) -> list[str]:
 
 
 def _spelled(settings: Mapping[str, Any], where: str) -> Iterator[str]:
-    # An entry of the space stays in one piece, so that a whole one can replace that of `common`.
-    for key, value in flatten(settings, is_leaf=_is_space_entry).items():
+    for key in flatten(settings):
         if advice := _SET_ELSEWHERE.get(key.partition(".")[0]):
             raise InputError(f"{where}.{key}: an arm cannot set this. {advice}")
-        if value != {}:
-            yield f"{key}={_literal(value)}"
-
-
-def _is_space_entry(key: str) -> bool:
-    return key.rpartition(".")[0] == "space"
-
-
-def _literal(value: Any) -> str:
-    """The value in the grammar of Hydra's overrides."""
-    match value:
-        case None:
-            return "null"
-        case bool() | int() | float():
-            return repr(value)
-        case list():
-            return f"[{','.join(map(_literal, value))}]"
-        case dict():
-            return f"{{{','.join(f'{key}:{_literal(part)}' for key, part in value.items())}}}"
-    return QuotedString(str(value), Quote.single).with_quotes()
+    return as_overrides(settings)

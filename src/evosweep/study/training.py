@@ -16,13 +16,14 @@ from pathlib import Path
 
 import filelock
 
-from evosweep.config.resolve import Resolved, resolve
+from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError, RunError
 from evosweep.engine import hosts
 from evosweep.record import layout
 from evosweep.record.provenance import provenance
 from evosweep.record.reader import load_run
 from evosweep.run import messages
+from evosweep.run.prepare import resolve_here
 from evosweep.run.training import complete
 from evosweep.study import code, files
 from evosweep.study.params import TRACKING_KEYS, read_study
@@ -47,7 +48,9 @@ def train(arm: str, seed: str) -> None:
     study, output = read_study(), files.run_folder(arm, seed)
     source = files.replay_config(arm, seed) if arm in study.replays else files.arm_config(arm)
     config = files.read_yaml(source) | {"seed": study.seeds[seed]}
-    resolved = resolve(config | files.read_yaml(files.TRACKING) | {"run_dir": output.as_posix()})
+    resolved = resolve_here(
+        config | files.read_yaml(files.TRACKING) | {"run_dir": output.as_posix()}
+    )
     code.check_unchanged(config, resolved.as_dict())
     staging = staging_folder(resolved)
     with _holding(staging) if hosts.is_first() else contextlib.nullcontext():
@@ -64,7 +67,7 @@ def train(arm: str, seed: str) -> None:
 def staging_folder(resolved: Resolved) -> Path:
     """Another config, other code or other libraries give another folder."""
     config = {k: v for k, v in resolved.as_dict().items() if k not in TRACKING_KEYS}
-    identity = [config, code.training_code(), provenance()["versions"]]
+    identity = [config, resolved.computations, code.training_code(), provenance()["versions"]]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
     name = f"{resolved.name.removesuffix(resolved.fingerprint)}{key}"
     # In the project itself, because DVC deletes the copy that a queued experiment runs in.

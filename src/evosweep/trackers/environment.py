@@ -1,9 +1,7 @@
 """What trackers take from environment variables, and what must not get out of them."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,23 +12,6 @@ _PASSWORD_IN_URI = re.compile(r"^[\w+.-]+://[^:/]*:(.+)@")
 def project_root() -> Path:
     """Under `dvc exp run --queue` the working folder is a temporary copy, and this is not."""
     return Path(os.environ.get("DVC_ROOT") or ".").absolute()
-
-
-@contextlib.contextmanager
-def variables(**values: str | None) -> Iterator[None]:
-    """Sets or unsets environment variables for a while. Clients take some settings only so."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def redact(text: str) -> str:

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from evosweep.core.garbage import collect_rarely
+from evosweep import process
 from evosweep.record.reader import load_run
 from evosweep.trackers.environment import redact
 from evosweep.trackers.live import PATIENCE_SECONDS
@@ -82,14 +82,11 @@ def _watch(ended: threading.Event) -> None:
 
 def main(name: str, run_dir: str) -> None:
     # A cluster signals every process of a job, and this one has yet to report the interruption.
-    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
-
-    collect_rarely()
+    ignored = signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+    process.handle_signals(dict.fromkeys(ignored, signal.SIG_IGN))
+    process.collect_garbage_rarely()
     channel, ended = _Channel(), threading.Event()
-    logger.addHandler(channel)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    process.show_log(channel)
     threading.Thread(target=_watch, args=[ended], daemon=True).start()
     if place := follow(name, Path(run_dir), ended):
         channel.send(done=redact(place))

@@ -4,6 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
+from evosweep.cli.flags import as_flags
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
@@ -16,13 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from evosweep.core.plan import EpisodeCount
-    from evosweep.core.settings import Natural
-    from evosweep.core.validation import validate
-    from evosweep.policy.evaluation import evaluate
+    from evosweep.api.policies import evaluate
     from evosweep.run import messages
 
-    episodes = validate(EpisodeCount | None, args.episodes, "--episodes")
-    seed = validate(Natural, args.seed, "--seed")
-    scored = evaluate(args.folder.expanduser(), episodes, seed, args.trust)
+    with as_flags("episodes", "seed"):
+        scored = evaluate(args.folder, args.episodes, seed=args.seed, trust=args.trust)
     print(json.dumps(scored) if args.json else f"return {messages.score(scored)} episodes")

@@ -5,10 +5,7 @@ compared with the JAX policy before it is written. DIR/mlflow_model holds the sa
 """
 
 import argparse
-import logging
 from pathlib import Path
-
-logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,16 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--register", metavar="NAME", help="add it to MLflow's registry, linked to the run"
     )
+    parser.add_argument(
+        "--trust", action="store_true", help="import the run's network even if it is not your own"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    from evosweep.policy import exporting
+    from evosweep.api.policies import export
 
-    folder, out = args.folder.expanduser(), args.out.expanduser()
-    if args.register is not None:
-        exporting.check_registrable(folder, args.register)
-    difference = exporting.export(folder, out)
-    logger.info("Wrote %s and %s", out / exporting.ONNX_FILE, out / exporting.MLFLOW_MODEL)
-    logger.info("onnxruntime's answers lie within %.1g of the JAX policy's.", difference)
-    if args.register is not None:
-        logger.info("Registered %s", exporting.register(folder, out, args.register))
+    export(args.folder, args.out, register=args.register, trust=args.trust)

@@ -2,12 +2,8 @@
 
 import argparse
 from pathlib import Path
-from typing import Annotated
 
-from evosweep.core.errors import InputError
-
-MOST_STEPS = 10_000  # all frames are held in memory
-MOST_FPS = 50  # viewers slow a faster GIF down
+from evosweep.cli.flags import as_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,18 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydantic import Field
+    from evosweep.api.policies import render
 
-    from evosweep.core.settings import Count, Natural
-    from evosweep.core.validation import validate
-
-    if args.out.suffix.lower() != ".gif":
-        raise InputError(f"--out: expected a name that ends in .gif, got {args.out}.")
-    seed = validate(Natural, args.seed, "--seed")
-    steps = validate(Annotated[Count, Field(le=MOST_STEPS)], args.steps, "--steps")
-    fps = validate(Annotated[Count, Field(le=MOST_FPS)], args.fps, "--fps")
-
-    from evosweep.policy.rendering import render
-
-    folder, out = args.folder.expanduser(), args.out.expanduser()
-    render(folder, out, seed=seed, steps=steps, fps=fps, trust=args.trust)
+    with as_flags("out", "seed", "steps", "fps"):
+        numbers = {"seed": args.seed, "steps": args.steps, "fps": args.fps}
+        render(args.folder, args.out, trust=args.trust, **numbers)

@@ -8,8 +8,6 @@ import argparse
 import logging
 from pathlib import Path
 
-from evosweep.core.errors import InputError
-
 logger = logging.getLogger(__name__)
 
 
@@ -19,12 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from evosweep.record.reader import find_runs, load_run
+    from evosweep.record.reader import load_run, require_runs
 
-    for path in args.paths:
-        if not find_runs([path]):
-            raise InputError(f"There is no run at or below {path}.")
-    runs = find_runs(args.paths)
+    runs = require_runs(args.paths)
     if len(runs) == 1:
         # Among many, a damaged run is flagged. Alone, it leaves nothing to report.
         alone = load_run(runs[0])

@@ -19,7 +19,8 @@ import wandb
 from wandb.util import get_core_path
 
 from evosweep.core.errors import RunError
-from evosweep.trackers.environment import project_root, variables
+from evosweep.process import variables
+from evosweep.trackers.environment import project_root
 from evosweep.trackers.names import key
 from evosweep.trackers.sweep_agent import Address, address_of, hidden_variables
 from evosweep.trackers.tracker import (

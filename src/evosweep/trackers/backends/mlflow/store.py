@@ -14,7 +14,8 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.entities import LifecycleStage, Run
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from evosweep.trackers.environment import project_root, variables
+from evosweep.process import silence_log, variables
+from evosweep.trackers.environment import project_root
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def artifact_folder() -> Path:
 def connect() -> Iterator[MlflowClient]:
     """A client of the project's store, which is made if need be."""
     # Its errors reach us as exceptions, and its log can quote credentials.
-    logging.getLogger("mlflow").setLevel(logging.CRITICAL)
+    silence_log("mlflow")
     with variables(**{k: v for k, v in _CLIENT_DEFAULTS.items() if k not in os.environ}):
         if file := database_file():
             _create_database(file)
