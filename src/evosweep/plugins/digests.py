@@ -1,5 +1,6 @@
 """Hashes of what a user's objects compute, so that a run is never reused for something else."""
 
+import bisect
 import dis
 import hashlib
 import inspect
@@ -61,7 +62,7 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, type):
         return _class(value) if _is_own(value.__module__) else [value.__qualname__]
     if isinstance(value, CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
+        return _instructions(value)
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, Mapping):
@@ -87,6 +88,21 @@ def _function(function: FunctionType) -> list[Any]:
     through_modules = list(_attributes(list(read.values()), attributes, ()))
     defaults = function.__defaults__, function.__kwdefaults__
     return [function.__code__, defaults, read, through_modules]
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    """Without what a docstring or a line break changes: offsets, numbers of constants, no-ops."""
+    kept = [i for i in dis.get_instructions(code) if i.opname not in ("NOP", "EXTENDED_ARG")]
+    offsets = [instruction.offset for instruction in kept]
+
+    def argument(instruction: dis.Instruction) -> Any:
+        if instruction.opcode in dis.hasjrel:
+            return bisect.bisect_left(offsets, instruction.argval)
+        if instruction.opcode in dis.hasconst:
+            return code.co_consts[instruction.arg or 0]
+        return instruction.argrepr or instruction.arg
+
+    return [(instruction.opname, argument(instruction)) for instruction in kept]
 
 
 def _attributes(values: list[Any], names: list[str], within: tuple[Any, ...]) -> Iterator[Any]:

@@ -73,6 +73,29 @@ def digest(files: dict[str, Path]) -> str:
     return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
 
 
+def code_digest(files: dict[str, Path]) -> str:
+    """Like `digest`, but blind to comments, docstrings and layout."""
+    trees = {name: _outline(ast.parse(file.read_bytes())) for name, file in files.items()}
+    return hashlib.sha256(ascii(trees).encode()).hexdigest()[:16]
+
+
+def _outline(node: object) -> object:
+    """Unlike `ast.dump`, it skips empty fields, which each version of Python has more of."""
+    if isinstance(node, list):
+        return [_outline(part) for part in node if not _does_nothing(part)]
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {name: _outline(value) for name, value in ast.iter_fields(node)}
+    return type(node).__name__, {name: value for name, value in fields.items() if value}
+
+
+def _does_nothing(node: object) -> bool:
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_text or isinstance(node, ast.Pass)
+
+
 def _imports(file: Path, package: str) -> Iterator[str]:
     """Every name that could be a module, from import statements inside functions too."""
     for node in ast.walk(ast.parse(file.read_bytes(), str(file))):
