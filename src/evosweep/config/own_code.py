@@ -15,7 +15,8 @@ from evosweep.config.schema import Config
 from evosweep.engine.devices import numerics
 from evosweep.envs import custom as custom_env
 from evosweep.learners import custom as custom_learner
-from evosweep.plugins import digests
+from evosweep.plugins import digests, inputs, reads
+from evosweep.record.identity import FILE
 from evosweep.record.provenance import computing_versions
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Network
@@ -56,10 +57,13 @@ def with_object_sources(config: Config, hashes: Mapping[str, str]) -> Config:
     )
 
 
-def for_manifest(hashes: Mapping[str, str]) -> dict[str, str]:
+def for_manifest(hashes: Mapping[str, str], config: Config) -> dict[str, str]:
     """Other libraries or another processor can trace the same code to another program."""
+    files = {FILE + path: digest for path, digest in reads.noted().items()}
     toolchain = digests.of_value([computing_versions(), numerics()])
-    return {**hashes, "toolchain": toolchain} if hashes else {}
+    return (
+        {**hashes, **inputs.code_digests(config), **files, "toolchain": toolchain} if hashes else {}
+    )
 
 
 def comparable(manifest: Mapping[str, Any], now: Mapping[str, str]) -> bool:
@@ -68,5 +72,7 @@ def comparable(manifest: Mapping[str, Any], now: Mapping[str, str]) -> bool:
 
 def changed_sections(manifest: Mapping[str, Any], now: Mapping[str, str]) -> list[str]:
     """Those whose code is known to compute something else than it did for that run."""
-    then = manifest.get("computations", {}) if comparable(manifest, now) else {}
+    then = manifest.get("computations", {})
+    if not comparable(manifest, now):
+        then = {name: digest for name, digest in then.items() if name.startswith(FILE)}
     return [name for name, digest in now.items() if then.get(name, digest) != digest]

@@ -19,7 +19,7 @@ from evosweep.core.validation import section, validate
 from evosweep.engine.devices import DeviceCount
 from evosweep.envs.none import NO_ENV
 from evosweep.learners import custom
-from evosweep.plugins import digests
+from evosweep.plugins import digests, reads
 from evosweep.plugins.factory import Factory
 from evosweep.plugins.modules import find_module
 from evosweep.record import layout
@@ -72,6 +72,7 @@ class Resolved:
         return Path("runs", _folder_name(self.config.study), _folder_name(self.name + self.suffix))
 
 
+@reads.noting()
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
     scheduler_name = section(composed, "scheduler").get("name")
@@ -128,7 +129,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     hashes = own_code.computations(config)
     config, computations = (
         own_code.with_object_sources(config, hashes),
-        own_code.for_manifest(hashes),
+        own_code.for_manifest(hashes, config),
     )
     return _beside_other_code(Resolved(config, scheduler, constants, tuple(notes), computations))
 

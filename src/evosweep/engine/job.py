@@ -21,6 +21,7 @@ class Job:
 
     Attributes:
         config: The resolved config, for the record.
+        defaults: Those of its settings that are at their schema's default, by dotted key.
         constants: The value of each hyperparameter outside the scheduler's space.
     """
 
@@ -29,6 +30,7 @@ class Job:
     fingerprint: str
     computations: Mapping[str, str]
     config: Mapping[str, Any]
+    defaults: Mapping[str, Any]
     plan: Plan
     learner: Learner
     population: Population

@@ -57,6 +57,7 @@ class Attempt:
             devices=job.layout.describe(),
             numerics=numerics(),
             computations=job.computations,
+            defaults=job.defaults,
             generation=start.progress.generation,
             env_steps=start.progress.env_steps,
             scoring_steps=start.progress.scoring_steps,

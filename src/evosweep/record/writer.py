@@ -40,6 +40,7 @@ class Recorder:
         devices: Mapping[str, Any],
         numerics: Mapping[str, Any] = {},
         computations: Mapping[str, str] = {},
+        defaults: Mapping[str, Any] = {},
         generation: int = 0,
         env_steps: int = 0,
         scoring_steps: int = 0,
@@ -61,6 +62,7 @@ class Recorder:
             "name": name,
             "fingerprint": fingerprint,
             "computations": dict(computations),
+            "defaults": dict(defaults),
             **origin,
             "attempts": [*known.get("attempts", []), _attempt(generation, exact, origin)],
         }

@@ -13,9 +13,9 @@ from evosweep.core import stopping
 from evosweep.core.errors import InputError
 from evosweep.plugins.factory import OBJECT
 from evosweep.record import layout, retraining
-from evosweep.record.identity import decisive
+from evosweep.record.ending import first_stop, last_generation
+from evosweep.record.identity import code_hashes, decisive, file_hashes
 from evosweep.record.reader import Run, load_run
-from evosweep.record.standings import standings
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
     by_callback = summary.get("stopped_by") == stopping.CALLBACK and resolved.callback is not None
     if by_callback and run.config["generations"] >= config.generations:
         return True
-    return summary["generations"] == config.generations or _first_stop(run, resolved) is not None
+    return bool(summary["generations"] >= last_generation(run, config.generations, config.stop))
 
 
 def is_finished(run: Run | None, resolved: Resolved) -> bool:
@@ -66,25 +66,40 @@ def is_finished(run: Run | None, resolved: Resolved) -> bool:
 def _check_same_run(run: Run, resolved: Resolved) -> None:
     if run.manifest["fingerprint"] != resolved.fingerprint:
         there, here = decisive(run.config), decisive(resolved.as_dict())
-        keys = [key for key in sorted(there | here) if there.get(key) != here.get(key)]
-        if not keys or not all(_is_hash_of_object(key, here) for key in keys):
+        # A key that is newer than the run does not count while it is at its default.
+        given = there | decisive(resolved.as_dict(exclude_defaults=True))
+        keys = [key for key in sorted(given) if there.get(key) != here.get(key)]
+        if not keys or not all(_may_differ(key, run, resolved) for key in keys):
             listed = (
                 f"{k} ({there.get(k, 'unset')} there, {here.get(k, 'unset')} here)" for k in keys
             )
             raise InputError(
                 f"run_dir: {run.path} holds a run that differs in {', '.join(listed)}."
             )
-        if not own_code.comparable(run.manifest, resolved.computations):
+        of_objects = any(_is_hash_of_object(key, here) for key in keys)
+        if of_objects and not own_code.comparable(run.manifest, resolved.computations):
             logger.warning(
                 "The libraries or the processor have changed since %s was trained, so it cannot be "
                 "told whether your objects have. They are taken to be the same.",
                 run.path,
             )
+    then, now = map(file_hashes, (run.manifest.get("computations", {}), resolved.computations))
+    if edited := [file for file in now if then.get(file, now[file]) != now[file]]:
+        raise InputError(
+            f"run_dir: {run.path} holds a run that read other content from {edited[0]}."
+        )
     if changed := own_code.changed_sections(run.manifest, resolved.computations):
         raise InputError(
             f"run_dir: {run.path} holds a run whose {changed[0]} computed something else. Its "
             f"code has changed, or a global, a closure or a file that it reads."
         )
+
+
+def _may_differ(key: str, run: Run, resolved: Resolved) -> bool:
+    """A source's hash may, if only comments or layout have changed. An object's is judged apart."""
+    code = code_hashes(resolved.computations).get(key)
+    same_code = code is not None and code == run.manifest.get("computations", {}).get(key)
+    return same_code or _is_hash_of_object(key, decisive(resolved.as_dict()))
 
 
 def _is_hash_of_object(key: str, settings: Mapping[str, Any]) -> bool:
@@ -99,20 +114,11 @@ def _check_not_shortened(run: Run, resolved: Resolved) -> None:
             f"generations: {resolved.path} already holds {done}, and a run is never "
             f"shortened. Ask for at least that many, or choose another run_dir."
         )
-    if (stop := _first_stop(run, resolved)) and stop[1] < done:
+    if (stop := first_stop(run, resolved.config.stop)) and stop[1] < done:
         raise InputError(
             f"{stop[0]}: {resolved.path} met this rule in generation {stop[1]} and already holds "
             f"{done}, and a run is never shortened. Loosen the rule, or choose another run_dir."
         )
-
-
-def _first_stop(run: Run, resolved: Resolved) -> tuple[str, int] | None:
-    """The first of the config's stopping rules that the run has met, and in which generation."""
-    if (rules := resolved.config.stop) != stopping.StopRules():
-        for standing in standings(run, run.summary["generations"]):
-            if rule := stopping.rule_met(rules, standing):
-                return rule, standing.generation
-    return None
 
 
 def _check_nothing_in_the_way(resolved: Resolved) -> None:

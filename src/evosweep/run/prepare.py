@@ -16,6 +16,7 @@ from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 from evosweep.envs import build_env
 from evosweep.plugins.modules import find_module
+from evosweep.record.identity import at_defaults
 from evosweep.run.warm_start import starting_from
 
 
@@ -53,6 +54,7 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
         fingerprint=resolved.fingerprint,
         computations=resolved.computations,
         config=resolved.as_dict(),
+        defaults=at_defaults(resolved.as_dict(), resolved.as_dict(exclude_defaults=True)),
         plan=config,
         learner=learner,
         population=CompiledPopulation(learner, config, layout.mesh(), searchable),
