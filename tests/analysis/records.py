@@ -66,11 +66,15 @@ def write_run(
     stderr=0.01,
     evaluations=None,
     candidates=None,
+    champion=None,
+    goal=None,
+    manifest=None,
     **settings,
 ):
     """Writes a run. Arrays are `[generations, members]`, and `steps` is per generation.
 
-    `scoring` is how many of those steps are taken in fitness episodes.
+    `scoring` is how many of those steps are taken in fitness episodes. `goal` is the config's
+    `fitness`, and `champion` and `manifest` add to those parts of the record.
 
     By default a member's fitness rises with its number, and the first takes the last one's state.
     """
@@ -85,7 +89,8 @@ def write_run(
     folder.mkdir(parents=True)
     recorder = Recorder(folder)
     resolved = config(**{"population": size, "generations": generations} | settings)
-    recorder.begin(resolved, name=folder.name, fingerprint="0", devices={})
+    resolved |= {"fitness": goal} if goal else {}
+    recorder.begin(resolved, name=folder.name, fingerprint="0", devices={}, **manifest or {})
     if generations:
         table = {
             "generation": generation + 1,
@@ -102,15 +107,16 @@ def write_run(
         recorder.append(layout.MEMBERS, flat)
     for when, value in (evaluations or {}).items():
         row = {"generation": when, "member": 0, "env_steps": when * steps, "episodes": 16}
-        row |= {"return_mean": float(value), "return_stderr": stderr}
+        row |= {"return_stderr": stderr}
+        row |= value if isinstance(value, dict) else {"return_mean": float(value)}
         recorder.append(layout.EVALUATIONS, {name: [cell] for name, cell in row.items()})
     if candidates:
         recorder.append(layout.CANDIDATES, candidates)
     recorder.flush()
     recorder.commit(generations, generations * steps)
     if status == "finished":
-        champion = {"member": size - 1, "fitness": score, "hyperparameters": {}, "episodes": 16}
-        recorder.finish(champion | {"return_mean": score, "return_stderr": stderr})
+        chosen = {"member": size - 1, "fitness": score, "hyperparameters": {}, "episodes": 16}
+        recorder.finish(chosen | {"return_mean": score, "return_stderr": stderr} | (champion or {}))
     elif status != "running":
         recorder.stop(status, "every member diverged" if status == "failed" else "SIGTERM")
     return folder

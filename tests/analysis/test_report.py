@@ -54,7 +54,7 @@ def test_a_comparison_has_its_files_and_links_to_them(study):
     figures = ("curves", "returns", "probabilities", "schedules")
     assert set(files) == {
         *("index.html", "comparison.csv", "comparison.md", "comparison.tex"),
-        *("probabilities.csv", "curves.csv", "metrics.json"),
+        *("probabilities.csv", "curves.csv", "metrics.json", "scores.json"),
         *(f"figures/{name}.{kind}" for name in figures for kind in ("png", "pdf")),
     }
     links = re.findall(r'(?:href|src)="(?!data:|#)([^"]*)"', page(study / "report"))

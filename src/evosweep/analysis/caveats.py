@@ -1,15 +1,19 @@
 """What weakens a comparison. Nothing is left out of one without being named here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from evosweep.analysis.arms import comparable_settings, differing
 from evosweep.analysis.comparison import Comparison, Contest, Row
+from evosweep.analysis.goals import goal_of, spoken
 from evosweep.analysis.wording import compact, count, listing
+from evosweep.record.identity import file_hashes
 
 FEWEST_SEEDS = 5
 BUDGET_TOLERANCE = 0.05
 
+_LIBRARIES = ("evosweep", "jax", "optax", "flax", "gymnax", "brax", "playground", "mujoco")
 _KIND_OF_STATUS = {
     "missing": "missing runs",
     "unreadable": "unreadable runs",
@@ -33,12 +37,14 @@ def find_caveats(comparison: Comparison) -> list[Caveat]:
         for check in (
             _missing_seeds,
             _mixed_settings,
+            _mixed_fitness,
+            _mixed_data,
             _unequal_budgets,
             _unequal_scoring,
             _few_seeds,
         ):
             caveats += check(contest, where)
-    return [*caveats, *_missing_environments(comparison)]
+    return [*caveats, *_missing_environments(comparison), *_mixed_versions(comparison)]
 
 
 def kinds(caveats: Sequence[Caveat], row: Row) -> list[str]:
@@ -83,6 +89,55 @@ def _mixed_settings(contest: Contest, where: str) -> Iterator[Caveat]:
             yield Caveat("mixed settings", text, [row])
 
 
+def _mixed_fitness(contest: Contest, where: str) -> Iterator[Caveat]:
+    arms = _arms_by((goal_of(run.config), run.arm) for run in contest.results if run.config)
+    if len(arms) > 1:
+        goals = "; ".join(f"{listing(names)} on {spoken(goal)}" for goal, names in arms.items())
+        yield Caveat(
+            "mixed fitness",
+            f"The arms{where} were selected on different things: {goals}. They are compared on "
+            "the return, which favours those that were selected on it.",
+            contest.rows,
+        )
+
+
+def _mixed_data(contest: Contest, where: str) -> Iterator[Caveat]:
+    hashes = defaultdict(set)
+    for run in contest.results:
+        for file, digest in file_hashes(run.manifest.get("computations", {})).items():
+            hashes[file].add(digest)
+    if files := [file for file in hashes if len(hashes[file]) > 1]:
+        text = f"The runs{where} did not all find the same content in {listing(files)}."
+        yield Caveat("mixed data", text, contest.rows)
+
+
+def _mixed_versions(comparison: Comparison) -> Iterator[Caveat]:
+    """A run that was continued may hold several versions by itself."""
+    runs = [run for run in comparison.results if run.counts]
+    attempts = [(run.arm, attempt) for run in runs for attempt in run.manifest.get("attempts", ())]
+    mixed = []
+    for library in _LIBRARIES:
+        used = ((attempt["versions"].get(library), arm) for arm, attempt in attempts)
+        if len(arms := _arms_by((version, arm) for version, arm in used if version)) > 1:
+            versions = " and ".join(f"{v} ({listing(names)})" for v, names in arms.items())
+            mixed.append(f"{library} {versions}")
+    if mixed:
+        yield Caveat(
+            "mixed versions",
+            f"The runs were made with {'; '.join(mixed)}. A difference between them may come from "
+            "that.",
+            [row for row in comparison.rows if row.counted],
+        )
+
+
+def _arms_by(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """From pairs of a value and an arm, the arms that have each value."""
+    arms = defaultdict(list)
+    for value, arm in dict.fromkeys(pairs):
+        arms[value].append(arm)
+    return arms
+
+
 def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
     """Only training counts: the steps of scoring grow with how long a policy's episodes last."""
     stepped = contest.clock == "env_steps"
@@ -90,7 +145,7 @@ def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
         row: row.training_steps or 0 if stepped else _total(row, "steps_per_generation")
         for row in contest.ranking
     }
-    if not (extremes := _extremes(budgets)):
+    if not (extremes := _extremes(budgets)) or _share_a_budget(contest):
         return
     least, most = extremes
     reading = "Final returns favour the larger budget: compare the curves."
@@ -105,10 +160,18 @@ def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
     )
 
 
+def _share_a_budget(contest: Contest) -> bool:
+    """Whether all runs had, and kept to, one `stop.env_steps`, however they chose to spend it."""
+    runs = [run for run in contest.results if run.counts]
+    budgets = {run.config.get("stop", {}).get("env_steps") for run in runs}
+    totals = {row: row.env_steps or 0 for row in contest.ranking}
+    return len(budgets) == 1 and None not in budgets and not _extremes(totals)
+
+
 def _unequal_scoring(contest: Contest, where: str) -> Iterator[Caveat]:
     scored = [row for row in contest.ranking if row.scoring_steps]
     episodes = {row: _total(row, "fitness_episodes") for row in scored}
-    if extremes := _extremes(episodes):
+    if (extremes := _extremes(episodes)) and not _share_a_budget(contest):
         least, most = extremes
         yield Caveat(
             "unequal scoring",

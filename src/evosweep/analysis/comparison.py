@@ -1,6 +1,7 @@
 """Arms side by side. The unit of every estimate is the seed, never the member."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from evosweep.analysis import statistics
+from evosweep.analysis.goals import RETURN, spoken
 from evosweep.analysis.results import Result
 from evosweep.analysis.statistics import Estimate
 from evosweep.analysis.wording import decimals_for
 
 _CURVE_POINTS = 200
+_PROFILE_POINTS = 101
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +27,14 @@ class Row:
 
     Attributes:
         samples: The scores of the runs that count, per environment.
+        returns: Their returns likewise, which are the scores unless the fitness is a metric.
     """
 
     arm: str
     environment: str
     results: Sequence[Result]
     samples: statistics.Samples
+    returns: statistics.Samples
 
     @property
     def counted(self) -> list[Result]:
@@ -55,6 +60,28 @@ class Row:
     @cached_property
     def iqm(self) -> Estimate:
         return statistics.interquartile_mean(self.samples)
+
+    @cached_property
+    def return_mean(self) -> Estimate:
+        return self.mean if self.goal == RETURN else statistics.mean(self.returns)
+
+    @cached_property
+    def return_iqm(self) -> Estimate:
+        return self.iqm if self.goal == RETURN else statistics.interquartile_mean(self.returns)
+
+    @property
+    def goal(self) -> str:
+        return _goal(self.results)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The champions' mean of each metric. Those of different environments are not averaged."""
+        runs = self.counted if len(self.samples) == 1 else []
+        names = dict.fromkeys(name for run in runs for name in run.metrics if name != RETURN)
+        return {
+            name: float(np.mean([run.metrics.get(name, math.nan) for run in runs]))
+            for name in names
+        }
 
 
 class Duel(NamedTuple):
@@ -95,6 +122,33 @@ class Contest:
     @cached_property
     def decimals(self) -> int:
         return decimals_for(self.scores)
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        return np.concatenate([sample for row in self.rows for sample in row.returns])
+
+    @cached_property
+    def return_decimals(self) -> int:
+        return decimals_for(self.returns)
+
+    @property
+    def goal(self) -> str:
+        return _goal(self.results)
+
+    @property
+    def unit(self) -> str:
+        """What the scores measure, in words."""
+        return spoken(self.goal)
+
+    @cached_property
+    def profiles(self) -> dict[str, pd.DataFrame]:
+        """Of normalized scores: the share of each arm's runs that reach each threshold."""
+        thresholds = np.linspace(0, 1, _PROFILE_POINTS)
+        bands = {row.arm: statistics.profile(row.samples, thresholds) for row in self.ranking}
+        return {
+            arm: pd.DataFrame({"threshold": thresholds, "share": share, "low": low, "high": high})
+            for arm, (share, low, high) in bands.items()
+        }
 
     @cached_property
     def ranking(self) -> list[Row]:
@@ -158,18 +212,51 @@ class Comparison:
         return [row for contest in self.contests for row in contest.rows]
 
     @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.metrics))
+
+    @property
+    def is_on_returns(self) -> bool:
+        return all(contest.goal == RETURN for contest in self.contests)
+
+    @property
     def scored(self) -> list[Contest]:
         """The contests in which some run counts, the overall one last."""
         return [c for c in (*self.contests, self.overall) if c is not None and c.ranking]
 
 
 def compare(results: Sequence[Result]) -> Comparison:
+    results = _on_common_goals(results)
     contests = list(_contests(results))
     scored = [contest for contest in contests if len(contest.scores)]
     overall = _overall(scored)
     family = _family(scored, overall)
     contests = [replace(contest, family=family) for contest in contests]
     return Comparison(results, contests, overall and replace(overall, family=family))
+
+
+def _goal(results: Sequence[Result]) -> str:
+    """The one that the runs share. Over environments with different ones, `fitness`."""
+    goals = {result.goal for result in results if result.config} or {RETURN}
+    return goals.pop() if len(goals) == 1 else "fitness"
+
+
+def _on_common_goals(results: Sequence[Result]) -> list[Result]:
+    """Where an environment's runs differ in their fitness, only their returns can be compared."""
+    goals = defaultdict(set)
+    for result in results:
+        if result.config:
+            goals[result.environment].add(result.goal)
+    return [_on_return(r) if len(goals[r.environment]) > 1 else r for r in results]
+
+
+def _on_return(result: Result) -> Result:
+    curves = {
+        measure: known.assign(value=known[RETURN])
+        for measure, curve in result.curves.items()
+        if len(known := curve.dropna(subset=RETURN))
+    }
+    return replace(result, goal=RETURN, score=result.task_return, curves=curves)
 
 
 def _family(contests: Sequence[Contest], overall: Contest | None) -> dict[frozenset[Row], float]:
@@ -197,11 +284,13 @@ def _contests(results: Sequence[Result]) -> Iterator[Contest]:
         if result.arm and (result.environment or result.arm not in placed):
             groups[result.environment][result.arm].append(result)
     for environment in sorted(groups, key=lambda name: (not name, name)):
-        rows = [
-            Row(arm, environment, runs, [np.array([run.score for run in runs if run.counts])])
-            for arm, runs in groups[environment].items()
-        ]
-        yield Contest(environment, rows)
+        yield Contest(environment, [_row(runs) for runs in groups[environment].values()])
+
+
+def _row(runs: Sequence[Result]) -> Row:
+    scores = np.array([run.score for run in runs if run.counts])
+    returns = np.array([run.task_return for run in runs if run.counts])
+    return Row(runs[0].arm, runs[0].environment, runs, [scores], [returns])
 
 
 def _overall(contests: Sequence[Contest]) -> Contest | None:
@@ -212,12 +301,11 @@ def _overall(contests: Sequence[Contest]) -> Contest | None:
     scored = [{row.arm: row for row in contest.rows if row.counted} for contest in contests]
     for arm in scored[0]:
         if all(arm in by_arm for by_arm in scored):
-            parts = [by_arm[arm] for by_arm in scored]
-            samples = [
-                statistics.normalize(part.samples[0], contest.scores)
-                for part, contest in zip(parts, contests, strict=True)
-            ]
-            rows.append(Row(arm, name, [run for part in parts for run in part.results], samples))
+            parts = [(by_arm[arm], c) for by_arm, c in zip(scored, contests, strict=True)]
+            runs = [run for part, _ in parts for run in part.results]
+            samples = [statistics.normalize(part.samples[0], c.scores) for part, c in parts]
+            returns = [statistics.normalize(part.returns[0], c.returns) for part, c in parts]
+            rows.append(Row(arm, name, runs, samples, returns))
     # Alone, an arm would be measured against nothing but its own seeds.
     return Contest(name, rows) if len(rows) > 1 else None
 

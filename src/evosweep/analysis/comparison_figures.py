@@ -16,12 +16,13 @@ from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.history import search_space
 from evosweep.analysis.plotting import GREY, INK, PALETTE, wrap
 from evosweep.analysis.statistics import Estimate
-from evosweep.analysis.wording import compact
+from evosweep.analysis.wording import compact, sentence_case
 
 MOST_SCHEDULES = 4
 MOST_STRETCHES = 50  # of generations, over each of which a long schedule is averaged
 _MOST_CURVES = 5  # in a panel, once there are more arms than colours
-_MEASURES = {"evaluation": "Return on unseen episodes", "fitness": "Best member's fitness"}
+_DASHES = ("-", "--", ":", "-.")  # which tell apart arms of one colour
+_MEASURES = {"evaluation": "{} on unseen episodes", "fitness": "Best member's {}"}
 
 Colours = Mapping[str, str]
 
@@ -38,6 +39,8 @@ def comparison_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
         yield "curves", _curves(started, colours)
     if comparison.scored:
         yield "returns", _returns(comparison, colours)
+    if comparison.overall:
+        yield "profiles", _profiles(comparison.overall, colours)
     if contested := [contest for contest in comparison.scored if contest.duels]:
         yield "probabilities", _probabilities(contested, colours)
     for name, contest in schedule_names(comparison).items():
@@ -99,7 +102,7 @@ def _draw_curves(axes: Axes, contest: Contest, rows: Sequence[Row], colours: Col
             x, y = curve[contest.clock], curve["value"]
             axes.plot(x, y, "x:", color=colours[run.arm], linewidth=0.9, markevery=[-1])
     axes.set_title(wrap(contest.environment, 36))
-    axes.set_ylabel(_MEASURES[contest.measure])
+    axes.set_ylabel(wrap(sentence_case(_MEASURES[contest.measure].format(contest.unit)), 32))
     if contest.clock == "env_steps":
         axes.set_xlabel("Environment steps of the whole run")
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -120,11 +123,27 @@ def _returns(comparison: Comparison, colours: Colours) -> Figure:
                 _draw_estimate(axes, y, estimate, colours[row.arm])
                 style = {"markersize": 2.6, "markeredgewidth": 0, "alpha": 0.55}
                 axes.plot(scores, np.full(len(scores), y), "o", color=INK, **style)
-        unit = "normalized return" if contest is comparison.overall else "return"
+        unit = f"normalized {contest.unit}" if contest is comparison.overall else contest.unit
         left.set_title(wrap(contest.environment, 28))
-        left.set_xlabel(f"Mean {unit}")
-        right.set_xlabel(f"Interquartile mean {unit}")
+        left.set_xlabel(wrap(f"Mean {unit}", 40))
+        right.set_xlabel(wrap(f"Interquartile mean {unit}", 40))
         left.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return figure
+
+
+def _profiles(overall: Contest, colours: Colours) -> Figure:
+    figure, (axes,) = plotting.panels(1, 2.6)
+    entries, arms = [], list(colours)
+    for arm, profile in overall.profiles.items():
+        x, band = profile["threshold"], (profile["low"], profile["high"])
+        axes.fill_between(x, *band, step="pre", color=colours[arm], alpha=0.12, linewidth=0)
+        dashes = _DASHES[arms.index(arm) // len(PALETTE) % len(_DASHES)]
+        (line,) = axes.step(x, profile["share"], where="pre", color=colours[arm], linestyle=dashes)
+        entries.append((line, arm))
+    axes.set_ylim(-0.03, 1.03)
+    axes.set_xlabel(f"Normalized {overall.unit}")
+    axes.set_ylabel("Share of runs that reach it")
+    plotting.legend(figure, entries)
     return figure
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from evosweep.analysis.goals import on_fitness, scored_champion
 from evosweep.analysis.history import (
     anyone_inherits,
     finite,
@@ -144,15 +145,18 @@ def _lead_kept(fitness: np.ndarray, parents: np.ndarray) -> float:
 
 def _standard_error(run: Run, after: int) -> float:
     """Of one fitness, from the spread of the episodes in evaluations. NaN if there are none."""
-    scores = [row for row in run.evaluations.to_dict("records") if row["generation"] > after]
-    scores += filter(None, [run.summary.get("champion")])
-    deviations = [finite(row["return_stderr"]) * math.sqrt(row["episodes"]) for row in scores]
+    scores: list[Any] = run.evaluations.to_dict("records")
+    scores = [row for row in scores if row["generation"] > after]
+    scores += filter(None, [scored_champion(run)])
+    deviations = [finite(on_fitness(row, "stderr")) * math.sqrt(row["episodes"]) for row in scores]
     return pd.Series(deviations, dtype=float).median() / math.sqrt(run.config["fitness_episodes"])
 
 
 def _searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
     space = search_space(run.config)
-    names = [name for name in varying_hyperparameters(run.members) if name in space]
+    # The recorded values of an annealed one are the scheduler's times a factor that falls.
+    steady = space.keys() - (run.config.get("anneal") or {}).keys()
+    names = [name for name in varying_hyperparameters(run.members) if name in steady]
     return {name: (space[name], grid(run.members, layout.HP + name)) for name in names}
 
 

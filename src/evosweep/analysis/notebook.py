@@ -4,8 +4,9 @@ import base64
 import html
 import io
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
+from evosweep.analysis.goals import RETURN, goal_of, on_fitness, scored_champion, spoken
 from evosweep.analysis.plotting import house_style
 from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import run_figures
@@ -56,14 +58,13 @@ def card_of(run: Run) -> str:
         "Environment steps": f"{summary['env_steps']:,}",
         "Folder": str(run.path),
     }
-    if champion := summary["champion"]:
-        mean, error = map(wording.number, (champion["return_mean"], champion["return_stderr"]))
-        values = champion["hyperparameters"].items()
-        facts["Champion's return"] = f"{mean} ± {error} on {champion['episodes']} unseen episodes"
-        facts["Trained with"] = ", ".join(f"{name} {wording.number(x)}" for name, x in values)
+    if champion := scored_champion(run):
+        facts |= _champion_facts(champion, goal_of(run.config))
+    elif earlier := summary.get("champion_generation"):
+        facts["Stored policy"] = f"the champion of generation {earlier}"
     left = 'style="text-align: left"'
     rows = (
-        f"<tr><th {left}>{k}</th><td {left}>{html.escape(v)}</td></tr>"
+        f"<tr><th {left}>{html.escape(k, quote=False)}</th><td {left}>{html.escape(v)}</td></tr>"
         for k, v in facts.items()
         if v
     )
@@ -72,6 +73,23 @@ def card_of(run: Run) -> str:
         return card
     png = base64.b64encode(figure_of(run, "fitness")._repr_png_()).decode()
     return f'{card}<img alt="Fitness by generation" src="data:image/png;base64,{png}">'
+
+
+def _champion_facts(champion: Mapping[str, Any], goal: str) -> dict[str, str]:
+    def score(mean: float | None, error: float | None) -> str:
+        episodes = f"on {champion['episodes']} unseen episodes"
+        return f"{wording.number(mean)} ± {wording.number(error)} {episodes}"
+
+    def listed(values: Mapping[str, float | None]) -> str:
+        return ", ".join(f"{name} {wording.number(x)}" for name, x in values.items())
+
+    fitness = score(on_fitness(champion, "mean"), on_fitness(champion, "stderr"))
+    return {
+        **({} if goal == RETURN else {f"Champion's {spoken(goal)}": fitness}),
+        "Champion's return": score(champion["return_mean"], champion["return_stderr"]),
+        "Champion's metrics": listed(champion.get("metrics", {})),
+        "Trained with": listed(champion["hyperparameters"]),
+    }
 
 
 def comparison_of(folders: Sequence[Path], warn: bool) -> pd.DataFrame:

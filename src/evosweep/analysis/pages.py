@@ -18,6 +18,7 @@ from evosweep.analysis.comparison_figures import (
     schedule_names,
 )
 from evosweep.analysis.diagnostics import Flag
+from evosweep.analysis.goals import RETURN, goal_of, on_fitness, scored_champion, spoken
 from evosweep.analysis.history import search_space
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
@@ -41,7 +42,9 @@ def run_page(
         flags=flags,
         run=run,
         result=result,
-        champion=run.summary.get("champion"),
+        champion=scored_champion(run),
+        unit=spoken(goal_of(run.config)),
+        on_fitness=on_fitness,
         settings=settings(run.config),
         replayed=replayed_run(run.config),
         space=search_space(run.config),
@@ -79,14 +82,18 @@ def verdict(contest: Contest) -> str:
     """What the seeds show about the arm with the highest mean, and no more."""
     leader, *others = contest.ranking
     score = wording.estimate(leader.mean, contest.decimals)
+    mean = "mean" if contest.goal == RETURN else f"mean {contest.unit}"
     if not others:
-        return f"{leader.arm} has a mean of {score}. There is no other arm to compare it with."
+        return f"{leader.arm} has a {mean} of {score}. There is no other arm to compare it with."
     level = [row.arm for row in contest.ranking if row.mean.value == leader.mean.value]
     if len(level) > 1:
         score = wording.number(leader.mean.value, contest.decimals)
-        return f"{wording.listing(level)} share the highest mean, {score}."
+        return f"{wording.listing(level)} share the highest {mean}, {score}."
 
-    sentences = [f"{leader.arm} has the highest mean, {score}."]
+    sentences = [f"{leader.arm} has the highest {mean}, {score}."]
+    if contest.goal != RETURN:
+        returned = wording.estimate(leader.return_mean, contest.return_decimals)
+        sentences.append(f"Its mean return is {returned}.")
     duels = contest.duels[: len(others)]
     clear = [duel for duel in duels if duel.p_adjusted < _SIGNIFICANCE]
     if beaten := [duel.other.arm for duel in clear if duel.probability.value > 0.5]:

@@ -134,7 +134,7 @@ def _covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
     scale = dimension.scale if isinstance(dimension, Interval) else None
     if scale == "one_minus_log" and high < 1:
         return Interval(low=low, high=high, scale="one_minus_log")
-    if low > 0 and (scale == "log" or (scale is None and high > 10 * low)):
+    if (low * high > 0 and scale == "log") or (low > 0 and scale is None and high > 10 * low):
         return Interval(low=low, high=high, scale="log")
     return Interval(low=low, high=high)
 
@@ -145,12 +145,12 @@ def _ticks(interval: Interval) -> np.ndarray:
     locators = [MaxNLocator(bins, steps=[1, 2, 5, 10]) for bins in (4, 8)]
     options = [np.asarray(locator.tick_values(low, high)) for locator in locators]
     if interval.scale != "linear":
-        mirrored = interval.scale == "one_minus_log"
+        # The scale is logarithmic in the distance from an origin, on one side of it.
+        origin = 1 if interval.scale == "one_minus_log" else 0
+        side = -1 if high < origin else 1
+        distances = sorted(abs(bound - origin) for bound in (low, high))
         for multiples in ((1, 2, 5), (1, 3), (1,)):
-            locator = LogLocator(subs=multiples, numticks=7)
-            ticks = np.asarray(
-                locator.tick_values(*((1 - high, 1 - low) if mirrored else (low, high)))
-            )
-            options.insert(0, 1 - ticks if mirrored else ticks)
+            ticks = np.asarray(LogLocator(subs=multiples, numticks=7).tick_values(*distances))
+            options.insert(0, origin + side * ticks)
     inside = [t[np.isclose(t, t.clip(low, high), rtol=1e-9, atol=0)] for t in options]
     return next((ticks for ticks in inside if len(ticks) >= 3), inside[-1])

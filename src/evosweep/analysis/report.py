@@ -17,7 +17,7 @@ from evosweep.analysis.results import Result, load_results
 from evosweep.analysis.run_figures import run_figures
 from evosweep.analysis.tables import table_files
 from evosweep.core.errors import InputError
-from evosweep.record.reader import load_run
+from evosweep.record.reader import Run, load_run
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ def write_report(
 
     flags: Sequence[Flag | Caveat]
     if arms is None and len(results) == 1 and results[0].config:
-        run, flags = load_run(runs[0]), _run_flags(results[0])
+        run = load_run(runs[0])
+        flags = _run_flags(run, results[0])
         pictures = _render_all(run_figures(run))
         page = pages.run_page(run, results[0], flags, pictures, ["comparison.csv"])
     else:
@@ -59,7 +60,7 @@ def write_report(
     return out / PAGE
 
 
-def _run_flags(result: Result) -> list[Flag]:
+def _run_flags(run: Run, result: Result) -> list[Flag]:
     if result.counts:
         return list(result.warnings)
     reason = f" ({result.reason})" if result.reason else ""
@@ -67,6 +68,8 @@ def _run_flags(result: Result) -> list[Flag]:
         f"This run has done {result.generations} of {result.config['generations']} generations and "
         f"has no scored champion{reason}. The leader, the latest fittest member, stands in for it."
     )
+    if earlier := run.summary.get("champion_generation"):
+        text += f" Its policy/ still holds the champion of generation {earlier}."
     return [Flag(result.status, text), *result.warnings]
 
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evosweep.analysis.alignment import aligned
 from evosweep.analysis.arms import arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
+from evosweep.analysis.goals import RETURN, goal_of, on_fitness
 from evosweep.analysis.history import finite, grid, varying_hyperparameters
 from evosweep.core.errors import InputError
 from evosweep.record import layout
@@ -24,10 +26,13 @@ class Result:
 
     Attributes:
         status: The run's own, or `missing`, `unreadable` or `duplicate`.
-        score: The champion's mean return on unseen episodes.
-        curves: `generation`, `env_steps` and `value`, by measure: `evaluation` and `fitness`.
+        score: The champion's mean of `goal` on unseen episodes. Higher is better.
+        curves: `generation`, `env_steps`, the `value` of `goal` and the `return`, by measure:
+            `evaluation` and `fitness`.
         schedule: The champion's hyperparameters by generation, without those that never varied.
         scoring_steps: How many of `env_steps` were taken in fitness episodes.
+        goal: What `score` measures: `return`, a metric, or either with a leading `-`.
+        metrics: The champion's mean of each metric, and of the `return`, on those episodes.
     """
 
     name: str
@@ -43,6 +48,13 @@ class Result:
     schedule: pd.DataFrame = field(default_factory=pd.DataFrame)
     warnings: Sequence[Flag] = ()
     scoring_steps: int = 0
+    goal: str = RETURN
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    manifest: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def task_return(self) -> float:
+        return self.metrics.get(RETURN, self.score)
 
     @property
     def training_steps(self) -> int:
@@ -65,6 +77,8 @@ def load_results(paths: Sequence[Path], arms: Mapping[Path, str] | None) -> list
     folders = list(dict.fromkeys(map(_absolute, paths)))
     top = Path(os.path.commonpath([folder.parent for folder in folders]))
     results = [_load(folder, folder.relative_to(top).as_posix()) for folder in folders]
+    alike = aligned([r.config for r in results], [r.manifest for r in results])
+    results = [replace(r, config=r.config and c) for r, c in zip(results, alike, strict=True)]
 
     readable = sorted((result for result in results if result.config), key=lambda r: r.name)
     configs = [result.config for result in readable]
@@ -111,10 +125,9 @@ def _load(folder: Path, name: str) -> Result:
 
 def _reduce(run: Run, name: str) -> Result:
     result = Result(name, run.status, run.summary.get("reason") or "", config=run.config)
+    result = replace(result, goal=goal_of(run.config), manifest=run.manifest)
     if result.counts:
-        result = replace(result, score=float(finite(run.summary["champion"]["return_mean"])))
-        if math.isnan(result.score):
-            result = replace(result, status="failed", reason="its champion's return is not finite")
+        result = _with_score(result, run.summary["champion"])
     members = run.members
     if members.empty:
         if result.counts:
@@ -122,9 +135,9 @@ def _reduce(run: Run, name: str) -> Result:
         return result
 
     progress = members[members["member"] == 0]
-    curves = {"fitness": _curve(progress, np.fmax.reduce(finite(grid(members, "fitness")), axis=1))}
-    if not run.evaluations.empty:
-        curves["evaluation"] = _curve(run.evaluations, finite(run.evaluations["return_mean"]))
+    curves = {"fitness": _curve(progress, *_of_fittest(members))}
+    if not (scores := run.evaluations).empty:
+        curves["evaluation"] = _curve(scores, on_fitness(scores, "mean"), scores["return_mean"])
     varying = {layout.HP + name: name for name in varying_hyperparameters(members)}
     return replace(
         result,
@@ -137,8 +150,28 @@ def _reduce(run: Run, name: str) -> Result:
     )
 
 
-def _curve(rows: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
-    return rows[["generation", "env_steps"]].assign(value=values).dropna().reset_index(drop=True)
+def _with_score(result: Result, champion: Mapping[str, Any]) -> Result:
+    means = {**champion.get("metrics", {}), RETURN: champion["return_mean"]}
+    score = float(finite(on_fitness(champion, "mean")))
+    result = replace(result, score=score, metrics={k: float(finite(x)) for k, x in means.items()})
+    for what, value in (("return", result.task_return), ("fitness", score)):
+        if math.isnan(value):
+            return replace(result, status="failed", reason=f"its champion's {what} is not finite")
+    return result
+
+
+def _of_fittest(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The fitness and the return of each generation's fittest member."""
+    fitness = finite(grid(members, "fitness"))
+    returns = finite(grid(members, RETURN)) if RETURN in members else fitness
+    fittest = np.arange(len(fitness)), np.nan_to_num(fitness, nan=-np.inf).argmax(axis=1)
+    return fitness[fittest], returns[fittest]
+
+
+def _curve(rows: pd.DataFrame, values: Any, returns: Any) -> pd.DataFrame:
+    columns = {"value": finite(values), RETURN: finite(returns)}
+    curve = rows[["generation", "env_steps"]].assign(**columns)
+    return curve.dropna(subset="value").reset_index(drop=True)
 
 
 def _mark_duplicates(results: Sequence[Result]) -> list[Result]:

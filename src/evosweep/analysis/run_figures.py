@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from evosweep.analysis import plotting
 from evosweep.analysis.family_tree import family_tree
+from evosweep.analysis.goals import METRIC, RETURN, goal_of, on_fitness, scored_champion, spoken
 from evosweep.analysis.history import (
     anyone_inherits,
     finite,
@@ -20,7 +21,7 @@ from evosweep.analysis.history import (
     varying_hyperparameters,
 )
 from evosweep.analysis.plotting import BLUE, GREEN, GREY, INK, RED, SKY
-from evosweep.analysis.wording import compact
+from evosweep.analysis.wording import compact, sentence_case
 from evosweep.record import layout
 from evosweep.record.reader import Run
 
@@ -39,14 +40,21 @@ def run_figures(run: Run) -> Iterator[tuple[str, Figure]]:
     if members.empty:
         return
     line = members.merge(run.schedule()[["generation", "member"]])
-    whose = "Champion's" if run.summary.get("champion") else "Leader's"
+    whose = "Champion's" if scored_champion(run) else "Leader's"
     yield "fitness", _fitness(run, line, whose)
+    goal = goal_of(run.config)
+    scored = [column for column in members.columns if column.startswith(METRIC)]
+    if goal != RETURN and RETURN in members:
+        scored.insert(0, RETURN)
+    if scored := [column for column in scored if np.isfinite(finite(members[column])).any()]:
+        yield "metrics", _metrics(members, line, scored, whose)
     if anyone_inherits(members):
         yield "lineage", family_tree(members, line["member"].to_numpy(), f"{whose} line")
     if varying_hyperparameters(members):
         yield "hyperparameters", _hyperparameters(run, line, whose)
     if not run.candidates.empty:
-        yield "candidates", _candidates(run.candidates.merge(line[["generation", "member"]]), line)
+        own = run.candidates.merge(line[["generation", "member"]])
+        yield "candidates", _candidates(own, line, goal)
     if f"{_INJECTIONS}elite" in members:
         yield "injections", _injections(line)
     metrics = [
@@ -58,7 +66,7 @@ def run_figures(run: Run) -> Iterator[tuple[str, Figure]]:
         and np.isfinite(finite(members[column])).any()
     ]
     if metrics:
-        yield "training", _training(members, line, metrics, whose)
+        yield "training", _metrics(members, line, metrics, whose)
 
 
 def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
@@ -68,8 +76,8 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
         scores = run.evaluations
         marks = axes.errorbar(
             scores["generation"],
-            finite(scores["return_mean"]),
-            finite(scores["return_stderr"]),
+            finite(on_fitness(scores, "mean")),
+            finite(on_fitness(scores, "stderr")),
             fmt="o",
             color=INK,
             markersize=3 if len(scores) <= 40 else 1.5,
@@ -77,7 +85,8 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
             zorder=4,
         )
         entries.append((marks, "Unseen episodes"))
-    axes.set_ylabel("Fitness")
+    goal = goal_of(run.config)
+    axes.set_ylabel("Fitness" if goal == RETURN else plotting.wrap(f"Fitness: {spoken(goal)}", 40))
     plotting.generation_axis(axes)
     if line["env_steps"].any():
         _steps_on_top(axes, line)
@@ -124,12 +133,13 @@ def _hyperparameters(run: Run, line: pd.DataFrame, whose: str) -> Figure:
     return figure
 
 
-def _candidates(candidates: pd.DataFrame, line: pd.DataFrame) -> Figure:
+def _candidates(candidates: pd.DataFrame, line: pd.DataFrame, goal: str) -> Figure:
     figure, (axes,) = plotting.panels(1, 2.6)
     evolved = candidates[candidates["origin"].isin(["sampled", "elite"])]
     entries = _bands(axes, evolved, "fitness", "Evolved candidates") if len(evolved) else []
     # CEM-RL has no standing agent: its column is the mean of the updated candidates.
-    if _AGENT_RETURN in line and not (candidates["origin"] == "updated").any():
+    has_agent = _AGENT_RETURN in line and not (candidates["origin"] == "updated").any()
+    if has_agent and goal == RETURN:
         (agent,) = _line(axes, line["generation"], finite(line[_AGENT_RETURN]), RED)
         entries.append((agent, "Agent"))
     for origin, colour in (("updated", RED), ("injected", GREEN)):
@@ -139,7 +149,7 @@ def _candidates(candidates: pd.DataFrame, line: pd.DataFrame) -> Figure:
             style = {"linestyle": "none", "marker": "o"} if origin == "injected" else {}
             (marks,) = _line(axes, median.index, median, colour, **style)
             entries.append((marks, f"{origin.capitalize()} candidates, median"))
-    axes.set_ylabel("Return")
+    axes.set_ylabel(plotting.wrap(sentence_case(spoken(goal)), 40))
     plotting.generation_axis(axes)
     plotting.legend(figure, entries)
     return figure
@@ -166,11 +176,11 @@ def _injections(line: pd.DataFrame) -> Figure:
     return figure
 
 
-def _training(members: pd.DataFrame, line: pd.DataFrame, metrics: list[str], whose: str) -> Figure:
+def _metrics(members: pd.DataFrame, line: pd.DataFrame, metrics: list[str], whose: str) -> Figure:
     figure, all_axes = plotting.panels(len(metrics), 1.45, columns=2 if len(metrics) == 4 else 3)
     for axes, column in zip(all_axes, metrics, strict=True):
         entries = _population(axes, members, line, column, whose)
-        axes.set_title(plotting.wrap(column.removeprefix(layout.TRAIN), 24))
+        axes.set_title(plotting.wrap(column.removeprefix(layout.TRAIN).removeprefix(METRIC), 24))
         axes.yaxis.set_major_formatter(lambda value, _: compact(value))
         axes.sharex(all_axes[0])
         plotting.generation_axis(axes, "")

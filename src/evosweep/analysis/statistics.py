@@ -121,9 +121,23 @@ def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     seeds, points = curves.shape
     if seeds < 2:
         return curves[0], np.full(points, np.nan), np.full(points, np.nan)
-    counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES)
-    low, high = _interval(curves.T @ counts.T / seeds)
+    low, high = _interval(curves.T @ _resampled_weights(np.random.default_rng(0), seeds))
     return curves.mean(axis=0), low, high
+
+
+def profile(samples: Samples, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The share of runs that score at least each threshold, and its interval at each.
+
+    This is a performance profile. Every environment has the same weight in it.
+    """
+    reached = [np.sort(sample) >= thresholds[:, None] - 1e-12 for sample in samples]
+    share = np.mean([x.mean(axis=1) for x in reached], axis=0)
+    if any(len(sample) == 1 for sample in samples):
+        return share, np.full(len(share), np.nan), np.full(len(share), np.nan)
+    rng = np.random.default_rng(0)
+    drawn = sum(x @ _resampled_weights(rng, x.shape[1]) for x in reached)
+    low, high = _interval(np.divide(drawn, len(samples)))
+    return share, low, high
 
 
 def normalize(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -143,6 +157,11 @@ def _bootstrap(statistic: Callable[[Samples], np.ndarray], samples: Samples) -> 
     drawn = [rng.choice(sample, (RESAMPLES, len(sample))) for sample in samples]
     low, high = _interval(statistic(drawn))
     return Estimate(value, float(low), float(high))
+
+
+def _resampled_weights(rng: np.random.Generator, seeds: int) -> np.ndarray:
+    """Each seed's share of each bootstrap resample, as `[seeds, resamples]`."""
+    return rng.multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES).T / seeds
 
 
 def _shuffles(rng: np.random.Generator, arms: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -3,16 +3,20 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+import string
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import Caveat, kinds
-from evosweep.analysis.comparison import Comparison, Row
+from evosweep.analysis.comparison import Comparison, Contest, Row
+from evosweep.analysis.goals import METRIC, RETURN
 
-_ESTIMATES = [f"return_{name}{end}" for name in ("mean", "iqm") for end in ("", "_low", "_high")]
+_STATISTICS = [f"{name}{end}" for name in ("mean", "iqm") for end in ("", "_low", "_high")]
+_RETURNS = [f"return_{name}" for name in _STATISTICS]
+_FITNESS = [f"fitness_{name}" for name in _STATISTICS]
 _STEPS = ("env_steps", "training_steps", "scoring_steps")
 _HEADINGS = (
     "Arm",
@@ -22,7 +26,6 @@ _HEADINGS = (
     "Scoring steps",
     "Mean [95% CI]",
     "IQM [95% CI]",
-    "Flags",
 )
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -47,33 +50,41 @@ def table_files(comparison: Comparison, caveats: Sequence[Caveat]) -> dict[str, 
         "probabilities.csv": _probabilities_csv(comparison),
         "curves.csv": _curves_csv(comparison),
         "metrics.json": _metrics_json(comparison),
+        "scores.json": _scores_json(comparison),
     }
     if comparison.overall:
         files["normalized.csv"] = _comparison_csv(comparison.overall.rows, caveats)
+        files["profiles.csv"] = _profiles_csv(comparison.overall)
     return files
 
 
 def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
+    metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
     return _csv(
         [
             "arm",
             "environment",
             "seeds",
             "env_steps",
-            *_ESTIMATES,
+            *_RETURNS,
             "flags",
             "runs",
             "runs_left_out",
             "training_steps",
             "scoring_steps",
+            "fitness",
+            *_FITNESS,
+            *(METRIC + name for name in metrics),
         ],
         [
             [
-                *(row.arm, row.environment, len(row.counted), row.env_steps, *row.mean, *row.iqm),
+                *(row.arm, row.environment, len(row.counted), row.env_steps),
+                *(*row.return_mean, *row.return_iqm),
                 "; ".join(kinds(caveats, row)),
                 "; ".join(run.name for run in row.counted),
                 "; ".join(f"{run.name} ({run.status})" for run in row.results if not run.counts),
-                *(row.training_steps, row.scoring_steps),
+                *(row.training_steps, row.scoring_steps, row.goal, *row.mean, *row.iqm),
+                *map(row.metrics.get, metrics),
             ]
             for row in rows
         ],
@@ -101,9 +112,9 @@ def _probabilities_csv(comparison: Comparison) -> str:
 def _curves_csv(comparison: Comparison) -> str:
     numbers = ["env_steps", "generation", "mean", "low", "high"]
     return _csv(
-        ["arm", "environment", *numbers, "measure"],
+        ["arm", "environment", *numbers, "measure", "fitness"],
         [
-            [arm, contest.environment, *point, contest.measure]
+            [arm, contest.environment, *point, contest.measure, contest.goal]
             for contest in comparison.contests
             for arm, curve in contest.curves.items()
             for point in curve[numbers].itertuples(index=False)
@@ -111,29 +122,66 @@ def _curves_csv(comparison: Comparison) -> str:
     )
 
 
+def _profiles_csv(overall: Contest) -> str:
+    return _csv(
+        ["arm", "threshold", "share", "low", "high"],
+        [
+            [arm, *point]
+            for arm, profile in overall.profiles.items()
+            for point in profile.itertuples(index=False)
+        ],
+    )
+
+
 def _metrics_json(comparison: Comparison) -> str:
     metrics: dict[str, dict[str, Any]] = {arm: {} for arm in comparison.arms}
     for row in comparison.rows:
-        estimates = zip(_ESTIMATES, (*row.mean, *row.iqm), strict=True)
+        estimates = dict(zip(_RETURNS, (*row.return_mean, *row.return_iqm), strict=True))
+        if row.goal != RETURN:
+            estimates |= zip(_FITNESS, (*row.mean, *row.iqm), strict=True)
         steps = {name: getattr(row, name) for name in _STEPS if row.counted}
         metrics[row.arm][row.environment or "unknown"] = {
             "seeds": len(row.counted),
             **steps,
-            **{name: float(f"{value:.6g}") for name, value in estimates if math.isfinite(value)},
+            **_rounded(estimates | _metrics(row)),
         }
-    return json.dumps(metrics, indent=2, ensure_ascii=False) + "\n"
+    return _json(metrics)
+
+
+def _scores_json(comparison: Comparison) -> str:
+    """The means alone, since each number is a column of `dvc exp show`."""
+    scores: dict[str, dict[str, Any]] = {arm: {} for arm in comparison.arms}
+    for row in comparison.rows:
+        means = {"fitness_mean": row.mean.value} if row.goal != RETURN else {}
+        means |= {"return_mean": row.return_mean.value, **_metrics(row)}
+        scores[row.arm][row.environment or "unknown"] = _rounded(means)
+    for row in comparison.overall.rows if comparison.overall else ():
+        scores[row.arm] |= _rounded({"normalized_iqm": row.iqm.value})
+    return _json(scores)
+
+
+def _metrics(row: Row) -> dict[str, float]:
+    return {METRIC + name: value for name, value in row.metrics.items()}
+
+
+def _rounded(numbers: Mapping[str, float]) -> dict[str, float]:
+    return {name: float(f"{value:.6g}") for name, value in numbers.items() if math.isfinite(value)}
+
+
+def _json(content: Mapping[str, Any]) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
 def _markdown(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
 
-    lines = [[*_HEADINGS, "Runs"], ["---"] * 2 + ["--:"] * 5 + ["---"] * 2]
-    for row, numbers in _readable_rows(comparison):
+    headings = _headings(comparison)
+    alignments = ["---"] * 2 + ["--:"] * (len(headings) - 2) + ["---"] * 2
+    lines = [[*headings, "Flags", "Runs"], alignments]
+    for row, place, numbers in _readable_rows(comparison):
         flags = ", ".join(kinds(caveats, row))
-        lines.append(
-            [escape(row.arm), escape(row.environment), *numbers, flags, escape(_runs(row))]
-        )
+        lines.append([escape(row.arm), escape(place), *numbers, flags, escape(_runs(row))])
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
     notes = "".join(f"- **{c.kind.capitalize()}.** {escape(c.text)}\n" for c in caveats)
     return "\n".join(filter(None, [table, notes]))
@@ -147,31 +195,41 @@ def _latex(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
         return text.replace("-", "$-$").replace(wording.NOTHING, "--")
 
     # Flags are marks with a key below, and runs are comments, so that the table fits a page.
-    marks = dict(zip(dict.fromkeys(c.kind for c in caveats), "abcdefghijkl", strict=False))
-    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{tabular}{llrrrrr}", r"\toprule"]
-    lines += [" & ".join(_HEADINGS[:-1]).replace("%", r"\%") + r" \\", r"\midrule"]
-    for row, numbers in _readable_rows(comparison):
+    marks = dict(zip(dict.fromkeys(c.kind for c in caveats), string.ascii_lowercase, strict=False))
+    headings = _headings(comparison)
+    columns = "ll".ljust(len(headings), "r")
+    lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    lines += [" & ".join(headings).replace("%", r"\%") + r" \\", r"\midrule"]
+    for row, place, numbers in _readable_rows(comparison):
         mark = ",".join(sorted(marks[kind] for kind in kinds(caveats, row)))
         arm = escape(row.arm) + (rf"\textsuperscript{{{mark}}}" if mark else "")
-        cells = [arm, escape(row.environment), *map(mathematical, numbers)]
+        cells = [arm, escape(place), *map(mathematical, numbers)]
         lines.append(rf"{' & '.join(cells)} \\ % runs: {escape(_runs(row))}")
     lines.append(r"\bottomrule")
     if marks:
         key = "; ".join(rf"\textsuperscript{{{mark}}}{kind}" for kind, mark in marks.items())
-        lines.append(rf"\multicolumn{{7}}{{l}}{{\footnotesize {key}}}")
+        lines.append(rf"\multicolumn{{{len(headings)}}}{{l}}{{\footnotesize {key}}}")
     return "\n".join([*lines, r"\end{tabular}", ""])
 
 
-def _readable_rows(comparison: Comparison) -> list[tuple[Row, list[str]]]:
+def _headings(comparison: Comparison) -> list[str]:
+    return [*_HEADINGS, *["Return"] * (not comparison.is_on_returns)]
+
+
+def _readable_rows(comparison: Comparison) -> list[tuple[Row, str, list[str]]]:
+    """Each row with its environment and its numbers. A fitness other than the return is named."""
+    beside = not comparison.is_on_returns
     return [
         (
             row,
+            f"{row.environment}: {contest.unit}" if beside else row.environment,
             [
                 str(len(row.counted)),
                 wording.steps(row.training_steps),
                 wording.steps(row.scoring_steps),
                 wording.estimate(row.mean, contest.decimals),
                 wording.estimate(row.iqm, contest.decimals),
+                *[wording.number(row.return_mean.value, contest.return_decimals)] * beside,
             ],
         )
         for contest in comparison.contests

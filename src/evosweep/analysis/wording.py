@@ -55,6 +55,10 @@ def steps(amount: int | None) -> str:
     return compact(amount) if amount else NOTHING
 
 
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
