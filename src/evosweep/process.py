@@ -160,8 +160,8 @@ def set_jax_option(name: str, value: Any) -> None:
         jax.config.update(name, value)
 
 
-def cache_compiled_code(default_folder: Path) -> None:
-    """Compiling is most of a short run. A folder that the user has chosen is kept."""
+def cache_compiled_code(default_folder: Path) -> Path:
+    """Compiling is most of a short run. Returns the folder: the user's, if they chose one."""
     import jax
     from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
@@ -170,6 +170,7 @@ def cache_compiled_code(default_folder: Path) -> None:
         _undo.callback(reset_cache)
         set_jax_option("jax_compilation_cache_dir", str(default_folder))
         reset_cache()  # JAX looks at the option only once
+    return Path(jax.config.values["jax_compilation_cache_dir"] or default_folder)
 
 
 def start_jax(cpu_devices: int) -> None:
@@ -186,7 +187,10 @@ def start_jax(cpu_devices: int) -> None:
 
 
 def replace_cpu_lowering(primitive: Any, make_rule: Callable[[Any], Any]) -> None:
-    """Batched factorizations can hang a CPU (`engine/lapack.py`). The usual rule is passed in."""
+    """Batched factorizations can hang a CPU (`engine/lapack.py`). The usual rule is passed in.
+
+    JAX has no public way to look that rule up, so this reads two of its private tables.
+    """
     from jax.interpreters import mlir
 
     rules = mlir._platform_specific_lowerings["cpu"]
@@ -233,10 +237,15 @@ def default_variables(**values: str) -> None:
         os.environ[name] = values[name]
 
 
-def confine(cores: Iterable[int], gpus: Iterable[str], gpu_memory: float) -> None:
+def confine(cores: Iterable[int], gpus: Iterable[str]) -> None:
     """Jobs that share a machine keep to their parts of it, or JAX would take all for each."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     if visible := ",".join(gpus):
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
-        default_variables(XLA_PYTHON_CLIENT_MEM_FRACTION=f"{gpu_memory:.3f}")
+
+
+def limit_gpu_memory(fraction: float) -> None:
+    """For jobs that share a GPU. The user's own limit holds, under either of its two names."""
+    if not os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION"):  # jaxlib refuses both at once
+        default_variables(XLA_CLIENT_MEM_FRACTION=f"{fraction:.3g}")

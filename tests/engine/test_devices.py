@@ -40,8 +40,8 @@ def test_candidates_take_the_devices_that_members_leave():
 def test_every_core_is_a_device_even_if_the_environment_starts_jax_on_import():
     script = (
         "from evosweep.config.compose import compose\n"
-        "from evosweep.config.resolve import resolve\n"
-        "resolve(compose(['env=cartpole']))\n"
+        "from evosweep.run.prepare import resolve_here\n"
+        "resolve_here(compose(['env=cartpole']))\n"
         "import jax; print(jax.device_count())"
     )
     plain = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}

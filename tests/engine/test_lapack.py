@@ -66,3 +66,9 @@ def test_a_small_batch_stays_one_call():
 def test_batches_on_every_core_at_once_do_not_hang(monkeypatch):
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES")
     subprocess.run([sys.executable, "-c", CROWDED], check=True, timeout=120)
+
+
+def test_if_jax_renames_its_tables_training_goes_on_with_a_warning(monkeypatch, messages):
+    monkeypatch.delattr("jax.interpreters.mlir._platform_specific_lowerings")
+    configure_jax("auto")
+    assert "may hang on a CPU" in messages.text

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from evosweep import process
 from evosweep.core.axes import DATA, POP
 from evosweep.core.errors import InputError
-from evosweep.engine import hosts, lapack
+from evosweep.engine import cache, hosts, lapack
 
 MAX_VIRTUAL_DEVICES = 1024
 
@@ -69,7 +69,8 @@ def configure_jax(devices: DeviceCount) -> None:
     The number of devices is fixed by JAX's first computation, so later calls leave it alone.
     """
     lapack.factorize_in_turn()
-    process.cache_compiled_code(platformdirs.user_cache_path("evosweep") / "jax")
+    folder = process.cache_compiled_code(platformdirs.user_cache_path("evosweep") / "jax")
+    cache.remove_damaged_once(folder)
     if not _user_chose_cpu_devices():
         wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
         process.start_jax(cpu_devices=max(wanted, _usable_cores()))

@@ -7,6 +7,7 @@ batch that would be shared out is lowered to a loop over its matrices.
 """
 
 import functools
+import logging
 import math
 from typing import Any
 
@@ -15,6 +16,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from evosweep import process
+
+logger = logging.getLogger(__name__)
 
 _FACTORIZATIONS = (
     *("cholesky", "eig", "eigh", "hessenberg", "householder_product", "lu", "ormqr", "qr"),
@@ -27,8 +30,20 @@ _MOST_CUBES = 5_000
 def factorize_in_turn() -> None:
     """Takes effect for all that this process compiles for a CPU from now on."""
     for name in _FACTORIZATIONS:
-        primitive = getattr(jax.lax.linalg, f"{name}_p")
-        process.replace_cpu_lowering(primitive, functools.partial(_lowering, primitive))
+        try:
+            primitive = getattr(jax.lax.linalg, f"{name}_p")
+            process.replace_cpu_lowering(primitive, functools.partial(_lowering, primitive))
+        except (AttributeError, KeyError):  # JAX has changed inside. Most runs need no cure.
+            _warn_once()
+
+
+@functools.cache
+def _warn_once() -> None:
+    logger.warning(
+        "evosweep cannot change how JAX %s compiles matrix factorizations, so large batches of "
+        "them may hang on a CPU. If a run does, use devices=1 or another version of JAX.",
+        jax.__version__,
+    )
 
 
 def _lowering(primitive: Primitive, usual: Any) -> Any:

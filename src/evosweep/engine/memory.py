@@ -1,5 +1,8 @@
 """Refuses a population that cannot fit, before any of it is allocated."""
 
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,7 +27,7 @@ def check_fits(state: PopulationState, layout: Layout) -> None:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         sharing = min(layout.count, jax.local_device_count())
-        room = psutil.virtual_memory().total // sharing
+        room = min([psutil.virtual_memory().total, *cgroup_limits()]) // sharing
     else:
         room = (device.memory_stats() or {}).get("bytes_limit", float("inf"))
     if members + pool > room:
@@ -37,6 +40,26 @@ def check_fits(state: PopulationState, layout: Layout) -> None:
             f"{key}: {what} would take {max(members, pool) / 1e9:,.1f} GB on each of "
             f"{layout.count} device(s), which have {room / 1e9:,.1f} GB each."
         )
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The bytes that Linux allows this process's control group and each group above it.
+
+    That is how Slurm and containers keep a job to a part of its node's memory.
+    """
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if not controllers:  # cgroup v2
+            mount, file = "sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):  # hidden from a container, or `max`
+                yield int((root / mount / folder / file).read_text())
 
 
 def _size(tree: Any) -> int:
