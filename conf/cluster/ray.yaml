@@ -13,5 +13,5 @@ hydra:
         object_store_memory: null  # Ray refuses any value when it joins a cluster
       remote:
         num_cpus: 1
-        num_gpus: 0
+        num_gpus: 0  # a fraction shares a GPU and its memory
         max_calls: 1  # a new process for each job, since JAX picks its devices once

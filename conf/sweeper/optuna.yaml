@@ -1,5 +1,5 @@
 # @package _global_
-# Searches the swept keys for the best return of the champion.
+# Searches the swept keys for the highest fitness of the champion.
 defaults:
   - override /hydra/sweeper: optuna
 

@@ -46,8 +46,9 @@ MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
+GresTypes=gpu
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=32000
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=32000 Gres=gpu:4
 PartitionName=tests Nodes=localhost Default=YES State=UP
 """
 
@@ -126,6 +127,9 @@ def start_slurm(machine):
     folder = machine.folder
     (folder / "spool").mkdir()
     (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder))
+    # Slurm shares these out as it would GPUs.
+    devices = ("null", "zero", "random", "urandom")
+    (folder / "gres.conf").write_text("".join(f"Name=gpu File=/dev/{d}\n" for d in devices))
     machine.variables["SLURM_CONF"] = folder / "slurm.conf"
 
     machine.run("mungekey", "--create", f"--keyfile={folder}/munge.key")

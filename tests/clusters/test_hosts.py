@@ -2,6 +2,7 @@ import contextlib
 import re
 import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from clusters.machines import inside
@@ -18,6 +19,9 @@ from sweeps.commands import (
     training,
     wait_until,
 )
+
+from evosweep import process
+from evosweep.engine import hosts
 
 slow = pytest.mark.slow
 
@@ -38,7 +42,7 @@ def two_processes(machine, *config, second=()):
 
 
 def exit_statuses(processes):
-    return [process.wait(240) for process in processes]
+    return [one.wait(240) for one in processes]
 
 
 @slow
@@ -135,6 +139,24 @@ def test_a_mistake_in_the_variables_is_named_before_any_wait(
         monkeypatch.setenv(name, value)
     assert train(*ES) == 2
     assert f"error: {message}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("variables", "own"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "0", "SLURM_GPUS_PER_TASK": "1"}, [0]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}, [2, 3]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1", "JAX_LOCAL_DEVICE_IDS": "0"}, None),  # JAX reads that
+        ({"CUDA_VISIBLE_DEVICES": ""}, None),
+    ],
+)
+def test_jax_is_told_which_gpus_are_the_tasks(variables, own, monkeypatch, messages):
+    step = {"SLURM_STEP_NUM_TASKS": "11", "SLURM_STEP_TASKS_PER_NODE": "4(x2),3"}
+    monkeypatch.setattr("jax.distributed.initialize", initialize := mock.Mock())
+    with process.restored(), process.variables(**step, **variables, SLURM_LOCALID="1"):
+        hosts.join()
+    assert initialize.call_args.kwargs["local_device_ids"] == own
+    assert "all 11 tasks" in messages.text
 
 
 def test_a_sweep_in_each_of_several_tasks_is_refused(monkeypatch, capsys):

@@ -1,12 +1,15 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 from sweeps.commands import ES, column, runs, started
 
 from evosweep.cli.main import main
+from evosweep.engine import gpus
 from evosweep.sweep import sharing
 
 slow = pytest.mark.slow
@@ -30,6 +33,32 @@ def test_jobs_that_share_a_gpu_share_its_memory(tmp_path, monkeypatch):
         held.append(sharing.take_share(tmp_path, 4, ["3", "5"]))
         seen.append(tuple(os.environ.values()))
     assert seen == [("3", "0.375"), ("3", "0.375"), ("5", "0.375"), ("5", "0.375")]
+
+
+@pytest.mark.parametrize("name", ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION", ""])
+def test_jaxlib_takes_the_share_of_memory_or_else_the_users_own(name, monkeypatch):
+    monkeypatch.setattr(os, "environ", {name: "0.2"})
+    sharing.take_gpu_memory(0.5)
+    assert generate_pjrt_gpu_plugin_options()["memory_fraction"] == (0.2 if name else 0.375)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "platforms", "visible", "usable"),
+    [
+        ("xla_cuda13", "", "2, 3", ["2", "3"]),
+        ("xla_cuda13", "cuda,cpu", "GPU-8932f937,-1,0", ["GPU-8932f937"]),
+        ("xla_cuda13", "", "NoDevFiles", []),
+        ("xla_cuda13", "cpu", "0", []),
+        ("libtpu", "", "0", []),
+    ],
+)
+def test_only_gpus_that_jax_can_use_count(plugin, platforms, visible, usable, monkeypatch):
+    Path("plugin-1.dist-info").mkdir()
+    Path("plugin-1.dist-info/entry_points.txt").write_text(f"[jax_plugins]\n{plugin} = plugin")
+    monkeypatch.setattr(sys, "path", [str(Path.cwd())])
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert gpus.usable() == usable
 
 
 @slow

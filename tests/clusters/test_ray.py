@@ -1,3 +1,4 @@
+import json
 import signal
 import sys
 from pathlib import Path
@@ -28,16 +29,51 @@ def machine(machine):
     return machine
 
 
-def test_a_sweep_on_a_running_cluster_gives_the_results_of_a_plain_one(machine):
+@pytest.fixture
+def cluster(machine):
+    """A running one, which counts a GPU that it does not have."""
     ray = Path(sys.executable).with_name("ray")
     machine.run(ray, "get-auth-token", "--generate")  # for this cluster alone, in its own home
     machine.serve(
         *(ray, "start", "--head", "--block", "--port=6379"),
         *("--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"),
-        *("--num-cpus=2", f"--object-store-memory={OBJECT_STORE}"),
+        *("--num-cpus=2", "--num-gpus=1", f"--object-store-memory={OBJECT_STORE}"),
     )
     machine.wait_until(lambda: list(machine.folder.glob("ray/ray_current_cluster")))
-    with machine.train(*ES, "cluster=ray", "seed=range(3)", RAY_ADDRESS="127.0.0.1:6379") as sweep:
+    machine.variables["RAY_ADDRESS"] = "127.0.0.1:6379"
+    return machine
+
+
+def test_jobs_get_the_commands_variables_and_only_their_own_part_of_a_gpu(cluster, monkeypatch):
+    from trackers.stores import mlflow_runs
+
+    def seen(*overrides, **variables):
+        config = *ES, "cluster=ray", "+env.params.fault=variables", *overrides
+        with cluster.train(*config, **variables) as sweep:
+            assert sweep.wait(240) == 0
+        return json.loads(Path("variables.json").read_text())
+
+    secrets = {"MLFLOW_TRACKING_PASSWORD": "hunter2", "WANDB_API_KEY": "swordfish"}
+    settings = {
+        "MLFLOW_TRACKING_URI": "sqlite:///chosen.db",
+        "XLA_FLAGS": "--xla_dump_hlo_as_text=0",
+    }
+    job = seen("trackers=[mlflow]", **secrets, **settings, JAX_ENABLE_X64=1, JAX_PLATFORMS=None)
+    assert (secrets | settings).items() <= job.items() and job["x64"]
+    assert (job["CUDA_VISIBLE_DEVICES"], job["JAX_PLATFORMS"]) == ("", "cpu")
+    Path("variables.json").unlink()
+    for file in (*Path().rglob("*"), *cluster.folder.rglob("*")):
+        content = file.read_bytes() if file.is_file() else b""
+        assert b"hunter2" not in content and b"swordfish" not in content, file
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", settings["MLFLOW_TRACKING_URI"])
+    assert [run.status for run in mlflow_runs()] == ["finished"]
+
+    job = seen("seed=1", "hydra.launcher.ray.remote.num_gpus=0.5")
+    assert (job["CUDA_VISIBLE_DEVICES"], job["XLA_CLIENT_MEM_FRACTION"]) == ("0", "0.375")
+
+
+def test_a_sweep_on_a_running_cluster_gives_the_results_of_a_plain_one(cluster):
+    with cluster.train(*ES, "cluster=ray", "seed=range(3)") as sweep:
         assert sweep.wait(240) == 0
     assert "Connected to Ray cluster" in Path("log").read_text()
 

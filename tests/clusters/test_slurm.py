@@ -1,9 +1,11 @@
+import json
 import re
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
+from clusters.machines import require
 from sweeps.commands import ES, attempts, column, results, runs, train, training, wait_until
 
 pytestmark = pytest.mark.slow
@@ -69,3 +71,80 @@ def test_the_manuals_own_script_requeues_itself_at_the_warning(slurm):
     slurm.wait_until(lambda: not slurm.run("squeue", "--noheader"))
     [run] = runs()
     assert_resumed_exactly(run, "Requeueing Slurm job", *config)
+
+
+WARNED = """
+import time
+from pathlib import Path
+from evosweep.run import signals
+
+with signals.deferred():
+    Path("began-$SLURM_ARRAY_TASK_ID-${SLURM_RESTART_COUNT:-0}").touch()
+    while not signals.received():
+        time.sleep(0.1)
+"""
+
+
+def test_a_task_of_an_array_requeues_only_itself(slurm):
+    Path("job.sh").write_text(f"#!/bin/bash\nsrun {sys.executable} - <<END\n{WARNED}\nEND")
+    array = slurm.run("sbatch", "--parsable", "--array=0-1", "--mem=1G", "job.sh").strip()
+    slurm.wait_until(lambda: len(list(Path().glob("began-*"))) == 2)
+    assert slurm.run("squeue", "--noheader", "--format=%A", f"--job={array}_1").strip() == array
+
+    slurm.run("scancel", "--signal=USR1", f"{array}_1")
+    slurm.wait_until(Path("began-1-1").exists)
+    assert "Restarts=0" in slurm.run("scontrol", "show", "job", f"{array}_0")
+
+
+GPUS = """
+from evosweep.engine import gpus, slurm
+print("".join(gpus.visible()[index] for index in slurm.own_gpus()))
+"""
+
+
+def test_the_tasks_of_a_node_each_get_their_own_gpus(slurm):
+    for options, shares in {
+        "--ntasks=4 --gpus-per-task=1": "0 1 2 3",
+        "--ntasks=2 --gpus-per-task=2": "01 23",
+        "--ntasks=4 --gpus-per-node=4": "0 1 2 3",
+        "--ntasks=2 --gpus-per-node=4": "01 23",
+        "--ntasks=2 --gpus-per-node=4 --gpu-bind=per_task:2": "01 23",
+        "--ntasks=2 --gres=gpu:3": "0 1",
+    }.items():
+        printed = slurm.run("srun", *options.split(), "--mem=1G", sys.executable, "-c", GPUS)
+        assert sorted(printed.split()) == shares.split(), options
+
+
+def test_a_sweep_from_inside_an_allocation_gives_its_jobs_none_of_that(slurm):
+    slurm.variables["SBATCH_COMMENT"] = slurm.variables["SBATCH_JOB_NAME"] = "the-users-own"
+    sweep = [sys.executable, "-m", "evosweep", "train", *ES, "+env.params.fault=variables", *SLURM]
+    slurm.run("srun", "--cpus-per-task=2", "--mem-per-cpu=1G", "--gpus=1", "--time=4", *sweep)
+    seen = json.loads(Path("variables.json").read_text())
+    assert not {"SLURM_MEM_PER_CPU", "SLURM_GPUS", "CUDA_VISIBLE_DEVICES"} & seen.keys()
+    assert seen["SLURM_JOB_NAME"] == "the-users-own"
+
+
+def test_a_command_in_a_shell_from_srun_is_one_process_unless_srun_starts_it_again(slurm):
+    require("script")
+    count = shlex.join(
+        [sys.executable, "-c", "import evosweep.engine.hosts as h; print(h.wanted())"]
+    )
+    command = shlex.join([sys.executable, "-m", "evosweep", "train", *ES])
+    Path("typed").write_text(f"{command} 2> log\nsrun --overlap -n 2 {count} > counts\nexit\n")
+    shell = "srun --ntasks=4 --mem=2G --time=3 --pty bash --norc"
+    slurm.run(
+        "bash", "-c", f"(echo . ./typed; sleep 200) | script -qc '{shell}' /dev/null > screen &"
+    )
+    slurm.wait_until(
+        lambda: Path("counts").exists() and Path("counts").read_text().count("\n") == 2
+    )
+    assert [run.status for run in runs()] == ["finished"]
+    assert Path("counts").read_text().split() == ["2", "2"]
+
+
+def test_a_task_says_whom_it_waits_for(slurm):
+    command = shlex.join([sys.executable, "-m", "evosweep", "train", *ES])
+    only_first = f"test $SLURM_PROCID = 1 || {command} 2> log"
+    slurm.serve("srun", "--ntasks=2", "--mem=1G", "bash", "-c", only_first)
+    slurm.wait_until(lambda: Path("log").exists() and "\n" in Path("log").read_text())
+    assert re.match("Waiting .* all 2 tasks .* JAX_NUM_PROCESSES=1", Path("log").read_text())

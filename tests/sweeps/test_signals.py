@@ -67,9 +67,20 @@ def test_the_trackers_hear_of_it():
         assert stored.generations == list(range(1, runs()[0].summary["generations"] + 1))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=slow)])
-def test_a_second_signal_leaves_in_the_middle_of_a_generation(number):
-    with started(*ES, "+env.params.fault=stall") as process:
+@pytest.mark.parametrize(
+    ("number", "fault"),
+    [
+        (signal.SIGTERM, "deadlock"),
+        pytest.param(signal.SIGINT, "deadlock", marks=slow),
+        *(
+            pytest.param(number, fault, marks=slow)
+            for number in (signal.SIGTERM, signal.SIGINT)
+            for fault in ("spin", "stall")
+        ),
+    ],
+)
+def test_a_second_signal_leaves_a_call_that_never_returns(number, fault):
+    with started(*ES, f"+env.params.fault={fault}") as process:
         wait_until(Path("stalled").exists, process)
         process.send_signal(number)
         wait_until(lambda: "again to leave" in Path("log").read_text(), process)

@@ -11,10 +11,10 @@ from evosweep.record.lock import locked
 from evosweep.record.writer import Recorder
 
 
-def begin(name):
+def begin(name, **config):
     record = Recorder(Path("runs", name))
     record.path.mkdir(parents=True)
-    record.begin({"generations": 9}, name=name, fingerprint="0", devices={})
+    record.begin({"generations": 9, **config}, name=name, fingerprint="0", devices={})
     record.commit(4, 12_000)
     return record
 
@@ -43,8 +43,19 @@ def test_every_state_is_shown_with_its_reason(capsys):
     [listed] = json.loads(capsys.readouterr().out)
     assert listed == {
         **{"path": "runs/a", "status": "finished", "reason": None, **champion},
+        **{"fitness": "return", "fitness_mean": -151.25, "fitness_stderr": 8.3},
         **{"generations": 9, "generations_wanted": 9, "env_steps": 27_000},
     }
+
+
+def test_a_fitness_of_the_runs_own_is_shown_beside_its_return(capsys):
+    champion = dict(fitness_mean=-0.5, fitness_stderr=0.1, return_mean=7.0, return_stderr=2.0)
+    begin("a", fitness="-fuel used").stop("finished", "")
+    summary = json.loads(Path("runs/a/summary.json").read_text())
+    write_json(Path("runs/a/summary.json"), summary | {"champion": champion})
+    assert main(["status"]) == 0
+    [row] = table(capsys.readouterr().out)
+    assert (row["fitness"], row["return"]) == ("-0.5 ± 0.1 (-fuel used)", "7 ± 2")
 
 
 def test_no_runs_is_no_error_but_no_folder_is(capsys):

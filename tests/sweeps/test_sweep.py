@@ -64,7 +64,7 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["-m", "population=1,0"], r"population: .*in the job population=0"),
         (["-m", "scheduler=fixed,pbx"], "scheduler: there is no 'pbx'"),
         (["-m", "devices=1,3"], "devices: 3 do not divide"),
-        (["-m", "learner.hidden_sizes=[4],[1000000,1000000]"], "GB"),
+        (["-m", "learner.hidden_sizes=[4],[65536,65536,65536,65536,65536]"], "GB"),
         (["-m", "seed=0,1", "run_dir=one"], r"would both use one.*\$\{seed\}"),
         (["-m", "generations=2,3"], r"would both use.*\$\{generations\}"),
         (["-m", "seed=range(1000000000000)"], "seed: a sweep has at most 10,000 jobs"),
@@ -82,6 +82,9 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["--seed", "3"], "--seed: expected"),
         (["--resolve"], "need --cfg"),
         (["sweeper=optuna", "seed=shuffle(range(1000000000000))"], "at most 10,000"),
+        (["sweeper=optuna", "learner.candidates=interval(4,8)"], "candidates: it takes whole"),
+        (["sweeper=optuna", "devices=tag(log,interval(1,4))"], r"devices: .* Use range\(a,b\)"),
+        (["wandb.project=a/b"], "wandb.project: W&B takes up to 128"),
         (["sweeper=optuna"], "nothing is searched"),
         (["sweeper=optuna", "seed=0,1", "hydra.sweeper.n_trials=10001"], "at most 10,000"),
         (["sweeper=optuna", "learner.candidats=4,6"], "Did you mean 'candidates'"),
@@ -91,6 +94,25 @@ def test_a_mistake_in_any_job_stops_all_before_they_start(arguments, message, ca
     assert train(*ES, *arguments) == 2
     assert re.search(f"^error: .*{message}", capsys.readouterr().err, re.MULTILINE)
     assert written() == []
+
+
+def test_wandbs_variable_is_checked_before_training_too(monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_PROJECT", "a:b")
+    assert train(*ES, "trackers=[wandb]", "wandb.mode=disabled") == 2
+    assert "error: WANDB_PROJECT: " in capsys.readouterr().err
+    assert written() == []
+
+
+def test_optunas_range_includes_its_end_and_its_interval_draws_fractions_unless_cast():
+    from hydra_plugins.hydra_optuna_sweeper._impl import create_params_from_overrides
+
+    overrides = ["a=range(2,4)", "b=interval(2,4)", "+c=int(tag(log,interval(2,4)))"]
+    drawn, _ = create_params_from_overrides(overrides)
+    assert [(type(d).__name__, d.high) for d in drawn.values()] == [
+        *(("IntUniformDistribution", 4), ("UniformDistribution", 4)),
+        ("IntLogUniformDistribution", 4),
+    ]
+    assert grid.interval_keys(overrides) == ["b"]
 
 
 def test_code_that_cannot_be_traced_keeps_its_traceback_and_stops_all():

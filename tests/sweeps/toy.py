@@ -1,5 +1,7 @@
 """An environment that compiles quickly, and misbehaves on request."""
 
+import ctypes
+import json
 import os
 import signal
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.experimental import io_callback
 
 from evosweep import Box, Env, Step
 
@@ -29,11 +33,18 @@ def make(fault: str = "none") -> Env:
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "stall":
             jax.debug.callback(_stall)
+        if fault == "spin":
+            place = _spin(place)
+        if fault == "deadlock" and _is_training():
+            _deadlock()
         if fault == "dawdle":
             jax.debug.callback(_dawdle)
         if fault == "tell" and _is_training():
             seen = f"{sorted(os.sched_getaffinity(0))} {jax.device_count()}"
             Path(f"cores-{os.getpid()}").write_text(seen)
+        if fault == "variables" and _is_training():
+            seen = {**os.environ, "x64": jax.config.jax_enable_x64}
+            Path("variables.json").write_text(json.dumps(seen))
         place = place + 0.2 * action
         reward = -jnp.square(place).sum() * (jnp.nan if fault == "diverge" else 1)
         return place, Step(place, reward, terminated=False)
@@ -49,6 +60,25 @@ def _is_training():
 def _stall():
     Path("stalled").touch()
     time.sleep(600)
+
+
+def _spin(place):
+    """Compiled code that never ends, and begins once it has said so."""
+
+    def announce():
+        Path("stalled").touch()
+        return np.True_
+
+    forever = io_callback(announce, jax.ShapeDtypeStruct((), bool))
+    return jax.lax.while_loop(lambda _: forever, jnp.cos, place)
+
+
+def _deadlock():
+    """A library call in the main thread, which returns for no signal."""
+    lock = ctypes.CDLL(None).pthread_mutex_lock
+    lock(mutex := ctypes.create_string_buffer(64))
+    Path("stalled").touch()
+    lock(mutex)
 
 
 def _dawdle():

@@ -5,8 +5,10 @@ With one process, nothing here communicates.
 
 import contextlib
 import ipaddress
+import logging
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,19 +16,22 @@ from jax.experimental import multihost_utils
 
 from evosweep import process
 from evosweep.core.errors import InputError, RunError
+from evosweep.engine import slurm
+
+logger = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
 """How long a process may be silent, or late in leaving, before JAX ends the others."""
 
+_JOINING_SECONDS = 300
 _ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 
 
 def wanted() -> int:
     """How many processes the environment asks for: as configured, or as `srun` started."""
-    if _ADDRESS in os.environ and "SLURM_STEP_NUM_TASKS" not in os.environ:
-        return _number(_COUNT, least=1)
-    name = next((name for name in (_COUNT, "SLURM_STEP_NUM_TASKS") if name in os.environ), None)
-    return _number(name, least=1) if name else 1
+    if _COUNT not in os.environ and slurm.is_task():
+        return _number(slurm.TASKS, least=1)
+    return _number(_COUNT, least=1) if os.environ.keys() & {_ADDRESS, _COUNT} else 1
 
 
 def join() -> None:
@@ -34,13 +39,21 @@ def join() -> None:
     count = wanted()
     if count == 1 or jax.distributed.is_initialized():
         return
+    if _COUNT in os.environ:
+        found = _configured(count)
+        awaited = f"processes to meet at {os.environ[_ADDRESS]}, as {_COUNT} asks"
+    else:
+        found = _from_slurm(count)
+        awaited = f"tasks of this Slurm step to run this command. To train alone, set {_COUNT}=1"
+    logger.info("Waiting up to %d s for all %d %s.", _JOINING_SECONDS, count, awaited)
     # It would take SIGTERM for itself.
     process.set_jax_option("jax_enable_preemption_service", False)
-    patience = dict.fromkeys(
-        ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), PATIENCE_SECONDS
+    jax.distributed.initialize(
+        **found,
+        initialization_timeout=_JOINING_SECONDS,
+        heartbeat_timeout_seconds=PATIENCE_SECONDS,
+        shutdown_timeout_seconds=PATIENCE_SECONDS,
     )
-    found = _configured(count) if _COUNT in os.environ else {"cluster_detection_method": "slurm"}
-    jax.distributed.initialize(**found, **patience)  # type: ignore[arg-type]
 
 
 def count() -> int:
@@ -94,7 +107,13 @@ def noticing_loss() -> Iterator[None]:
         ) from None
 
 
-def _configured(count: int) -> dict[str, object]:
+def _from_slurm(count: int) -> dict[str, Any]:
+    # Left alone, JAX takes the GPU with the task's number, whichever ones the task sees.
+    own = None if os.environ.get("JAX_LOCAL_DEVICE_IDS") else slurm.own_gpus()
+    return {"cluster_detection_method": "slurm", "num_processes": count, "local_device_ids": own}
+
+
+def _configured(count: int) -> dict[str, Any]:
     address, index = os.environ.get(_ADDRESS, ""), _number(_INDEX, least=0)
     if index >= count:
         raise InputError(f"{_INDEX}: expected less than {_COUNT}={count}, got {index}.")

@@ -10,10 +10,14 @@ from evosweep.record.reader import load_run
 
 Row = dict[str, Any]
 
+_RESULTS = (
+    *("generations", "generations_wanted", "env_steps"),
+    *("fitness", "fitness_mean", "fitness_stderr", "return_mean", "return_stderr"),
+)
+
 
 def blank_row(path: Path | str, status: str, reason: str | None = None) -> Row:
-    numbers = ("generations", "generations_wanted", "env_steps", "return_mean", "return_stderr")
-    return {"path": str(path), "status": status, **dict.fromkeys(numbers), "reason": reason}
+    return {"path": str(path), "status": status, **dict.fromkeys(_RESULTS), "reason": reason}
 
 
 def run_row(path: Path) -> Row:
@@ -29,6 +33,10 @@ def run_row(path: Path) -> Row:
             "generations": run.summary["generations"],
             "generations_wanted": run.config["generations"],
             "env_steps": run.summary["env_steps"],
+            # Where a run names no fitness, it is the return.
+            "fitness": run.config.get("fitness", "return"),
+            "fitness_mean": champion.get("fitness_mean", champion.get("return_mean")),
+            "fitness_stderr": champion.get("fitness_stderr", champion.get("return_stderr")),
             "return_mean": champion.get("return_mean"),
             "return_stderr": champion.get("return_stderr"),
         }
@@ -42,12 +50,17 @@ def cells(row: Row) -> dict[str, str]:
     def shown(key: str, form: str) -> str:
         return "" if row[key] is None else form.format(row[key])
 
+    def score(name: str) -> str:
+        return shown(f"{name}_mean", "{:.5g}") + shown(f"{name}_stderr", " ± {:.2g}")
+
+    has_own_fitness = row["fitness"] != "return" and row["fitness_mean"] is not None
     return {
         "run": row["path"],
         "status": row["status"],
         "generations": shown("generations", "{}") + shown("generations_wanted", "/{}"),
         "env steps": shown("env_steps", "{:,}"),
-        "return": shown("return_mean", "{:.5g}") + shown("return_stderr", " ± {:.2g}"),
+        "fitness": f"{score('fitness')} ({row['fitness']})" if has_own_fitness else "",
+        "return": score("return"),
         "reason": shown("reason", "{}"),
     }
 

@@ -136,7 +136,9 @@ class _Noting:
 
 def _requeue() -> None:
     """For a job from a script of the user's own, where submitit is not there to do it."""
-    job = os.environ.get("SLURM_JOB_ID")
+    from evosweep.engine import slurm  # psutil, which a command need not wait for
+
+    job = slurm.job_id()
     if job and os.environ.get("SLURM_PROCID", "0") == "0":
         logger.info("Requeueing Slurm job %s.", job)
         subprocess.run(["scontrol", "requeue", job], check=False)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
 from evosweep.config.compose import quote_text
 from evosweep.core.errors import InputError
@@ -30,6 +30,17 @@ def swept_keys(overrides: Sequence[str]) -> list[str]:
         check_override(text)
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     return [override.get_key_element() for override in parsed if override.is_sweep_override()]
+
+
+def interval_keys(overrides: Sequence[str]) -> list[str]:
+    """Those whose interval gives fractions, as it does unless it is inside `int()`."""
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    values = {override.key_or_group: override.value() for override in parsed}
+    return [
+        key
+        for key, value in values.items()
+        if isinstance(value, IntervalSweep) and isinstance(value.start, float)
+    ]
 
 
 def expand(overrides: Sequence[str], loader: ConfigLoader) -> list[tuple[str, ...]]:

@@ -77,7 +77,8 @@ def _sweep(config: DictConfig, context: HydraContext, dry_run: bool) -> None:
 
     from evosweep.sweep.launch import Sweep  # loads JAX, so only now
 
-    sweep = Sweep(config, context, swept, at_most=len(jobs) or sweeper.get("n_jobs", grid.MAX_JOBS))
+    at_most = len(jobs) or sweeper.get("n_jobs", grid.MAX_JOBS)
+    sweep = Sweep(config, context, swept, at_most, grid.interval_keys([*listed, *given]))
     if dry_run:
         sweep.describe(jobs)
     elif is_grid:

@@ -16,8 +16,8 @@ from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.engine import hosts
 from evosweep.run import overview, signals
 from evosweep.sweep.checks import Checked, Checker, distinct
-from evosweep.sweep.launchers import KILLED, Launcher, ProcessKilled
-from evosweep.sweep.task import Place
+from evosweep.sweep.launchers import Launcher, ProcessKilled
+from evosweep.sweep.task import KILLED, Place
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +29,19 @@ class Sweep:
     """Args:
     swept: The keys whose values tell one job from another.
     at_most: How many jobs there are at a time.
+    intervals: Those of the keys for which a sweeper draws fractions.
     """
 
     def __init__(
-        self, config: DictConfig, context: HydraContext, swept: Sequence[str], at_most: int
+        self,
+        config: DictConfig,
+        context: HydraContext,
+        swept: Sequence[str],
+        at_most: int,
+        intervals: Sequence[str],
     ) -> None:
         self._config, self._context, self._swept = config, context, swept
+        self._intervals = intervals
         self._launcher = Launcher(config, context, at_most)
         here = self._launcher.place is Place.HERE
         if not here:
@@ -82,17 +89,17 @@ class Sweep:
             if len(self._mistakes) == len(self._rows):
                 raise self._mistakes[0]
             if self._scored():
-                label, best = max(self._scored(), key=lambda entry: entry[1]["return_mean"])
-                score = overview.cells(best)["return"]
-                logger.info("Highest return: %s with %s, in %s", score, label, best["path"])
+                label, best = max(self._scored(), key=lambda entry: entry[1]["fitness_mean"])
+                logger.info("Highest %s with %s, in %s", _score(best), label, best["path"])
 
     def launch(self, jobs: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
-        """Gives a sweeper the champions' returns. A trial that cannot be trained has failed."""
+        """Gives a sweeper the champions' fitness. A trial that cannot be trained has failed."""
         trials: list[Checked | InputError] = []
         for overrides in jobs:
             try:
                 trials += self._check([overrides])
             except InputError as error:
+                self._check_draws(error)
                 trials.append(error)
                 self._mistakes.append(error)
                 self._rows.append(
@@ -105,6 +112,15 @@ class Sweep:
         if number := signals.received():
             raise Interrupted(number)
         return [_as_result(trial) for trial in trials]
+
+    def _check_draws(self, mistake: InputError) -> None:
+        """An interval draws fractions, so on a key for whole numbers no trial could ever run."""
+        key, _, problem = str(mistake).partition(": ")
+        if key in self._intervals and "integer" in problem:
+            raise InputError(
+                f"{key}: it takes whole numbers, and interval(a,b) draws fractions. Use "
+                f"range(a,b), which under Optuna includes b, or int(tag(log,interval(a,b)))."
+            ) from None
 
     def _check(self, jobs: Sequence[Sequence[str]]) -> list[Checked]:
         if len(jobs) > 1:
@@ -168,14 +184,21 @@ def _row(job: Checked, reason: str | None) -> overview.Row:
 
 
 def _has_score(row: overview.Row) -> bool:
-    return row["status"] == "finished" and row["return_mean"] is not None
+    return row["status"] == "finished" and row["fitness_mean"] is not None
+
+
+def _score(row: overview.Row) -> str:
+    cells = overview.cells(row)
+    if cells["fitness"]:
+        return f"fitness: {cells['fitness']}, at a return of {cells['return']},"
+    return f"return: {cells['return']}"
 
 
 def _as_result(trial: Checked | InputError) -> JobReturn:
     row = _row(trial, None) if isinstance(trial, Checked) else None
     if row and _has_score(row):
-        return JobReturn(status=JobStatus.COMPLETED, _return_value=row["return_mean"])
-    error = RunError(f"{row['path']} has no champion with a finite return") if row else trial
+        return JobReturn(status=JobStatus.COMPLETED, _return_value=row["fitness_mean"])
+    error = RunError(f"{row['path']} has no champion with a finite fitness") if row else trial
     overrides = trial.overrides if isinstance(trial, Checked) else None
     return JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)
 

@@ -4,28 +4,24 @@ import contextlib
 import logging
 import os
 import shlex
-import signal
 import subprocess
 import threading
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from evosweep import process
-from evosweep.config.compose import to_plain
 from evosweep.core.errors import InputError, RunError
+from evosweep.engine import gpus
 from evosweep.run import signals
 from evosweep.sweep import sharing
-from evosweep.sweep.task import Place, Task
+from evosweep.sweep.task import KILLED, Place, Task
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +32,9 @@ _PLACES = {
     "RayLauncher": Place.RAY,
 }
 _SQUEUE_SECONDS = 10
-
-KILLED = "its process was killed, perhaps for lack of memory"
+# Of the variables that submitit would hide, these are the user's own and not the allocation's.
+_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
+_ALLOCATED_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
 class ProcessKilled(RunError):
@@ -59,7 +56,7 @@ class Launcher:
         self._folder = Path(config.hydra.sweep.dir).absolute()
         self._launched = 0
         self.place = _PLACES.get(self._settings._target_.rpartition(".")[2], Place.OTHER)
-        self._gpus = tuple(sharing.gpus()) if self.place is Place.LOCAL else ()
+        self._gpus = tuple(gpus.usable()) if self.place is Place.LOCAL else ()
         self.workers = min(self._local_workers(), at_most) if self.place is Place.LOCAL else 0
         if self.workers == 1:  # joblib would start no process
             self.place = Place.HERE
@@ -86,19 +83,15 @@ class Launcher:
 
     def launch(self, jobs: Sequence[Sequence[str]], most_devices: int) -> list[str | None]:
         """Waits for the jobs. Returns for each why it failed, or `None`."""
-        workers = min(self.workers, len(jobs))
-        plugin: Any = Plugins.instance().instantiate_launcher(
-            self._context, self._task(workers, most_devices), self._config
-        )
-        if self.workers:
-            # Not 1, since this process has left the GPUs to others.
-            plugin.joblib["n_jobs"] = 1 if self.place is Place.HERE else max(workers, 2)
-            # Other arguments make joblib start other processes. The old would keep their shares.
-            plugin.joblib.update(initializer=_start_worker, initargs=(self._launched,))
+        task = self._task(min(self.workers, len(jobs)), most_devices)
         first, self._launched = self._launched, self._launched + len(jobs)
-        waiting = {Place.SLURM: self._waiting_for_slurm, Place.RAY: self._waiting_for_ray}
         try:
-            with waiting.get(self.place, contextlib.nullcontext)():
+            if self.place is Place.RAY:
+                from evosweep.sweep import on_ray  # Ray is an extra
+
+                return on_ray.launch(self._config, self._context, task, jobs, first)
+            plugin = self._plugin(task, first)
+            with self._on_slurm() if self.place is Place.SLURM else contextlib.nullcontext():
                 return [job.return_value for job in plugin.launch(jobs, first)]
         except BrokenExecutor:
             raise ProcessKilled(KILLED) from None
@@ -107,12 +100,16 @@ class Launcher:
             raise RunError(f"the launcher stopped: {type(error).__name__}: {cause}") from None
 
     def _task(self, workers: int, most_devices: int) -> Task:
-        if self.place is Place.RAY:  # which counts a job's cores, but does not keep it to them
-            cores = self._settings.ray.remote.get("num_cpus") or 1
-            return Task(self.place, Path.cwd(), self._folder, cores=cores)
-        return Task(
-            self.place, Path.cwd(), self._folder, workers, self._gpus, most_devices=most_devices
-        )
+        return Task(self.place, Path.cwd(), self._folder, workers, self._gpus, most_devices)
+
+    def _plugin(self, task: Task, first_job: int) -> Any:
+        plugin: Any = Plugins.instance().instantiate_launcher(self._context, task, self._config)
+        if self.workers:
+            # Not 1, since this process has left the GPUs to others.
+            plugin.joblib["n_jobs"] = 1 if self.place is Place.HERE else max(task.workers, 2)
+            # Other arguments make joblib start other processes. The old would keep their shares.
+            plugin.joblib.update(initializer=_start_worker, initargs=(first_job,))
+        return plugin
 
     def _local_workers(self) -> int:
         asked: int = self._settings.n_jobs
@@ -121,7 +118,7 @@ class Launcher:
         return len(self._gpus or sharing.cores()) if asked == -1 else asked
 
     @contextlib.contextmanager
-    def _waiting_for_slurm(self) -> Iterator[None]:
+    def _on_slurm(self) -> Iterator[None]:
         """submitit stops waiting at the first job that ends without a result."""
         name = self._settings.name
         logger.info(
@@ -129,7 +126,8 @@ class Launcher:
             *(self._folder, shlex.join(["scancel", "--name", name])),
         )
         try:
-            yield
+            with _outside_allocation():
+                yield
         except Exception:
             command = ["squeue", "--me", "--noheader", "--name", name]
             with contextlib.suppress(OSError, subprocess.CalledProcessError):
@@ -137,28 +135,19 @@ class Launcher:
                     time.sleep(_SQUEUE_SECONDS)
             raise
 
-    @contextlib.contextmanager
-    def _waiting_for_ray(self) -> Iterator[None]:
-        """Hydra stops waiting at the first job whose process died, which would end the others."""
-        import ray
-        from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
-        if not ray.is_initialized():
-            ours = signal.getsignal(signal.SIGTERM)
-            with warnings.catch_warnings():
-                # JAX warns of every fork, but Ray's go on to start other programs.
-                warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
-                ray.init(**to_plain(self._settings.ray.init))
-            process.handle_signals({signal.SIGTERM: ours})  # Ray's leaves without a checkpoint
+@contextlib.contextmanager
+def _outside_allocation() -> Iterator[None]:
+    """Jobs that are submitted from inside another would take its resources for their own."""
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
 
-        def get_or_give_up(job: Any, get: Any = ray.get) -> Any:
-            try:
-                return get(job)
-            except (WorkerCrashedError, OutOfMemoryError, NodeDiedError):
-                return JobReturn(status=JobStatus.COMPLETED, _return_value=KILLED)
+    from submitit.helpers import clean_env
 
-        with mock.patch.object(ray, "get", get_or_give_up):
-            yield
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_SLURM_SETTINGS)}
+    with clean_env(_ALLOCATED_GPUS), process.variables(**kept):
+        yield
 
 
 def _start_worker(first_job: int) -> None:

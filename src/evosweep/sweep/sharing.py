@@ -1,10 +1,9 @@
 """Sharing out a machine's cores and GPUs among the jobs that run on it at once."""
 
 import itertools
+import math
 import os
-import shutil
 import socket
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TypeVar
 import filelock
 
 from evosweep import process
+from evosweep.record.lock import acquire
 
 T = TypeVar("T")
 
@@ -26,42 +26,33 @@ def cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def gpus() -> list[str]:
-    """Found without JAX, which would take their memory."""
-    if os.environ.get("JAX_PLATFORMS") == "cpu":
-        return []
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in map(str.strip, visible.split(",")) if name not in ("", "-1")]
-    if shutil.which("nvidia-smi") is None:
-        return []
-    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    return done.stdout.split() if done.returncode == 0 else []
-
-
 def share(things: Sequence[T], slot: int, slots: int) -> list[T]:
     """A slot's part. Slots have a thing in common only if there are more slots than things."""
     start, stop = (len(things) * edge // slots for edge in (slot, slot + 1))
     return list(things[start : max(stop, start + 1)])
 
 
-def take_share(folder: Path, slots: int, all_gpus: Sequence[str]) -> filelock.BaseFileLock:
-    """Confines this process to a free slot's share, until the lock that it returns is released.
+def take_share(folder: Path, slots: int, all_gpus: Sequence[str]) -> filelock.AcquireReturnProxy:
+    """Confines this process to a free slot's share. The slot is taken while the result is held.
 
     Call it before JAX computes anything: it sizes its devices and threads by what it finds then.
     """
     slot, lock = _claim(folder, slots)
-    own_gpus, on_each = share(all_gpus, slot, slots), -(-slots // (len(all_gpus) or 1))
-    process.confine(share(cores(), slot, slots), own_gpus, _GPU_MEMORY / on_each)
+    process.confine(share(cores(), slot, slots), share(all_gpus, slot, slots))
+    if all_gpus:
+        take_gpu_memory(1 / math.ceil(slots / len(all_gpus)))
     return lock
 
 
-def _claim(folder: Path, slots: int) -> tuple[int, filelock.BaseFileLock]:
+def take_gpu_memory(part: float) -> None:
+    process.limit_gpu_memory(_GPU_MEMORY * part)
+
+
+def _claim(folder: Path, slots: int) -> tuple[int, filelock.AcquireReturnProxy]:
     for turn in itertools.count():
         name = SLOTS.replace("*", f"{socket.gethostname()}-{turn % slots}")
-        lock = filelock.FileLock(folder / name)
         try:
-            lock.acquire(blocking=False)
+            lock = acquire(folder / name, seconds=0)
         except filelock.Timeout:
             time.sleep(0.1 if turn >= slots else 0)
         else:

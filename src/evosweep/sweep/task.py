@@ -5,8 +5,6 @@ import enum
 import functools
 import gc
 import logging
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +18,8 @@ from evosweep.run import signals
 from evosweep.sweep import sharing
 
 logger = logging.getLogger(__name__)
+
+KILLED = "its process was killed, perhaps for lack of memory"
 
 _STOP = ".evosweep-stop"
 
@@ -40,7 +40,6 @@ class Task:
         project: The sweep's working folder.
         folder: The sweep's own folder, through which it reaches its jobs.
         workers: How many local processes share this machine, and its `gpus`.
-        cores: How many cores Ray counts for a job.
         most_devices: The largest `devices` of any job, since a process may run several.
     """
 
@@ -49,12 +48,13 @@ class Task:
     folder: Path
     workers: int = 1
     gpus: tuple[str, ...] = ()
-    cores: float = 1
     most_devices: int = 1
 
     def __call__(self, config: DictConfig) -> str | None:
         process.show_log()
-        with self._in_own_place():
+        if self.place is Place.LOCAL:
+            _keep_share(self.folder, self.workers, self.gpus)
+        with contextlib.chdir(self.project):
             if self._stop():
                 return None
             try:
@@ -106,16 +106,6 @@ class Task:
             # The next job finds what it can use in the persistent cache.
             jax.clear_caches()
             gc.collect()
-
-    @contextlib.contextmanager
-    def _in_own_place(self) -> Iterator[None]:
-        with contextlib.chdir(self.project), contextlib.ExitStack() as held:
-            if self.place is Place.RAY:
-                slots = max(1, math.floor(len(sharing.cores()) / self.cores))
-                held.callback(sharing.take_share(self.folder, slots, ()).release)
-            elif self.place is Place.LOCAL:
-                _keep_share(self.folder, self.workers, self.gpus)
-            yield
 
 
 _keep_share = functools.cache(sharing.take_share)  # a local process has one for all its jobs

@@ -1,0 +1,31 @@
+"""Which GPUs a process could use, found without JAX, which would take their memory."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+from importlib import metadata
+
+
+def usable() -> list[str]:
+    """Their names for `CUDA_VISIBLE_DEVICES`, or none if JAX would not use them."""
+    platforms = os.environ.get("JAX_PLATFORMS") or "gpu"
+    plugins = " ".join(plugin.name for plugin in metadata.entry_points(group="jax_plugins"))
+    if not (re.search("gpu|cuda|rocm", platforms) and re.search("cuda|rocm", plugins)):
+        return []
+    return visible() if "CUDA_VISIBLE_DEVICES" in os.environ else _installed()
+
+
+def visible() -> list[str]:
+    """Those that `CUDA_VISIBLE_DEVICES` names. CUDA stops at the first name that is not valid."""
+    names = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    return list(itertools.takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, names))
+
+
+def _installed() -> list[str]:
+    if shutil.which("nvidia-smi") is None:
+        return []
+    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.stdout.split() if done.returncode == 0 else []
