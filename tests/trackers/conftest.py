@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from evosweep.process import variables
 from evosweep.trackers.backends.mlflow import connect
-from evosweep.trackers.environment import variables
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,33 @@
 """Run folders with made-up numbers, written by the real recorder."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from evosweep.record import layout
 from evosweep.record.writer import Recorder
 
+TASK = ("reward/arrived", "fuel left (%)", "../x.y")  # the names of its metrics
 STEPS_PER_GENERATION = 3_000_000_000  # more than 32 bits hold, after two generations
 
 
+def report(metrics):
+    folder = Path("report")
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    (folder / "index.html").write_text("<h1>Report</h1>")
+    (folder / "comparison.csv").write_text("arm,mean\nNA,0.30000000000000004\npbt,\n")
+    (folder / "metrics.json").write_text(json.dumps(metrics))
+    Image.new("L", (8, 8)).save(folder / "figures" / "curves.png")
+    return folder
+
+
 class Training:
-    """Stands in for the training loop. A generation's rows depend only on its number."""
+    """Stands in for the training loop. A generation's rows depend only on its number.
+
+    Without a `fitness` in the config, the record is one from before there was such a key.
+    """
 
     def __init__(self, path, *, resume_from=0, candidates=0, metrics=("loss",), **config):
         self.path = Path(path)
@@ -53,8 +69,10 @@ class Training:
     def finish(self, return_mean=100.5):
         self.advance(self.config["generations"])
         self._write(f"{layout.POLICY}/weights.safetensors", f"weights {self.generation}")
+        own = {"fitness_mean": 0.75, "fitness_stderr": 0.25, "metrics": dict.fromkeys(TASK, 0.5)}
         self.recorder.finish(
             {
+                **(own if "fitness" in self.config else {}),
                 "member": 1,
                 "fitness": 90.0,
                 "hyperparameters": {"lr": 1e-3},
@@ -84,16 +102,24 @@ class Training:
             "training_steps": np.full(size, env_steps - 7 * generation),
             "scoring_steps": np.full(size, 7 * generation),
             "hp.clip": np.full(size, 0.2),
-            **{f"hp.{name}": 10 ** rng.uniform(-12, -2, size) for name in self.config["space"]},
+            **{
+                f"hp.{name}": np.sign(entry["low"]) * 10 ** rng.uniform(-12, -2, size)
+                for name, entry in self.config["space"].items()
+            },
             **{f"train.{name}": rng.normal(size=size) for name in self._metrics},
             "train.return": np.ma.masked_array(rng.normal(size=size), generation == 1),
         }
+        task = [f"metric.{name}" for name in TASK]
+        if "fitness" in self.config:
+            members |= {name: rng.normal(size=size) for name in ("return", *task)}
         self.recorder.append(layout.MEMBERS, members)
         timing = {"generation": [generation], "seconds": [0.5], "ended": [1.7e9 + generation]}
         self.recorder.append(layout.TIMINGS, timing)
         if generation % self.config["eval"]["every"] == 0:
             row = {"generation": generation, "member": 1, "env_steps": env_steps}
             row |= {"return_mean": rng.normal(), "return_stderr": 0.1, "episodes": 8}
+            if "fitness" in self.config:
+                row |= {name: rng.normal() for name in ("fitness_mean", "fitness_stderr", *task)}
             self.recorder.append(layout.EVALUATIONS, {k: [v] for k, v in row.items()})
         if count := self._candidates:
             candidates = {

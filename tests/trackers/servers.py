@@ -1,4 +1,4 @@
-"""Servers on loopback: MLflow's own, and as much of W&B's as its client needs."""
+"""Servers on loopback: MLflow's own, and as much of W&B's and Databricks' as clients need."""
 
 import contextlib
 import gzip
@@ -54,19 +54,45 @@ def serving(command, port, **options):
 
 
 class WandbServer(ThreadingHTTPServer):
-    """Keeps one run. W&B's real server is not open source."""
+    """Keeps one run. W&B's real server is not open source.
+
+    Attributes:
+        stream_status: The HTTP status of requests that bring history and the summary.
+        artifact_status: That of requests that make an artifact.
+        refused: The ids of deleted runs, once for each request that tried to use one.
+    """
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _WandbHandler)
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.run, self.history, self.summary, self.exit_code, self.artifacts = (
-            None,
-            [],
-            {},
-            None,
-            [],
-        )
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.stream_status = self.artifact_status = 200
+        self.deleted, self.deleted_status, self.refused = [], 410, []
+        self._forget()
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def delete_run(self):
+        self.deleted.append(self.run["name"])
+        self._forget()
+
+    def _forget(self):
+        self.run, self.exit_code = None, None
+        self.history, self.summary, self.artifacts = [], {}, []
+
+    def respond(self, path, content):
+        if path.endswith("/file_stream"):
+            taken = self.stream_status == 200
+            return self.stream_status, self.stream(json.loads(content)) if taken else {}
+        if path != "/graphql":
+            return 200, {}
+        body = json.loads(content)
+        query, variables = body["query"], body.get("variables") or {}
+        if "upsertBucket" in query and (name := variables.get("name")) in self.deleted:
+            self.refused.append(name)
+            message = f"run {name} was previously created and deleted; try a new run id"
+            return self.deleted_status, {"errors": [{"message": message}], "data": None}
+        if "createArtifact(" in query and self.artifact_status != 200:
+            return self.artifact_status, {"errors": [{"message": "not now"}], "data": None}
+        return 200, {"data": self.answer(query, variables)}
 
     def stream(self, body):
         files = body.get("files", {})
@@ -96,6 +122,13 @@ class WandbServer(ThreadingHTTPServer):
                 "wandbConfig": '{"t": 1}',
             }
             return {"model": project | {"bucket": bucket}}
+        if "query Run(" in query:
+            run = {
+                **{"id": "1", "name": self.run["name"], "state": "finished", "sweepName": None},
+                "summaryMetrics": json.dumps(self.summary),
+                "historyLineCount": len(self.history),
+            }
+            return {"project": {"run": run}}
         if "createArtifact(" in query:
             self.artifacts.append(variables["input"]["artifactCollectionName"])
             artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {}}
@@ -113,25 +146,39 @@ class WandbServer(ThreadingHTTPServer):
         return {"project": None}
 
 
-class _WandbHandler(BaseHTTPRequestHandler):
+class DatabricksServer(ThreadingHTTPServer):
+    """Says who the user is and makes experiments, whose names must be paths."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url, self.experiments = f"http://127.0.0.1:{self.server_port}", []
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def respond(self, path, content):
+        if path.endswith("/Me"):
+            return 200, {"userName": "me@lab.example"}
+        if not path.endswith("/experiments/create"):
+            return 404, {"error_code": "RESOURCE_DOES_NOT_EXIST", "message": "no such thing"}
+        if not (experiment := json.loads(content))["name"].startswith("/"):
+            return 400, {"error_code": "INVALID_PARAMETER_VALUE", "message": "not a path"}
+        self.experiments.append(experiment)
+        return 200, {"experiment_id": str(len(self.experiments))}
+
+
+class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers.get("Content-Encoding") == "gzip":
             content = gzip.decompress(content)
-        reply = {}
-        if self.path.endswith("/file_stream"):
-            reply = self.server.stream(json.loads(content))
-        elif self.path == "/graphql":
-            body = json.loads(content)
-            reply = {"data": self.server.answer(body["query"], body.get("variables") or {})}
+        status, reply = self.server.respond(self.path, content)
         text = json.dumps(reply).encode()
-        self.send_response(200)
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()
         self.wfile.write(text)
 
-    do_PUT = do_POST
+    do_GET = do_PUT = do_POST
 
     def log_message(self, *_):
         pass

@@ -6,17 +6,18 @@ import tempfile
 import numpy as np
 import pandas as pd
 import pytest
+import wandb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 from trackers.records import Training
 
-from evosweep import load_run
+from evosweep import InputError, load_run
 from evosweep.core.space import Choices
 from evosweep.trackers.environment import redact
 from evosweep.trackers.generations import generations_after
 from evosweep.trackers.histograms import histograms
-from evosweep.trackers.names import key
+from evosweep.trackers.names import check_wandb_project, key
 
 names = st.text() | st.text("a./%& é", max_size=5)
 
@@ -26,6 +27,17 @@ def test_mlflow_takes_every_key_and_no_two_names_share_one(one, other):
     _validate_metric_name(f"{key(one)}/median")
     assert re.fullmatch(r"[a-zA-Z0-9_\-./ ]+", key(one, ascii_only=True))
     assert (key(one) == key(other)) == (one == other)
+
+
+@given(st.text("a é./\\#?%:", min_size=1, max_size=3) | st.sampled_from(["a" * 128, "a" * 129]))
+def test_the_same_projects_are_refused_as_by_wandb(name):
+    try:
+        wandb.Settings(project=name)
+    except wandb.errors.UsageError:
+        with pytest.raises(InputError):
+            check_wandb_project(name, "wandb.project")
+    else:
+        check_wandb_project(name, "wandb.project")
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=1))

@@ -23,7 +23,7 @@ TRACKED = ("scheduler=pbt", "population=8", "eval.every=2", "trackers=[mlflow,wa
 @pytest.mark.parametrize("learner", ["ppo", pytest.param("erl_ga", marks=pytest.mark.slow)])
 def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, learner):
     overrides = tiny(learner, *TRACKED)
-    signals = iter([0, signal.SIGTERM])
+    signals = iter([0, 0, signal.SIGTERM])  # asked before the start, and after each generation
     with pytest.raises(Interrupted):
         train_run(compose(overrides), stop=lambda: next(signals))
     assert [(stored.status, stored.generations) for stored in both()] == [

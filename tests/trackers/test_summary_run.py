@@ -1,24 +1,18 @@
-import json
+import shutil
 from pathlib import Path
 
 import pytest
-from PIL import Image
-from trackers.stores import both, mlflow_runs, wandb_logs
+from trackers.records import report
+from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import InputError
+from evosweep.cli.main import main
+from evosweep.trackers import project
+from evosweep.trackers.backends.mlflow import connect, store
 from evosweep.trackers.mirror import publish_report
+from evosweep.trackers.names import digest
 
 pytestmark = pytest.mark.usefixtures("store")
-
-
-def report(metrics):
-    folder = Path("report")
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
-    (folder / "index.html").write_text("<h1>Report</h1>")
-    (folder / "comparison.csv").write_text("arm,mean\nNA,0.30000000000000004\npbt,\n")
-    (folder / "metrics.json").write_text(json.dumps(metrics))
-    Image.new("L", (8, 8)).save(folder / "figures" / "curves.png")
-    return folder
 
 
 def test_a_report_is_the_summary_run_of_its_study_and_is_published_once():
@@ -45,6 +39,44 @@ def test_the_latest_report_replaces_the_others_even_if_it_was_published_before()
     in_mlflow, in_wandb = both()
     assert in_mlflow.latest == {"pbt": 1}
     assert in_wandb.latest["pbt"] == 1
+
+
+def publish_without_identity(study):
+    """As the first release did."""
+    with connect() as client:
+        tags = {store.RUN_ID_TAG: digest(["summary", study])}
+        run = client.create_run(store.study_experiment(client, study), tags=tags)
+        client.log_metric(run.info.run_id, "older", 0)
+
+
+def test_projects_that_share_the_trackers_keep_their_summaries(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path))
+    publish_without_identity("hover")
+    assert main(["init", "mine"]) == 0
+    shutil.copytree("mine", "clone")
+    Path("theirs").mkdir()  # from before `init` gave an identity
+    for name in ("mine", "theirs", "clone"):
+        monkeypatch.chdir(tmp_path / name)
+        publish_report(report({name: 1}), "hover")
+
+    assert sorted(name for run in mlflow_runs() for name in run.latest) == [
+        *("clone", "older", "theirs")
+    ]
+    assert len(wandb_runs(tmp_path)) == 2
+    assert (tmp_path / "theirs" / project.FILE).exists()
+
+
+def test_in_a_projects_own_store_a_summary_without_identity_is_replaced():
+    publish_without_identity("a study")
+    publish_report(report({"pbt": 1}), "a study", ["mlflow"])
+    assert [run.latest for run in mlflow_runs()] == [{"pbt": 1}]
+
+
+def test_a_damaged_identity_is_named():
+    Path(project.FILE).write_text("<<<<<<< HEAD")
+    with pytest.raises(InputError, match=r"\.evosweep-id holds no id"):
+        publish_report(report({}), "a study")
 
 
 def test_a_folder_that_is_no_report_is_refused():

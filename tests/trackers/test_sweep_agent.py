@@ -8,7 +8,7 @@ from trackers.records import Training
 from trackers.stores import wandb_logs, wandb_runs
 
 from evosweep import InputError, load_run
-from evosweep.trackers.environment import variables
+from evosweep.process import variables
 from evosweep.trackers.mirror import sync
 
 

@@ -16,9 +16,10 @@ from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import InputError, RunError, load_run
 from evosweep.cli.main import main
+from evosweep.process import variables
 from evosweep.record.lock import locked
 from evosweep.trackers.backends.mlflow import connect, find_run
-from evosweep.trackers.environment import variables
+from evosweep.trackers.backends.wandb.client import choose
 from evosweep.trackers.mirror import sync, tracker_names
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -32,8 +33,8 @@ def scalars(stored):
     }
 
 
-def pictures(stored, key):
-    prefix = f"images/{key.replace('/', '~')}+step+"
+def pictures(stored, histogram):
+    prefix = f"images/{histogram.replace('/', '~')}+step+"
     names = [name for name in stored.files if name.startswith(prefix) and name.endswith(".png")]
     return sorted(int(name.split("+")[2]) for name in names)
 
@@ -68,7 +69,7 @@ def test_both_trackers_get_the_statistics_of_the_finite_values(synced):
         "hp/lr": (run.members, "hp.lr"),
         "candidates/fitness": (run.candidates, "fitness"),
     }
-    for key, (table, column) in quantities.items():
+    for quantity, (table, column) in quantities.items():
         rows = {g: table[column][table.generation == g].to_numpy(float) for g in (1, 2, 3, 4)}
         finite = {g: v[np.isfinite(v)] for g, v in rows.items() if np.isfinite(v).any()}
         expected = {
@@ -76,7 +77,7 @@ def test_both_trackers_get_the_statistics_of_the_finite_values(synced):
         }
         expected["mean"] = {g: v.mean() for g, v in finite.items()}
         for name, values in expected.items():
-            assert dict(in_mlflow.series[f"{key}/{name}"]) == pytest.approx(
+            assert dict(in_mlflow.series[f"{quantity}/{name}"]) == pytest.approx(
                 values, rel=1e-12, abs=0
             )
 
@@ -129,6 +130,13 @@ def test_both_trackers_get_the_config_tables_artifacts_and_provenance(synced, mo
         assert find_run(client, "unknown") is None
         [kind] = client.get_experiment_by_name("a study").tags.values()
         assert kind == "custom_model_development"
+
+
+def test_a_record_that_names_no_fitness_shows_its_return_as_both(synced):
+    for stored in synced[1:]:
+        assert stored.series["return/max"] == stored.series["fitness/max"]
+        assert stored.series["eval/fitness_mean"] == stored.series["eval/return_mean"]
+        assert stored.latest["champion/fitness_mean"] == 100.5
 
 
 def test_histograms_are_native_in_wandb_and_a_few_pictures_in_mlflow():
@@ -244,15 +252,31 @@ def test_sync_makes_up_for_what_a_killed_wandb_client_lost(sent_to_wandb, kept):
     assert "policy/weights.safetensors" in stored.files
 
 
-def test_pictures_that_went_out_before_a_failed_batch_are_not_repeated(monkeypatch):
+def test_pictures_that_went_out_before_a_failed_call_are_not_repeated(monkeypatch):
     Training("run").finish()
     with monkeypatch.context() as patch:
-        patch.setattr("mlflow.MlflowClient.log_batch", lambda *_, **__: 1 / 0)
+        patch.setattr("mlflow.MlflowClient.delete_tag", lambda *_, **__: 1 / 0)
         with pytest.raises(RunError):
             sync(Path("run"), ["mlflow"])
     assert pictures(*mlflow_runs(), "histograms/hp/lr") == [1, 2, 3, 4]
     sync(Path("run"), ["mlflow"])
     assert pictures(*mlflow_runs(), "histograms/hp/lr") == [1, 2, 3, 4]
+
+
+def test_an_artifact_store_that_refuses_costs_only_the_artifacts_until_it_is_mended():
+    Path("mlartifacts").write_text("in the way")
+    with pytest.raises(RunError, match="has the metrics, but could not store artifacts"):
+        sync(Training("run").finish(), ["mlflow"])
+    with connect() as client:
+        run = find_run(client, load_run("run").manifest["run_id"])
+    assert (run.info.status, run.data.params["learner.name"]) == ("FINISHED", "ppo")
+    assert (run.data.metrics["generation"], run.data.metrics["champion/return_mean"]) == (4, 100.5)
+
+    Path("mlartifacts").unlink()
+    sync(Path("run"), ["mlflow"])
+    [stored] = mlflow_runs()
+    assert stored.generations == pictures(stored, "histograms/hp/lr") == [1, 2, 3, 4]
+    assert stored.files["policy/weights.safetensors"] == b"weights 4"
 
 
 @pytest.mark.parametrize("deleted", ["run", "experiment", "database"])
@@ -337,9 +361,26 @@ def test_sync_leaves_a_run_to_the_process_that_is_tracking_it():
     assert wandb_runs()[0].generations == [1, 2]
 
 
-def test_wandb_can_be_disabled(monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "disabled")
-    assert "disabled" in sync(Training("run").finish(), ["wandb"])["wandb"]
+def test_wandb_follows_its_own_settings_where_the_config_leaves_them_open(tmp_path, monkeypatch):
+    Path("wandb").mkdir()
+    Path("wandb/settings").write_text("[default]\nentity = team\nproject = filed\n")
+    run = Training(tmp_path / "run", wandb={"project": None}).finish()
+    sync(run, ["wandb"])
+    with contextlib.chdir("run"), variables(DVC_ROOT=str(tmp_path)):  # as in DVC's queue
+        sync(run, ["wandb"])
+    [stored] = wandb_runs()
+    assert (stored.raw["entity"], stored.raw["project"]) == ("team", "filed")
+    assert stored.generations == [1, 2, 3, 4]
+
+    monkeypatch.setenv("WANDB_PROJECT", "exported")
+    assert choose({"project": None}).project == "exported"
+    assert choose({"project": "configured"}).project == "configured"
+
+
+@pytest.mark.parametrize(("variable", "mode"), [("disabled", None), ("offline", "disabled")])
+def test_wandb_can_be_disabled(monkeypatch, variable, mode):
+    monkeypatch.setenv("WANDB_MODE", variable)
+    assert "disabled" in sync(Training("run", wandb={"mode": mode}).finish(), ["wandb"])["wandb"]
     assert not Path("wandb").exists()
 
 

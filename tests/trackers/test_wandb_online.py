@@ -3,14 +3,16 @@
 from pathlib import Path
 
 import pytest
-from trackers.records import Training
+from trackers.records import Training, report
 from trackers.servers import WandbServer
 from trackers.stores import wandb_runs
 from wandb.sdk.lib import wbauth
 
-from evosweep import RunError
-from evosweep.trackers.environment import variables
-from evosweep.trackers.mirror import sync
+from evosweep import RunError, load_run
+from evosweep.process import variables
+from evosweep.trackers.mirror import publish_report, sync
+
+slow = pytest.mark.slow
 
 KEY = "5ec2e7" * 6 + "abcd"
 
@@ -56,6 +58,59 @@ def test_a_sweep_s_run_stays_its_trial_on_the_server(server):
     assert [row["generation"] for row in server.history] == [1, 2, 3, 4]
 
 
+def finished():
+    return Training("run", wandb={"mode": "online"}).finish()
+
+
+@pytest.mark.parametrize(
+    ("refusing", "status", "message"),
+    [
+        ("stream_status", 403, "does not hold all that was sent"),
+        pytest.param("stream_status", 503, "did not take the run's data within 3 s", marks=slow),
+        pytest.param("artifact_status", 403, "artifacts could not be stored", marks=slow),
+        pytest.param("artifact_status", 503, "within 3 s|artifacts could not be", marks=slow),
+    ],
+)
+def test_what_the_server_does_not_take_fails_the_sync_and_is_sent_by_the_next(
+    server, refusing, status, message
+):
+    setattr(server, refusing, status)
+    with variables(WANDB_FINISH_TIMEOUT="3"), pytest.raises(RunError, match=message):
+        sync(finished(), ["wandb"])
+    if (refusing, status) == ("artifact_status", 403):
+        assert (server.exit_code, server.summary["champion/return_mean"]) == (0, 100.5)
+
+    setattr(server, refusing, 200)
+    sync(Path("run"), ["wandb"])
+    assert [row["generation"] for row in server.history] == [1, 2, 3, 4]
+    assert server.exit_code == 0 and f"policy-{server.run['name']}" in server.artifacts
+
+
+@pytest.mark.parametrize("status", [410, pytest.param(409, marks=slow)])
+def test_a_deleted_run_goes_on_under_an_id_that_every_machine_finds(server, status):
+    run_id = load_run(finished()).manifest["run_id"]
+    server.deleted, server.deleted_status = [run_id], status
+    assert sync(Path("run"), ["wandb"])["wandb"].endswith(f"/runs/{run_id}-2")
+
+    server.refused.clear()
+    server.delete_run()
+    sync(Path("run"), ["wandb"])
+    assert set(server.refused) == {f"{run_id}-2"}
+    with variables(WANDB_DIR="another machine"):
+        sync(Path("run"), ["wandb"])
+    assert server.run["name"] == f"{run_id}-3"
+    assert [row["generation"] for row in server.history] == [1, 2, 3, 4]
+
+
+@slow
+def test_a_deleted_summary_is_published_again(server):
+    for _ in range(2):
+        publish_report(report({"pbt": 1}), "a study", ["wandb"], {"wandb": {"mode": "online"}})
+        assert server.summary["pbt"] == 1
+        server.delete_run()
+    assert server.deleted[1] == f"{server.deleted[0]}-2"
+
+
 def test_without_a_key_it_stays_offline_and_says_so(server, monkeypatch, caplog):
     monkeypatch.delenv("WANDB_API_KEY")
     monkeypatch.setenv("WANDB_MODE", "online")
@@ -66,7 +121,7 @@ def test_without_a_key_it_stays_offline_and_says_so(server, monkeypatch, caplog)
     assert server.run is None
 
 
-@pytest.mark.slow
+@slow
 def test_a_server_that_never_answers_fails_the_sync_and_a_later_one_succeeds(server, port):
     port.listen()
     Training("run", wandb={"mode": "online"}).finish()

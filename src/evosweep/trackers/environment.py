@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-_SECRET_VARIABLE = re.compile(r"(MLFLOW|WANDB|DATABRICKS|AWS)_\w*(PASSWORD|TOKEN|SECRET|KEY)")
+_SECRET_VARIABLE = re.compile(r"(MLFLOW|WANDB|DATABRICKS|AWS|AZURE)_\w*(PASSWORD|TOKEN|SECRET|KEY)")
 _PASSWORD_IN_URI = re.compile(r"^[\w+.-]+://[^:/]*:(.+)@")
 
 
@@ -27,7 +27,7 @@ def redact(text: str) -> str:
 
 def _secrets() -> set[str]:
     secrets = {value for name, value in os.environ.items() if _SECRET_VARIABLE.fullmatch(name)}
-    for name in ("MLFLOW_TRACKING_URI", "WANDB_BASE_URL"):
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "WANDB_BASE_URL"):
         for password in _PASSWORD_IN_URI.findall(os.environ.get(name, "")):
             # A parser cuts a password that is not escaped, and then quotes the pieces it refuses.
             secrets |= {password, unquote(password), *re.split(r"[/?#@]", password)}

@@ -19,6 +19,7 @@ MILESTONES = 10
 
 _Values = TypeVar("_Values", pd.Series, pd.DataFrame)
 _SCORES = ["fitness", "episode_length"]
+_METRIC = "metric."
 
 
 def last_settled(run: Run) -> int:
@@ -37,6 +38,11 @@ def searched(run: Run) -> list[str]:
         if column.startswith(layout.HP)
         and (column.removeprefix(layout.HP) in named or _varies(run.members[column]))
     ]
+
+
+def task_scores(table: pd.DataFrame) -> list[str]:
+    """The columns of what the task itself reports of the scoring episodes."""
+    return [column for column in table.columns if column == "return" or column.startswith(_METRIC)]
 
 
 def generations_after(run: Run, held: int) -> list[Generation]:
@@ -85,22 +91,35 @@ def _metrics(
     """One row per generation, with NaN where there is nothing to log."""
     training = [column for column in members.columns if column.startswith(layout.TRAIN)]
     diverged = _finite(members["fitness"]).isna().groupby(level=0).sum()
+    members = _defaulting(members, {"return": "fitness"})
+    columns = [*_SCORES, *task_scores(members), *training, *hyperparameters]
     parts = [
-        _statistics(members[[*_SCORES, *training, *hyperparameters]].rename(columns=_key)),
+        _statistics(members[columns].rename(columns=_key)),
         diverged.to_frame("fitness/diverged"),
         members[["training_steps", "scoring_steps"]].groupby(level=0).last(),
     ]
     if len(candidates):
-        parts.append(_statistics(candidates[_SCORES]).add_prefix("candidates/"))
+        parts.append(
+            _statistics(candidates[[*_SCORES, *task_scores(candidates)]]).add_prefix("candidates/")
+        )
         for origin, rows in candidates.groupby("origin"):
             parts.append(_means(rows[["fitness"]]).set_axis([f"candidates/{origin}/mean"], axis=1))
     if len(evaluations):
-        parts.append(evaluations.drop(columns="env_steps").add_prefix("eval/"))
+        usual = {f"fitness_{name}": f"return_{name}" for name in ("mean", "stderr")}
+        evaluations = _defaulting(evaluations.drop(columns="env_steps"), usual)
+        parts.append(evaluations.rename(columns=_key).add_prefix("eval/"))
     if len(timings):
         parts.append(timings["seconds"].to_frame("time/seconds"))
     metrics = pd.concat(parts, axis="columns").reindex(diverged.index).astype(float)
     return metrics.assign(
         **{copy: metrics.get(name, np.nan) for copy, name in BY_ENV_STEPS.items()}
+    )
+
+
+def _defaulting(table: pd.DataFrame, sources: dict[str, str]) -> pd.DataFrame:
+    """Adds the columns that a record lacks if its fitness could only be the return."""
+    return table.assign(
+        **{name: table[like] for name, like in sources.items() if name not in table}
     )
 
 

@@ -1,5 +1,6 @@
 """Bringing trackers up to date with records and reports. Cheap to import."""
 
+import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,10 +10,20 @@ from evosweep.core.errors import InputError, RunError, suggest
 from evosweep.record.reader import load_run
 from evosweep.trackers import backends
 from evosweep.trackers.environment import redact
+from evosweep.trackers.names import check_wandb_project
 
 
 def tracker_names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(backends.__path__)]
+
+
+def check_trackers(names: Sequence[str], wandb_project: str | None) -> None:
+    """Refuses, before training, what a tracker would refuse during it."""
+    _check_known(names)
+    if wandb_project:  # with any trackers, since a later `sync` would use it
+        check_wandb_project(wandb_project, "wandb.project")
+    elif "wandb" in names:
+        check_wandb_project(os.environ.get("WANDB_PROJECT", ""), "WANDB_PROJECT")
 
 
 def sync(
@@ -61,10 +72,14 @@ def explain(error: BaseException) -> str:
     return redact(str(error)).strip().partition("\n")[0] or type(error).__name__
 
 
-def _send_to_each(names: Sequence[str], send: Callable[[str], str]) -> dict[str, str]:
+def _check_known(names: Sequence[str]) -> None:
     for name in names:
         if name not in tracker_names():
-            raise InputError(f"trackers: '{name}' is unknown. {suggest(name, tracker_names())}")
+            raise InputError(f"trackers: there is no '{name}'. {suggest(name, tracker_names())}")
+
+
+def _send_to_each(names: Sequence[str], send: Callable[[str], str]) -> dict[str, str]:
+    _check_known(names)
     places, failures = {}, []
     for name in dict.fromkeys(names):
         try:

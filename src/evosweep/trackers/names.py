@@ -5,8 +5,18 @@ import json
 import re
 from typing import Any
 
+from evosweep.core.errors import InputError
+
 # Room is left for a prefix and a statistic within MLflow's 250 characters.
 _LONGEST_KEY = 200
+
+
+def check_wandb_project(name: str, source: str) -> None:
+    """W&B's client would refuse it only once training has begun."""
+    if len(name) > 128 or re.search(r"[/\\#?%:]", name):
+        raise InputError(
+            f"{source}: W&B takes up to 128 characters other than / \\ # ? % :, got {name!r}."
+        )
 
 
 def digest(content: Any) -> str:

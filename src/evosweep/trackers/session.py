@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from evosweep.core.errors import RunError
+from evosweep.record.lock import acquire
 from evosweep.record.reader import Run, load_run
 from evosweep.trackers import backends, subjects
 from evosweep.trackers.generations import generations_after
@@ -60,7 +61,7 @@ def _opened(name: str, subject: Subject, settings: Mapping[str, Any]) -> Iterato
     """Opens a tracker under a lock, since two writers would each add the same generations."""
     locks = Path(tempfile.gettempdir()) / f"evosweep-locks-{os.getuid()}"
     try:
-        lock = filelock.FileLock(locks / digest([name, subject.id])).acquire(_LOCK_SECONDS)
+        lock = acquire(locks / digest([name, subject.id]), _LOCK_SECONDS)
     except filelock.Timeout:
         raise RunError(f"another process is sending it {subject.name}") from None
     with lock:

@@ -15,7 +15,9 @@ from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.reader import Run
-from evosweep.trackers.generations import last_settled, searched
+from evosweep.trackers import project
+from evosweep.trackers.environment import project_root
+from evosweep.trackers.generations import last_settled, searched, task_scores
 from evosweep.trackers.names import digest, key
 from evosweep.trackers.tracker import State, Subject, Table
 
@@ -78,7 +80,7 @@ def run_state(run: Run, status: str, stamp: str) -> State:
         time=time,
         reason=run.summary.get("reason", ""),
         generation=last,
-        results=_numbers({"champion": run.summary["champion"]}),
+        results=_numbers({"champion": _with_fitness(run.summary["champion"] or {})}),
         tables=_tables(run, last) if last else {},
         artifacts={name: files for name, files in artifacts.items() if files},
     )
@@ -104,7 +106,16 @@ def report(folder: Path, study: str) -> tuple[Subject, State]:
 
     hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
     time = files["index.html"].stat().st_mtime
-    subject = Subject(digest(["summary", study]), "summary", "summary", study, time)
+    owner = project.identity(project_root())
+    subject = Subject(
+        id=digest(["summary", study, owner]),
+        kind="summary",
+        name="summary",
+        study=study,
+        started=time,
+        provenance={"project": owner},
+        former_id=digest(["summary", study]),
+    )
     state = State(
         digest(hashes),
         "finished",
@@ -116,13 +127,17 @@ def report(folder: Path, study: str) -> tuple[Subject, State]:
     return subject, state
 
 
+def _with_fitness(champion: Mapping[str, Any]) -> dict[str, Any]:
+    """Where a run names no fitness, it is the return."""
+    usual = {f"fitness_{name}": champion.get(f"return_{name}") for name in ("mean", "stderr")}
+    return {**usual, **champion}
+
+
 def _tables(run: Run, last: int) -> dict[str, Table]:
-    hyperparameters = searched(run)
-    members = run.members[run.members["generation"] <= last]
-    tables = {"population": members[[*_LINEAGE, *hyperparameters]]}
+    columns = [*_LINEAGE, *task_scores(run.members), *searched(run)]
+    tables = {"population": run.members.loc[run.members["generation"] <= last, columns]}
     if run.summary["status"] == "finished":
-        schedule = run.schedule()
-        tables["schedule"] = schedule[[*schedule.filter(items=_LINEAGE), *hyperparameters]]
+        tables["schedule"] = run.schedule().filter(items=columns)
     return {name: _table(table) for name, table in tables.items()}
 
 

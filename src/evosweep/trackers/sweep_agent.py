@@ -11,10 +11,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
-
 from evosweep.core.errors import InputError
 from evosweep.record.files import write_bytes, write_json
+from evosweep.record.lock import acquire
 from evosweep.trackers.tracker import Subject
 
 FILE = "wandb.json"
@@ -62,7 +61,7 @@ def _trial() -> str | None:
 
 def _claim(file: Path, run_id: str) -> bool:
     """Whether this run was the first to ask. The jobs of a sweep may all ask at once."""
-    with filelock.FileLock(file.with_suffix(".lock")):
+    with acquire(file.with_suffix(".lock")):
         if not file.exists():
             write_bytes(file, run_id.encode())
         return file.read_text() == run_id

@@ -12,7 +12,7 @@ GENERATION = "generation"
 ENV_STEPS = "env_steps"
 BY_ENV_STEPS = {
     f"by_env_steps/{name.replace('/', '_')}": name
-    for name in ("fitness/max", "fitness/mean", "eval/return_mean")
+    for name in ("fitness/max", "fitness/mean", "eval/fitness_mean", "eval/return_mean")
 }
 """Copies of metrics whose step is `ENV_STEPS`. For all others it is `GENERATION`."""
 
@@ -29,6 +29,7 @@ class Subject:
     config: Mapping[str, Any] = field(default_factory=dict)
     provenance: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None  # a run's
+    former_id: str | None = None  # a summary's, from before projects had an identity
 
 
 class Histogram(NamedTuple):
@@ -106,4 +107,7 @@ class Backend(Protocol):
     def open_tracker(
         self, subject: Subject, settings: Mapping[str, Any]
     ) -> AbstractContextManager[Tracker]:
-        """`settings` is the section of the config that has the tracker's name, if there is one."""
+        """`settings` is the section of the config that has the tracker's name, if there is one.
+
+        Leaving it raises unless the store holds all that it was given.
+        """

@@ -29,10 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from evosweep.trackers.backends.mlflow import store
+    from evosweep.trackers.backends.mlflow import moving, store
 
     if store.is_server():
-        logger.info("MLFLOW_TRACKING_URI is a server. Open %s", redact(store.tracking_uri()))
+        place = "%s" if store.has_web_address() else "the pages of its provider for %s"
+        logger.info(f"MLFLOW_TRACKING_URI is a server. Open {place}", redact(store.tracking_uri()))
         return
     file = store.database_file()
     if file is not None and not file.is_file():
@@ -44,6 +45,9 @@ def run(args: argparse.Namespace) -> None:
         socket.create_server((_HOST, args.port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(f"--port {args.port} cannot be used: {error}") from None
+
+    if file is not None:
+        moving.repair(file, store.artifact_folder())
 
     address = f"http://{_HOST}:{args.port}/#/experiments{store.TRAINING_VIEW}"
     logger.info("Starting MLflow, which takes a few seconds. Ctrl-C stops it. Open %s", address)

@@ -3,18 +3,22 @@
 import contextlib
 import logging
 import os
+import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-import filelock
+import mlflow
 import sqlalchemy
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import LifecycleStage, Run
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from evosweep.process import silence_log, variables
+from evosweep.record.lock import acquire
+from evosweep.trackers.backends.mlflow import databricks, moving
 from evosweep.trackers.environment import project_root
 
 logger = logging.getLogger(__name__)
@@ -24,6 +28,9 @@ RUN_ID_TAG = "evosweep.run_id"
 # The UI opens on its pages for language models, which show no runs, unless it is told otherwise.
 TRAINING_VIEW = "?workflowType=machine_learning"
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+
+_WITHOUT_SERVER = ("", "file", "sqlite", "postgresql", "mysql", "mssql")
+_EXPERIMENTS_AT_ONCE = 100  # Databricks searches the runs of no more
 
 _CLIENT_DEFAULTS = {
     # Left alone, the client keeps trying a dead server for four minutes a call.
@@ -51,7 +58,21 @@ def database_file() -> Path | None:
 
 
 def is_server() -> bool:
-    return tracking_uri().startswith(("http:", "https:", "databricks"))
+    """Whether the store chooses where artifacts go. Plug-ins bring schemes such as `azureml`."""
+    scheme = re.split("[:+]", uri := tracking_uri())[0]
+    return uri == "databricks" or (":" in uri and scheme not in _WITHOUT_SERVER)
+
+
+def has_web_address() -> bool:
+    return tracking_uri().startswith(("http:", "https:"))
+
+
+def is_the_projects_own() -> bool:
+    return (file := database_file()) is not None and file.parent == project_root()
+
+
+def check_model_name(name: str) -> None:
+    databricks.check_model_name(name, mlflow.get_registry_uri())
 
 
 def artifact_folder() -> Path:
@@ -68,20 +89,37 @@ def connect() -> Iterator[MlflowClient]:
     with variables(**{k: v for k, v in _CLIENT_DEFAULTS.items() if k not in os.environ}):
         if file := database_file():
             _create_database(file)
+            moving.repair(file, artifact_folder())
         yield MlflowClient(tracking_uri())
 
 
 def find_run(client: MlflowClient, run_id: str, experiment_id: str | None = None) -> Run | None:
     """The MLflow run that mirrors a manifest's `run_id`, in one experiment or in any."""
-    ids = (
-        [experiment_id] if experiment_id else [e.experiment_id for e in client.search_experiments()]
-    )
-    found = client.search_runs(ids, f"tags.`{RUN_ID_TAG}` = '{run_id}'", max_results=1)
-    return found[0] if found else None
+    query = f"tags.`{RUN_ID_TAG}` = '{run_id}'"
+    for ids in [[experiment_id]] if experiment_id else _experiment_ids(client):
+        for found in _pages(client.search_runs, ids, query, max_results=1):
+            return found[0]
+    return None
+
+
+def _experiment_ids(client: MlflowClient) -> Iterator[list[str]]:
+    for page in _pages(client.search_experiments, max_results=_EXPERIMENTS_AT_ONCE):
+        yield [experiment.experiment_id for experiment in page]
+
+
+def _pages(search: Callable[..., Any], *arguments: Any, max_results: int) -> Iterator[list[Any]]:
+    """Those that hold something. A server may send an empty page that is not the last."""
+    token = None
+    while True:
+        if page := search(*arguments, max_results=max_results, page_token=token):
+            yield page
+        if not (token := page.token):
+            return
 
 
 def study_experiment(client: MlflowClient, study: str) -> str:
     """The id of the study's experiment, which is made if need be."""
+    study = databricks.experiment_name(study, tracking_uri())
     with _store_lock():
         experiment = client.get_experiment_by_name(study)
         if experiment is not None and experiment.lifecycle_stage == LifecycleStage.ACTIVE:
@@ -126,7 +164,7 @@ def _has_content(file: Path) -> bool:
 
 def _store_lock() -> contextlib.AbstractContextManager[object]:
     file = database_file()
-    return contextlib.nullcontext() if file is None else filelock.FileLock(f"{file}.lock")
+    return contextlib.nullcontext() if file is None else acquire(Path(f"{file}.lock"))
 
 
 def _sqlite_uri(file: Path) -> str:

@@ -18,12 +18,14 @@ from mlflow.utils.mlflow_tags import (
 )
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 
+from evosweep.core.errors import RunError
 from evosweep.core.nested import flatten
 from evosweep.trackers.backends.mlflow import images, store
 from evosweep.trackers.names import key
 from evosweep.trackers.tracker import BY_ENV_STEPS, GENERATION, Generation, Held, State, Subject
 
 _STAMP_TAG = "evosweep.stamp"
+_OWED_TAG = "evosweep.pictures_owed"  # the first generation whose pictures have not arrived
 _STATUSES = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -36,53 +38,64 @@ _LONGEST_TEXT = 1000
 @contextlib.contextmanager
 def open_tracker(subject: Subject, settings: Mapping[str, Any]) -> Iterator["MlflowTracker"]:
     with store.connect() as client:
-        yield MlflowTracker(client, subject)
+        tracker = MlflowTracker(client, subject)
+        yield tracker
+        tracker.finish()
 
 
 class MlflowTracker:
     def __init__(self, client: MlflowClient, subject: Subject) -> None:
         self._client, self._subject = client, subject
         self._experiment = store.study_experiment(client, subject.study)
-        self.held = Held()
+        self.held, self._last_with_metrics = Held(), 0
+        self._refusal: Exception | None = None
         if run := store.find_run(client, subject.id, self._experiment):
-            self._id = run.info.run_id
-            generation = int(run.data.metrics.get(GENERATION, 0))
-            self.held = Held(generation, run.data.tags.get(_STAMP_TAG))
+            self._id, tags = run.info.run_id, run.data.tags
+            last = self._last_with_metrics = int(run.data.metrics.get(GENERATION, 0))
+            self.held = Held(
+                min(last, int(tags.get(_OWED_TAG, last + 1)) - 1), tags.get(_STAMP_TAG)
+            )
 
     @property
     def where(self) -> str:
+        uri, study = store.tracking_uri(), self._subject.study
+        if store.has_web_address():
+            page = f"experiments/{self._experiment}/runs/{self._id}{store.TRAINING_VIEW}"
+            return f"{uri.rstrip('/')}/#/{page}"
         if store.is_server():
-            server = store.tracking_uri().rstrip("/")
-            return f"{server}/#/experiments/{self._experiment}/runs/{self._id}{store.TRAINING_VIEW}"
-        place = store.database_file() or store.tracking_uri()
-        return f"experiment '{self._subject.study}' in {place}; open it with `evosweep ui`"
+            return f"experiment '{self._client.get_experiment(self._experiment).name}' on {uri}"
+        return f"experiment '{study}' in {store.database_file() or uri}; open it with `evosweep ui`"
 
     def write(self, generations: Sequence[Generation]) -> None:
-        # Pictures first, since the metrics tell how far the store has got.
-        if milestones := [generation for generation in generations if generation.milestone]:
-            self._log_histograms(milestones)
-        # A batch is one transaction, so it takes whole generations.
-        batch: list[Metric] = []
-        for generation in generations:
-            metrics = _metrics(generation)
-            if batch and len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
-                self._log(metrics=batch)
-                batch = []
-            batch += metrics
-        self._log(metrics=batch)
+        # After a refusal, the pictures that are owed wait for the next session.
+        milestones = [g for g in generations if g.milestone and not self._refusal]
+        if milestones:
+            self._log(tags={_OWED_TAG: str(milestones[0].number)})
+        self._log_metrics([g for g in generations if g.number > self._last_with_metrics])
+        if milestones:
+            try:
+                self._log_histograms(milestones)
+            except Exception as error:  # each kind of artifact store has errors of its own
+                self._refusal = error
 
     def update(self, state: State) -> None:
-        if self._subject.kind == "summary" and self.held.stamp is not None:
-            # Metrics cannot be removed, and the earlier report may have had other arms.
-            self._client.delete_run(self._id)
-            del self._id
+        if self._subject.kind == "summary":
+            self._delete_earlier_summary()
         self._log_description(state)
         if state.status == "running":
             self._client.update_run(self._id, _STATUSES[state.status])
         else:
             self._client.set_terminated(self._id, _STATUSES[state.status], _millis(state.time))
-        self._log_files(state)
-        self._log(tags={_STAMP_TAG: state.stamp})
+        try:
+            self._log_files(state)
+        except Exception as error:
+            self._refusal = error
+        else:
+            self._log(tags={_STAMP_TAG: state.stamp})
+
+    def finish(self) -> None:
+        if self._refusal:
+            raise RunError(f"it has the metrics, but could not store artifacts: {self._refusal}")
 
     @cached_property
     def _id(self) -> str:
@@ -91,6 +104,27 @@ class MlflowTracker:
         tags = {store.RUN_ID_TAG: subject.id, "evosweep.kind": subject.kind}
         started = _millis(subject.started)
         return self._client.create_run(self._experiment, started, tags, subject.name).info.run_id
+
+    def _delete_earlier_summary(self) -> None:
+        """Metrics cannot be removed, and the earlier report may have had other arms."""
+        if "_id" in vars(self):
+            self._client.delete_run(self._id)
+            del self._id
+        # In a shared store, one that names no project could be anybody's.
+        former = self._subject.former_id if store.is_the_projects_own() else None
+        if former and (run := store.find_run(self._client, former, self._experiment)):
+            self._client.delete_run(run.info.run_id)
+
+    def _log_metrics(self, generations: Sequence[Generation]) -> None:
+        """A batch is one transaction, so it takes whole generations."""
+        batch: list[Metric] = []
+        for generation in generations:
+            metrics = _metrics(generation)
+            if batch and len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
+                self._log(metrics=batch)
+                batch = []
+            batch += metrics
+        self._log(metrics=batch)
 
     def _log_description(self, state: State) -> None:
         config = {key(k): _text(v) for k, v in flatten(self._subject.config).items()}
@@ -129,6 +163,7 @@ class MlflowTracker:
                 images.save_histograms(generation, Path(folder))
             self._client.log_artifacts(self._id, folder, images.FOLDER)
         self._log(tags={MLFLOW_LOGGED_IMAGES: "True"})
+        self._client.delete_tag(self._id, _OWED_TAG)
 
     def _log(
         self,
