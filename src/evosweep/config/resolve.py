@@ -12,7 +12,7 @@ from evosweep import envs, learners, schedulers
 from evosweep.config import own_code
 from evosweep.config.schema import Config
 from evosweep.config.search import fixed_values, search_space
-from evosweep.core.errors import InputError, blaming, suggest
+from evosweep.core.errors import blaming
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
@@ -26,7 +26,7 @@ from evosweep.record import layout
 from evosweep.record.identity import decisive
 from evosweep.record.policy import policy_digest
 from evosweep.record.reader import load_run
-from evosweep.trackers.mirror import tracker_names
+from evosweep.trackers.mirror import check_trackers
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     env = envs.env_config(composed) if learner.uses_env() else NO_ENV
     parts = {"learner": learner, "scheduler": scheduler_config, "env": env}
     config = validate(Config, {**composed, **parts, "space": space})
-    _check_trackers(config.trackers)
+    check_trackers(config.trackers, config.wandb.project)
     if space and config.population == 1:
         notes.append("With population=1 the hyperparameters are drawn once and never change.")
 
@@ -151,12 +151,6 @@ def _beside_other_code(resolved: Resolved) -> Resolved:
         return resolved
     taken = own_code.changed_sections(load_run(resolved.path).manifest, resolved.computations)
     return apart if taken else resolved
-
-
-def _check_trackers(trackers: tuple[str, ...]) -> None:
-    for name in trackers:
-        if name not in tracker_names():
-            raise InputError(f"trackers: there is no '{name}'. {suggest(name, tracker_names())}")
 
 
 def _folder_name(name: str) -> str:

@@ -19,8 +19,8 @@ def _as_list(value: Any) -> Any:
 
 
 class Wandb(Settings):
-    mode: Literal["online", "offline"] | None
-    project: Name
+    mode: Literal["online", "offline", "disabled"] | None
+    project: Name | None
     entity: Name | None
 
 

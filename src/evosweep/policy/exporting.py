@@ -56,6 +56,10 @@ def check_registrable(path: Path, name: str) -> None:
         )
     _run_id(path)
 
+    from evosweep.trackers.backends.mlflow import store
+
+    store.check_model_name(name)
+
 
 def register(path: Path, out: Path, name: str) -> str:
     """Puts the exported model in MLflow's registry, and returns the new version's URI."""

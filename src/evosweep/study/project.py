@@ -9,6 +9,7 @@ from evosweep.config.compose import CONFIG_DIR
 from evosweep.core.errors import InputError, RunError
 from evosweep.record.files import write_bytes
 from evosweep.study import files
+from evosweep.trackers.project import give_identity
 
 _TEMPLATE = Path(__file__).with_name("template")
 _BESIDE_CONF = ("dvc.yaml", "pipelines/*", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
@@ -23,6 +24,7 @@ def create_project(folder: Path) -> None:
         for name, content in contents.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_bytes(folder / name, content)
+        give_identity(folder)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be written: {error.strerror}.") from None
     if has_git and subprocess.run(["git", "init", "--quiet"], cwd=folder, check=False).returncode:
