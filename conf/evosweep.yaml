@@ -31,6 +31,11 @@ eval:
 devices: auto
 devices_per_member: auto
 
+# These matter on a GPU, where both cost speed.
+numerics:
+  matmul_precision: null  # JAX's default, on recent GPUs tensorfloat32; or float32
+  deterministic: false
+
 checkpoint:
   every: auto  # about every 10 s, or a number of generations
   keep: 2
@@ -39,7 +44,7 @@ checkpoint:
 trackers: [mlflow, wandb]
 wandb:
   mode: null  # WANDB_MODE, else offline
-  project: evosweep
+  project: null  # W&B's own setting, such as WANDB_PROJECT, else evosweep
   entity: null
 
 # The run folder is the record, so Hydra keeps nothing but its launchers' and sweepers' own files.

@@ -1,5 +1,7 @@
 """Choices for a CPU. Training members in blocks must change nothing but rounding."""
 
+import functools
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -9,9 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import drive, job_of, tiny, values
 
+from evosweep import load_run
+from evosweep.core.plan import Numerics
 from evosweep.core.trees import ravel
-from evosweep.engine.compiler import members_at_once, options_for
+from evosweep.engine.compiler import describe, members_at_once, options_for
 from evosweep.engine.devices import Layout
+from evosweep.record.provenance import changes_since
+from evosweep.record.writer import Recorder
+
+GPU = SimpleNamespace(devices=np.array([SimpleNamespace(platform="gpu")]))
 
 
 @given(st.integers(1, 5000))
@@ -23,8 +31,46 @@ def test_blocks_are_equal_and_as_small_as_that_allows(members):
 
 
 def test_a_gpu_trains_all_its_members_at_once():
-    mesh = SimpleNamespace(devices=np.array([SimpleNamespace(platform="gpu")]))
-    assert members_at_once(mesh, 64) == 64
+    assert members_at_once(GPU, 64) == 64
+
+
+def test_xla_knows_the_option_that_makes_a_gpu_deterministic():
+    assert options_for(GPU, Numerics()) == {}
+    [(name, value)] = options_for(GPU, Numerics(deterministic=True)).items()
+    assert jax.jit(abs, compiler_options={name: value})(-1) == 1
+    with pytest.raises(Exception, match="No such compile option"):
+        jax.jit(abs, compiler_options={f"{name}s": value})(-1)
+
+
+@pytest.mark.parametrize(
+    ("platform", "asked", "flags", "exact"),
+    [
+        ("cpu", False, "", True),
+        ("gpu", False, "", False),
+        ("gpu", True, "", True),
+        ("gpu", False, "--xla_gpu_deterministic_ops=true --other", True),
+        ("gpu", False, "--xla_gpu_deterministic_ops=false", False),
+    ],
+)
+def test_a_run_is_recorded_as_exact_only_where_it_is(platform, asked, flags, exact, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    devices, numerics = {"platform": platform}, describe(platform, Numerics(deterministic=asked))
+    Recorder(Path()).begin({}, name="run", fingerprint="0", devices=devices, numerics=numerics)
+    [attempt] = load_run(".").manifest["attempts"]
+    assert attempt["exact"] is attempt["numerics"]["deterministic"] is exact
+    assert bool(changes_since(attempt, devices, numerics)) is not exact
+    older = attempt | {"numerics": {}}
+    assert bool(changes_since(older, devices, numerics)) is (platform == "gpu")
+
+
+def test_the_precision_reaches_every_product_and_the_record_but_not_the_process():
+    job = job_of(tiny("ppo", "numerics.matmul_precision=float32"))
+    arguments = job.abstract_state, 0, 1, np.arange(4, dtype="i4"), values(job)
+    program = job.population.generation.lower(*arguments).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+    assert job.numerics()["default_matmul_precision"] == "float32"
+    assert jax.config.jax_default_matmul_precision is None
 
 
 @pytest.mark.parametrize(("disabled", "level"), [(False, 2), (True, None)])
@@ -32,18 +78,20 @@ def test_jaxs_switch_for_optimizations_is_not_overridden(disabled, level):
     name = "jax_disable_most_optimizations"
     before = jax.config.read(name)
     jax.config.update(name, disabled)
-    options = options_for(Layout(1, 1).mesh())
+    options = options_for(Layout(1, 1).mesh(), Numerics())
     jax.config.update(name, before)
     assert options.get("xla_backend_optimization_level") == level
 
 
+@functools.cache
+def trained(*overrides):
+    job = job_of(tiny("ppo", "population=8", *overrides))
+    hp = values(job, lr=np.linspace(1e-3, 1e-2, 8))
+    state, (outcome,) = drive(job, hp, 1, parent=[7, 1, 2, 3, 4, 5, 0, 7])
+    return jax.device_get((jax.vmap(ravel)(state.members.model), outcome.episodes.returns))
+
+
 @pytest.mark.parametrize("layout", [["devices=1"], ["devices=2", "devices_per_member=2"]])
 def test_blocks_give_what_one_batch_gives_and_inherit_from_each_other(layout):
-    def trained(*overrides):
-        job = job_of(tiny("ppo", "population=8", *overrides))
-        hp = values(job, lr=np.linspace(1e-3, 1e-2, 8))
-        state, (outcome,) = drive(job, hp, 1, parent=[7, 1, 2, 3, 4, 5, 0, 7])
-        return jax.vmap(ravel)(state.members.model), outcome.episodes.returns
-
     for in_blocks, at_once in zip(trained(*layout), trained("devices=4"), strict=True):
         np.testing.assert_allclose(in_blocks, at_once, rtol=1e-3, atol=1e-4)

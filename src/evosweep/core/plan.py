@@ -24,6 +24,11 @@ class Checkpointing(Settings):
     replay_buffer: bool
 
 
+class Numerics(Settings):
+    matmul_precision: Literal["float32", "tensorfloat32", "bfloat16"] | None = None
+    deterministic: bool = False
+
+
 class Plan(Settings):
     seed: Natural
     population: Annotated[Count, Field(le=MAX_POPULATION)]
@@ -34,3 +39,4 @@ class Plan(Settings):
     eval: Evaluation
     checkpoint: Checkpointing
     stop: StopRules = StopRules()
+    numerics: Numerics = Numerics()

@@ -133,13 +133,14 @@ class CompiledPopulation:
         sharded = jax.shard_map(
             function, mesh=self._mesh, in_specs=ins, out_specs=outs, check_vma=False
         )
-        return jax.jit(
+        return compiler.jit(
             sharded,
+            self._mesh,
+            self._plan.numerics,
             # Stated, or a restored state would differ from a new one and miss the cache.
             in_shardings=self._shardings(ins),
             out_shardings=self._shardings(outs),
             donate_argnums=(0,) if donate else (),
-            compiler_options=compiler.options_for(self._mesh),
         )
 
     def _init(

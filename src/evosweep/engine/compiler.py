@@ -1,16 +1,41 @@
-"""How a generation is compiled for a CPU. Other devices get none of these choices."""
+"""How a generation is compiled: for speed on a CPU, and as the config's `numerics` ask."""
 
+import os
+import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.sharding import Mesh
 
+from evosweep.core.plan import Numerics
+
 _SMALLEST_BLOCK = 4
+_DETERMINISTIC = "xla_gpu_deterministic_ops"
 
 
-def options_for(mesh: Mesh) -> dict[str, Any]:
+def jit(function: Callable[..., Any], mesh: Mesh, numerics: Numerics, **options: Any) -> Any:
+    """`jax.jit` with these choices, which leave the rest of the process as it is."""
+    if numerics.matmul_precision:
+        function = jax.default_matmul_precision(numerics.matmul_precision)(function)
+    return jax.jit(function, compiler_options=options_for(mesh, numerics), **options)
+
+
+def describe(platform: str, numerics: Numerics) -> dict[str, Any]:
+    """What holds for code from `jit`, for the record. The user's XLA_FLAGS count too."""
+    flag = re.search(rf"--{_DETERMINISTIC}(=true|=1)?(\s|$)", os.environ.get("XLA_FLAGS", ""), re.I)
+    usual = jax.config.values["jax_default_matmul_precision"]
+    return {
+        "default_matmul_precision": numerics.matmul_precision or usual,
+        "deterministic": platform != "gpu" or numerics.deterministic or bool(flag),
+    }
+
+
+def options_for(mesh: Mesh, numerics: Numerics) -> dict[str, Any]:
     if not _is_cpu(mesh):
-        return {}
+        # A GPU otherwise adds in any order, and times several kernels to choose among them.
+        is_gpu = mesh.devices.flat[0].platform == "gpu"
+        return {_DETERMINISTIC: True} if is_gpu and numerics.deterministic else {}
     options: dict[str, Any] = {}
     if not jax.config.read("jax_disable_most_optimizations"):
         # Level 3 takes up to twice as long to compile, and its code is no faster.

@@ -11,7 +11,8 @@ from evosweep.core.learner import Learner
 from evosweep.core.plan import Plan
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import decode
-from evosweep.engine.devices import Layout
+from evosweep.engine import compiler
+from evosweep.engine.devices import Layout, numerics
 from evosweep.engine.population import Population
 
 
@@ -41,6 +42,11 @@ class Job:
     @property
     def abstract_state(self) -> Any:
         return self.population.abstract_state  # type: ignore[attr-defined]
+
+    def numerics(self) -> dict[str, Any]:
+        return numerics() | compiler.describe(
+            self.layout.describe()["platform"], self.plan.numerics
+        )
 
     def hyperparameters(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Every hyperparameter's value for each member, in natural units."""

@@ -18,7 +18,6 @@ from evosweep.core.ranking import champion
 from evosweep.core.scheduler import no_op
 from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
-from evosweep.engine.devices import numerics
 from evosweep.engine.job import Job
 from evosweep.engine.population import Outcome, State, Weights
 from evosweep.engine.progress import Progress
@@ -55,7 +54,7 @@ class Attempt:
             name=job.name,
             fingerprint=job.fingerprint,
             devices=job.layout.describe(),
-            numerics=numerics(),
+            numerics=job.numerics(),
             computations=job.computations,
             defaults=job.defaults,
             generation=start.progress.generation,

@@ -10,7 +10,6 @@ from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.scheduler import Decision, first_points
 from evosweep.core.stopping import Standing
 from evosweep.engine.checkpoint import Checkpoints
-from evosweep.engine.devices import numerics
 from evosweep.engine.job import Job
 from evosweep.engine.population import State
 from evosweep.engine.progress import Progress
@@ -61,7 +60,7 @@ def find_start(job: Job) -> Start:
 
 def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
     *_, saved_by = (a for a in run.manifest["attempts"] if a["resumed_from"] < progress.generation)
-    if changes := changes_since(saved_by, job.layout.describe(), numerics()):
+    if changes := changes_since(saved_by, job.layout.describe(), job.numerics()):
         logger.info("Results may differ from an unbroken run's: %s.", "; ".join(changes))
     if not (whole := job.population.is_whole(state)):
         logger.warning(

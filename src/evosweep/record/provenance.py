@@ -36,12 +36,20 @@ def changes_since(
     ]
     if attempt["devices"] != devices:
         changed.append("the devices have changed")
+    if not is_deterministic(attempt):
+        changed.append("it was trained on a GPU without numerics.deterministic=true")
     before = attempt.get("numerics", {})
     return changed + [
         f"{name} was {before[name]!r} and is {value!r}"
         for name, value in numerics.items()
         if before.get(name, value) != value
     ]
+
+
+def is_deterministic(attempt: Mapping[str, Any]) -> bool:
+    """Whether the same work gives the same bits again. Older records say only where it ran."""
+    on_gpu = attempt["devices"].get("platform") == "gpu"
+    return bool(attempt.get("numerics", {}).get("deterministic", not on_gpu))
 
 
 def computing_versions() -> dict[str, str]:

@@ -14,7 +14,7 @@ import yaml
 
 from evosweep.record import layout
 from evosweep.record.files import as_json, write_bytes, write_json, write_together
-from evosweep.record.provenance import provenance
+from evosweep.record.provenance import is_deterministic, provenance
 from evosweep.record.reader import Run, champion_generation, load_run
 
 
@@ -182,7 +182,7 @@ def _attempt(generation: int, exact: bool, origin: Mapping[str, Any]) -> dict[st
         "status": "running",
         "host": socket.gethostname(),
         "resumed_from": generation,
-        "exact": exact,
+        "exact": exact and is_deterministic(origin),
         **origin,
     }
 

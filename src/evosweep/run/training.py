@@ -14,7 +14,6 @@ from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.core.keys import Purpose
 from evosweep.engine import hosts, rows
-from evosweep.engine.devices import numerics
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
 from evosweep.engine.progress import Progress
@@ -132,7 +131,7 @@ def _score_again(job: Job, run: Run) -> dict[str, str]:
     with hosts.together():
         _, weights = read_policy(run.path)
     episodes = job.population.score(weights, Purpose.CHAMPION, run.summary["generations"])
-    origin = job.layout.describe(), numerics()
+    origin = job.layout.describe(), job.numerics()
     _by_first(record_new_score, run, job.config, rows.score(episodes), *origin)
     if not hosts.is_first():
         return {}
