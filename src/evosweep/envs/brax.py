@@ -31,7 +31,8 @@ class Config(EnvConfig):
 def build(config: Config) -> Env:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System, piplines and environments are not actively")
-        simulator = _registry()[config.name](backend=config.backend, **config.params)
+        make = import_suite("brax.envs", "brax").get_environment
+        simulator = make(config.name, backend=config.backend, **config.params)
     render = mujoco_render(simulator.sys.mj_model, _pose) if hasattr(simulator, "sys") else None
     return from_simulator(simulator, config.max_steps or EPISODE_LENGTH, render=render)
 

@@ -1,0 +1,154 @@
+"""Where a library has no public way, evosweep uses a private one. Each test here names one.
+
+When one fails, adapt the module that it names before raising the bound in `pyproject.toml`.
+"""
+
+import errno
+import inspect
+import pkgutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from packaging.requirements import Requirement
+
+_LOADER = "hydra._internal.config_loader_impl:ConfigLoaderImpl"
+_JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher:JoblibLauncher"
+
+# The module that uses it, the name, and the arguments that it is called or overridden with.
+NAMES = [
+    ("process", "jax.interpreters.mlir:_lowerings", None),
+    ("process", "jax.interpreters.mlir:_platform_specific_lowerings", None),
+    ("config.compose", f"{_LOADER}.load_configuration", "self config_name overrides run_mode"),
+    ("config.compose", f"{_LOADER}._compose_config_from_defaults_list", "self defaults repo"),
+    ("config.compose", f"{_LOADER}._load_single_config", "self default repo"),
+    (
+        "config.compose",
+        f"{_LOADER}._parse_overrides_and_create_caching_repo",
+        "self config_name overrides",
+    ),
+    ("config.compose", "hydra._internal.config_repository:IConfigRepository", None),
+    (
+        "config.compose",
+        "hydra._internal.core_plugins.file_config_source:FileConfigSource._normalize_file_name",
+        "filename",
+    ),
+    ("config.compose", "hydra._internal.sources_registry:SourcesRegistry.register", "self type_"),
+    ("config.compose", "hydra.core.singleton:Singleton._instances", None),
+    ("sweep.hydra_app", "hydra._internal.callbacks:Callbacks", "config"),
+    (
+        "trackers.backends.mlflow.store",
+        "mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore",
+        "db_uri default_artifact_root",
+    ),
+    ("trackers.worker", "atexit:_run_exitfuncs", None),
+    ("run.signals", "importlib._bootstrap:_find_and_load", None),
+]
+BOUNDED = (
+    *("jax", "jaxlib", "hydra-core", "hydra-joblib-launcher", "hydra-optuna-sweeper"),
+    *("brax", "gymnax", "orbax-checkpoint", "mlflow", "wandb"),
+)
+
+
+@pytest.mark.parametrize("library", BOUNDED)
+def test_the_library_has_an_upper_bound(library):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    extras = [text for texts in project["optional-dependencies"].values() for text in texts]
+    asked = [r for r in map(Requirement, project["dependencies"] + extras) if r.name == library]
+    assert any(part.operator == "<" for requirement in asked for part in requirement.specifier)
+
+
+@pytest.mark.parametrize(("user", "name", "arguments"), NAMES)
+def test_the_name_is_still_there(user, name, arguments):
+    found = pkgutil.resolve_name(name)
+    if arguments:
+        assert " ".join(inspect.signature(found).parameters).startswith(arguments)
+
+
+def test_engine_lapack_finds_the_rule_of_each_factorization_in_jaxs_tables():
+    import jax
+    from jax.interpreters import mlir
+
+    from evosweep.engine import lapack
+
+    rules = {**mlir._lowerings, **mlir._platform_specific_lowerings["cpu"]}
+    for name in lapack._FACTORIZATIONS:
+        assert callable(rules[getattr(jax.lax.linalg, f"{name}_p")].rule)
+
+
+def test_sweep_launchers_finds_the_settings_of_hydras_joblib_launcher():
+    assert pkgutil.resolve_name(_JOBLIB)(n_jobs=2).joblib == {"n_jobs": 2}
+
+
+def test_sweep_launch_finds_the_launcher_inside_hydras_optuna_sweeper():
+    from hydra_plugins.hydra_optuna_sweeper.optuna_sweeper import OptunaSweeper
+
+    sweeper = OptunaSweeper(None, "maximize", None, None, 1, 1, 1.0, None, None, None)
+    assert "self.launcher.launch(" in inspect.getsource(sweeper.sweeper.sweep)
+
+
+def test_envs_brax_finds_the_list_of_environments():
+    import brax.envs
+
+    assert inspect.isclass(brax.envs._envs["hopper"])
+
+
+def test_envs_gymnax_finds_the_environment_inside_a_wrapper():
+    from evosweep.envs.gymnax import _gymnax
+
+    _gymnax()
+    wrapper = pkgutil.resolve_name("gymnax.wrappers.purerl:GymnaxWrapper")
+    assert vars(wrapper("inner"))["_env"] == "inner"
+
+
+def test_trackers_mlflow_moving_finds_the_columns_that_hold_addresses():
+    from mlflow.store.model_registry.dbmodels.models import Base
+    from mlflow.store.tracking.dbmodels import models  # noqa: F401
+
+    from evosweep.trackers.backends.mlflow.moving import ADDRESSES
+
+    for table, column in ADDRESSES:
+        assert column in Base.metadata.tables[table].columns
+
+
+def test_trackers_wandb_offline_finds_the_reader_of_offline_runs():
+    from wandb.util import get_core_path
+
+    command = [get_core_path(), "leet", "history", "--no-observability", "--help"]
+    said = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert all(f"-{flag}" in said.stdout for flag in ("keys", "last", "run-file"))
+
+
+@pytest.mark.parametrize("damage", ["cut short", "garbled", "missing", "another name"])
+def test_engine_orbax_files_knows_orbaxs_words_for_damage(damage):
+    from evosweep.engine import orbax_files
+    from evosweep.engine.population import DamagedCheckpoint
+
+    tree = {"weights": np.arange(4096, dtype="f4")}
+    orbax_files.save(Path("saved"), {}, members=tree)
+    for file in Path("saved").glob("members/**/d/*"):
+        if damage == "missing":
+            file.unlink()
+        elif damage != "another name":
+            size = file.stat().st_size
+            file.write_bytes(
+                file.read_bytes()[: size // 2] if damage == "cut short" else bytes(size)
+            )
+    with pytest.raises(DamagedCheckpoint):
+        orbax_files.read_tree(
+            Path("saved"), "pool" if damage == "another name" else "members", tree
+        )
+
+
+def test_engine_orbax_files_finds_the_systems_error_in_tensorstores_text():
+    import tensorstore
+
+    from evosweep.engine import orbax_files
+
+    Path("file").touch()
+    store = tensorstore.KvStore.open({"driver": "file", "path": f"{Path.cwd()}/file/"}).result()
+    with pytest.raises(OSError) as raised, orbax_files._os_errors(Path()):
+        store.write("below/a file", b"").result()
+    assert raised.value.errno == errno.ENOTDIR
