@@ -64,7 +64,7 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["-m", "population=1,0"], r"population: .*in the job population=0"),
         (["-m", "scheduler=fixed,pbx"], "scheduler: there is no 'pbx'"),
         (["-m", "devices=1,3"], "devices: 3 do not divide"),
-        (["-m", "learner.hidden_sizes=[4],[65536,65536,65536,65536,65536]"], "GB"),
+        (["-m", "learner.hidden_sizes=[4000,4000]", "population=1,65536"], "GB"),
         (["-m", "seed=0,1", "run_dir=one"], r"would both use one.*\$\{seed\}"),
         (["-m", "generations=2,3"], r"would both use.*\$\{generations\}"),
         (["-m", "seed=range(1000000000000)"], "seed: a sweep has at most 10,000 jobs"),
