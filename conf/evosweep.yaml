@@ -17,6 +17,16 @@ init_policy: null  # a run folder, from whose champion every member starts
 seed: 0
 fitness_episodes: 16
 
+fitness: return  # or a metric of the task, with a minus sign if less is better
+metrics: {}  # name: last, mean or max, for one that is not to be summed over an episode
+reward: {}  # name: weight, to add a metric to the training reward; task weighs its own reward
+scoring:
+  actions: greedy  # or sampled
+  params: {}  # those of env.params that differ in scoring
+
+anneal: {}  # hyperparameter: its factor at the end, such as 0
+anneal_generations: null  # generations
+
 # Each ends the run before its last generation.
 stop:
   fitness: null

@@ -16,3 +16,5 @@ learner:
   buffer_size: 1_000_000
   prefill_steps: 0
   warmup_steps: 0
+  normalize_observations: false
+  normalize_rewards: false

@@ -18,3 +18,5 @@ learner:
   warmup_steps: 0
   injection_interval: 1
   elite_fraction: 0.25
+  normalize_observations: false
+  normalize_rewards: false

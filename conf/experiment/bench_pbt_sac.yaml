@@ -19,3 +19,5 @@ learner:
   batch_size: 256
   buffer_size: 1_000_000
   prefill_steps: 4096
+  normalize_observations: false
+  normalize_rewards: false

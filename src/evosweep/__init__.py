@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from evosweep.api.policies import evaluate, export, render
     from evosweep.api.runs import Run, compare, load_run
     from evosweep.api.training import train
-    from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete, Step
+    from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete
     from evosweep.core.errors import InputError, RunError
     from evosweep.core.learner import Learner
     from evosweep.core.scheduler import Decision, Scheduler
+    from evosweep.core.step import Step
     from evosweep.policy.loaded import Policy, load_policy
     from evosweep.run.callback import GenerationReport
 
@@ -46,10 +47,11 @@ _HOMES = {
     "api.policies": ("evaluate", "export", "render"),
     "api.runs": ("Run", "compare", "load_run"),
     "api.training": ("train",),
-    "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete", "Step"),
+    "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete"),
     "core.errors": ("InputError", "RunError"),
     "core.learner": ("Learner",),
     "core.scheduler": ("Decision", "Scheduler"),
+    "core.step": ("Step",),
     "policy.loaded": ("Policy", "load_policy"),
     "run.callback": ("GenerationReport",),
 }

@@ -54,6 +54,7 @@ class Agent:
     init_critic: Callable[[jax.Array], Trained | None]
     update_critic: Update
     update_actor: Update | None = None  # none where the actor is its own critic
+    reward_size: float = 1.0  # what a typical reward is scaled to, where rewards are normalized
 
 
 def fresh(weights: Any) -> Trained:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from pydantic import Field
 
 from evosweep import process
 from evosweep.core.errors import InputError
+from evosweep.core.goal import Actions
 from evosweep.core.plan import EpisodeCount
 from evosweep.core.settings import Count, Natural
 from evosweep.core.validation import validate
@@ -28,6 +29,8 @@ def evaluate(
     episodes: int | None = None,
     *,
     seed: int = 0,
+    params: Mapping[str, Any] | None = None,
+    actions: Actions | None = None,
     env: Any = None,
     learner: Any = None,
     trust: bool = False,
@@ -38,13 +41,16 @@ def evaluate(
         run: A run, or its folder.
         episodes: How many to play. By default the run's `eval.episodes`.
         seed: Of the episodes.
+        params: Changes to the `env.params` that the run was scored with.
+        actions: `greedy` or `sampled`. By default the run's `scoring.actions`.
         env: An environment of your own, or a function that makes one, in place of the run's. It
             is needed for a loaded run that was trained on an object of a script or a notebook.
         learner: Likewise, for a run of a learner of your own.
         trust: Whether to call the run's factories even if they are not your own code.
 
     Returns:
-        `return_mean`, `return_stderr`, `episode_length` and `episodes`.
+        `return_mean`, `return_stderr`, `fitness_mean`, `fitness_stderr`, `episode_length`,
+        `episodes`, and `metrics`, which holds the mean of each of the task's metrics.
 
     Example:
         >>> evosweep.evaluate("runs/sac", episodes=1000)["return_mean"]
@@ -53,12 +59,13 @@ def evaluate(
         validate(EpisodeCount | None, episodes, "episodes"),
         validate(Natural, seed, "seed"),
     )
+    changes = validate(dict[str, Any] | None, params, "params") or {}
+    actions = validate(Actions | None, actions, "actions")
     with _as_a_library():
         from evosweep.policy import evaluation
 
-        return evaluation.evaluate(
-            _path(run), count, seed, trust, _objects(run, env=env, learner=learner)
-        )
+        objects = _objects(run, env=env, learner=learner)
+        return evaluation.evaluate(_path(run), count, seed, trust, objects, changes, actions)
 
 
 def export(

@@ -1,6 +1,7 @@
 """A command's flags are the arguments of the function that it calls."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 from evosweep.core.errors import InputError
@@ -12,6 +13,6 @@ def as_flags(*names: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(error).partition(":")[0] in names:
+        if re.split("[.:]", str(error))[0] in names:
             raise InputError(f"--{error}") from None
         raise

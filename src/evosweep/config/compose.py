@@ -40,9 +40,12 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds `conf/` inside the package; a checkout has it at the top.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
-_OPEN_SECTIONS = ("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb")
+_OPEN_SECTIONS = (
+    *("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb"),
+    *("metrics", "reward", "scoring", "anneal"),
+)
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
-_SPACES = ("space", "learner.default_space")
+_SPACES = ("space", "space.reward", "learner.default_space")
 _SWEEP_GROUPS = ("cluster", "sweeper")
 _EXTRAS = {
     "hydra/launcher/submitit_slurm": "slurm",

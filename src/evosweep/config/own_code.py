@@ -14,6 +14,7 @@ from evosweep import envs
 from evosweep.config.schema import Config
 from evosweep.engine.devices import numerics
 from evosweep.envs import custom as custom_env
+from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
 from evosweep.plugins import digests, inputs, reads
 from evosweep.record.identity import FILE
@@ -28,6 +29,9 @@ def computations(config: Config) -> dict[str, str]:
     hashes, env = {}, None
     if isinstance(config.env, custom_env.Config):
         hashes["env"] = custom_env.computation(env := envs.build_env(config.env))
+        if config.scoring.params:
+            scored_on = scoring_env(config.env, env, config.scoring.params)
+            hashes["scoring"] = custom_env.computation(scored_on)
     if isinstance(config.learner, custom_learner.Config):
         env = env or (envs.build_env(config.env) if config.learner.uses_env() else None)
         hashes["learner"] = custom_learner.computation(config.learner, env)
@@ -47,7 +51,7 @@ def _of_network(network: Network) -> str:
 
 
 def with_object_sources(config: Config, hashes: Mapping[str, str]) -> Config:
-    parts = {name: getattr(config, name) for name in hashes.keys() - {"network"}}
+    parts = {name: getattr(config, name) for name in hashes.keys() - {"network", "scoring"}}
     return config.model_copy(
         update={
             name: part.model_copy(update={"source": hashes[name]})

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
-from evosweep.config import own_code
+from evosweep.config import annealing, defaults, goal, own_code
 from evosweep.config.schema import Config
 from evosweep.config.search import fixed_values, search_space
 from evosweep.core.errors import blaming
+from evosweep.core.goal import WEIGHT
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
@@ -52,7 +53,12 @@ class Resolved:
     def as_dict(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The config as it is recorded. Resolving it again gives the same."""
         plain = self.config.model_dump(mode="json", exclude_defaults=exclude_defaults)
-        return plain | {"learner": plain["learner"] | self.constants}
+        learners_own = {k: x for k, x in self.constants.items() if not k.startswith(WEIGHT)}
+        return plain | {"learner": plain["learner"] | learners_own}
+
+    @property
+    def hyperparameters(self) -> list[str]:
+        return [*self.constants, *self.scheduler.space]
 
     @property
     def fingerprint(self) -> str:
@@ -83,14 +89,19 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         scheduler_config = scheduler_config.pinned()
 
     given = section(composed, "learner")
+    given |= (automatic := defaults.todays(composed))
     default_space = given.pop("default_space", None) or {}
     learner_schema = find_module(learners, given.get("kind"), "learner.kind").Config
     settings = learner_schema.model_fields
     learner = validate(learner_schema, {k: v for k, v in given.items() if k in settings}, "learner")
     if isinstance(learner, custom.Config):
         learner = learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
-    known = learner.hyperparameters()
-    fixed = fixed_values({k: v for k, v in given.items() if k not in settings}, known, settings)
+    composed = goal.with_flat_weights(composed, learner.hyperparameters())
+    weights = goal.weights(composed)
+    known = learner.hyperparameters() | weights
+    values = {name: x for name, x in given.items() if name not in settings}
+    values |= {WEIGHT + name: x for name, x in composed["reward"].items()}
+    fixed = fixed_values(values, known, settings)
 
     asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")
     compiled_in = [*(f"learner.{name}" for name in settings), *Config.model_fields]
@@ -125,19 +136,36 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     }
     with blaming("init_policy"):
         digest = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
-    config = config.model_copy(update={"env": config.env.resolved(), "init_policy_digest": digest})
+    reward = {name.removeprefix(WEIGHT): constants[name] for name in weights if name in constants}
+    filled_in = {"env": config.env.resolved(), "init_policy_digest": digest, "reward": reward}
+    config = goal.checked(config.model_copy(update=filled_in), weights)
+    config, remarks = annealing.checked(config, known, constants, scheduler.space)
+    notes += remarks
     hashes = own_code.computations(config)
     config, computations = (
         own_code.with_object_sources(config, hashes),
         own_code.for_manifest(hashes, config),
     )
-    return _beside_other_code(Resolved(config, scheduler, constants, tuple(notes), computations))
+    resolved = Resolved(config, scheduler, constants, tuple(notes), computations)
+    return _beside_other_code(_as_it_was_begun(resolved, automatic))
 
 
 def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
     """For `configure_jax`, which comes first because resolving runs code that can start JAX."""
     devices: DeviceCount = validate(Count | Literal["auto"], composed.get("devices"), "devices")
     return devices
+
+
+def _as_it_was_begun(resolved: Resolved, automatic: Mapping[str, Any]) -> Resolved:
+    """With an earlier release's defaults, if that release made a run for the same command."""
+    for release, values in defaults.earlier(automatic).items():
+        learner = resolved.config.learner.model_copy(update=values)
+        note = f"evosweep {release} began this run, so it keeps that release's defaults."
+        config = resolved.config.model_copy(update={"learner": learner})
+        then = replace(resolved, config=config, notes=(*resolved.notes, note))
+        if defaults.holds_run(then.path, then.fingerprint, release):
+            return then
+    return resolved
 
 
 def _beside_other_code(resolved: Resolved) -> Resolved:

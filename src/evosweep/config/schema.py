@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
+from evosweep.core.goal import Goal
 from evosweep.core.plan import Plan
 from evosweep.core.settings import Count, Settings
 from evosweep.core.space import Dimension
@@ -24,7 +25,7 @@ class Wandb(Settings):
     entity: Name | None
 
 
-class Config(Plan):
+class Config(Goal, Plan):
     study: Name
     run_dir: Annotated[str, Field(min_length=1)] | None
     init_policy: Annotated[str, Field(min_length=1)] | None = None
@@ -32,7 +33,7 @@ class Config(Plan):
     learner: SerializeAsAny[LearnerConfig]
     scheduler: SerializeAsAny[SchedulerConfig]
     env: SerializeAsAny[EnvConfig]
-    space: dict[str, Dimension]
+    space: dict[str, SerializeAsAny[Dimension]]
     devices: Count | Literal["auto"]
     devices_per_member: Count | Literal["auto"]
     trackers: Annotated[tuple[str, ...], BeforeValidator(_as_list)]

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from evosweep.core.errors import InputError, suggest
+from evosweep.core.goal import WEIGHT, config_key
 from evosweep.core.settings import Hyperparameter, Number
-from evosweep.core.space import Choices, Dimension, Interval, dimension
+from evosweep.core.space import Choices, Dimension, Interval, SignedInterval, dimension
 from evosweep.core.validation import validate
 
 Known = Mapping[str, Hyperparameter]
@@ -16,14 +17,14 @@ Known = Mapping[str, Hyperparameter]
 def fixed_values(
     given: Mapping[str, Any], known: Known, settings: Collection[str]
 ) -> dict[str, float]:
-    """The hyperparameters that the config sets as `learner.<name>`."""
+    """The hyperparameters that the config sets as `learner.<name>` or `reward.<name>`."""
     values = {}
     for name, value in given.items():
         if name not in known:
             raise InputError(f"learner.{name}: unknown key. {suggest(name, [*known, *settings])}")
         if value is not None:
-            values[name] = validate(Number, value, f"learner.{name}")
-            _check_range(f"learner.{name}", values[name], known[name])
+            values[name] = validate(Number, value, config_key(name))
+            check_range(config_key(name), values[name], known[name])
     return values
 
 
@@ -42,7 +43,7 @@ def search_space(
         _check_searchable(name, known, settings)
         if entry is not None and name in fixed:
             raise InputError(
-                f"learner.{name} fixes a value that space.{name} searches. Drop one of them."
+                f"{config_key(name)} fixes a value that space.{name} searches. Drop one of them."
             )
         entries[name] = _changed(entries.get(name), entry)
     # Sorted, because the order decides which random numbers each name gets.
@@ -107,11 +108,14 @@ def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
         )
     checked: Dimension = validate(Choices if "choices" in entry else Interval, entry, key)
     for extreme in checked.extremes:
-        _check_range(key, extreme, allowed)
+        check_range(key, extreme, allowed)
+    is_weight = key.startswith(f"space.{WEIGHT}")
+    if is_weight and isinstance(checked, Interval) and checked.low <= 0 <= checked.high:
+        return SignedInterval(**checked.model_dump())
     return checked
 
 
-def _check_range(key: str, value: float, allowed: Hyperparameter) -> None:
+def check_range(key: str, value: float, allowed: Hyperparameter) -> None:
     if value < allowed.minimum:
         raise InputError(f"{key}: expected at least {allowed.minimum:g}, got {value:g}.")
     if value > allowed.maximum:

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from evosweep.core.step import Step
 
 
 @dataclass(frozen=True)
@@ -89,15 +92,6 @@ ArraySpace = Box | Discrete | MultiDiscrete | MultiBinary
 Space = ArraySpace | Mapping[str, "Space"] | tuple["Space", ...]
 
 
-class Step(NamedTuple):
-    """What one action led to. `obs` is the true next observation, at an episode's end too."""
-
-    obs: Any
-    reward: Any
-    terminated: Any  # the episode reached an end of its own: nothing follows
-    truncated: Any = False  # it was cut short: learners bootstrap from `obs`
-
-
 @dataclass(frozen=True)
 class Env:
     """One environment, as pure functions. It never resets itself, and the caller batches it.
@@ -110,7 +104,7 @@ class Env:
     """
 
     reset: Callable[[Any], tuple[Any, Any]]
-    step: Callable[[Any, Any, Any], tuple[Any, Step]]
+    step: Callable[[Any, Any, Any], tuple[Any, "Step"]]
     observation_space: Space
     action_space: Space
     max_steps: int

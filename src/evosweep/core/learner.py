@@ -19,6 +19,8 @@ HyperValues = Mapping[str, jax.Array]
 class Episodes(NamedTuple):
     returns: jax.Array
     lengths: jax.Array | None = None  # none where the task has no environment steps
+    metrics: Mapping[str, jax.Array] | None = None  # the task's own
+    fitness: jax.Array | None = None  # none where it is the return
 
 
 def take_all(parent: State, own: State) -> State:
@@ -73,4 +75,6 @@ def play(learner: Learner, key: jax.Array, parameters: Parameters, episodes: int
 
 def void_unless_finite(weights: Any, played: Episodes) -> Episodes:
     """Weights of NaN still pick a discrete action, and must not earn a return by it."""
-    return played._replace(returns=jnp.where(all_finite(weights), played.returns, jnp.nan))
+    finite, scores = all_finite(weights), (played.returns, played.metrics, played.fitness)
+    returns, metrics, fitness = jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), scores)
+    return Episodes(returns, played.lengths, metrics, fitness)

@@ -17,6 +17,12 @@ ENV_STEPS = "env_steps"
 CANDIDATES = "candidates"
 """The metric in which an evolutionary learner reports its `Candidates`."""
 
+TASK = "task."
+"""Begins the name under which a learner step passes on one of the task's own metrics."""
+
+SO_FAR = "metrics_so_far"
+"""The field in which a learner's state keeps those metrics for an episode in progress."""
+
 ORIGINS = ("sampled", "elite", "injected", "updated")
 
 
@@ -60,6 +66,7 @@ class Candidates(NamedTuple):
     """One step's rows of `candidates.parquet`. Merging keeps them all."""
 
     fitness: Any
+    returns: Any
     episode_length: Any
     origin: Any  # indices into ORIGINS; -1 for a row that is not to be recorded
 
@@ -75,6 +82,11 @@ Metrics = Mapping[str, Any]
 def mean_of(values: jax.Array, where: jax.Array | bool = True) -> Mean:
     where = jnp.broadcast_to(where, jnp.shape(values))
     return Mean(jnp.where(where, values, 0).sum(dtype=jnp.float32), where.sum())
+
+
+def of_task(per_episode: Mapping[str, jax.Array], where: jax.Array) -> dict[str, Metric]:
+    """The means of the task's metrics over those of these episodes in which they are finite."""
+    return {TASK + name: mean_of(x, where & jnp.isfinite(x)) for name, x in per_episode.items()}
 
 
 def of_update(losses: Mapping[str, jax.Array], taken: jax.Array) -> dict[str, Metric]:

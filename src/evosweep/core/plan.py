@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from evosweep.core.settings import Count, Natural, Settings
+from evosweep.core.settings import Count, Natural, Number, Settings
 from evosweep.core.stopping import StopRules
 
 MAX_POPULATION = 2**16
@@ -40,3 +40,10 @@ class Plan(Settings):
     checkpoint: Checkpointing
     stop: StopRules = StopRules()
     numerics: Numerics = Numerics()
+    anneal: dict[str, Annotated[Number, Field(ge=0)]] = {}  # noqa: RUF012 - pydantic copies defaults
+    anneal_generations: Count | None = None  # filled in where something is annealed
+
+    def annealing(self, name: str, generation: int) -> float:
+        """A hyperparameter's factor. It goes from 1 to its end in equal steps, and stays there."""
+        elapsed = min((generation - 1) / (self.anneal_generations or self.generations), 1)
+        return 1 + (self.anneal.get(name, 1) - 1) * elapsed

@@ -5,9 +5,14 @@ from typing import Any
 Array = Any
 
 
+def scores_of(episodes: Any) -> Array:
+    """What each of the `Episodes` counts toward fitness: by default, its return."""
+    return episodes.returns if episodes.fitness is None else episodes.fitness
+
+
 def fitness_of(episodes: Any, dtype: Any = None) -> Array:
-    """The mean return of `Episodes`, whose last axis is that of the episodes."""
-    return episodes.returns.mean(-1, dtype=dtype)
+    """The mean score of `Episodes`, whose last axis is that of the episodes."""
+    return scores_of(episodes).mean(-1, dtype=dtype)
 
 
 def champion(fitness: Array) -> int:

@@ -21,7 +21,7 @@ class Interval(Settings):
     def _check_bounds(self) -> Self:
         if self.low >= self.high:
             raise ValueError(f"low ({self.low:g}) must be less than high ({self.high:g})")
-        if self.scale == "log" and self.low <= 0:
+        if self.scale == "log" and self.low <= 0 <= self.high:
             raise ValueError(f"a log scale cannot reach zero, but low is {self.low:g}")
         if self.scale == "one_minus_log" and self.high >= 1:
             raise ValueError(f"a one_minus_log scale cannot reach 1, but high is {self.high:g}")
@@ -53,12 +53,20 @@ class Interval(Settings):
     def _warp(self, value: np.ndarray) -> np.ndarray:
         if self.scale == "one_minus_log":
             return np.log1p(-value)
-        return np.log(value) if self.scale == "log" else value
+        return np.log(np.abs(value)) if self.scale == "log" else value
 
     def _unwarp(self, warped: np.ndarray) -> np.ndarray:
         if self.scale == "one_minus_log":
             return -np.expm1(warped)
-        return np.exp(warped) if self.scale == "log" else warped
+        return np.sign(self.low) * np.exp(warped) if self.scale == "log" else warped
+
+
+class SignedInterval(Interval):
+    """A linear interval that holds zero, which no factor would ever take a value across."""
+
+    def perturb(self, unit: ArrayLike, factor: ArrayLike) -> np.ndarray:
+        """Moves by as much as the factor would move a value of half the interval's width."""
+        return np.clip(np.asarray(unit) + (np.asarray(factor) - 1) / 2, 0, 1)
 
 
 class Choices(Settings):

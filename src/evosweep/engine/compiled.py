@@ -113,15 +113,19 @@ class CompiledPopulation:
 
         with_pool = self._plan.checkpoint.replay_buffer and state.pool is not None
         pool = {"pool": state.pool} if with_pool else {}
-        orbax_files.save(folder, {**progress, "has_pool": with_pool}, members=state.members, **pool)
+        holds = {"has_pool": with_pool, "has_task_metrics": True}
+        orbax_files.save(folder, {**progress, **holds}, members=state.members, **pool)
 
     def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
         from evosweep.engine import orbax_files
 
         progress, like = orbax_files.read_progress(folder), self.abstract_state
         pool = orbax_files.read_tree(folder, "pool", like.pool) if progress["has_pool"] else None
-        members = orbax_files.read_tree(folder, "members", like.members)
-        return PopulationState(members, pool), progress
+        leaves = by_path(like.members)
+        unknown = {} if progress.get("has_task_metrics") else _unknown_metrics(leaves)
+        stored = {name: leaf for name, leaf in leaves.items() if name not in unknown}
+        leaves = orbax_files.read_tree(folder, "members", stored) | unknown
+        return PopulationState(from_paths(like.members, leaves), pool), progress
 
     def _shardings(self, specs: Any) -> Any:
         return jax.tree.map(partial(NamedSharding, self._mesh), specs)
@@ -240,6 +244,15 @@ class CompiledPopulation:
     def _local_members(self) -> jax.Array:
         count = self._plan.population // self._mesh.shape[POP]
         return jax.lax.axis_index(POP) * count + jnp.arange(count)
+
+
+def _unknown_metrics(leaves: Mapping[str, Any]) -> dict[str, jax.Array]:
+    """An older checkpoint has none for the episodes in progress. As NaN, they are not recorded."""
+    return {
+        name: jnp.full(leaf.shape, jnp.nan, leaf.dtype, device=leaf.sharding)
+        for name, leaf in leaves.items()
+        if f"/{metrics_lib.SO_FAR}/" in name
+    }
 
 
 def _as_float32(hp: Values) -> dict[str, np.ndarray]:

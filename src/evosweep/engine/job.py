@@ -48,7 +48,10 @@ class Job:
             self.layout.describe()["platform"], self.plan.numerics
         )
 
-    def hyperparameters(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """Every hyperparameter's value for each member, in natural units."""
+    def hyperparameters(self, points: np.ndarray, generation: int = 1) -> dict[str, np.ndarray]:
+        """Every hyperparameter's value for each member in a generation, in natural units."""
         constants = {name: np.full(len(points), value) for name, value in self.constants.items()}
-        return dict(sorted((constants | decode(self.scheduler.space, points)).items()))
+        values = constants | decode(self.scheduler.space, points)
+        return {
+            name: values[name] * self.plan.annealing(name, generation) for name in sorted(values)
+        }

@@ -94,7 +94,7 @@ class Attempt:
 
     def _generation(self, state: State, before: Progress) -> tuple[State, Progress, rows.Columns]:
         job, generation, started = self._job, before.generation + 1, time.perf_counter()
-        hp = job.hyperparameters(before.decision.points)
+        hp = job.hyperparameters(before.decision.points, generation)
         state, outcome = job.population.advance(state, generation, before.decision.parent, hp)
         progress = _decide(job, before, outcome)
 
@@ -160,7 +160,7 @@ class Attempt:
 
     def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
         member, weights, episodes = self._evaluate_fittest(state, progress, Purpose.CHAMPION)
-        values = self._job.hyperparameters(progress.points)
+        values = self._job.hyperparameters(progress.points, progress.generation)
         hp = {name: float(per_member[member]) for name, per_member in values.items()}
         chosen: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
         self._record.finish(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.learner import Episodes
-from evosweep.core.metrics import ENV_STEPS, ORIGINS, Candidates
-from evosweep.core.ranking import fitness_of
+from evosweep.core.metrics import ENV_STEPS, ORIGINS, TASK, Candidates
+from evosweep.core.ranking import fitness_of, scores_of
 from evosweep.core.scheduler import Decision
 from evosweep.engine.population import Outcome
 from evosweep.engine.progress import Progress
@@ -41,6 +41,7 @@ def members(
         "parent": applied.parent,
         "hp_parent": applied.hp_parent,
         "fitness": progress.fitness,
+        "return": _means(outcome.episodes.returns),
         "episode_length": np.ma.masked_all(size)
         if lengths is None
         else lengths.mean(1, dtype=float),
@@ -48,11 +49,23 @@ def members(
         "training_steps": np.full(size, progress.env_steps - progress.scoring_steps),
         "scoring_steps": np.full(size, progress.scoring_steps),
         **{layout.HP + name: values for name, values in hp.items()},
-        **{
-            layout.TRAIN + name: metric.result()
-            for name, metric in outcome.metrics.items()
-            if not isinstance(metric, Candidates)
-        },
+        **{layout.METRIC + name: _means(x) for name, x in (outcome.episodes.metrics or {}).items()},
+        **_training_metrics(outcome.metrics),
+    }
+
+
+def _means(per_episode: Any) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(per_episode.mean(-1, dtype=float))
+
+
+def _training_metrics(metrics: Mapping[str, Any]) -> Columns:
+    """One of the task's own keeps its prefix only if the learner has one of the same name."""
+    return {
+        layout.TRAIN
+        + (name if (plain := name.removeprefix(TASK)) in metrics else plain): x.result()
+        for name, x in metrics.items()
+        if not isinstance(x, Candidates)
     }
 
 
@@ -64,28 +77,40 @@ def candidates(played: Candidates, generation: int) -> Columns:
         "step": step,
         "candidate": candidate,
         "fitness": played.fitness[index].astype(float),
+        "return": played.returns[index].astype(float),
         "episode_length": played.episode_length[index].astype(float),
         "origin": np.array(ORIGINS)[played.origin[index]],
     }
 
 
 def score(episodes: Episodes) -> dict[str, Any]:
-    """Mean and standard error of an evaluation. What is not defined or not finite is `None`."""
-    returns = np.asarray(episodes.returns, float)
-    count, finite = len(returns), bool(np.isfinite(returns).all())
+    """Means and standard errors of an evaluation. What is not defined or not finite is `None`."""
+    returns, fitness = _estimate(episodes.returns), _estimate(scores_of(episodes))
     return {
-        "return_mean": float(returns.mean()) if finite else None,
-        "return_stderr": float(returns.std(ddof=1) / count**0.5) if finite and count > 1 else None,
+        "return_mean": returns[0],
+        "return_stderr": returns[1],
         "episode_length": None
         if episodes.lengths is None
         else float(np.mean(np.asarray(episodes.lengths))),
-        "episodes": count,
+        "episodes": len(episodes.returns),
+        "fitness_mean": fitness[0],
+        "fitness_stderr": fitness[1],
+        "metrics": {name: _estimate(x)[0] for name, x in (episodes.metrics or {}).items()},
     }
+
+
+def _estimate(per_episode: Any) -> tuple[float | None, float | None]:
+    values = np.asarray(per_episode, float)
+    if not np.isfinite(values).all():
+        return None, None
+    count = len(values)
+    return float(values.mean()), float(values.std(ddof=1) / count**0.5) if count > 1 else None
 
 
 def evaluation(episodes: Episodes, member: int, progress: Progress) -> Columns:
     scored = score(episodes)
     count = scored.pop("episodes")
+    scored |= {layout.METRIC + name: mean for name, mean in scored.pop("metrics").items()}
     return {
         "generation": [progress.generation],
         "member": [member],

@@ -10,10 +10,12 @@ import numpy as np
 
 from evosweep.core.axes import Split
 from evosweep.core.env import Box, Env
+from evosweep.core.metrics import TASK, Metrics
 from evosweep.envs._contract import Trace, check_contract, named_leaves
 from evosweep.envs._discrete import discrete_faults
-from evosweep.rl import masks, rollout, units
+from evosweep.rl import masks, rollout
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.task import Task
 
 MEMBERS, ENVS, ROLLOUT_LENGTH = 4, 16, 32
 LONGEST_EPISODE = 20_000
@@ -29,6 +31,7 @@ class Findings(NamedTuple):
         doubts: What training accepts, but may not be meant.
         returns: Of each environment's first episode, if that ended.
         terminated: Whether those episodes reached an end of their own.
+        metrics: The mean of each of the task's metrics over all episodes that ended.
     """
 
     faults: list[str]
@@ -36,6 +39,7 @@ class Findings(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
+    metrics: dict[str, float | None]
     steps_per_second: float
 
 
@@ -48,19 +52,19 @@ class _Streams(NamedTuple):
     finite_obs: np.ndarray
 
 
-def check_env(env: Env) -> Findings:
+def check_env(env: Env, task: Task) -> Findings:
     """Raises `InputError` if the environment cannot be run at all."""
     trace = check_contract(env)
-    env = units.in_network_units(env)
     start_keys, keys = jax.random.split(jax.random.key(0), (2, MEMBERS))
-    starts = jax.jit(jax.vmap(lambda key: rollout.start_many(key, env, ENVS)))(start_keys)
-    streams, extremes, met, seconds = _play(keys, env, starts)
+    starts = jax.jit(jax.vmap(lambda key: rollout.start_many(key, task, ENVS)))(start_keys)
+    streams, extremes, totals, met, seconds = _play(keys, task, starts)
+    means = {name: totals[TASK + name].merge().result().tolist() for name in task.metrics}
 
     ended = streams.done.any(1)
     first = streams.done.cumsum(1) - streams.done == 0  # the steps of the first episodes
     faults = [*met, *_observation_faults(env, extremes), *_reward_faults(streams)]
     doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams)]
-    doubts += _mask_doubts(env, trace)
+    doubts += [*_mask_doubts(env, trace), *_metric_doubts(means if ended.any() else {})]
     if not ended.all():
         (doubts if ended.any() else faults).append(
             f"{(~ended).sum()} of {ended.size} episodes had not ended after {first.shape[1]:,} "
@@ -73,43 +77,45 @@ def check_env(env: Env) -> Findings:
         returns=np.where(first, streams.reward, 0).sum(1, dtype=float)[ended],
         lengths=first.sum(1)[ended],
         terminated=(first & streams.terminated).any(1)[ended],
+        metrics=means,
         steps_per_second=MEMBERS * ENVS * ROLLOUT_LENGTH / seconds,
     )
 
 
 def _play(
-    keys: jax.Array, env: Env, episodes: rollout.Episode
-) -> tuple[_Streams, dict[str, np.ndarray], list[str], float]:
+    keys: jax.Array, task: Task, episodes: rollout.Episode
+) -> tuple[_Streams, dict[str, np.ndarray], Metrics, list[str], float]:
     """Collects until every environment has ended an episode: a scan, in two maps, in a jit.
 
     Returns:
-        The steps, rows among which are each observed value's extremes, the faults of discrete
-        values, and a rollout's seconds.
+        The steps, rows among which are each observed value's extremes, the task's metrics, the
+        faults of discrete values, and a rollout's seconds.
     """
-
-    act = rollout.random_policy(env)
+    act = rollout.random_policy(task)
 
     def collect(key: jax.Array, episodes: rollout.Episode) -> Any:
         key, next_key = jax.random.split(key)
-        return next_key, *rollout.collect(key, env, act, episodes, ROLLOUT_LENGTH, Split())[:2]
+        *played, metrics = rollout.collect(key, task, act, episodes, ROLLOUT_LENGTH, Split())
+        return next_key, *played, {TASK + name: metrics[TASK + name] for name in task.metrics}
 
     collect_all = jax.jit(jax.vmap(collect)).lower(keys, episodes).compile()
-    streams, extremes, seconds, ended = [], [], [], np.zeros(MEMBERS * ENVS, bool)
+    streams, extremes, totals, seconds, ended = [], [], [], [], np.zeros(MEMBERS * ENVS, bool)
     faults: set[str] = set()
     for count in range(1, LONGEST_EPISODE // ROLLOUT_LENGTH + 1):
         started = time.perf_counter()
-        keys, episodes, steps = jax.block_until_ready(collect_all(keys, episodes))
+        keys, episodes, steps, metrics = jax.block_until_ready(collect_all(keys, episodes))
         seconds.append(time.perf_counter() - started)
 
+        totals.append(metrics)
         steps = jax.tree.map(_by_environment, steps)
         flags = steps.reward[..., 0], steps.terminated[..., 0], steps.done[..., 0]
         streams.append(_Streams(*flags, np.isfinite(steps.next_obs).all(-1)))
-        extremes.append(_extremes(env, np.concatenate([*steps.obs, *steps.next_obs])))
-        faults.update(discrete_faults(env, steps.obs, steps.next_obs))
+        extremes.append(_extremes(task, np.concatenate([*steps.obs, *steps.next_obs])))
+        faults.update(discrete_faults(task, steps.obs, steps.next_obs))
         ended |= streams[-1].done.any(1)
         if count >= _FEWEST_ROLLOUTS and ended.all():
             break
-    joined = _joined(streams, axis=1), _joined(extremes, axis=0)
+    joined = _joined(streams, axis=1), _joined(extremes, axis=0), _joined(totals, axis=0)
     return *joined, sorted(faults), float(np.median(seconds))
 
 
@@ -166,6 +172,12 @@ def _reward_faults(streams: _Streams) -> Iterator[str]:
 def _reward_doubts(streams: _Streams) -> Iterator[str]:
     if not streams.reward.any():
         yield "Every reward was 0, so a random policy finds nothing to learn from."
+
+
+def _metric_doubts(means: Mapping[str, float | None]) -> Iterator[str]:
+    for name, mean in means.items():
+        if mean is None:
+            yield f"The metric {name} was NaN or infinite in every episode."
 
 
 def _mask_doubts(env: Env, trace: Trace) -> Iterator[str]:

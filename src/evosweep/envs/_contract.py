@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.env import ArraySpace, Discrete, Env, Step
+from evosweep.core.env import ArraySpace, Discrete, Env
 from evosweep.core.errors import InputError
+from evosweep.core.nested import flatten
+from evosweep.core.step import Step
 from evosweep.envs._discrete import probe
+from evosweep.envs._info import is_scalar
 from evosweep.plugins import sources
 from evosweep.rl.masks import mask_faults
 from evosweep.rl.spaces import kind_of
@@ -63,6 +66,7 @@ def check_contract(env: Env) -> Trace:
             *_observation_faults("reset", env.observation_space, obs),
             *_observation_faults("step", env.observation_space, step.obs),
             *_scalar_faults(step),
+            *_info_faults(step.info),
         ]
     )
     _refuse(probe(env))
@@ -223,3 +227,13 @@ def _scalar_faults(step: Step) -> Iterator[str]:
             yield f"step gives {name} as a {type(value).__name__}. It must be one value."
         elif value.size != 1:
             yield f"step gives {name} with shape {value.shape}. It must be one value."
+
+
+def _info_faults(info: Any) -> Iterator[str]:
+    if not isinstance(info, Mapping):
+        yield f"step gives info as a {type(info).__name__}. It must be a dictionary of numbers."
+        return
+    for name, value in flatten(info, "/").items():
+        if not is_scalar(value):
+            found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+            yield f"step gives info[{name!r}] as {found}. Each metric must be one real number."

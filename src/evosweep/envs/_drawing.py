@@ -1,12 +1,12 @@
 """Pictures of gymnax's environments, which draw in three ways."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from evosweep import process
 from evosweep.plugins.extras import require
 
 _CLASSIC_CONTROL = "gymnax.environments.classic_control"
@@ -42,8 +42,7 @@ def _as_image(drawn: Any) -> np.ndarray:
 def _through_gymnasium(name: str, state: Any, params: Any) -> np.ndarray:
     require("render", "pygame", purpose=f"Drawing {name}")
     # Without a screen or a sound card, pygame would complain about them at every frame.
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    process.default_variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
     from gymnax.visualize.vis_gym import render_gym_frame
 
     return np.asarray(render_gym_frame(name, state, params))

@@ -16,8 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.env import Box, Env, Step
+from evosweep.core.env import Box, Env
 from evosweep.core.errors import InputError, RunError, suggest
+from evosweep.core.step import Step
+from evosweep.envs._info import scalars
 from evosweep.plugins.extras import require
 
 _FRAME = {"height": 240, "width": 320}
@@ -56,7 +58,7 @@ def from_simulator(
             # A copy, because `step` writes into the state's dictionaries.
             state = simulator.step(jax.tree.map(lambda leaf: leaf, state), action)
             reward, done = reward + jnp.where(done, 0, state.reward), done | (state.done > 0)
-        return state, Step(observe(state), reward, terminated=done)
+        return state, Step(observe(state), reward, terminated=done, info=scalars(state.metrics))
 
     # Jitted, so that the physics are traced once however often training refers to them.
     reset, step = jax.jit(reset), jax.jit(step)

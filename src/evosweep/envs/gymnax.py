@@ -18,14 +18,16 @@ from evosweep.core.env import (
     MultiBinary,
     MultiDiscrete,
     Space,
-    Step,
 )
 from evosweep.core.errors import InputError
+from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
 from evosweep.envs._deferring import import_without
 from evosweep.envs._drawing import gymnax_render
+from evosweep.envs._info import scalars
 
 LIMIT = "max_steps_in_episode"
+_BOOKKEEPING = ("discount", "final_observation", "terminated", "truncated")
 _BEYOND_THEIR_BOUNDS = ("MemoryChain-bsuite", "MetaMaze-misc", "GaussianBandit-misc")
 
 
@@ -102,9 +104,10 @@ def _copy_with(env: Any, **attributes: Any) -> Any:
 
 def _raw_step(env: Any, params: Any) -> Callable[..., tuple[Any, Step]]:
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
-        obs, state, reward, terminated, _ = env.step_env(key, state, action, params)
+        obs, state, reward, terminated, info = env.step_env(key, state, action, params)
         timed = hasattr(env, "is_truncated") and hasattr(state, "time") and hasattr(params, LIMIT)
-        return state, Step(obs, reward, terminated, timed and env.is_truncated(state, params))
+        truncated = timed and env.is_truncated(state, params)
+        return state, Step(obs, reward, terminated, truncated, scalars(info, _BOOKKEEPING))
 
     return step
 
@@ -115,12 +118,13 @@ def _resetting_step(env: Any, params: Any) -> Callable[..., tuple[Any, Step]]:
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
         obs, state, reward, *ends, info = env.step(key, state, action, params)
         last = info.get("final_observation") if len(ends) == 2 else None
+        metrics = scalars(info, _BOOKKEEPING)
         # A wrapper that changes observations may have left this one as it was.
         if last is not None and jax.tree.map(jnp.shape, last) == jax.tree.map(jnp.shape, obs):
             done = jnp.logical_or(*ends)
             obs = jax.tree.map(lambda a, b: jnp.where(done, a, b), last, obs)
-            return state, Step(obs, reward, *ends)
-        return state, Step(obs, reward, jnp.array(ends).any())
+            return state, Step(obs, reward, ends[0], ends[1], metrics)
+        return state, Step(obs, reward, jnp.array(ends).any(), info=metrics)
 
     return step
 

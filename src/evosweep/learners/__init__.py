@@ -1,7 +1,7 @@
 """One module per kind of learner, found by the config's `learner.kind`.
 
 A module defines `Config`, a subclass of `LearnerConfig`, and
-`build(config, env, split) -> Learner`.
+`build(config, task, split) -> Learner`.
 """
 
 from evosweep.core.settings import Hyperparameter, Settings
@@ -21,6 +21,10 @@ class LearnerConfig(Settings):
 
     def uses_env(self) -> bool:
         return True
+
+    def learns_from_rewards(self) -> bool:
+        """Whether it takes gradients of a training reward, which can then be shaped."""
+        return False
 
     def batches(self) -> dict[str, int]:
         """The sizes, by setting, that devices share out when a member has several."""

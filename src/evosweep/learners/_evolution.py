@@ -1,5 +1,6 @@
 """An evolver over an actor's weights: what ES and the hybrids share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,9 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, void_unless_finite
-from evosweep.core.metrics import CANDIDATES, ENV_STEPS, Candidates, Metrics, Sum
+from evosweep.core.metrics import CANDIDATES, ENV_STEPS, Candidates, Metrics, Sum, of_task
 from evosweep.core.plan import EpisodeCount
 from evosweep.core.ranking import fitness_of
 from evosweep.core.trees import ravel, select, unravel
@@ -20,6 +20,7 @@ from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.limits import MAX_PASSED_TRANSITIONS, check_size
 from evosweep.rl.networks import Memory
+from evosweep.rl.task import Task
 
 
 class EvolutionConfig(EvolverConfig, LearnerConfig):
@@ -39,6 +40,8 @@ class Played(NamedTuple):
     """Whole episodes. Every leaf has a leading axis of players."""
 
     fitness: jax.Array
+    returns: jax.Array  # the mean of each player's
+    metrics: Mapping[str, jax.Array]  # [players, episodes]
     lengths: jax.Array  # [players, episodes]
     steps: rollout.Transition  # [players, episodes, max_steps]
 
@@ -62,20 +65,20 @@ class Played(NamedTuple):
             ENV_STEPS: Sum(self.lengths),
             "episodes": Sum((self.lengths > 0).sum()),
             "diverged_episodes": Sum(self.diverged.sum()),
+            **of_task(self.metrics, where=(self.lengths > 0) & ~self.diverged),
         }
 
     def rows(self, origins: jax.Array) -> Metrics:
         """The record's rows for the first players, one for each origin."""
-        count = len(origins)
-        return {CANDIDATES: Candidates(self.fitness[:count], self.lengths[:count].mean(1), origins)}
+        columns = self.fitness, self.returns, self.lengths.mean(1)
+        fitness, returns, lengths = (column[: len(origins)] for column in columns)
+        return {CANDIDATES: Candidates(fitness, returns, lengths, origins)}
 
 
 @dataclass(frozen=True)
 class Evolution:
-    """The environment is in a network's units."""
-
     config: EvolutionConfig
-    env: Env
+    task: Task
     actor: Actor
     split: Split
 
@@ -87,7 +90,7 @@ class Evolution:
     def evolver(self) -> Evolver:
         check_size(
             "learner.candidates × learner.candidate_episodes × env.max_steps",
-            self.config.candidates * self.config.candidate_episodes * int(self.env.max_steps),
+            self.config.candidates * self.config.candidate_episodes * int(self.task.max_steps),
             MAX_PASSED_TRANSITIONS,
         )
         return self.config.build_evolver(self._like)
@@ -110,7 +113,7 @@ class Evolution:
         hp: HyperValues,
         explores: jax.Array | None = None,
     ) -> Played:
-        """Every row of weights plays the same episodes, greedily unless it `explores`."""
+        """Every row of weights plays the same episodes, as in scoring unless it `explores`."""
         keys = jax.random.split(key, self.config.candidate_episodes)
 
         def play_one(flat: jax.Array, explores: jax.Array | None) -> Played:
@@ -118,13 +121,16 @@ class Evolution:
 
             def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
                 distribution, memory = self.actor.observe(parameters, obs, memory, hp)
+                if self.task.sampled:
+                    return distribution.sample(key), memory
                 if explores is None:
                     return distribution.mode(), memory
                 return select(explores, distribution.sample(key), distribution.mode()), memory
 
-            episodes, steps = jax.vmap(lambda key: rollout.record(key, self.env, act))(keys)
-            fitness = fitness_of(void_unless_finite(flat, episodes))
-            return Played(fitness, jnp.asarray(episodes.lengths), steps)
+            episodes, steps = jax.vmap(lambda key: rollout.record(key, self.task, act))(keys)
+            episodes = void_unless_finite(flat, episodes)
+            means = fitness_of(episodes), episodes.returns.mean()
+            return Played(*means, episodes.metrics or {}, jnp.asarray(episodes.lengths), steps)
 
         played: Played = self.split.map(play_one, players, explores)
         return played

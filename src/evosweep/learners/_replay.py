@@ -12,16 +12,16 @@ from pydantic import Field
 from evosweep import agents
 from evosweep.agents import Agent, AgentState, Average
 from evosweep.core.axes import Split, from_all_members
-from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import all_finite
 from evosweep.plugins.modules import find_module
-from evosweep.rl import normalizer, replay, rollout
+from evosweep.rl import normalizer, replay, reward_scale, rollout
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.limits import MAX_TRANSITIONS, BatchSize
 from evosweep.rl.replay import Buffer
+from evosweep.rl.task import Task
 
 MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
 CRITIC_STEPS_PER_ACTOR_STEP = 2
@@ -34,6 +34,10 @@ class ReplayConfig(ActorConfig):
     batch_size: BatchSize
     buffer_size: Annotated[Count, Field(le=MAX_BUFFER_SIZE)]
     prefill_steps: Annotated[Natural, Field(le=MAX_TRANSITIONS)]
+    normalize_rewards: bool = False
+
+    def learns_from_rewards(self) -> bool:
+        return True
 
     def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
         return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
@@ -45,34 +49,36 @@ class ReplayConfig(ActorConfig):
 
 @dataclass(frozen=True)
 class Trainer:
-    """Fills the buffer and trains the agent on it. The environment is in a network's units."""
+    """Fills the buffer and trains the agent on it."""
 
     config: ReplayConfig
-    env: Env
+    task: Task
 
     @cached_property
     def agent(self) -> Agent:
         module = find_module(agents, self.config.agent, "learner.agent")
-        agent: Agent = module.build(self.config, self.env)
+        agent: Agent = module.build(self.config, self.task)
         return agent
 
     @cached_property
     def _packing(self) -> replay.Packing:
         actor = self.agent.actor
-        return replay.Packing(actor.observations.feature_shape, actor.actions)
+        return replay.Packing(actor.observations.feature_shape, actor.actions, len(self.task.terms))
 
     def prefill(self, key: jax.Array) -> tuple[Buffer, int]:
         """A buffer with a random policy's transitions, and their number."""
-        act = rollout.random_policy(self.env)
+        act = rollout.random_policy(self.task)
         buffer = replay.init(self.config.buffer_size, self._packing.width)
+        if self.config.normalize_rewards:
+            buffer = buffer._replace(reward_scale=reward_scale.init(1 + self._packing.terms))
         if total := self.config.prefill_steps:
             envs = math.gcd(total, _PREFILL_ENVS)
             start_key, collect_key = jax.random.split(key)
-            episodes = rollout.start_many(start_key, self.env, envs)
+            episodes = rollout.start_many(start_key, self.task, envs)
             _, steps, _ = rollout.collect(
-                collect_key, self.env, act, episodes, total // envs, Split()
+                collect_key, self.task, act, episodes, total // envs, Split()
             )
-            buffer = replay.add(buffer, self._packing.pack(steps, ~rollout.diverged(steps)))
+            buffer = self._add(buffer, self._packing.pack(steps, ~rollout.diverged(steps)))
         return buffer, total
 
     def init_normalizer(self, prefilled: Buffer) -> normalizer.Moments | None:
@@ -89,7 +95,22 @@ class Trainer:
         self, buffer: Buffer, steps: rollout.Transition, where: jax.Array | bool = True
     ) -> Buffer:
         """Adds this member's transitions and every other's, so all get the same buffer."""
-        return replay.add(buffer, from_all_members(self._packing.pack(steps, where)))
+        return self._add(buffer, from_all_members(self._packing.pack(steps, where)))
+
+    def _add(self, buffer: Buffer, rows: jax.Array) -> Buffer:
+        if buffer.reward_scale is not None:
+            scale = reward_scale.update(buffer.reward_scale, self._packing.rewards_in(rows))
+            buffer = buffer._replace(reward_scale=scale)
+        return replay.add(buffer, rows)
+
+    def rewards(self, buffer: Buffer, rows: jax.Array, hp: HyperValues) -> jax.Array:
+        """What a member learns from: the rows' reward and terms, under its own weights."""
+        own, terms = self._packing.unpack(rows).reward, self._packing.terms_in(rows)
+        reward = self.task.training_reward(own, terms, hp)
+        if buffer.reward_scale is None:
+            return reward
+        typical = reward_scale.of_sum(buffer.reward_scale, self.task.weights(hp))
+        return reward * (self.agent.reward_size / typical)
 
     def retract(
         self,
@@ -104,7 +125,7 @@ class Trainer:
         lengths = jnp.where(where, episodes.length, 0)
         traces = replay.Traces(from_all_members(obs), from_all_members(lengths))
         reach = len(traces.left) * rollout_length
-        longest = min(self.env.max_steps // rollout_length, len(buffer.rows) // reach) + 1
+        longest = min(self.task.max_steps // rollout_length, len(buffer.rows) // reach) + 1
         settled = buffer.size - reach * jnp.minimum(rollouts, longest)
         return replay.retract(buffer, traces, reach, jnp.maximum(settled, 1))
 
@@ -131,8 +152,9 @@ class Trainer:
         place_key, noise_key = jax.random.split(key)
 
         def load(places: jax.Array) -> replay.Batch:
-            batch = self._packing.unpack(buffer.rows[places])
+            batch = self._packing.unpack(rows := buffer.rows[places])
             return batch._replace(
+                reward=self.rewards(buffer, rows, hp),
                 obs=agent.actor.normalize(moments, batch.obs),
                 next_obs=agent.actor.normalize(moments, batch.next_obs),
             )

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from evosweep.agents import AgentState, Trained, fresh
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import ORIGINS, Max, Metrics, Sum, mean_of
@@ -24,7 +23,7 @@ from evosweep.learners._replay import ReplayConfig, Trainer
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task
 
 _UPDATED = "updated"  # the mapped axis of the candidates that one device updates
 
@@ -52,11 +51,10 @@ class State(NamedTuple):
     collected: jax.Array  # the environment steps of the latest step
 
 
-def build(config: Config, env: Env, split: Split) -> Learner:
-    env = in_network_units(env)
-    trainer = Trainer(config, env)
+def build(config: Config, task: Task, split: Split) -> Learner:
+    trainer = Trainer(config, task)
     actor = trainer.agent.actor
-    evolution = Evolution(config, env, actor, split)
+    evolution = Evolution(config, task, actor, split)
     evolver = evolution.evolver
     if trainer.agent.update_actor is None:
         raise InputError(
@@ -96,7 +94,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
             **played.rows(jnp.where(is_updated, ORIGINS.index("updated"), origins)),
             **evolution.variance_metrics(asked, hp),
             **losses,
-            "agent_return": mean_of(played.fitness, where=is_updated),
+            "agent_return": mean_of(played.returns, where=is_updated),
             "agent_env_steps": Sum(jnp.where(is_updated[:, None], played.lengths, 0)),
             "updates": Sum(updates),
             "buffer_size": Max(buffer.size),
@@ -151,7 +149,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         step=step,
         policy=center,
         second_policy=fittest_updated,
-        score=rollout.scorer(env, actor, split),
+        score=rollout.scorer(task, actor, split),
         adopt=adopt,
         description={"actor": actor.describe()},
         init_pool=trainer.prefill,

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import ORIGINS, Max, Metrics, Sum, mean_of
@@ -23,7 +22,7 @@ from evosweep.learners._replay import ReplayConfig, Trainer
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task
 
 
 class Config(ReplayConfig, EvolutionConfig):
@@ -49,11 +48,10 @@ class State(NamedTuple):
     observations: normalizer.Moments | None
 
 
-def build(config: Config, env: Env, split: Split) -> Learner:
-    env = in_network_units(env)
-    trainer = Trainer(config, env)
+def build(config: Config, task: Task, split: Split) -> Learner:
+    trainer = Trainer(config, task)
     actor = trainer.agent.actor
-    evolution = Evolution(config, env, actor, split)
+    evolution = Evolution(config, task, actor, split)
     evolver, count = evolution.evolver, config.candidates
     if (inject := evolver.inject) is None:
         raise InputError(f"learner.evolver: {config.evolver} takes no injection. Use learner=es.")
@@ -95,7 +93,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
                 f"injections_{each.name.lower()}": Sum(due & (outcome == each))
                 for each in InjectionOutcome
             },
-            "agent_return": mean_of(injected.fitness, where=active),
+            "agent_return": mean_of(played.returns[count], where=active),
             "agent_env_steps": Sum(played.lengths[count:]),
             "updates": Sum(updates),
             "buffer_size": Max(buffer.size),
@@ -146,7 +144,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         step=step,
         policy=center,
         second_policy=agent_policy,
-        score=rollout.scorer(env, actor, split),
+        score=rollout.scorer(task, actor, split),
         adopt=adopt,
         description={"actor": actor.describe()},
         init_pool=trainer.prefill,

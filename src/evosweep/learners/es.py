@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import Metrics
 from evosweep.core.settings import Hyperparameter
@@ -14,7 +13,7 @@ from evosweep.learners._evolution import Evolution, EvolutionConfig
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.actor_config import ActorConfig
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task
 
 
 class Config(ActorConfig, EvolutionConfig):
@@ -27,10 +26,9 @@ class State(NamedTuple):
     observations: normalizer.Moments | None
 
 
-def build(config: Config, env: Env, split: Split) -> Learner:
-    env = in_network_units(env)
-    actor = config.actor("deterministic", env)
-    evolution = Evolution(config, env, actor, split)
+def build(config: Config, task: Task, split: Split) -> Learner:
+    actor = config.actor("deterministic", task)
+    evolution = Evolution(config, task, actor, split)
     evolver = evolution.evolver
 
     def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
@@ -54,7 +52,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         init=lambda key, hp: State(evolution.init(key), actor.init_normalizer()),
         step=step,
         policy=policy,
-        score=rollout.scorer(env, actor, split),
+        score=rollout.scorer(task, actor, split),
         adopt=lambda state, parameters: State(evolution.init_at(parameters), parameters.normalizer),
         description={"actor": actor.describe()},
     )

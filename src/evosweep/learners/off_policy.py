@@ -10,7 +10,6 @@ from pydantic import model_validator
 
 from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import Max, Metrics, Sum
 from evosweep.core.settings import Count, Hyperparameter
@@ -20,7 +19,7 @@ from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.limits import MAX_TRANSITIONS, BatchSize, check_size
 from evosweep.rl.replay import Buffer
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task
 
 
 class Config(ReplayConfig, LearnerConfig):
@@ -49,15 +48,14 @@ class State(NamedTuple):
     episodes: rollout.Episode
 
 
-def build(config: Config, env: Env, split: Split) -> Learner:
-    env = in_network_units(env)
-    trainer = Trainer(config, env)
+def build(config: Config, task: Task, split: Split) -> Learner:
+    trainer = Trainer(config, task)
     actor = trainer.agent.actor
     updates = config.update_count(config.num_envs * config.rollout_length)
 
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         agent_key, env_key = jax.random.split(key)
-        episodes = rollout.start_many(env_key, env, config.num_envs)
+        episodes = rollout.start_many(env_key, task, config.num_envs)
         return State(trainer.init_agent(agent_key), trainer.init_normalizer(buffer), episodes)
 
     def step(
@@ -66,7 +64,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         collect_key, train_key = jax.random.split(key)
         act = actor.exploring(_policy(state), hp)
         episodes, steps, collected = rollout.collect(
-            collect_key, env, act, state.episodes, config.rollout_length, split
+            collect_key, task, act, state.episodes, config.rollout_length, split
         )
         diverged = rollout.diverged(steps)
         buffer = trainer.retract(
@@ -89,7 +87,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         init=init,
         step=step,
         policy=_policy,
-        score=rollout.scorer(env, actor, split),
+        score=rollout.scorer(task, actor, split),
         inherit=lambda parent, own: parent._replace(episodes=own.episodes),
         adopt=adopt,
         description={"actor": actor.describe()},

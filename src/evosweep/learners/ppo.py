@@ -12,7 +12,6 @@ import optax
 from pydantic import Field, model_validator
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Learner
 from evosweep.core.metrics import Metrics, merge, of_update
 from evosweep.core.settings import Count, Hyperparameter, Natural
@@ -22,7 +21,7 @@ from evosweep.rl import limits, losses, normalizer, optimizer, returns, rollout
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.networks import Memory, Network, Weights, forget
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task
 
 HYPERPARAMETERS = {
     "lr": Hyperparameter(1e-3),
@@ -69,6 +68,9 @@ class Config(ActorConfig, LearnerConfig):
 
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         return HYPERPARAMETERS
+
+    def learns_from_rewards(self) -> bool:
+        return True
 
     def most_env_steps(self, steps: int, episode_length: int) -> int:
         return steps * self.num_envs * self.rollout_length
@@ -133,16 +135,17 @@ def loss(
     return means["policy_loss"] + hp["value_weight"] * means["value_loss"] - bonus, means
 
 
-def build(config: Config, env: Env, split: Split) -> Learner:
-    env = in_network_units(env)
-    actor = config.actor("gaussian", env, config.memory_size)
+def build(config: Config, task: Task, split: Split) -> Learner:
+    actor = config.actor("gaussian", task, config.memory_size)
     critic = actor.critic()
 
     def init(key: jax.Array, hp: HyperValues) -> State:
         actor_key, critic_key, env_key = jax.random.split(key, 3)
         weights, observations = actor.init(actor_key)
         model = Model(weights, critic.init(critic_key))
-        episodes = rollout.start_many(env_key, env, config.num_envs, actor.network.initial_memory())
+        episodes = rollout.start_many(
+            env_key, task, config.num_envs, actor.network.initial_memory()
+        )
         envs = Envs(episodes, episodes.memory, jnp.zeros(config.num_envs))
         return_moments = normalizer.init(()) if config.normalize_rewards else None
         return State(model, optimizer.init(model), observations, return_moments, envs)
@@ -151,9 +154,10 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         collect_key, learn_key = jax.random.split(key)
         act, before = actor.exploring(policy(state), hp), state.envs
         episodes, steps, metrics = rollout.collect(
-            collect_key, env, act, before.episodes, config.rollout_length, split
+            collect_key, task, act, before.episodes, config.rollout_length, split
         )
         usable = ~rollout.diverged(steps)
+        steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))
         running_return, return_moments, steps = _scale_rewards(state, steps, usable, hp)
         memories = before.episodes.memory, before.critic_memory
         sequences, critic_memory = split.map(partial(assess, state, hp), steps, *memories)
@@ -232,7 +236,7 @@ def build(config: Config, env: Env, split: Split) -> Learner:
         init=init,
         step=step,
         policy=policy,
-        score=rollout.scorer(env, actor, split),
+        score=rollout.scorer(task, actor, split),
         inherit=_inherit,
         adopt=adopt,
         description={"actor": actor.describe()},

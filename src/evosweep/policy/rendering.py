@@ -11,16 +11,15 @@ import jax
 import numpy as np
 from PIL import Image
 
-from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.keys import Purpose, derive
-from evosweep.policy.loaded import check_suits, load_actor
-from evosweep.policy.reopening import reopen_env
+from evosweep.policy.loaded import load_actor
+from evosweep.policy.reopening import reopen_scoring_task
 from evosweep.record.files import replacing
 from evosweep.record.reader import load_run
 from evosweep.rl import rollout
 from evosweep.rl.actor import Actor, ActorParameters
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -40,18 +39,17 @@ def render(
 ) -> None:
     run = load_run(path)
     actor, parameters = load_actor(path, trust)
-    env = reopen_env(run, trust, objects)
-    if env.render is None:
+    task = reopen_scoring_task(run, actor, trust, objects)
+    if task.render is None:
         raise InputError(
             f"{run.config['env']['name']} cannot draw itself. An environment of your own can, if "
             f"it has a `render` function."
         )
-    check_suits(actor, env)
 
     frames = []
-    playing = _episode(derive(seed, Purpose.USER), in_network_units(env), actor, parameters)
+    playing = _episode(derive(seed, Purpose.USER), task, actor, parameters)
     for episode in itertools.islice(playing, steps + 1):
-        frames.append(_frame(env.render(episode.state)))
+        frames.append(_frame(task.render(episode.state)))
         if len(frames) == 1 and os.path.lexists(out) and not _is_ours(out, frames[0]):
             raise InputError(
                 f"--out: {out} does not have evosweep's mark, and would be overwritten. Move it "
@@ -83,17 +81,18 @@ def _is_ours(file: Path, first_frame: Image.Image) -> bool:
 
 
 def _episode(
-    key: jax.Array, env: Env, actor: Actor, parameters: ActorParameters
+    key: jax.Array, task: Task, actor: Actor, parameters: ActorParameters
 ) -> Iterator[rollout.Episode]:
     """The episode at its start and after each step."""
 
     @jax.jit
     def advance(episode: rollout.Episode) -> tuple[rollout.Episode, jax.Array]:
         act_key, env_key = jax.random.split(jax.random.fold_in(key, episode.length + 1))
-        after, step = rollout.advance(act_key, env_key, env, actor.greedy(parameters), episode)
+        act = rollout.scoring_policy(task, actor, parameters)
+        after, step = rollout.advance(act_key, env_key, task, act, episode)
         return after, step.done
 
-    start = jax.jit(lambda key: rollout.start(key, env, actor.network.initial_memory()))
+    start = jax.jit(lambda key: rollout.start(key, task, actor.network.initial_memory()))
     episode, done = start(jax.random.fold_in(key, 0)), False
     yield episode
     while not done:

@@ -10,36 +10,64 @@ from typing import Any, TypeVar
 from evosweep import envs
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
+from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.learner import Learner
 from evosweep.core.validation import section, validate
 from evosweep.envs import custom as custom_env
+from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.trust import admit
+from evosweep.policy.loaded import check_suits
 from evosweep.record.reader import Run
+from evosweep.rl.actor import Actor
+from evosweep.rl.task import Task
+from evosweep.rl.units import in_network_units
 
 logger = logging.getLogger(__name__)
 
 _Factory = TypeVar("_Factory", bound=Factory)
 
 
-def reopen_env(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Env:
+def reopen_env(
+    run: Run, trust: bool, objects: Mapping[str, Any] = {}
+) -> tuple[envs.EnvConfig, Env]:
     config = envs.env_config(run.config)
     if isinstance(config, Factory):
         config = _found(config, run, trust, objects)
     elif "env" in objects:
         config = custom_env.Config(suite="custom", factory=objects["env"])
-    env = envs.build_env(config.resolved())
+    config = config.resolved()
+    env = envs.build_env(config)
     if isinstance(config, Factory) and _was_object(run, "env"):
         _warn_if_changed(run, "env", custom_env.computation(env))
-    return env
+    return config, env
+
+
+def reopen_scoring_task(
+    run: Run,
+    actor: Actor,
+    trust: bool,
+    objects: Mapping[str, Any] = {},
+    params: Mapping[str, Any] = {},
+    actions: Actions | None = None,
+) -> Task:
+    """The task that the run was scored on, with any of its params or its actions changed."""
+    goal = validate(Goal, {key: run.config[key] for key in Goal.model_fields if key in run.config})
+    config, env = reopen_env(run, trust, objects)
+    check_suits(actor, env)
+    if "env" not in objects or callable(objects["env"]):  # a finished object takes no params
+        params = {**goal.scoring.params, **params}
+    scoring = Scoring(actions=actions or goal.scoring.actions)
+    env = scoring_env(config, env, params, key="params")
+    return in_network_units(env, goal.model_copy(update={"scoring": scoring}))
 
 
 def reopen_custom_learner(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Learner:
     given = section(run.config, "learner")
     settings = {k: v for k, v in given.items() if k in custom_learner.Config.model_fields}
     config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
-    env = reopen_env(run, trust, objects) if config.uses_env() else None
+    env = reopen_env(run, trust, objects)[1] if config.uses_env() else None
     config = config.pinned()
     if _was_object(run, "learner"):
         _warn_if_changed(run, "learner", custom_learner.computation(config, env))

@@ -9,6 +9,25 @@ from evosweep.record import layout
 
 
 def members(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
+    return _with_kinds_of_steps(with_returns(table), config)
+
+
+def with_returns(table: pd.DataFrame) -> pd.DataFrame:
+    """The fitness of a member or a candidate was once always its return."""
+    if table.empty or "return" in table:
+        return table
+    table = table.copy()
+    table.insert(list(table).index("fitness") + 1, "return", table["fitness"])
+    return table
+
+
+def evaluations(table: pd.DataFrame) -> pd.DataFrame:
+    if table.empty or "fitness_mean" in table:
+        return table
+    return table.assign(fitness_mean=table["return_mean"], fitness_stderr=table["return_stderr"])
+
+
+def _with_kinds_of_steps(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
     """Training and scoring steps were once recorded only as their sum."""
     if table.empty or "training_steps" in table:
         return table

@@ -49,12 +49,16 @@ class Run:
     @cached_property
     def candidates(self) -> pd.DataFrame:
         """One row per candidate of an evolutionary learner. Empty for other learners."""
-        return read_table(self.path / layout.CANDIDATES)
+        from evosweep.record import migrations
+
+        return migrations.with_returns(read_table(self.path / layout.CANDIDATES))
 
     @cached_property
     def evaluations(self) -> pd.DataFrame:
-        """The fittest member's return on independent episodes, every `eval.every` generations."""
-        return read_table(self.path / layout.EVALUATIONS)
+        """The fittest member's score on independent episodes, every `eval.every` generations."""
+        from evosweep.record import migrations
+
+        return migrations.evaluations(read_table(self.path / layout.EVALUATIONS))
 
     @cached_property
     def timings(self) -> pd.DataFrame:

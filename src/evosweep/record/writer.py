@@ -131,12 +131,10 @@ class Recorder:
                 "champion": earlier.summary["champion"],
                 "champion_generation": finished_at,
             }
-        migrated = {layout.MEMBERS: "members", layout.TIMINGS: "timings"}
         for name in layout.GROWING_TABLES:
             if generation and (self.path / name).exists():
-                table = pq.ParquetFile(self.path / name).read()
-                if name in migrated:
-                    table = _with_columns_of(getattr(earlier, migrated[name]), table)
+                migrated = getattr(earlier, Path(name).stem)
+                table = _with_columns_of(migrated, pq.ParquetFile(self.path / name).read())
                 kept = table.filter(pc.field("generation") <= generation)
                 self._rows[name] = [kept] if len(kept) else []
 

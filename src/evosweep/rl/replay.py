@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from evosweep.rl.reward_scale import RewardScale
 from evosweep.rl.rollout import Transition
 from evosweep.rl.spaces.kind import Kind
 
@@ -15,6 +16,7 @@ class Buffer(NamedTuple):
     rows: jax.Array  # [capacity, width]
     cursor: jax.Array  # where the next row goes
     size: jax.Array
+    reward_scale: RewardScale | None = None  # of all rows so far, if rewards are normalized
 
 
 def init(capacity: int, width: int) -> Buffer:
@@ -30,7 +32,7 @@ def add(buffer: Buffer, rows: jax.Array) -> Buffer:
     # Of more rows than fit, only the last ones, since two writes to one place have no order.
     kept = finite & (offset >= count - capacity)
     place = jnp.where(kept, (buffer.cursor + offset) % capacity, capacity)
-    return Buffer(
+    return buffer._replace(
         rows=buffer.rows.at[place].set(rows, mode="drop"),
         cursor=(buffer.cursor + count) % capacity,
         size=jnp.minimum(buffer.size + count, capacity),
@@ -101,21 +103,23 @@ class Packing:
 
     obs_shape: tuple[int, ...]
     actions: Kind
+    terms: int = 0  # of the training reward. They come last
 
     @property
     def width(self) -> int:
         action = len(self.actions.choices) + self.actions.dimensions
-        return 2 * math.prod(self.obs_shape) + action + 2
+        return 2 * math.prod(self.obs_shape) + action + 2 + self.terms
 
     def pack(self, steps: Transition, where: jax.Array | bool = True) -> jax.Array:
         """One row per transition. Those outside `where` become NaN, which `add` leaves out."""
-        parts = steps.obs, steps.next_obs, steps.reward, steps.terminated, steps.action
+        parts = [steps.obs, steps.next_obs, steps.reward, steps.terminated, steps.action]
+        parts += [] if steps.terms is None else [steps.terms]
         rows = jnp.concatenate([x.reshape(steps.reward.size, -1) for x in parts], 1, jnp.float32)
         return jnp.where(jnp.broadcast_to(where, steps.reward.shape).reshape(-1, 1), rows, jnp.nan)
 
     def unpack(self, rows: jax.Array) -> Batch:
         size = math.prod(self.obs_shape)
-        obs, next_obs, rest = jnp.split(rows, [size, 2 * size], axis=1)
+        obs, next_obs, rest, _ = jnp.split(rows, [size, 2 * size, self.width - self.terms], axis=1)
         return Batch(
             obs=obs.reshape(-1, *self.obs_shape),
             action=rest[:, 2].astype(jnp.int32) if self.actions.choices else rest[:, 2:],
@@ -123,3 +127,10 @@ class Packing:
             next_obs=next_obs.reshape(-1, *self.obs_shape),
             terminated=rest[:, 1] > 0,
         )
+
+    def terms_in(self, rows: jax.Array) -> jax.Array | None:
+        return rows[:, -self.terms :] if self.terms else None
+
+    def rewards_in(self, rows: jax.Array) -> jax.Array:
+        """The task's reward, and then the terms."""
+        return jnp.column_stack([self.unpack(rows).reward, rows[:, self.width - self.terms :]])

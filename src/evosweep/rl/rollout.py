@@ -1,4 +1,4 @@
-"""Acting in one environment, which is in a network's units. Callers map over environments."""
+"""Acting in one environment. Callers map over environments."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,13 +8,15 @@ import jax.numpy as jnp
 
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
+from evosweep.core.errors import InputError
 from evosweep.core.learner import Episodes
-from evosweep.core.metrics import ENV_STEPS, Metrics, Sum, mean_of
+from evosweep.core.metrics import ENV_STEPS, Metrics, Sum, mean_of, of_task
 from evosweep.core.trees import select
 from evosweep.rl import masks
 from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.networks import Memory
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.task import Task, Values
 
 
 class Episode(NamedTuple):
@@ -25,15 +27,17 @@ class Episode(NamedTuple):
     memory: Memory
     total_reward: jax.Array
     length: jax.Array
+    metrics_so_far: Values
 
 
 class Transition(NamedTuple):
     obs: jax.Array
     action: jax.Array
-    reward: jax.Array
+    reward: jax.Array  # the task's own
     next_obs: jax.Array  # the true one, never the first of the next episode
     terminated: jax.Array
     done: jax.Array  # terminated or truncated
+    terms: jax.Array | None = None  # the other parts of the training reward, not yet weighted
 
     @property
     def finite(self) -> jax.Array:
@@ -41,13 +45,13 @@ class Transition(NamedTuple):
         return jnp.isfinite(self.reward)
 
 
-def start(key: jax.Array, env: Env, memory: Memory = None) -> Episode:
-    state, obs = env.reset(key)
-    return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32))
+def start(key: jax.Array, task: Task, memory: Memory = None) -> Episode:
+    state, obs = task.reset(key)
+    return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32), task.no_steps())
 
 
-def start_many(key: jax.Array, env: Env, count: int, memory: Memory = None) -> Episode:
-    return jax.vmap(lambda key: start(key, env, memory))(jax.random.split(key, count))
+def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) -> Episode:
+    return jax.vmap(lambda key: start(key, task, memory))(jax.random.split(key, count))
 
 
 def random_policy(env: Env) -> Act:
@@ -58,17 +62,20 @@ def random_policy(env: Env) -> Act:
 
 
 def advance(
-    act_key: jax.Array, env_key: jax.Array, env: Env, act: Act, episode: Episode
+    act_key: jax.Array, env_key: jax.Array, task: Task, act: Act, episode: Episode
 ) -> tuple[Episode, Transition]:
     action, memory = act(act_key, episode.obs, episode.memory)
-    state, step = env.step(env_key, episode.state, action)
-    after = Episode(state, step.obs, memory, episode.total_reward + step.reward, episode.length + 1)
-    done = step.terminated | step.truncated | (after.length >= env.max_steps)
-    return after, Transition(episode.obs, action, step.reward, step.obs, step.terminated, done)
+    state, step = task.step(env_key, episode.state, action)
+    total_reward, length = episode.total_reward + step.reward, episode.length + 1
+    so_far = task.with_step(episode.metrics_so_far, step.info)
+    done = step.terminated | step.truncated | (length >= task.max_steps)
+    outcome = step.reward, step.obs, step.terminated, done, task.terms_in(step.info)
+    after = Episode(state, step.obs, memory, total_reward, length, so_far)
+    return after, Transition(episode.obs, action, *outcome)
 
 
 def collect(
-    key: jax.Array, env: Env, act: Act, episodes: Episode, steps: int, split: Split
+    key: jax.Array, task: Task, act: Act, episodes: Episode, steps: int, split: Split
 ) -> tuple[Episode, Transition, Metrics]:
     """Takes `steps` steps in a batch of environments, each starting afresh when its episode ends.
 
@@ -77,20 +84,23 @@ def collect(
     """
 
     def take_step(episode: Episode, keys: jax.Array) -> tuple[Episode, Any]:
-        after, transition = advance(keys[0], keys[1], env, act, episode)
-        fresh = start(keys[2], env, jax.tree.map(jnp.zeros_like, episode.memory))
-        return select(transition.done, fresh, after), (transition, after.total_reward)
+        after, transition = advance(keys[0], keys[1], task, act, episode)
+        fresh = start(keys[2], task, jax.tree.map(jnp.zeros_like, episode.memory))
+        totals = after.total_reward, task.per_episode(after.metrics_so_far, after.length)
+        return select(transition.done, fresh, after), (transition, totals)
 
     def run(key: jax.Array, episode: Episode) -> tuple[Episode, Any]:
         return jax.lax.scan(take_step, episode, jax.random.split(key, (steps, 3)))
 
     keys = jax.random.split(key, len(episodes.obs))
-    episodes, (transitions, total_rewards) = split.map(run, keys, episodes)
+    episodes, (transitions, (total_rewards, per_episode)) = split.map(run, keys, episodes)
+    ended = transitions.done & transitions.finite
     metrics = {
         ENV_STEPS: Sum(transitions.done.size),
         "episodes": Sum(transitions.done.sum()),
         "diverged_episodes": Sum((~transitions.finite).sum()),
-        "episode_return": mean_of(total_rewards, where=transitions.done & transitions.finite),
+        "episode_return": mean_of(total_rewards, where=ended),
+        **of_task(per_episode, where=ended),
     }
     return episodes, transitions, metrics
 
@@ -107,40 +117,50 @@ def diverged(steps: Transition) -> jax.Array:
     return jax.lax.scan(look_back, unfinished, (steps.done.T, steps.finite.T), reverse=True)[1].T
 
 
-def play(key: jax.Array, env: Env, act: Act, memory: Memory = None) -> Episodes:
-    """The return and length of one whole episode. A batch stops as soon as all have ended."""
+def play(key: jax.Array, task: Task, act: Act, memory: Memory = None) -> Episodes:
+    """The score of one whole episode. A batch stops as soon as all have ended."""
 
     def take_step(carry: tuple[Episode, jax.Array]) -> tuple[Episode, jax.Array]:
         episode, _ = carry
-        episode, transition = advance(*_step_keys(key, episode), env, act, episode)
+        episode, transition = advance(*_step_keys(key, episode), task, act, episode)
         return episode, transition.done
 
-    first = start(jax.random.fold_in(key, 0), env, memory), jnp.array(False)
+    first = start(jax.random.fold_in(key, 0), task, memory), jnp.array(False)
     episode, _ = jax.lax.while_loop(lambda carry: ~carry[1], take_step, first)
-    return Episodes(episode.total_reward, episode.length)
+    return task.scored(episode.total_reward, episode.length, episode.metrics_so_far)
 
 
-def record(key: jax.Array, env: Env, act: Act) -> tuple[Episodes, Transition]:
-    """Like `play`, with `env.max_steps` transitions. Those past the episode's end are void."""
+def record(key: jax.Array, task: Task, act: Act) -> tuple[Episodes, Transition]:
+    """Like `play`, with `task.max_steps` transitions. Those past the episode's end are void."""
 
     def take_step(carry: tuple[Episode, jax.Array], _: None) -> tuple[Any, Transition]:
         episode, ended = carry
-        after, transition = advance(*_step_keys(key, episode), env, act, episode)
+        after, transition = advance(*_step_keys(key, episode), task, act, episode)
         return (select(ended, episode, after), ended | transition.done), transition
 
-    first = start(jax.random.fold_in(key, 0), env), jnp.array(False)
-    (episode, _), transitions = jax.lax.scan(take_step, first, length=env.max_steps)
-    return Episodes(episode.total_reward, episode.length), transitions
+    first = start(jax.random.fold_in(key, 0), task), jnp.array(False)
+    (episode, _), transitions = jax.lax.scan(take_step, first, length=task.max_steps)
+    return task.scored(episode.total_reward, episode.length, episode.metrics_so_far), transitions
+
+
+def scoring_policy(task: Task, actor: Actor, parameters: ActorParameters) -> Act:
+    return actor.exploring(parameters, {}) if task.sampled else actor.greedy(parameters)
 
 
 def scorer(
-    env: Env, actor: Actor, split: Split
+    task: Task, actor: Actor, split: Split
 ) -> Callable[[jax.Array, ActorParameters, int], Episodes]:
-    """The `score` of every reinforcement learner: greedy episodes."""
+    """The `score` of every reinforcement learner."""
+    task = task.scored_on or task
+    if task.sampled and actor.head in ("deterministic", "q_values"):
+        raise InputError(
+            "scoring.actions: this learner's policy is deterministic, so there is nothing to "
+            "sample. PPO and SAC learn a stochastic one, and so does es for discrete actions."
+        )
 
     def score(key: jax.Array, parameters: ActorParameters, episodes: int) -> Episodes:
-        act, memory = actor.greedy(parameters), actor.network.initial_memory()
-        return split.map(lambda key: play(key, env, act, memory), jax.random.split(key, episodes))
+        act, memory = scoring_policy(task, actor, parameters), actor.network.initial_memory()
+        return split.map(lambda key: play(key, task, act, memory), jax.random.split(key, episodes))
 
     return score
 

@@ -2,11 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 
 from evosweep.config.resolve import Resolved
 from evosweep.core import stopping
+from evosweep.core.goal import RETURN
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.job import Job
 from evosweep.record.reader import Run
@@ -39,14 +41,14 @@ def beginning(resolved: Resolved, job: Job) -> str:
 
 def ending(run: Run, places: Mapping[str, str]) -> str:
     summary, champion, path = run.summary, run.summary["champion"], shlex.quote(str(run.path))
-    values = ", ".join(f"{name} {value:.4g}" for name, value in champion["hyperparameters"].items())
     stopped_by = summary.get("stopped_by", stopping.GENERATIONS)
     facts = {
         "stopped by": {stopping.GENERATIONS: "", stopping.CALLBACK: _CALLBACK}.get(
             stopped_by, stopped_by
         ),
-        "champion": f"member {champion['member']}, return {score(champion)} unseen episodes",
-        "trained with": values,
+        "champion": f"member {champion['member']}, {result(champion, run.config)} unseen episodes",
+        "metrics": means(champion.get("metrics", {})),
+        "trained with": means(champion["hyperparameters"]),
         "record": str(run.path),
         **places,
         "next": f"evosweep report {path} --out report",
@@ -57,8 +59,20 @@ def ending(run: Run, places: Mapping[str, str]) -> str:
     return "\n".join([heading, *(f"  {name:<13}{text}" for name, text in facts.items() if text)])
 
 
-def score(scored: Mapping[str, float | None]) -> str:
-    """Such as `-151.2 ± 8.3 on 100`."""
-    mean, error = scored["return_mean"], scored["return_stderr"]
+def result(scored: Mapping[str, Any], config: Mapping[str, Any] = {}) -> str:
+    """Such as `return -151.2 ± 8.3 on 100`, after the fitness if that is something else."""
+    text = f"return {_estimate(scored, 'return')} on {scored['episodes']}"
+    fitness = config.get("fitness", RETURN)
+    return text if fitness == RETURN else f"{fitness} {_estimate(scored, 'fitness')}, {text}"
+
+
+def means(values: Mapping[str, float | None]) -> str:
+    """Such as `arrived 0.93, energy 12.1`."""
+    shown = {name: "not finite" if x is None else f"{x:.4g}" for name, x in values.items()}
+    return ", ".join(f"{name} {text}" for name, text in shown.items())
+
+
+def _estimate(scored: Mapping[str, Any], name: str) -> str:
+    mean, error = scored[f"{name}_mean"], scored[f"{name}_stderr"]
     text = "not finite" if mean is None else f"{mean:.5g}"
-    return text + ("" if error is None else f" ± {error:.2g}") + f" on {scored['episodes']}"
+    return text + ("" if error is None else f" ± {error:.2g}")

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from evosweep import learners
+from evosweep.config import goal
 from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
 from evosweep.core.axes import Split
@@ -15,6 +16,8 @@ from evosweep.engine.devices import Layout, choose_layout, configure_jax
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 from evosweep.envs import build_env
+from evosweep.envs._task import build_task
+from evosweep.learners import custom
 from evosweep.plugins.modules import find_module
 from evosweep.record.identity import at_defaults
 from evosweep.run.warm_start import starting_from
@@ -47,7 +50,6 @@ def layout_for(config: Config, available: int) -> Layout:
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
     learner = build_learner(config, layout.per_member)
-    searchable = [*resolved.constants, *resolved.scheduler.space]
     return Job(
         path=resolved.path,
         name=resolved.name,
@@ -57,7 +59,7 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
         defaults=at_defaults(resolved.as_dict(), resolved.as_dict(exclude_defaults=True)),
         plan=config,
         learner=learner,
-        population=CompiledPopulation(learner, config, layout.mesh(), searchable),
+        population=CompiledPopulation(learner, config, layout.mesh(), resolved.hyperparameters),
         scheduler=resolved.scheduler,
         constants=resolved.constants,
         layout=layout,
@@ -67,6 +69,8 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
 def build_learner(config: Config, devices_per_member: int = 1) -> Learner:
     """Raises `InputError` if the learner does not fit the environment."""
     build = find_module(learners, config.learner.kind, "learner.kind").build
-    env = build_env(config.env) if config.learner.uses_env() else None
-    learner: Learner = build(config.learner, env, Split(devices_per_member))
+    task = env = build_env(config.env) if config.learner.uses_env() else None
+    if env and not isinstance(config.learner, custom.Config):  # which takes it as it is
+        task = build_task(config.env, env, config, goal.weights(config.model_dump()))
+    learner: Learner = build(config.learner, task, Split(devices_per_member))
     return starting_from(config.init_policy, learner) if config.init_policy else learner

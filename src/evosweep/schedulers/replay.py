@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from evosweep.core.errors import InputError, suggest
+from evosweep.core.goal import config_key
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
 from evosweep.core.settings import Hyperparameter, Number
 from evosweep.core.space import Choices, Space
@@ -62,7 +63,7 @@ class Config(SchedulerConfig):
                     f"{high:g}."
                 )
         notes = [
-            f"learner.{name} is fixed, so it is not replayed."
+            f"{config_key(name)} is fixed, so it is not replayed."
             for name, values in self.schedule.items()
             if name in fixed and set(values) != {fixed[name]}
         ]

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from evosweep.core.errors import InputError
 
 if TYPE_CHECKING:
-    from evosweep.core.env import Env
     from evosweep.envs._check import Findings
+    from evosweep.rl.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +27,23 @@ def run(args: argparse.Namespace) -> None:
 
     composed = compose(args.overrides)
 
+    from evosweep.config import goal
+    from evosweep.core.goal import Goal
+    from evosweep.core.validation import validate
     from evosweep.engine.devices import configure_jax
     from evosweep.envs import build_env, env_config
     from evosweep.envs._check import check_env
+    from evosweep.envs._task import build_task
 
     configure_jax(1)
     config = env_config(composed).resolved()
     env = build_env(config)
-    _check_learner(composed, env)
-    findings = check_env(env)
-    print(_facts(config.name, env, findings), flush=True)
+    flat = goal.with_flat_weights(composed, learners_own=())
+    asked = validate(Goal, {key: flat[key] for key in Goal.model_fields if key in flat})
+    task = build_task(config, env, asked, goal.weights(flat))
+    _check_learner(composed, task)
+    findings = check_env(env, task)
+    print(_facts(config.name, task, findings), flush=True)
     for doubt in findings.doubts:
         logger.warning("%s", doubt)
     if findings.faults:
@@ -44,26 +51,27 @@ def run(args: argparse.Namespace) -> None:
     print("No faults found.")
 
 
-def _check_learner(composed: dict[str, Any], env: "Env") -> None:
+def _check_learner(composed: dict[str, Any], task: "Task") -> None:
     """Builds the chosen learner, which refuses what it would refuse in training."""
     from evosweep import learners
+    from evosweep.config import defaults
     from evosweep.core.axes import Split
     from evosweep.core.validation import section, validate
     from evosweep.plugins.modules import find_module
 
-    given = section(composed, "learner")
+    given = section(composed, "learner") | defaults.todays(composed)
     if given.get("kind") != "custom":
         module = find_module(learners, given.get("kind"), "learner.kind")
         settings = {key: given[key] for key in given.keys() & module.Config.model_fields}
-        module.build(validate(module.Config, settings, "learner"), env, Split())
+        module.build(validate(module.Config, settings, "learner"), task, Split())
 
 
-def _facts(name: str, env: "Env", findings: "Findings") -> str:
+def _facts(name: str, env: "Task", findings: "Findings") -> str:
     from evosweep.core.learner import Episodes
     from evosweep.engine import rows
     from evosweep.rl.masks import mask_columns
     from evosweep.rl.spaces import kind_of
-    from evosweep.run.messages import score
+    from evosweep.run.messages import means, result
 
     facts = {"observations": f"{env.observation_space}", "actions": f"{env.action_space}"}
     if mask_columns(kind_of(env.observation_space), kind_of(env.action_space)):
@@ -74,6 +82,9 @@ def _facts(name: str, env: "Env", findings: "Findings") -> str:
         cut = "" if own == count else f" (max_steps is {env.max_steps:,})"
         scored = rows.score(Episodes(findings.returns))  # type: ignore[arg-type]
         facts["episodes"] = f"{findings.lengths.mean():.4g} steps on average; {ends}{cut}"
-        facts["random policy"] = f"return {score(scored)} episodes"
+        facts["random policy"] = f"{result(scored)} episodes"
+    if env.metrics:
+        named = {f"{name} ({how})": findings.metrics[name] for name, how in env.metrics.items()}
+        facts["metrics"] = means(named)
     facts["speed"] = f"{float(f'{findings.steps_per_second:.2g}'):,.0f} steps per second"
     return "\n".join([name, *(f"  {label:<15}{text}" for label, text in facts.items())])

@@ -1,0 +1,36 @@
+"""Resolving `anneal`, which scales hyperparameters over the run."""
+
+from collections.abc import Mapping
+
+from evosweep.config.schema import Config
+from evosweep.config.search import Known, check_range
+from evosweep.core.errors import InputError, suggest
+from evosweep.core.space import Space
+
+
+def checked(
+    config: Config, known: Known, constants: Mapping[str, float], scheduled: Space
+) -> tuple[Config, list[str]]:
+    """Pins the length of the annealing, since the run is another with another length.
+
+    Args:
+        scheduled: What the scheduler sets.
+
+    Returns:
+        The config, and notes for the user.
+    """
+    for name, factor in config.anneal.items():
+        if name not in known:
+            raise InputError(
+                f"anneal.{name}: the run has no such hyperparameter. {suggest(name, known)}"
+            )
+        for value in scheduled[name].extremes if name in scheduled else [constants[name]]:
+            check_range(
+                f"anneal.{name}: at the end of the run, {name}", value * factor, known[name]
+            )
+    # A recorded schedule holds the values that were trained with, which were annealed already.
+    replayed = [] if config.scheduler.searches else [x for x in config.anneal if x in scheduled]
+    anneal = {name: x for name, x in config.anneal.items() if name not in replayed and x != 1}
+    length = (config.anneal_generations or config.generations) if anneal else None
+    notes = [f"{name} is replayed as it was recorded, so it is not annealed." for name in replayed]
+    return config.model_copy(update={"anneal": anneal, "anneal_generations": length}), notes
