@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -34,6 +35,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # to which finding a factory adds that folder
 
 
 @pytest.fixture

@@ -112,7 +112,8 @@ def test_a_jax_that_has_started_with_one_device_is_pointed_out(tmp_path):
 def test_only_one_module_changes_the_process():
     changes = re.compile(
         r"^[^\"#]*(jax\.config\.update|register_lowering|signal\.signal|set_wakeup_fd|set_threshold"
-        r"|sys\.path\.(insert|append)|addHandler|setLevel|sched_setaffinity)\(",
+        r"|sys\.path\.(insert|append)|addHandler|setLevel|sched_setaffinity"
+        r"|environ\.(setdefault|update))\(",
         re.MULTILINE,
     )
     package = Path(evosweep.__file__).parent
