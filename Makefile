@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-TEST_EXTRAS := brax playground evosax onnx render slurm ray optuna
+TEST_EXTRAS := brax playground jumanji evosax onnx render slurm ray optuna
 
 .PHONY: install repro lint test test-all lock bench
 

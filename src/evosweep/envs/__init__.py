@@ -3,15 +3,19 @@
 A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`.
 """
 
+import contextlib
+import importlib
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Any
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Count, Settings
 from evosweep.core.validation import section, validate
+from evosweep.plugins.extras import require
 from evosweep.plugins.factory import as_declared
 from evosweep.plugins.modules import find_module
 
@@ -40,6 +44,13 @@ def env_config(config: Mapping[str, Any]) -> EnvConfig:
 def build_env(config: EnvConfig) -> Env:
     env: Env = find_module(sys.modules[__name__], config.suite, "env.suite").build(config)
     return env
+
+
+def import_suite(module: str, extra: str) -> ModuleType:
+    require(extra, module.partition(".")[0], purpose=f"env={extra}")
+    # MJX prints which of its back ends it lacks, and standard output is for data.
+    with contextlib.redirect_stdout(sys.stderr):
+        return importlib.import_module(module)
 
 
 def spelled_as_in(known: Iterable[str], name: str, suite: str) -> str:

@@ -1,4 +1,4 @@
-"""Pictures of gymnax's environments, which draw in three ways."""
+"""Pictures of gymnax's environments, which draw in three ways, and of Jumanji's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +23,16 @@ def gymnax_render(env: Any, params: Any) -> Callable[[Any], np.ndarray] | None:
     if _MINATAR in homes:
         return lambda state: _cells(env.observe(jax.random.key(0), state, None, params))
     return None
+
+
+def jumanji_render(env: Any) -> Callable[[Any], np.ndarray]:
+    def render(state: Any) -> np.ndarray:
+        import matplotlib.pyplot as plt
+
+        drawn = env.render(state)  # None from a viewer that draws on the current figure
+        return _as_image(plt.gcf() if drawn is None else drawn)[..., :3]
+
+    return render
 
 
 def _as_image(drawn: Any) -> np.ndarray:

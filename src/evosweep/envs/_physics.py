@@ -4,12 +4,8 @@ Neither suite's auto-reset wrapper is used, because it starts every episode from
 """
 
 import atexit
-import contextlib
 import functools
-import importlib
-import sys
 from collections.abc import Callable, Collection, Mapping
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -20,16 +16,23 @@ from evosweep.core.env import Box, Env
 from evosweep.core.errors import InputError, RunError, suggest
 from evosweep.core.step import Step
 from evosweep.envs._info import scalars
-from evosweep.plugins.extras import require
 
 _FRAME = {"height": 240, "width": 320}
+_TRAINING_WRAPPERS = ("AutoResetWrapper", "BraxAutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
 
 
-def import_suite(module: str, extra: str) -> ModuleType:
-    require(extra, module.partition(".")[0], purpose=f"env={extra}")
-    # MJX prints which of its back ends it lacks, and standard output is for data.
-    with contextlib.redirect_stdout(sys.stderr):
-        return importlib.import_module(module)
+def unwrapped(simulator: Any, episode_length: int, action_repeat: int) -> tuple[Any, int, int]:
+    """Takes off the suites' wrappers for training, whose work evosweep does itself.
+
+    Returns:
+        The simulator, the actions in an episode and the steps for each action. An `EpisodeWrapper`
+        has the say on those.
+    """
+    while type(simulator).__name__ in _TRAINING_WRAPPERS:
+        own = vars(simulator)
+        episode_length = own.get("episode_length", episode_length)
+        action_repeat, simulator = own.get("action_repeat", action_repeat), simulator.env
+    return simulator, -(-episode_length // action_repeat), action_repeat
 
 
 def from_simulator(

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from evosweep.core.env import Env
-from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
-from evosweep.envs._physics import from_simulator, import_suite, mujoco_render
+from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
+from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
 
 EPISODE_LENGTH = 1000  # Brax's environments have none of their own; this is `create`'s default
 
@@ -33,8 +33,14 @@ def build(config: Config) -> Env:
         warnings.filterwarnings("ignore", "Brax System, piplines and environments are not actively")
         make = import_suite("brax.envs", "brax").get_environment
         simulator = make(config.name, backend=config.backend, **config.params)
-    render = mujoco_render(simulator.sys.mj_model, _pose) if hasattr(simulator, "sys") else None
-    return from_simulator(simulator, config.max_steps or EPISODE_LENGTH, render=render)
+    return from_brax(simulator, config.max_steps)
+
+
+def from_brax(simulator: Any, max_steps: int | None = None) -> Env:
+    simulator, length, repeat = unwrapped(simulator, EPISODE_LENGTH, 1)
+    model = getattr(getattr(simulator, "sys", None), "mj_model", None)
+    render = None if model is None else mujoco_render(model, _pose)
+    return from_simulator(simulator, max_steps or length, action_repeat=repeat, render=render)
 
 
 def _registry() -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The user's own environment, which `env.factory` makes from `env.params`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,10 +10,20 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
+from evosweep.envs.brax import from_brax
 from evosweep.envs.gymnax import from_gymnax
+from evosweep.envs.jumanji import from_jumanji
+from evosweep.envs.playground import from_playground
 from evosweep.plugins import digests
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.rl.spaces import kind_of
+
+# By the package and the name of their base class, so that none has to be imported to ask.
+_SUITES: dict[tuple[str, str], Callable[[Any, int | None], Env]] = {
+    ("mujoco_playground", "MjxEnv"): from_playground,
+    ("brax", "Env"): from_brax,
+    ("jumanji", "Environment"): from_jumanji,
+}
 
 
 class Config(Factory, EnvConfig):
@@ -57,9 +68,14 @@ def _adapted(made: Any, config: Config) -> Env:
         return from_gymnax(made, getattr(made, "default_params", None), config.max_steps)
     if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):
         return from_gymnax(made[0], made[1], config.max_steps)
+    classes = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(made).__mro__}
+    for base, adapt in _SUITES.items():
+        if base in classes:
+            return adapt(made, config.max_steps)
     raise InputError(
         f"env.factory: {config.name} returned {type(made).__name__}. It must return an "
-        f"evosweep.Env, a gymnax environment, or such an environment and its params."
+        f"evosweep.Env, an environment of Brax, Playground, Jumanji or gymnax, or one of gymnax "
+        f"and its params."
     )
 
 

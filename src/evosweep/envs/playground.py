@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field, JsonValue
 
 from evosweep.core.env import Env
-from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
-from evosweep.envs._physics import from_simulator, import_suite, mujoco_render
+from evosweep.core.errors import InputError
+from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
+from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
 
 # Warp, the default, batches a fixed number of worlds in one flat axis. Vision needs it.
 _FIXED = {"impl": "jax"}
@@ -29,12 +30,22 @@ def build(config: Config) -> Env:
     settings = _registry().get_default_config(config.name)
     settings.update(config.params | _FIXED)
     simulator = _registry().load(config.name, settings)
-    repeat = settings.action_repeat
+    return from_playground(simulator, config.max_steps, config.observed)
+
+
+def from_playground(
+    simulator: Any, max_steps: int | None = None, observed: tuple[str, ...] | None = None
+) -> Env:
+    settings = getattr(simulator, "_config", {})  # where every subclass of MjxEnv keeps them
+    own = settings.get("episode_length", 0), settings.get("action_repeat", 1)
+    simulator, length, repeat = unwrapped(simulator, *own)
+    if not (max_steps or length):
+        raise InputError("env.max_steps: a value is required, since there is no episode_length.")
     return from_simulator(
         simulator,
-        config.max_steps or -(-settings.episode_length // repeat),
+        max_steps or length,
         action_repeat=repeat,
-        observed=config.observed,
+        observed=observed,
         render=mujoco_render(simulator.mj_model, _pose),
     )
 

@@ -1,0 +1,3 @@
+suite: jumanji
+name: ???
+params: {}  # the keyword arguments of the environment's class

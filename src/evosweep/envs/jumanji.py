@@ -1,0 +1,101 @@
+"""Environments from Jumanji, and users' own that follow its interface."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import JsonValue
+
+from evosweep.core.env import Box, Discrete, Env, MultiDiscrete, Space
+from evosweep.core.step import Step
+from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
+from evosweep.envs._drawing import jumanji_render
+from evosweep.envs._info import scalars
+from evosweep.rl.masks import MASK
+
+EPISODE_LENGTH = 1000  # for an environment that has no `time_limit`
+
+
+class Config(EnvConfig):
+    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+
+    def resolved(self) -> "Config":
+        name = spelled_as_in(_jumanji().registered_environments(), self.name, "Jumanji")
+        arguments = inspect.signature(type(_jumanji().make(name))).parameters if self.params else {}
+        params = as_in_defaults(self.params, {k: x.default for k, x in arguments.items()}, name)
+        return self.model_copy(update={"name": name, "params": params})
+
+
+def build(config: Config) -> Env:
+    return from_jumanji(_jumanji().make(config.name, **config.params), config.max_steps)
+
+
+def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
+    """One policy controls all the agents of an environment, and earns the sum of their rewards."""
+    observations = _observed(env.observation_spec)
+    mask = observations.get(MASK) if isinstance(observations, Mapping) else None
+    actions, to_theirs = _actions(env.action_spec, mask)
+
+    def reset(key: jax.Array) -> tuple[Any, Any]:
+        # Jumanji is written for keys as plain arrays, which it keeps in the state.
+        state, first = env.reset(jax.random.key_data(key))
+        return state, _parts(observations, first.observation)
+
+    def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
+        # A copy, because some environments assign to the fields of their state.
+        state, result = env.step(jax.tree.map(lambda leaf: leaf, state), to_theirs(action))
+        obs, reward = _parts(observations, result.observation), jnp.sum(result.reward)
+        last, final = result.last(), jnp.all(result.discount == 0)
+        return state, Step(obs, reward, last & final, last & ~final, scalars(result.extras))
+
+    max_steps = max_steps or int(getattr(env, "time_limit", None) or EPISODE_LENGTH)
+    return Env(reset, step, observations, actions, max_steps, jumanji_render(env))
+
+
+def _jumanji() -> ModuleType:
+    return import_suite("jumanji", "jumanji")
+
+
+def _observed(spec: Any) -> Space:
+    """Integers stay numbers, since Jumanji declares even a count of steps as discrete.
+
+    Its bounds are left out: training needs none, and many an observation lies outside them.
+    """
+    specs = _jumanji().specs
+    if isinstance(spec, specs.Array):
+        return Box(-np.inf, np.inf, spec.shape)
+    return {name: _observed(x) for name, x in vars(spec).items() if isinstance(x, specs.Spec)}
+
+
+def _parts(space: Space, obs: Any) -> Any:
+    if not isinstance(space, Mapping):
+        return obs
+    return {name: _parts(part, getattr(obs, name)) for name, part in space.items()}
+
+
+def _actions(spec: Any, mask: Any) -> tuple[Space, Callable[[jax.Array], jax.Array]]:
+    """The action space, and the way from one of its actions to one of the environment's."""
+
+    def as_declared(action: jax.Array) -> jax.Array:
+        return jnp.asarray(action, spec.dtype)
+
+    if not hasattr(spec, "num_values"):
+        if mask is not None and jnp.issubdtype(spec.dtype, jnp.integer):
+            return MultiDiscrete(np.full(spec.shape, mask.shape[-1])), as_declared
+        bounds = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+        return Box(*bounds, spec.shape, spec.dtype), as_declared
+    if not spec.shape:
+        return Discrete(int(spec.num_values)), as_declared
+    counts = tuple(np.ravel(spec.num_values).tolist())
+    if mask is None or mask.shape != counts:
+        return MultiDiscrete(np.asarray(spec.num_values)), as_declared
+
+    # The mask is of whole combinations, such as a row and a column, so those are the options.
+    def unravel(action: jax.Array) -> jax.Array:
+        return as_declared(jnp.stack(jnp.unravel_index(action, counts)))
+
+    return Discrete(int(np.prod(counts))), unravel
