@@ -27,8 +27,11 @@ lint: install
 	$(VENV)/bin/lint-imports
 
 # The quick tests compile for far longer than they compute. The slow ones run optimized code.
+QUICK_TO_COMPILE := JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
+	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_use_fusion_emitters=false'
+
 test: lint
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
+	$(QUICK_TO_COMPILE) $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
 
 test-all: test
 	$(VENV)/bin/pytest -m slow

@@ -16,14 +16,14 @@ from evosweep import Box, Env, Step
 def make(gusts: float = 0.05) -> Env:
     def reset(key: jax.Array) -> tuple[jax.Array, jax.Array]:
         direction = jax.random.normal(key, (3,))
-        craft = jnp.stack([2 * direction / jnp.linalg.norm(direction), jnp.zeros(3)])
+        craft = jnp.stack([3 * direction / jnp.linalg.norm(direction), jnp.zeros(3)])
         return craft, craft  # its position and velocity: the state, and what the policy sees
 
     def step(key: jax.Array, craft: jax.Array, thrust: jax.Array) -> tuple[jax.Array, Step]:
         velocity = 0.9 * craft[1] + 0.2 * (thrust + gusts * jax.random.normal(key, (3,)))
         position = craft[0] + 0.2 * velocity
         distance = jnp.linalg.norm(position)
-        arrived = (distance < 0.15) & (jnp.linalg.norm(velocity) < 0.3)
+        arrived = (distance < 0.1) & (jnp.linalg.norm(velocity) < 0.2)
         info = {
             "arrived": arrived,
             "progress": jnp.linalg.norm(craft[0]) - distance,

@@ -185,3 +185,41 @@ def two_ends(discrete=False):
         return side, Step(side, 1.0, terminated=side[0] < 0)
 
     return Env(reset, step, Box(-1, 1, (1,)), Discrete(2) if discrete else Box(-1, 1, (1,)), 1)
+
+
+def ledger(steps=3, rate=1.0, discrete=False):
+    """One action a step, whose metrics are known. The reward favours -1, and `push` favours 1."""
+
+    def step(key, time, action):
+        time, push = time + 1, 2.0 * action - 1 if discrete else action[0]
+        count = rate * time
+        info = {"push": push, "entropy": count, "parts": {"peak": -((time - 2) ** 2) - 1}}
+        info |= {"total": count, "final": count, "average": count}
+        return time, Step(jnp.ones(1), -push, time == steps, info=info)
+
+    actions = Discrete(2) if discrete else Box(-1, 1, (1,))
+    return Env(lambda key: (0, jnp.ones(1)), step, Box(0, 1, (1,)), actions, steps)
+
+
+def matching():
+    """A point for differing from the last action, which is not observed. Only chance earns any."""
+
+    def step(key, last, action):
+        return action, Step(jnp.ones(1), (last >= 0) & (action != last), False)
+
+    return Env(lambda key: (-1, jnp.ones(1)), step, Box(0, 1, (1,)), Discrete(2), 11)
+
+
+def in_other_units(discrete=False, scale=1.0, offset=0.0, worth=1.0):
+    """`reach`, with its observations and rewards converted."""
+    env = reach(discrete)
+
+    def reset(key):
+        position, _ = env.reset(key)
+        return position, scale * position + offset
+
+    def step(key, position, action):
+        position, (_, reward, terminated, _) = env.step(key, position, action)
+        return position, Step(scale * position + offset, worth * reward, terminated)
+
+    return Env(reset, step, Box(-jnp.inf, jnp.inf, (1,)), env.action_space, env.max_steps)

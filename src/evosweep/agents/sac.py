@@ -32,6 +32,9 @@ HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
     "target_entropy": Hyperparameter(-1.0, minimum=-math.inf, maximum=math.log(2)),
 }
 
+# The temperature starts at 1. Beside rewards of 1 it would outweigh them for thousands of updates.
+REWARD_SIZE = 10.0
+
 
 class SoftCritic(NamedTuple):
     """The temperature is part of what the values mean, so it is kept and shared with them."""
@@ -92,4 +95,4 @@ def build(config: ActorConfig, env: Env) -> Agent:
         trained, metrics = minimize(loss, state.actor, lr, hp["tau"], average)
         return state._replace(actor=trained), metrics
 
-    return Agent(actor, init_critic, update_critic, update_actor)
+    return Agent(actor, init_critic, update_critic, update_actor, REWARD_SIZE)

@@ -63,7 +63,7 @@ def check_env(env: Env, task: Task) -> Findings:
     ended = streams.done.any(1)
     first = streams.done.cumsum(1) - streams.done == 0  # the steps of the first episodes
     faults = [*met, *_observation_faults(env, extremes), *_reward_faults(streams)]
-    doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams)]
+    doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams, task)]
     doubts += [*_mask_doubts(env, trace), *_metric_doubts(means if ended.any() else {})]
     if not ended.all():
         (doubts if ended.any() else faults).append(
@@ -169,9 +169,10 @@ def _reward_faults(streams: _Streams) -> Iterator[str]:
         yield "A reward was NaN or infinite. JAX_DEBUG_NANS=1 shows the line."
 
 
-def _reward_doubts(streams: _Streams) -> Iterator[str]:
-    if not streams.reward.any():
-        yield "Every reward was 0, so a random policy finds nothing to learn from."
+def _reward_doubts(streams: _Streams, task: Task) -> Iterator[str]:
+    if not (streams.reward.any() or task.terms):
+        advice = " reward.<metric>=<weight> adds a metric to it." if task.metrics else ""
+        yield f"Every reward was 0, so a random policy finds nothing to learn from.{advice}"
 
 
 def _metric_doubts(means: Mapping[str, float | None]) -> Iterator[str]:
