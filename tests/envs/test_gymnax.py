@@ -170,6 +170,20 @@ def test_an_older_environment_can_call_the_inherited_discount():
     assert [step.reward for step in episode(adapted(LogWrapper(Discounting())))] == [1, 1, 0]
 
 
+class Reporting(Present):
+    def step_env(self, key, state, action, params):
+        *result, _ = super().step_env(key, state, action, params)
+        return *result, {"discount": 1.0, "cost": {"time": 2.0 * state.time}, "map": jnp.zeros(4)}
+
+
+def test_the_single_numbers_in_info_are_metrics_but_not_gymnaxs_bookkeeping():
+    assert [step.info for step in episode(adapted(Reporting()))] == [
+        {"cost/time": value} for value in (0, 2, 4)
+    ]
+    wrapped = episode(adapted(LogWrapper(Reporting())))[-1].info
+    assert wrapped["cost/time"] == 4 and "discount" not in wrapped
+
+
 def declaring(space):
     env = Present()
     env.action_space = lambda params: space

@@ -35,6 +35,7 @@ class State(NamedTuple):
     reward: float
     done: float
     info: dict
+    metrics: dict
 
 
 class Simulator:
@@ -43,10 +44,12 @@ class Simulator:
     action_size = 2
 
     def reset(self, key):
-        return State({"state": jnp.zeros(3), "privileged": jnp.zeros(5)}, 0.0, 0.0, {"time": 0})
+        obs = {"state": jnp.zeros(3), "privileged": jnp.zeros(5)}
+        return State(obs, 0.0, 0.0, {"time": 0}, {"reward/push": 0.0, "joints": jnp.zeros(2)})
 
     def step(self, state, action):
         state.info["time"] += 1
+        state.metrics["reward/push"] = action.sum()
         return state._replace(reward=1.0, done=jnp.float32(state.info["time"] == 3))
 
 
@@ -70,6 +73,11 @@ def test_a_repeated_action_earns_until_the_episode_ends():
     _, second = env.step(KEY, state, jnp.zeros(2))
     assert (first.reward, first.terminated, second.reward, second.terminated) == (2, False, 1, True)
     assert start.info["time"] == 0
+
+
+def test_the_single_numbers_among_a_simulators_metrics_are_the_tasks():
+    env = from_simulator(Simulator(), 9)
+    assert env.step(KEY, env.reset(KEY)[0], jnp.array([0.25, 0.5]))[1].info == {"reward/push": 0.75}
 
 
 def test_only_ppo_gets_a_smaller_population_and_the_command_line_wins():
@@ -104,6 +112,49 @@ def test_a_step_is_the_suite_s_own_and_episodes_start_differently(suite):
     assert_allclose([*step.obs, step.reward], [*expected.obs, expected.reward], atol=1e-6)
     assert (env.reset(jax.random.key(1))[1] != obs).any()
     assert env.max_steps == 1000
+    assert step.info == pytest.approx(expected.metrics, abs=1e-6)
+
+
+def own_brax():
+    from brax.envs import base, training
+
+    class Slider(base.Env):
+        observation_size, action_size, backend = 1, 1, "none"
+
+        def reset(self, rng):
+            zero = jnp.zeros(())
+            return base.State(None, jax.random.uniform(rng, (1,)), zero, zero, {"push": zero})
+
+        def step(self, state, action):
+            return state.replace(reward=jnp.ones(()), metrics={"push": action[0]})
+
+    return training.wrap(Slider(), episode_length=12, action_repeat=3)
+
+
+def own_playground():
+    from mujoco_playground._src.dm_control_suite.cartpole import Balance
+
+    class Pushing(Balance):
+        def reset(self, rng):
+            state = super().reset(rng)
+            return state.replace(metrics={**state.metrics, "push": jnp.zeros(())})
+
+        def step(self, state, action):
+            state = super().step(state, action)
+            return state.replace(metrics={**state.metrics, "push": action[0]})
+
+    return Pushing(False, False, config_overrides={"impl": "jax", "episode_length": 4})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("factory", [own_brax, own_playground])
+def test_a_class_of_ones_own_is_selected_on_its_metric(factory):
+    """Both episodes have four actions, of at most 1."""
+    small = dict(generations=15, fitness_episodes=2, eval={"episodes": 4}, trackers=[], devices=1)
+    learner = {"name": "es", "candidates": 16, "hidden_sizes": [4]}
+    run = evosweep.train(env=factory, learner=learner, fitness="push", **small)
+    champion = run.summary["champion"]
+    assert champion["episode_length"] == 4 and 3 < champion["metrics"]["push"] <= 4
 
 
 @pytest.mark.slow

@@ -110,8 +110,9 @@ def test_the_typical_reward_is_the_same_in_any_units_and_batches(seed, unit):
 
 
 def test_a_sparse_reward_has_its_size_at_once_and_an_outlier_hardly_counts():
-    zeros, scale = np.zeros((51, 2)), reward_scale.init(2)
-    assert reward_scale.of_sum(scale := update(scale, zeros), np.ones(2)) == 1
+    zeros = np.zeros((51, 2))
+    scale = update(reward_scale.init(2), zeros)
+    assert reward_scale.of_sum(scale, np.ones(2)) == 1
     scale = update(scale, np.vstack([[1000, -2], zeros[1:]]))
     assert reward_scale.of_sum(scale, np.array([1, -3])) == 1006
     steady = reward_scale.RewardScale(np.ones(2), np.full(2, 1e4))
