@@ -12,7 +12,6 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
 
 from evosweep import Box, Env, Step
 
@@ -69,7 +68,7 @@ def _spin(place):
         Path("stalled").touch()
         return np.True_
 
-    forever = io_callback(announce, jax.ShapeDtypeStruct((), bool))
+    forever = jax.pure_callback(announce, jax.ShapeDtypeStruct((), bool))
     return jax.lax.while_loop(lambda _: forever, jnp.cos, place)
 
 

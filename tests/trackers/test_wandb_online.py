@@ -87,7 +87,9 @@ def test_what_the_server_does_not_take_fails_the_sync_and_is_sent_by_the_next(
 
 
 @pytest.mark.parametrize("status", [410, pytest.param(409, marks=slow)])
-def test_a_deleted_run_goes_on_under_an_id_that_every_machine_finds(server, status):
+def test_a_deleted_run_goes_on_under_an_id_that_every_machine_finds(server, status, monkeypatch):
+    if status == 409:  # which the client tries again for as long as it may
+        monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "5")
     run_id = load_run(finished()).manifest["run_id"]
     server.deleted, server.deleted_status = [run_id], status
     assert sync(Path("run"), ["wandb"])["wandb"].endswith(f"/runs/{run_id}-2")

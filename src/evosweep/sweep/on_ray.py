@@ -40,7 +40,7 @@ def launch(
     settings = to_plain(config.hydra.launcher.ray)
     _connect(settings["init"])
     options, private = task_options(settings)
-    remote = ray.remote(_run).options(**options)
+    remote = ray.remote(**options)(_run)
     share = options.get("num_cpus") or 1, options.get("num_gpus") or 0
     started = []
     for number, overrides in enumerate(jobs, first):
