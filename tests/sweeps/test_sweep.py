@@ -20,6 +20,7 @@ from sweeps.commands import (
 )
 
 import evosweep
+from evosweep.cli.main import main
 from evosweep.config.compose import hydra_session
 from evosweep.sweep import grid
 
@@ -190,21 +191,26 @@ def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
     assert large - small == pytest.approx(8 * 4, abs=0.2)
 
 
-def test_optuna_maximizes_the_champions_return_and_finds_its_trials_again(capsys):
+def test_optuna_maximizes_the_champions_fitness_and_finds_its_trials_again(capsys):
     Path("conf/experiment").mkdir(parents=True)
     preset = "defaults:\n- override /sweeper: optuna\nhydra: {sweeper: {n_trials: 10}}"
     Path("conf/experiment/search.yaml").write_text(preset)
-    search = "experiment=search", "learner.hidden_sizes=[4],[0],[5]"
+    against_the_return = "+env.params.fault=costs", "fitness=cost"
+    search = "experiment=search", "learner.hidden_sizes=[4],[0],[5]", *against_the_return
     assert train(*ES, *search) == 1  # for the width of 0
     out, err = capsys.readouterr()
     assert {(row["job"][-3:], row["status"]) for row in table(out)} == {
         *(("[4]", "finished"), ("[5]", "finished"), ("[0]", "failed"))
     }
     assert len(table(out)) == 10
-    best = max(runs(), key=lambda run: run.summary["champion"]["return_mean"])
+    best, other = sorted(runs(), key=lambda run: run.summary["champion"]["return_mean"])
+    fitness = best.summary["champion"]["fitness_mean"]
+    assert fitness > other.summary["champion"]["fitness_mean"] > 0
     assert f"in {best.path}" in next(line for line in err.splitlines() if "Highest" in line)
     [found] = Path("runs/.sweeps").glob("*/optimization_results.yaml")
-    assert f"best_value: {best.summary['champion']['return_mean']}" in found.read_text()
+    assert f"best_value: {fitness}" in found.read_text()
+    assert main(["status", str(best.path)]) == 0
+    assert column(capsys.readouterr().out, "fitness")[0].startswith(f"{fitness:.5g} ± ")
 
     train(*ES, *search)
     assert capsys.readouterr().out == out

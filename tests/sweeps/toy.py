@@ -46,7 +46,8 @@ def make(fault: str = "none") -> Env:
             Path("variables.json").write_text(json.dumps(seen))
         place = place + 0.2 * action
         reward = -jnp.square(place).sum() * (jnp.nan if fault == "diverge" else 1)
-        return place, Step(place, reward, terminated=False)
+        info = {"cost": -reward} if fault == "costs" else {}
+        return place, Step(place, reward, terminated=False, info=info)
 
     return Env(reset, step, Box(-2, 2, (2,)), Box(-1, 1, (2,)), max_steps=LENGTH)
 

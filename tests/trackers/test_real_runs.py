@@ -18,11 +18,12 @@ from evosweep.core.errors import Interrupted
 from evosweep.run.training import train_run
 
 TRACKED = ("scheduler=pbt", "population=8", "eval.every=2", "trackers=[mlflow,wandb]")
+GOAL = ("fitness=push", "space.reward.push={low:-1,high:1}")  # against the task's own reward
 
 
 @pytest.mark.parametrize("learner", ["ppo", pytest.param("erl_ga", marks=pytest.mark.slow)])
 def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, learner):
-    overrides = tiny(learner, *TRACKED)
+    overrides = tiny(learner, *TRACKED, *GOAL, env="ledger")
     signals = iter([0, 0, signal.SIGTERM])  # asked before the start, and after each generation
     with pytest.raises(Interrupted):
         train_run(compose(overrides), stop=lambda: next(signals))
@@ -32,7 +33,10 @@ def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, l
 
     run = evosweep.train(overrides)
 
-    columns = ["fitness", "hp.lr", *run.members.filter(like="train.")]
+    champion = run.summary["champion"]
+    assert champion["fitness_mean"] == -champion["return_mean"] != 0
+    columns = ["fitness", "return", "metric.push", "hp.lr", "hp.reward.push", "train.push"]
+    columns = list({*columns, *run.members.filter(like="train.")})
     maxima = run.members.groupby("generation")[columns].max()
     [policy, checkpoint] = (run.path / "policy", run.path / "checkpoints" / "4")
     files = {f"policy/{file.name}": file for file in policy.iterdir()} | {
@@ -49,7 +53,12 @@ def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, l
         assert stored.series["by_env_steps/eval_return_mean"] == list(
             zip(run.evaluations.env_steps, run.evaluations.return_mean, strict=True)
         )
-        assert stored.latest["champion/return_mean"] == run.summary["champion"]["return_mean"]
+        for name in ("fitness_mean", "fitness_stderr", "return_mean"):
+            assert stored.latest[f"champion/{name}"] == champion[name]
+        assert stored.latest["champion/metrics/push"] == champion["metrics"]["push"]
+        for column in ("fitness_mean", "fitness_stderr", "metric.push"):
+            logged = stored.series[f"eval/{column.replace('.', '/')}"]
+            assert logged == list(zip((2, 4), run.evaluations[column], strict=True))
         assert pd.DataFrame(**stored.tables["schedule"])["hp.lr"].equals(run.schedule()["hp.lr"])
         assert all(stored.files[name] == file.read_bytes() for name, file in files.items())
 
