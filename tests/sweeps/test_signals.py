@@ -141,12 +141,13 @@ def test_ctrl_c_works_at_any_moment_of_the_start(from_python):
         assert from_python or b"Traceback" not in said or b"Exception ignored" in said
 
 
+@slow
 @pytest.mark.parametrize(
     ("launcher", "at_once", "send"),
     [
         pytest.param([], 1, lambda pid: os.killpg(pid, signal.SIGINT), id="one by one"),
-        pytest.param(["cluster=local"], 2, lambda pid: os.killpg(pid, signal.SIGINT), marks=slow),
-        pytest.param(["cluster=local"], 2, lambda pid: os.kill(pid, signal.SIGTERM), marks=slow),
+        (["cluster=local"], 2, lambda pid: os.killpg(pid, signal.SIGINT)),
+        (["cluster=local"], 2, lambda pid: os.kill(pid, signal.SIGTERM)),
     ],
 )
 def test_a_signal_stops_a_sweeps_jobs_and_starts_no_other(launcher, at_once, send):

@@ -158,6 +158,7 @@ def test_a_server_that_is_down_gives_warnings_without_credentials(monkeypatch, p
     assert wandb_runs()[0].status == "finished"
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_is_given_up(monkeypatch, port, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port.getsockname()[1]}")
     monkeypatch.setattr(live, "PATIENCE_SECONDS", 0.5)
@@ -220,7 +221,8 @@ def test_a_server_that_dies_midway_is_completed_by_sync(store, monkeypatch, capl
     assert not any(b"hunter2" in p.read_bytes() for p in Path().rglob("*") if p.is_file())
 
 
-@pytest.mark.parametrize("jobs", [3, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("jobs", [3, 8])
 def test_jobs_that_start_at_once_on_an_empty_store_share_one_experiment(jobs):
     folders = [Training(f"run{seed}").finish() for seed in range(jobs - 1)]
     folders.append(folders[0] if jobs == 3 else Training("last").finish())

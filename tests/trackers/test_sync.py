@@ -279,7 +279,9 @@ def test_an_artifact_store_that_refuses_costs_only_the_artifacts_until_it_is_men
     assert stored.files["policy/weights.safetensors"] == b"weights 4"
 
 
-@pytest.mark.parametrize("deleted", ["run", "experiment", "database"])
+@pytest.mark.parametrize(
+    "deleted", ["run", "experiment", pytest.param("database", marks=pytest.mark.slow)]
+)
 def test_sync_restores_what_was_deleted_from_mlflow(deleted):
     sync(Training("other").finish(), ["mlflow"])
     run = load_run(Training("run").finish())
