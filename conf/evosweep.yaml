@@ -41,6 +41,12 @@ eval:
 devices: auto
 devices_per_member: auto
 
+# For a Trainer of your own, whose members live in worker processes.
+trainer:
+  workers: auto  # one for each GPU, or else for each core
+  timeout: null  # seconds, after which a call of one of its methods has failed
+  check: true  # trial runs before training
+
 # These matter on a GPU, where both cost speed.
 numerics:
   matmul_precision: null  # JAX's default, on recent GPUs tensorfloat32; or float32

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evosweep.api.policies import evaluate, export, render
+    from evosweep.api.policies import evaluate, export, load_trainer, render
     from evosweep.api.runs import Run, compare, load_run
     from evosweep.api.training import train
     from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from evosweep.core.learner import Learner
     from evosweep.core.scheduler import Decision, Scheduler
     from evosweep.core.step import Step
+    from evosweep.core.trainer import Trainer
     from evosweep.policy.loaded import Policy, load_policy
     from evosweep.run.callback import GenerationReport
 
@@ -34,17 +35,19 @@ __all__ = [
     "RunError",
     "Scheduler",
     "Step",
+    "Trainer",
     "compare",
     "evaluate",
     "export",
     "load_policy",
     "load_run",
+    "load_trainer",
     "render",
     "train",
 ]
 
 _HOMES = {
-    "api.policies": ("evaluate", "export", "render"),
+    "api.policies": ("evaluate", "export", "load_trainer", "render"),
     "api.runs": ("Run", "compare", "load_run"),
     "api.training": ("train",),
     "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete"),
@@ -52,6 +55,7 @@ _HOMES = {
     "core.learner": ("Learner",),
     "core.scheduler": ("Decision", "Scheduler"),
     "core.step": ("Step",),
+    "core.trainer": ("Trainer",),
     "policy.loaded": ("Policy", "load_policy"),
     "run.callback": ("GenerationReport",),
 }

@@ -67,6 +67,12 @@ def import_from_working_folder() -> None:
     importlib.invalidate_caches()
 
 
+def import_as_elsewhere(search_path: Iterable[str], finder: Any) -> None:
+    """A worker finds modules where its run does, and the user's own as the run sent them."""
+    sys.path[:] = dict.fromkeys([*search_path, *sys.path])
+    sys.meta_path.insert(0, finder)
+
+
 @contextlib.contextmanager
 def writing_no_bytecode() -> Iterator[None]:
     """Cached bytecode hides an edit that keeps the file's size and falls in the same second."""
@@ -127,6 +133,15 @@ def handle_signals(handlers: Mapping[int, Any]) -> dict[int, Any]:
     """A run puts signals off until it has a checkpoint. Returns the handlers that they had."""
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     return {number: signal.SIG_DFL if old is None else old for number, old in before.items()}
+
+
+def outlast_signals(*numbers: int) -> None:
+    """A worker leaves these to its run. Its own children must still end by them, as usual.
+
+    So they are handled and not ignored, which a new program would inherit.
+    """
+    before = handle_signals(dict.fromkeys(numbers, lambda number, frame: None))
+    os.register_at_fork(after_in_child=lambda: handle_signals(before))
 
 
 @contextlib.contextmanager

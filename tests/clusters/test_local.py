@@ -11,6 +11,7 @@ from sweeps.commands import ES, column, runs, started
 from evosweep.cli.main import main
 from evosweep.engine import gpus
 from evosweep.sweep import sharing
+from evosweep.workers.shares import share
 
 slow = pytest.mark.slow
 
@@ -19,7 +20,7 @@ TWO_AT_ONCE = ["cluster=local", "hydra.launcher.n_jobs=2"]
 
 @given(st.integers(1, 40), st.integers(1, 40))
 def test_shares_are_even_and_overlap_only_if_they_must(count, slots):
-    shares = [sharing.share(range(count), slot, slots) for slot in range(slots)]
+    shares = [share(range(count), slot, slots) for slot in range(slots)]
     users = [sum(thing in share for share in shares) for thing in range(count)]
     assert {len(share) for share in shares} <= {max(count // slots, 1), -(-count // slots)}
     assert set(users) <= {max(slots // count, 1), -(-slots // count)}

@@ -16,7 +16,7 @@ from evosweep.analysis.history import (
     varying_hyperparameters,
 )
 from evosweep.analysis.wording import count, listing, number
-from evosweep.core.space import Choices, Dimension
+from evosweep.core.space import Choices, Dimension, Labels
 from evosweep.record import layout
 from evosweep.record.reader import Run, read_table
 
@@ -63,6 +63,8 @@ def _stuck_at_bound(run: Run) -> Iterator[Flag]:
     if not anyone_inherits(run.members):
         return  # a value that was drawn once is not stuck
     for name, (dimension, values) in _searched(run).items():
+        if isinstance(dimension, Labels):  # which have no order, and so no bounds
+            continue
         late = _last(values, 1 / 4)
         for side, bound in zip(("lower", "upper"), dimension.extremes, strict=True):
             share = _at_bound(dimension, late, bound).mean()

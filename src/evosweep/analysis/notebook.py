@@ -20,6 +20,7 @@ from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import run_figures
 from evosweep.analysis.tables import table_files
 from evosweep.core.errors import InputError
+from evosweep.core.space import is_label
 from evosweep.record.reader import Run
 
 logger = logging.getLogger(__name__)
@@ -80,8 +81,9 @@ def _champion_facts(champion: Mapping[str, Any], goal: str) -> dict[str, str]:
         episodes = f"on {champion['episodes']} unseen episodes"
         return f"{wording.number(mean)} ± {wording.number(error)} {episodes}"
 
-    def listed(values: Mapping[str, float | None]) -> str:
-        return ", ".join(f"{name} {wording.number(x)}" for name, x in values.items())
+    def listed(values: Mapping[str, Any]) -> str:
+        shown = {name: x if is_label(x) else wording.number(x) for name, x in values.items()}
+        return ", ".join(f"{name} {text}" for name, text in shown.items())
 
     fitness = score(on_fitness(champion, "mean"), on_fitness(champion, "stderr"))
     return {

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from evosweep.analysis.wording import count
-from evosweep.core.space import Choices, Dimension, Interval
+from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
 
 logger = logging.getLogger(__name__)
 
@@ -119,12 +119,16 @@ def hyperparameter_axis(axes: Axes, dimension: Dimension | None, values: np.ndar
     """Returns a dimension that holds all the values, and makes its unit interval the y axis."""
     dimension = _covering(dimension, values)
     ticks = np.array(dimension.choices) if isinstance(dimension, Choices) else _ticks(dimension)
-    axes.set_yticks(dimension.encode(ticks), [f"{tick:z.6g}" for tick in ticks])
+    texts = [str(tick) if is_label(tick) else f"{tick:z.6g}" for tick in ticks]
+    axes.set_yticks(dimension.encode(ticks), texts)
     axes.set_ylim(-0.05, 1.05)
     return dimension
 
 
 def _covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
+    if isinstance(dimension, Labels) or any(map(is_label, values)):
+        listed = dimension.choices if isinstance(dimension, Labels) else ()
+        return Labels(choices=tuple(dict.fromkeys([*listed, *values.tolist()])))
     if isinstance(dimension, Choices) and np.isin(values, dimension.choices).all():
         return dimension
     extremes = [values.min(), values.max(), *(dimension.extremes if dimension else ())]

@@ -68,6 +68,27 @@ def evaluate(
         return evaluation.evaluate(_path(run), count, seed, trust, objects, changes, actions)
 
 
+def load_trainer(run: PathLike, *, learner: Any = None, trust: bool = False) -> Any:
+    """The champion of a run of a `Trainer`: a new instance, in this process, that has loaded it.
+
+    evosweep reads only JSON for this. What the saved files may do is up to the class's `load`.
+
+    Args:
+        run: A run, or its folder.
+        learner: The trainer's class. It is needed for a loaded run that was trained on a class
+            of a script or a notebook.
+        trust: Whether to call the class that the run names even if it is not your own code.
+
+    Example:
+        >>> evosweep.load_trainer("runs/digits").model(images)
+    """
+    with _as_a_library():
+        from evosweep.policy.reopening import reopen_trainer
+        from evosweep.record.reader import load_run
+
+        return reopen_trainer(load_run(_path(run)), trust, _objects(run, learner=learner))
+
+
 def export(
     run: PathLike, out: PathLike, *, register: str | None = None, trust: bool = False
 ) -> Path:

@@ -30,7 +30,7 @@ def train(
         **config: Any key of the config, with a dictionary for a section. Keywords win over
             overrides. `env`, `learner` and `scheduler` each take a preset's name, an object of your
             own, a function that makes one, or a dictionary whose `name` or `factory` is one of
-            those.
+            those. `learner` also takes the class of a `Trainer`.
 
     Returns:
         The finished run.

@@ -24,6 +24,8 @@ def checked(
             raise InputError(
                 f"anneal.{name}: the run has no such hyperparameter. {suggest(name, known)}"
             )
+        if known[name].kind is not float:
+            raise InputError(f"anneal.{name}: only a hyperparameter of type float can be annealed.")
         for value in scheduled[name].extremes if name in scheduled else [constants[name]]:
             check_range(
                 f"anneal.{name}: at the end of the run, {name}", value * factor, known[name]

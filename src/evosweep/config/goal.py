@@ -11,7 +11,7 @@ from evosweep.core.settings import Hyperparameter
 from evosweep.core.validation import section
 from evosweep.envs import build_env
 from evosweep.envs._task import build_task, with_params
-from evosweep.learners import custom
+from evosweep.learners import custom, trainer
 
 _BY_HYPERPARAMETER = ("space", "anneal")
 
@@ -53,7 +53,7 @@ def checked(config: Config, weight_names: Collection[str]) -> Config:
     asked = [key for key in Goal.model_fields if getattr(config, key) != getattr(Goal(), key)]
     if not (asked or weight_names):
         return config
-    if isinstance(config.learner, custom.Config):
+    if isinstance(config.learner, custom.Config | trainer.Config):
         raise InputError(f"{asked[0]}: a learner of your own is scored by its own `score`.")
     task = build_task(config.env, build_env(config.env), config, weight_names)
     scoring = config.scoring

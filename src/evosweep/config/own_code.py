@@ -16,6 +16,7 @@ from evosweep.engine.devices import numerics
 from evosweep.envs import custom as custom_env
 from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
+from evosweep.learners import trainer
 from evosweep.plugins import digests, inputs, reads
 from evosweep.record.identity import FILE
 from evosweep.record.provenance import computing_versions
@@ -35,6 +36,8 @@ def computations(config: Config) -> dict[str, str]:
     if isinstance(config.learner, custom_learner.Config):
         env = env or (envs.build_env(config.env) if config.learner.uses_env() else None)
         hashes["learner"] = custom_learner.computation(config.learner, env)
+    if isinstance(config.learner, trainer.Config):
+        hashes["learner"] = trainer.computation(config.learner)
     if isinstance(config.learner, ActorConfig) and config.learner.trunk:
         actor = config.learner.actor("gaussian", env or envs.build_env(config.env))
         hashes["network"] = _of_network(actor.network)

@@ -19,7 +19,7 @@ from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
 from evosweep.engine.devices import DeviceCount
 from evosweep.envs.none import NO_ENV
-from evosweep.learners import custom
+from evosweep.learners import custom, trainer
 from evosweep.plugins import digests, reads
 from evosweep.plugins.factory import Factory
 from evosweep.plugins.modules import find_module
@@ -40,15 +40,17 @@ class Resolved:
         computations: Hashes of what the user's code computes, for the manifest.
         suffix: Ends the name of the default folder, if other code has the plain name.
         callback: The user's function, to be called after each generation.
+        actors: Ray's options for the workers of a trainer, if they are to be Ray's actors.
     """
 
     config: Config
     scheduler: Scheduler
-    constants: dict[str, float]
+    constants: dict[str, Any]
     notes: tuple[str, ...]
     computations: dict[str, str]
     suffix: str = field(default="", kw_only=True)
     callback: Callable[[Any], object] | None = field(default=None, kw_only=True)
+    actors: Mapping[str, Any] | None = field(default=None, kw_only=True)
 
     def as_dict(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The config as it is recorded. Resolving it again gives the same."""
@@ -91,11 +93,15 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     given = section(composed, "learner")
     given |= (automatic := defaults.todays(composed))
     default_space = given.pop("default_space", None) or {}
+    if given.get("kind") == "custom" and _names_trainer(given):
+        given["kind"] = trainer.KIND
     learner_schema = find_module(learners, given.get("kind"), "learner.kind").Config
     settings = learner_schema.model_fields
     learner = validate(learner_schema, {k: v for k, v in given.items() if k in settings}, "learner")
     if isinstance(learner, custom.Config):
         learner = learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
+    elif isinstance(learner, trainer.Config):
+        learner = learner.resolved()
     composed = goal.with_flat_weights(composed, learner.hyperparameters())
     weights = goal.weights(composed)
     known = learner.hyperparameters() | weights
@@ -130,7 +136,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
 
     scheduler = scheduler_module.build(scheduler_config, space, config.population)
     constants = {
-        name: fixed.get(name, float(hp.default))
+        name: fixed.get(name, hp.kind(hp.default))
         for name, hp in known.items()
         if name not in scheduler.space
     }
@@ -154,6 +160,11 @@ def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
     """For `configure_jax`, which comes first because resolving runs code that can start JAX."""
     devices: DeviceCount = validate(Count | Literal["auto"], composed.get("devices"), "devices")
     return devices
+
+
+def _names_trainer(given: Mapping[str, Any]) -> bool:
+    settings = {key: x for key, x in given.items() if key in custom.Config.model_fields}
+    return trainer.is_trainer(validate(custom.Config, settings, "learner").function())
 
 
 def _as_it_was_begun(resolved: Resolved, automatic: Mapping[str, Any]) -> Resolved:

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from evosweep.core.goal import Goal
 from evosweep.core.plan import Plan
-from evosweep.core.settings import Count, Settings
+from evosweep.core.settings import Count, Number, Settings
 from evosweep.core.space import Dimension
 from evosweep.envs import EnvConfig
 from evosweep.learners import LearnerConfig
@@ -25,6 +25,14 @@ class Wandb(Settings):
     entity: Name | None
 
 
+class TrainerSettings(Settings):
+    """How the members of a user's `Trainer` are run."""
+
+    workers: Annotated[Count, Field(le=4096)] | Literal["auto"] = "auto"
+    timeout: Annotated[Number, Field(gt=0)] | None = None  # seconds for one call of a method
+    check: bool = True
+
+
 class Config(Goal, Plan):
     study: Name
     run_dir: Annotated[str, Field(min_length=1)] | None
@@ -36,5 +44,6 @@ class Config(Goal, Plan):
     space: dict[str, SerializeAsAny[Dimension]]
     devices: Count | Literal["auto"]
     devices_per_member: Count | Literal["auto"]
+    trainer: TrainerSettings = TrainerSettings()
     trackers: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
     wandb: Wandb

@@ -7,23 +7,31 @@ from pydantic import ValidationError
 
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import WEIGHT, config_key
-from evosweep.core.settings import Hyperparameter, Number
-from evosweep.core.space import Choices, Dimension, Interval, SignedInterval, dimension
-from evosweep.core.validation import validate
+from evosweep.core.settings import Hyperparameter
+from evosweep.core.space import (
+    Dimension,
+    Interval,
+    SignedInterval,
+    WholeInterval,
+    choices_for,
+    dimension,
+    is_label,
+)
+from evosweep.core.validation import as_kind, validate
 
 Known = Mapping[str, Hyperparameter]
 
 
 def fixed_values(
     given: Mapping[str, Any], known: Known, settings: Collection[str]
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """The hyperparameters that the config sets as `learner.<name>` or `reward.<name>`."""
     values = {}
     for name, value in given.items():
         if name not in known:
             raise InputError(f"learner.{name}: unknown key. {suggest(name, [*known, *settings])}")
         if value is not None:
-            values[name] = validate(Number, value, config_key(name))
+            values[name] = as_kind(known[name].kind, value, config_key(name))
             check_range(config_key(name), values[name], known[name])
     return values
 
@@ -106,7 +114,7 @@ def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
             f"{key}: expected {{low: …, high: …, scale: …}}, {{choices: […]}} or null, "
             f"got {entry!r}."
         )
-    checked: Dimension = validate(Choices if "choices" in entry else Interval, entry, key)
+    checked = _of_kind(key, entry, allowed)
     for extreme in checked.extremes:
         check_range(key, extreme, allowed)
     is_weight = key.startswith(f"space.{WEIGHT}")
@@ -115,7 +123,27 @@ def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
     return checked
 
 
-def check_range(key: str, value: float, allowed: Hyperparameter) -> None:
+def _of_kind(key: str, entry: Mapping[str, Any], allowed: Hyperparameter) -> Dimension:
+    kind = allowed.kind
+    if kind is float:
+        return validate(choices_for(kind) if "choices" in entry else Interval, entry, key)
+    reason = f"Its default, {allowed.default!r}, makes it of type {kind.__name__}."
+    if kind is int:
+        reason += f" For fractions, write that default as {float(allowed.default)}."
+    elif "choices" not in entry:
+        raise InputError(f"{key}: expected {{choices: […]}}. {reason}")
+    try:
+        checked = validate(choices_for(kind) if "choices" in entry else WholeInterval, entry, key)
+        for choice in getattr(checked, "choices", ()):
+            as_kind(kind, choice, key)
+    except InputError as error:
+        raise InputError(f"{error} {reason}") from None
+    return checked
+
+
+def check_range(key: str, value: Any, allowed: Hyperparameter) -> None:
+    if is_label(value):
+        return
     if value < allowed.minimum:
         raise InputError(f"{key}: expected at least {allowed.minimum:g}, got {value:g}.")
     if value > allowed.maximum:

@@ -32,3 +32,8 @@ def derive(seed: ArrayLike, purpose: ArrayLike, *indices: ArrayLike) -> jax.Arra
 
 def host_rng(seed: int, purpose: Purpose, generation: int) -> np.random.Generator:
     return np.random.default_rng([seed, int(purpose), generation])
+
+
+def host_seed(seed: int, purpose: Purpose, *indices: int) -> int:
+    """For code outside JAX. It has 31 bits, which every library takes."""
+    return int(np.random.SeedSequence([seed, int(purpose), *indices]).generate_state(1)[0] >> 1)

@@ -32,12 +32,17 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_as_number
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Natural = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_as_number)]
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_as_number)]
+Whole = Annotated[int, Field(gt=-(2**53), lt=2**53), BeforeValidator(_as_number)]
 LargeCount = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_as_number)]
 
 
 class Hyperparameter(NamedTuple):
-    """A searchable number: its default, and the closed range in which it makes sense."""
+    """A searchable number: its default, and the closed range in which it makes sense.
 
-    default: float
+    Only a trainer's can be of another kind than `float`: `int`, `str` or `bool`.
+    """
+
+    default: Any
     minimum: float = 0.0
     maximum: float = math.inf
+    kind: type = float

@@ -1,13 +1,13 @@
 """The search space: a map between the unit cube, where schedulers work, and natural units."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from evosweep.core.settings import Number, Settings
+from evosweep.core.settings import Number, Settings, Whole
 
 
 class Interval(Settings):
@@ -69,6 +69,27 @@ class SignedInterval(Interval):
         return np.clip(np.asarray(unit) + (np.asarray(factor) - 1) / 2, 0, 1)
 
 
+class WholeInterval(Interval):
+    """The whole numbers from `low` to `high`. Each owns what lies within a half of it."""
+
+    low: Whole
+    high: Whole
+
+    def decode(self, unit: ArrayLike) -> np.ndarray:
+        return np.rint(self._widened().decode(unit)).clip(self.low, self.high).astype(np.int64)
+
+    def encode(self, value: ArrayLike) -> np.ndarray:
+        return self._widened().encode(np.clip(value, self.low, self.high))
+
+    def perturb(self, unit: ArrayLike, factor: ArrayLike) -> np.ndarray:
+        """Moves by at least 1, since rounding would hold a small number where it is."""
+        value, change = self.decode(unit), np.asarray(factor) - 1
+        return self.encode(value + np.sign(change) * np.rint(np.abs(value * change)).clip(min=1))
+
+    def _widened(self) -> Interval:
+        return Interval(low=self.low - 0.5, high=self.high + 0.5, scale=self.scale)
+
+
 class Choices(Settings):
     """A list of values. Each owns an equal stretch of the unit interval, in the order given."""
 
@@ -101,6 +122,25 @@ class Choices(Settings):
         return np.minimum(index, len(self.choices) - 1)
 
 
+class WholeChoices(Choices):
+    choices: Annotated[tuple[Whole, ...], Field(min_length=1)]
+
+
+class Labels(Choices):
+    """Choices that are no numbers: texts, or true and false."""
+
+    choices: Annotated[tuple[Any, ...], Field(min_length=1)]
+
+    @property
+    def extremes(self) -> tuple[Any, Any]:
+        return self.choices[0], self.choices[-1]
+
+    def encode(self, value: ArrayLike) -> np.ndarray:
+        """The middle of each choice's stretch, and NaN for anything else."""
+        places = {x: (self.choices.index(x) + 0.5) / len(self.choices) for x in self.choices}
+        return np.vectorize(lambda x: places.get(x, np.nan), otypes=[float])(value)
+
+
 Dimension = Interval | Choices
 Space = Mapping[str, Dimension]
 """Column i of a `[members, len(space)]` array of points belongs to the i-th name."""
@@ -108,7 +148,19 @@ Space = Mapping[str, Dimension]
 
 def dimension(fields: Mapping[str, object]) -> Dimension:
     """Reads one entry of the config's `space`."""
+    choices = fields.get("choices")
+    if isinstance(choices, list | tuple) and all(map(is_label, choices)):
+        return Labels.model_validate(fields)
     return (Choices if "choices" in fields else Interval).model_validate(fields)
+
+
+def is_label(value: object) -> bool:
+    return isinstance(value, str | bool | np.bool_)
+
+
+def choices_for(kind: type) -> type[Choices]:
+    """The class whose values are of a hyperparameter's kind."""
+    return {float: Choices, int: WholeChoices}.get(kind, Labels)
 
 
 def decode(space: Space, points: np.ndarray) -> dict[str, np.ndarray]:

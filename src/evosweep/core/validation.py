@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, StrictBool, StrictStr, TypeAdapter, ValidationError
 
 from evosweep.core.errors import InputError, suggest
+from evosweep.core.settings import Number, Whole
 
 
 def validate(schema: Any, value: Any, key: str = "") -> Any:
@@ -13,6 +14,11 @@ def validate(schema: Any, value: Any, key: str = "") -> Any:
         return TypeAdapter(schema).validate_python(value)
     except ValidationError as error:
         raise InputError(_explain(schema, error, key)) from None
+
+
+def as_kind(kind: type, value: Any, key: str) -> Any:
+    """A hyperparameter's value as the kind that it has."""
+    return validate({float: Number, int: Whole, str: StrictStr, bool: StrictBool}[kind], value, key)
 
 
 def section(config: Mapping[str, Any], key: str) -> dict[str, Any]:

@@ -127,6 +127,9 @@ class CompiledPopulation:
         leaves = orbax_files.read_tree(folder, "members", stored) | unknown
         return PopulationState(from_paths(like.members, leaves), pool), progress
 
+    def close(self) -> None:
+        """Its arrays go with their last reference."""
+
     def _shardings(self, specs: Any) -> Any:
         return jax.tree.map(partial(NamedSharding, self._mesh), specs)
 

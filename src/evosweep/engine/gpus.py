@@ -14,6 +14,11 @@ def usable() -> list[str]:
     plugins = " ".join(plugin.name for plugin in metadata.entry_points(group="jax_plugins"))
     if not (re.search("gpu|cuda|rocm", platforms) and re.search("cuda|rocm", plugins)):
         return []
+    return present()
+
+
+def present() -> list[str]:
+    """Those that any library could use."""
     return visible() if "CUDA_VISIBLE_DEVICES" in os.environ else _installed()
 
 

@@ -13,6 +13,7 @@ from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import decode
 from evosweep.engine import compiler
 from evosweep.engine.devices import Layout, numerics
+from evosweep.engine.hosted.team import Placement
 from evosweep.engine.population import Population
 
 
@@ -33,11 +34,11 @@ class Job:
     config: Mapping[str, Any]
     defaults: Mapping[str, Any]
     plan: Plan
-    learner: Learner
+    learner: Learner | None  # none for a user's trainer
     population: Population
     scheduler: Scheduler
-    constants: Mapping[str, float]
-    layout: Layout
+    constants: Mapping[str, Any]
+    layout: Layout | Placement
 
     @property
     def abstract_state(self) -> Any:
@@ -52,6 +53,6 @@ class Job:
         """Every hyperparameter's value for each member in a generation, in natural units."""
         constants = {name: np.full(len(points), value) for name, value in self.constants.items()}
         values = constants | decode(self.scheduler.space, points)
-        return {
-            name: values[name] * self.plan.annealing(name, generation) for name in sorted(values)
-        }
+        for name in self.plan.anneal:
+            values[name] = values[name] * self.plan.annealing(name, generation)
+        return dict(sorted(values.items()))

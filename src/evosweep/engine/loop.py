@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class Attempt:
         if isinstance(played := outcome.metrics.get(CANDIDATES), Candidates):
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
         self._record_time(progress, time.perf_counter() - started)
-        self._report_divergence(before, progress)
+        self._report_divergence(before, progress, outcome.failures or ())
 
         if job.plan.eval.every and generation % job.plan.eval.every == 0:
             member, _, episodes = self._evaluate_fittest(state, progress, Purpose.EVALUATION)
@@ -124,21 +125,24 @@ class Attempt:
             return stopping.GENERATIONS
         return stopping.CALLBACK if progress.ended_by_callback else None
 
-    def _report_divergence(self, before: Progress, progress: Progress) -> None:
-        diverged = ~np.isfinite(progress.fitness)
+    def _report_divergence(
+        self, before: Progress, progress: Progress, failures: Sequence[str | None]
+    ) -> None:
+        diverged, generation = ~np.isfinite(progress.fitness), progress.generation
+        failed = {member: text for member, text in enumerate(failures) if text}
         if diverged.all():
             self._record.flush()
-            raise RunError(
-                f"every member diverged in generation {progress.generation}: no fitness is finite. "
-                f"Check the environment for NaN, or lower the learning rate. The record is in "
-                f"{self._job.path}."
-            )
+            raise RunError(_all_lost(generation, failed, self._job.path))
         known = ~np.isfinite(before.fitness[before.decision.parent]) & (before.generation > 0)
-        if members := np.flatnonzero(diverged & ~known).tolist():
+        new = np.flatnonzero(diverged & ~known).tolist()
+        for member in filter(failed.__contains__, new):
+            cause = failed[member].splitlines()[-1]
+            logger.warning("Member %d failed in generation %d: %s", member, generation, cause)
+        if members := [member for member in new if member not in failed]:
             listed = ", ".join(map(str, members[:10])) + (", …" if len(members) > 10 else "")
             logger.warning(
                 "%d member(s) diverged in generation %d and rank last: %s",
-                *(len(members), progress.generation, listed),
+                *(len(members), generation, listed),
             )
 
     def _is_due(self, progress: Progress) -> bool:
@@ -161,7 +165,7 @@ class Attempt:
     def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
         member, weights, episodes = self._evaluate_fittest(state, progress, Purpose.CHAMPION)
         values = self._job.hyperparameters(progress.points, progress.generation)
-        hp = {name: float(per_member[member]) for name, per_member in values.items()}
+        hp = {name: per_member[member].item() for name, per_member in values.items()}
         chosen: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
         self._record.finish(
             chosen | rows.score(episodes) | {"hyperparameters": hp},
@@ -189,6 +193,18 @@ class Attempt:
             with contextlib.suppress(OSError):
                 self._record.stop(status, f"{kind}{error}".removesuffix(": "))
             raise
+
+
+def _all_lost(generation: int, failed: Mapping[int, str], path: Path) -> str:
+    if not failed:
+        return (
+            f"every member diverged in generation {generation}: no fitness is finite. Check the "
+            f"environment for NaN, or lower the learning rate. The record is in {path}."
+        )
+    return (
+        f"every member has failed by generation {generation}. The record is in {path}. "
+        f"Member {min(failed)}:\n{failed[min(failed)]}"
+    )
 
 
 def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:

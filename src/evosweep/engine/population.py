@@ -1,6 +1,6 @@
 """What the loop needs of a population, wherever its members are kept."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -16,8 +16,8 @@ State = Any
 Values = Mapping[str, np.ndarray]
 """Each hyperparameter's value for every member."""
 
-Weights = Mapping[str, np.ndarray]
-"""One policy's arrays by name, as `policy/` stores them."""
+Weights = Any
+"""One policy as `policy/` stores it: its arrays by name, or what a trainer has saved."""
 
 
 class Outcome(NamedTuple):
@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     contender: Any
     scoring_steps: Any  # the lengths of all its contenders' episodes
     metrics: dict[str, Metric]
+    failures: Sequence[str | None] | None = None  # tracebacks, where members can fail one by one
 
 
 class DamagedCheckpoint(Exception):
@@ -64,3 +65,6 @@ class Population(Protocol):
 
     def restore(self, folder: Path) -> tuple[State, dict[str, Any]]:
         """The inverse of `save`. Raises `DamagedCheckpoint` only for wrong content."""
+
+    def close(self) -> None:
+        """Ends the processes and deletes the files that it has kept beside the run."""

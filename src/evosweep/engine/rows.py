@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, ORIGINS, TASK, Candidates
@@ -51,6 +52,7 @@ def members(
         **{layout.HP + name: values for name, values in hp.items()},
         **{layout.METRIC + name: _means(x) for name, x in (outcome.episodes.metrics or {}).items()},
         **_training_metrics(outcome.metrics),
+        **({layout.FAILURE: pa.array(outcome.failures, pa.string())} if outcome.failures else {}),
     }
 
 

@@ -1,7 +1,7 @@
 """One module per kind of learner, found by the config's `learner.kind`.
 
 A module defines `Config`, a subclass of `LearnerConfig`, and
-`build(config, task, split) -> Learner`.
+`build(config, task, split) -> Learner`. Only `trainer` has nothing to build, as it is not JAX.
 """
 
 from evosweep.core.settings import Hyperparameter, Settings

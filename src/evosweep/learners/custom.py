@@ -85,7 +85,7 @@ def _made(config: Config, env: Env | None) -> Learner:
     if not isinstance(learner, Learner):
         raise InputError(
             f"learner.factory: {config.factory} returned {type(learner).__name__}. It must return "
-            f"an evosweep.Learner."
+            f"an evosweep.Learner. For an evosweep.Trainer, give the class itself."
         )
     if learner.init_pool is not None:
         raise InputError("learner.factory: only evosweep's own learners can have an init_pool.")
@@ -96,16 +96,21 @@ def _made(config: Config, env: Env | None) -> Learner:
     return learner
 
 
+def check_name(name: Any) -> None:
+    """A hyperparameter is fixed as `learner.<name>`, beside the section's own keys."""
+    taken = (*Config.model_fields, "default_space")
+    if not str(name).isidentifier() or name in taken:
+        raise InputError(
+            f"learner.factory: {name!r} cannot name a hyperparameter. Use a Python name other "
+            f"than {', '.join(taken)}."
+        )
+
+
 def _defaults(learner: Learner) -> dict[str, float]:
     if not isinstance(learner.hyperparameters, Mapping):
         raise InputError("learner.factory: hyperparameters must map names to default values.")
-    taken = (*Config.model_fields, "default_space")
     for name, value in learner.hyperparameters.items():
-        if not str(name).isidentifier() or name in taken:
-            raise InputError(
-                f"learner.factory: {name!r} cannot name a hyperparameter. Use a Python name other "
-                f"than {', '.join(taken)}."
-            )
+        check_name(name)
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
             raise InputError(
                 f"learner.factory: the default of {name} must be a finite number, not {value!r}."

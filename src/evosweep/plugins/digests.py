@@ -73,6 +73,10 @@ def _contents(value: Any) -> list[Any]:
         return list(value)
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
+    if (torch := sys.modules.get("torch")) and torch.is_tensor(value):
+        # Its pickle holds an address, and NumPy lacks some of its types.
+        plain = value.detach().cpu().to_dense()
+        return [str(plain.dtype), (plain.double() if plain.is_floating_point() else plain).numpy()]
     try:
         reduced = value.__reduce_ex__(4)  # what pickle would store of it
     except Exception:  # such as an open file or a lock, which computes nothing

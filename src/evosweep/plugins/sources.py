@@ -67,6 +67,17 @@ def own_files(module: str) -> dict[str, Path]:
     return dict(sorted(files.items()))
 
 
+def loaded_own_files() -> dict[str, Path]:
+    """Those of all modules that have been imported and are not installed."""
+    specs = (getattr(module, "__dict__", {}).get("__spec__") for module in [*sys.modules.values()])
+    origins = {spec.name: str(spec.origin) for spec in specs if isinstance(spec, ModuleSpec)}
+    # By its text first, because thousands of modules are loaded.
+    files = {
+        k: Path(x) for k, x in origins.items() if x.endswith(".py") and not x.startswith(_LIBRARIES)
+    }
+    return {name: file for name, file in files.items() if file.is_file() and not is_installed(file)}
+
+
 def digest(files: dict[str, Path]) -> str:
     """A hash of the modules' text, the same wherever they lie and whatever ends their lines."""
     texts = {name: importlib.util.decode_source(file.read_bytes()) for name, file in files.items()}

@@ -10,15 +10,17 @@ import jax
 from evosweep.core.axes import Split
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions
-from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import play
+from evosweep.core.keys import Purpose, derive, host_seed
+from evosweep.core.learner import Episodes, play
 from evosweep.core.plan import Evaluation
 from evosweep.core.validation import section, validate
 from evosweep.engine import rows
 from evosweep.engine.devices import configure_jax
+from evosweep.engine.hosted.trainers import scores
+from evosweep.learners import trainer
 from evosweep.learners.custom import abstract_policy
 from evosweep.policy.loaded import as_tree, load_actor
-from evosweep.policy.reopening import reopen_custom_learner, reopen_scoring_task
+from evosweep.policy.reopening import reopen_custom_learner, reopen_scoring_task, reopen_trainer
 from evosweep.record.policy import read_policy
 from evosweep.record.reader import load_run
 from evosweep.rl import rollout
@@ -38,13 +40,17 @@ def evaluate(
     configure_jax(1)
     count = episodes or validate(Evaluation, run.config.get("eval"), "eval").episodes
     score: Callable[..., Any]
-    if section(run.config, "learner").get("kind") != "custom":
+    if (kind := section(run.config, "learner").get("kind")) not in ("custom", trainer.KIND):
         actor, parameters = load_actor(run.path, trust)
         task = reopen_scoring_task(run, actor, trust, objects, params, actions)
         score = rollout.scorer(task, actor, Split())
     elif params or actions:
         asked = "params" if params else "actions"
         raise InputError(f"{asked}: a learner of your own is scored by its own `score`.")
+    elif kind == trainer.KIND:
+        champion = reopen_trainer(run, trust, objects)
+        returns: Any = scores(champion, host_seed(seed, Purpose.USER), count)
+        return rows.score(Episodes(returns))
     else:
         learner = reopen_custom_learner(run, trust, objects)
         score = partial(play, learner)

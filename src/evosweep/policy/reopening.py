@@ -12,13 +12,16 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.learner import Learner
+from evosweep.core.trainer import Trainer
 from evosweep.core.validation import section, validate
 from evosweep.envs import custom as custom_env
 from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
+from evosweep.learners import trainer
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.trust import admit
 from evosweep.policy.loaded import check_suits
+from evosweep.record.policy import read_trainer
 from evosweep.record.reader import Run
 from evosweep.rl.actor import Actor
 from evosweep.rl.task import Task
@@ -72,6 +75,17 @@ def reopen_custom_learner(run: Run, trust: bool, objects: Mapping[str, Any] = {}
     if _was_object(run, "learner"):
         _warn_if_changed(run, "learner", custom_learner.computation(config, env))
     return custom_learner.build(config, env, Split())
+
+
+def reopen_trainer(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Trainer:
+    saved, given = read_trainer(run.path), section(run.config, "learner")
+    settings = {k: v for k, v in given.items() if k in trainer.Config.model_fields}
+    config = _found(validate(trainer.Config, settings, "learner"), run, trust, objects).resolved()
+    if config.is_object and _was_object(run, "learner"):
+        _warn_if_changed(run, "learner", trainer.computation(config))
+    champion: Trainer = config.make(seed=saved.seed, hp=dict(saved.hp))
+    champion.load(saved.folder)
+    return champion
 
 
 def _found(recorded: _Factory, run: Run, trust: bool, objects: Mapping[str, Any]) -> _Factory:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +25,7 @@ def write_together(files: Mapping[Path, bytes]) -> None:
     """Replaces the files in the order given, and none before all are on disk."""
     with contextlib.ExitStack() as opened:
         for path, content in reversed(list(files.items())):
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             file = opened.enter_context(replacing(path))
             file.write(content)
             _sync(file)
@@ -38,6 +38,30 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_bytes(path, as_json(content))
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """The files at any depth, by their paths within the folder."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {file.relative_to(folder).as_posix(): file for file in files}
+
+
+def read_tree(folder: Path) -> dict[str, bytes]:
+    return {name: file.read_bytes() for name, file in files_in(folder).items()}
+
+
+def write_tree(folder: Path, files: Mapping[str, bytes]) -> None:
+    """The inverse of `read_tree`, for a folder that nobody reads yet."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def keep_only(folder: Path, kept: Collection[Path]) -> None:
+    """Deletes all else that lies in the folder, but for the folders that lead to these files."""
+    needed = {path for file in kept for path in (file, *file.parents)}
+    for path in sorted(set(folder.rglob("*")) - needed, reverse=True):
+        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def as_json(content: Any) -> bytes:

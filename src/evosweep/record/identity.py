@@ -7,7 +7,7 @@ from evosweep.core.nested import flatten, lies_in
 
 INCIDENTAL = (
     *("study", "run_dir", "trackers", "wandb"),
-    *("devices", "devices_per_member", "checkpoint", "eval"),
+    *("devices", "devices_per_member", "checkpoint", "eval", "trainer"),
     "scheduler.run",  # where a replayed schedule came from; the schedule itself counts
     "init_policy",  # likewise: `init_policy_digest` counts
 )

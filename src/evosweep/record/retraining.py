@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from evosweep.record import layout
-from evosweep.record.files import as_json, write_together
+from evosweep.record.files import as_json, files_in, keep_only, write_together
 from evosweep.record.reader import Run, load_run
 
 _CARRIED = (*layout.GROWING_TABLES, layout.CONFIG, layout.WANDB)
@@ -38,9 +38,10 @@ def adopt_if_finished(folder: Path) -> None:
     if finished is None or finished.summary["status"] != "finished":
         return
     aside = finished.path
-    policy = [f"{layout.POLICY}/{file.name}" for file in (aside / layout.POLICY).iterdir()]
+    policy = [f"{layout.POLICY}/{name}" for name in files_in(aside / layout.POLICY)]
     names = *_CARRIED, *policy, layout.SCHEDULE, layout.MANIFEST, layout.SUMMARY
     write_together(_copies(aside, folder, *names))
+    keep_only(folder / layout.POLICY / layout.TRAINER, [folder / name for name in policy])
     for name in layout.GROWING_TABLES:
         if not (aside / name).exists():
             (folder / name).unlink(missing_ok=True)

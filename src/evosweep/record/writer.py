@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from evosweep.record import layout
-from evosweep.record.files import as_json, write_bytes, write_json, write_together
+from evosweep.record.files import as_json, keep_only, write_bytes, write_json, write_together
 from evosweep.record.provenance import is_deterministic, provenance
 from evosweep.record.reader import Run, champion_generation, load_run
 
@@ -114,6 +114,8 @@ class Recorder:
             pa.table({c: schedule[c].to_numpy() for c in schedule})
         )
         self._end("finished", {"champion": dict(champion), "stopped_by": stopped_by}, files)
+        # A trainer may have saved an earlier champion under other names.
+        keep_only(self.path / layout.POLICY / layout.TRAINER, [self.path / name for name in files])
 
     def stop(self, status: str, reason: str) -> None:
         """Ends the attempt as `interrupted` or `failed`."""

@@ -10,6 +10,7 @@ from evosweep.config.resolve import Resolved
 from evosweep.core import stopping
 from evosweep.core.goal import RETURN
 from evosweep.engine.devices import idle_cores
+from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
 from evosweep.record.reader import Run
 
@@ -18,16 +19,18 @@ _CALLBACK = "the callback; to go on, raise generations or leave the callback out
 
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
-    devices = f"Using {layout.count} of {jax.device_count()} {jax.default_backend()} device(s)"
-    if config.devices == "auto":
-        devices += f", the most that divide the work of population={config.population}"
-    if layout.per_member > 1:
-        devices += f" ({layout.per_member} per member)"
     lines = [
         f"Training {job.name}: {config.population} member(s), {config.generations} generations."
     ]
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
+    if isinstance(layout, Placement):
+        return "\n".join([*lines, *resolved.notes, _workers(layout)])
+    devices = f"Using {layout.count} of {jax.device_count()} {jax.default_backend()} device(s)"
+    if config.devices == "auto":
+        devices += f", the most that divide the work of population={config.population}"
+    if layout.per_member > 1:
+        devices += f" ({layout.per_member} per member)"
     lines += [*resolved.notes, f"{devices}."]
     if idle := idle_cores():
         lines.append(
@@ -37,6 +40,13 @@ def beginning(resolved: Resolved, job: Job) -> str:
             f"is made, or set JAX_NUM_CPU_DEVICES={idle + 1}."
         )
     return "\n".join(lines)
+
+
+def _workers(placement: Placement) -> str:
+    if placement.actors is not None:
+        return f"Using {placement.count} worker(s) on Ray."
+    gpus = f" and {len(placement.gpus)} GPU(s)" if placement.gpus else ""
+    return f"Using {placement.count} worker(s), which share out this machine's cores{gpus}."
 
 
 def ending(run: Run, places: Mapping[str, str]) -> str:
@@ -66,10 +76,15 @@ def result(scored: Mapping[str, Any], config: Mapping[str, Any] = {}) -> str:
     return text if fitness == RETURN else f"{fitness} {_estimate(scored, 'fitness')}, {text}"
 
 
-def means(values: Mapping[str, float | None]) -> str:
+def means(values: Mapping[str, Any]) -> str:
     """Such as `arrived 0.93, energy 12.1`."""
-    shown = {name: "not finite" if x is None else f"{x:.4g}" for name, x in values.items()}
-    return ", ".join(f"{name} {text}" for name, text in shown.items())
+    return ", ".join(f"{name} {_value(x)}" for name, x in values.items())
+
+
+def _value(value: Any) -> str:
+    if value is None:
+        return "not finite"
+    return str(value) if isinstance(value, str | int) else f"{value:.4g}"
 
 
 def _estimate(scored: Mapping[str, Any], name: str) -> str:

@@ -13,13 +13,16 @@ from evosweep.core.axes import Split
 from evosweep.core.learner import Learner
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, choose_layout, configure_jax
+from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
+from evosweep.engine.population import Population
 from evosweep.envs import build_env
 from evosweep.envs._task import build_task
-from evosweep.learners import custom
+from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
 from evosweep.record.identity import at_defaults
+from evosweep.run import hosting
 from evosweep.run.warm_start import starting_from
 
 
@@ -30,8 +33,11 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 
 
 def prepare(resolved: Resolved) -> Job:
-    job = build_job(resolved, layout_for(resolved.config, jax.device_count()))
-    check_fits(job.abstract_state, job.layout)
+    if isinstance(resolved.config.learner, trainer.Config):
+        return _job(resolved, None, *hosting.population_for(resolved))
+    layout = layout_for(resolved.config, jax.device_count())
+    job = build_job(resolved, layout)
+    check_fits(job.abstract_state, layout)
     return job
 
 
@@ -50,6 +56,14 @@ def layout_for(config: Config, available: int) -> Layout:
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
     learner = build_learner(config, layout.per_member)
+    assert learner, "a trainer has no devices to be laid out on"
+    population = CompiledPopulation(learner, config, layout.mesh(), resolved.hyperparameters)
+    return _job(resolved, learner, population, layout)
+
+
+def _job(
+    resolved: Resolved, learner: Learner | None, population: Population, layout: Layout | Placement
+) -> Job:
     return Job(
         path=resolved.path,
         name=resolved.name,
@@ -57,17 +71,19 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
         computations=resolved.computations,
         config=resolved.as_dict(),
         defaults=at_defaults(resolved.as_dict(), resolved.as_dict(exclude_defaults=True)),
-        plan=config,
+        plan=resolved.config,
         learner=learner,
-        population=CompiledPopulation(learner, config, layout.mesh(), resolved.hyperparameters),
+        population=population,
         scheduler=resolved.scheduler,
         constants=resolved.constants,
         layout=layout,
     )
 
 
-def build_learner(config: Config, devices_per_member: int = 1) -> Learner:
-    """Raises `InputError` if the learner does not fit the environment."""
+def build_learner(config: Config, devices_per_member: int = 1) -> Learner | None:
+    """Raises `InputError` if the learner does not fit the environment. A trainer has none."""
+    if isinstance(config.learner, trainer.Config):
+        return None
     build = find_module(learners, config.learner.kind, "learner.kind").build
     task = env = build_env(config.env) if config.learner.uses_env() else None
     if env and not isinstance(config.learner, custom.Config):  # which takes it as it is

@@ -20,7 +20,7 @@ from evosweep.engine.progress import Progress
 from evosweep.engine.start import Start, find_start
 from evosweep.record import layout, retraining
 from evosweep.record.lock import locked
-from evosweep.record.policy import read_policy
+from evosweep.record.policy import read_champion
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.writer import record_new_score
 from evosweep.run import messages, signals
@@ -37,10 +37,11 @@ def train_run(
     composed: Mapping[str, Any],
     stop: Callable[[], int] = signals.received,
     callback: Callable[[Any], object] | None = None,
+    actors: Mapping[str, Any] | None = None,
 ) -> Run:
     """Starts the run, resumes it, or finds it finished."""
     hosts.join()
-    resolved = dataclasses.replace(resolve_here(composed), callback=callback)
+    resolved = dataclasses.replace(resolve_here(composed), callback=callback, actors=actors)
     places = complete(resolved, stop)
     run = load_run(resolved.path)
     if hosts.is_first():
@@ -58,9 +59,10 @@ def complete(resolved: Resolved, stop: Callable[[], int] = signals.received) -> 
     if _is_finished(resolved):
         logger.info("%s is finished already.", resolved.name)
         return {}
-    with signals.deferred(), hosts.noticing_loss():
+    with signals.deferred(), hosts.noticing_loss(), contextlib.ExitStack() as held:
         with hosts.together():
             job = prepare(resolved)
+            held.callback(job.population.close)
         if number := int(hosts.gather(stop()).max()):  # before there is anything to keep
             raise Interrupted(number)
         try:
@@ -129,7 +131,7 @@ def _attempt(
 def _score_again(job: Job, run: Run) -> dict[str, str]:
     """For another `eval.episodes`. It takes the stored policy, and needs no checkpoint."""
     with hosts.together():
-        _, weights = read_policy(run.path)
+        _, weights = read_champion(run.path)
     episodes = job.population.score(weights, Purpose.CHAMPION, run.summary["generations"])
     origin = job.layout.describe(), job.numerics()
     _by_first(record_new_score, run, job.config, rows.score(episodes), *origin)

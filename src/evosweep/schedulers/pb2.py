@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
 from evosweep.core.settings import Count
-from evosweep.core.space import Choices, Space
+from evosweep.core.space import Choices, Space, WholeInterval
 from evosweep.schedulers import _gaussian_process
 from evosweep.schedulers._truncation import TruncationConfig, truncate
 
@@ -125,7 +125,7 @@ def _snap(space: Space, points: np.ndarray) -> np.ndarray:
     """Gives all the points of one choice the same place, as they train alike."""
     snapped = points.copy()
     for i, dim in enumerate(space.values()):
-        if isinstance(dim, Choices):
+        if isinstance(dim, Choices | WholeInterval):
             snapped[:, i] = dim.encode(dim.decode(points[:, i]))
     return snapped
 

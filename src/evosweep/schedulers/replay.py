@@ -11,8 +11,9 @@ from pydantic import Field
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import config_key
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
-from evosweep.core.settings import Hyperparameter, Number
-from evosweep.core.space import Choices, Space
+from evosweep.core.settings import Hyperparameter
+from evosweep.core.space import Space, choices_for, is_label
+from evosweep.core.validation import as_kind
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
 from evosweep.schedulers import SchedulerConfig
@@ -24,7 +25,7 @@ _BUDGET = ("generations", "steps_per_generation")
 
 class Config(SchedulerConfig):
     run: str | None
-    schedule: dict[str, Annotated[tuple[Number, ...], Field(min_length=1)]]
+    schedule: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]]
     """Each name's values from generation 1. The last one holds from then on."""
 
     searches = False
@@ -49,31 +50,36 @@ class Config(SchedulerConfig):
         self, known: Mapping[str, Hyperparameter], fixed: Mapping[str, float]
     ) -> tuple[Self, list[str]]:
         where = f"scheduler.run: the schedule of {self.run}" if self.run else "scheduler.schedule"
-        for name, values in self.schedule.items():
+        schedule = {}
+        for name, given in self.schedule.items():
             if name not in known:
                 advice = "Replay it with the learner that made it." if self.run else ""
                 raise InputError(
                     f"{where} sets {name}, which this learner lacks. "
                     f"{advice or suggest(name, known)}"
                 )
-            low, high = known[name].minimum, known[name].maximum
-            if outside := [value for value in values if not low <= value <= high]:
+            _, low, high, kind = known[name]
+            schedule[name] = tuple(as_kind(kind, x, f"scheduler.schedule.{name}") for x in given)
+            if outside := [x for x in schedule[name] if not (is_label(x) or low <= x <= high)]:
                 raise InputError(
                     f"{where} sets {name} to {outside[0]:g}, outside its range of {low:g} to "
                     f"{high:g}."
                 )
         notes = [
             f"{config_key(name)} is fixed, so it is not replayed."
-            for name, values in self.schedule.items()
+            for name, values in schedule.items()
             if name in fixed and set(values) != {fixed[name]}
         ]
-        replayed = {name: v for name, v in sorted(self.schedule.items()) if name not in fixed}
+        replayed = {name: v for name, v in sorted(schedule.items()) if name not in fixed}
         return self.model_copy(update={"schedule": replayed}), notes
 
 
 def build(config: Config, space: Space, population: int) -> Scheduler:
     # Choices, because an interval would round each value on its way through the unit cube.
-    exact = {name: Choices(choices=tuple(sorted({*v}))) for name, v in config.schedule.items()}
+    exact = {
+        name: choices_for(type(v[0]))(choices=tuple(sorted({*v})))
+        for name, v in config.schedule.items()
+    }
 
     def points_after(generation: int, size: int) -> np.ndarray:
         point = [
@@ -106,7 +112,7 @@ def _finished_run(source: object) -> Run:
     return run
 
 
-def _schedule_of(run: Run) -> dict[str, list[float]]:
+def _schedule_of(run: Run) -> dict[str, list[Any]]:
     """Values that were fixed count too: the searched ones were found beside them."""
     return {
         str(column).removeprefix(layout.HP): values.tolist()[: 1 if values.nunique() == 1 else None]

@@ -19,6 +19,7 @@ from evosweep.core.validation import validate
 from evosweep.engine.devices import Layout, configure_jax
 from evosweep.engine.memory import bytes_per_device, check_fits
 from evosweep.envs import build_env
+from evosweep.learners import trainer
 from evosweep.run.folder import existing_run, is_finished
 from evosweep.run.prepare import build_job, layout_for
 
@@ -28,11 +29,13 @@ class Cost:
     """Attributes:
     env_steps: If every episode lasts as long as it can. `None` where the learner does not say.
     memory: The bytes of state on each device, without a step's working memory.
+
+    Of a trainer, none of these is known.
     """
 
     env_steps: int | None
-    devices: int
-    memory: int
+    devices: int | None
+    memory: int | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Checked:
     @property
     def path(self) -> Path:
         return self.resolved.path
+
+    @property
+    def is_hosted(self) -> bool:
+        return isinstance(self.resolved.config.learner, trainer.Config)
 
     def status(self) -> str:
         """That of its run, or `new`, or `unfinished` for a finished one that is to go further."""
@@ -116,6 +123,8 @@ def distinct(jobs: Sequence[Checked]) -> list[Checked]:
 
 def _cost(resolved: Resolved, runs_here: bool) -> Cost:
     config = resolved.config
+    if isinstance(config.learner, trainer.Config):
+        return Cost(None, None, None)
     # Of other machines, only what the config asks for is known.
     asked = [count for count in (config.devices, config.devices_per_member) if count != "auto"]
     layout = layout_for(config, jax.device_count() if runs_here else max([1, *asked]))
@@ -127,7 +136,7 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
     length = build_env(config.env).max_steps if config.learner.uses_env() else 0
     steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
     if steps is not None:
-        contenders = 2 if job.learner.second_policy else 1
+        contenders = 2 if job.learner and job.learner.second_policy else 1
         steps += turns * contenders * config.fitness_episodes * length
     return Cost(steps, layout.count, sum(bytes_per_device(job.abstract_state, layout)))
 

@@ -138,13 +138,18 @@ class Sweep:
             self._rows += [(job.label, _row(job, reasons.get(job.path))) for job in jobs]
 
     def _launch(self, jobs: Sequence[Checked], reasons: dict[Path, str | None]) -> None:
-        batches = [jobs]
+        # On Ray, a trainer's members are spread over the cluster, and not its runs.
+        spread = self._launcher.place is Place.RAY
+        hosted = [job for job in jobs if spread and job.is_hosted]
+        batches = [hosted, [job for job in jobs if not (spread and job.is_hosted)]]
         while batches:
             if not (batch := batches.pop()):
                 continue
             overrides = [job.overrides for job in batch]
             try:
-                returned = self._launcher.launch(overrides, self._checker.most_devices)
+                returned = self._launcher.launch(
+                    overrides, self._checker.most_devices, on_actors=batch is hosted
+                )
             except ProcessKilled:
                 if len(batch) == 1:
                     reasons[batch[0].path] = KILLED
@@ -204,12 +209,12 @@ def _as_result(trial: Checked | InputError) -> JobReturn:
 
 
 def _planned_cells(job: Checked, status: str) -> dict[str, str]:
-    steps = job.cost.env_steps
+    steps, devices, memory = job.cost.env_steps, job.cost.devices, job.cost.memory
     return {
         "job": job.label,
         "run": str(job.path),
         "status": status,
         "env steps (at most)": "unknown" if steps is None else f"{steps:,}",
-        "devices": str(job.cost.devices),
-        "memory per device": f"{job.cost.memory / 1e6:,.1f} MB",
+        "devices": "" if devices is None else str(devices),
+        "memory per device": "" if memory is None else f"{memory / 1e6:,.1f} MB",
     }

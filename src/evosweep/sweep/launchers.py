@@ -20,8 +20,8 @@ from evosweep import process
 from evosweep.core.errors import InputError, RunError
 from evosweep.engine import gpus
 from evosweep.run import signals
-from evosweep.sweep import sharing
 from evosweep.sweep.task import KILLED, Place, Task
+from evosweep.workers.shares import cores
 
 logger = logging.getLogger(__name__)
 
@@ -81,15 +81,22 @@ class Launcher:
                     for folder in made:
                         folder.rmdir()
 
-    def launch(self, jobs: Sequence[Sequence[str]], most_devices: int) -> list[str | None]:
-        """Waits for the jobs. Returns for each why it failed, or `None`."""
+    def launch(
+        self, jobs: Sequence[Sequence[str]], most_devices: int, on_actors: bool = False
+    ) -> list[str | None]:
+        """Waits for the jobs. Returns for each why it failed, or `None`.
+
+        Args:
+            on_actors: Whether they run here in turn, with Ray's actors as their workers.
+        """
         task = self._task(min(self.workers, len(jobs)), most_devices)
         first, self._launched = self._launched, self._launched + len(jobs)
         try:
             if self.place is Place.RAY:
                 from evosweep.sweep import on_ray  # Ray is an extra
 
-                return on_ray.launch(self._config, self._context, task, jobs, first)
+                start = on_ray.host if on_actors else on_ray.launch
+                return start(self._config, self._context, task, jobs, first)
             plugin = self._plugin(task, first)
             with self._on_slurm() if self.place is Place.SLURM else contextlib.nullcontext():
                 return [job.return_value for job in plugin.launch(jobs, first)]
@@ -115,7 +122,7 @@ class Launcher:
         asked: int = self._settings.n_jobs
         if asked < 1 and asked != -1:
             raise InputError(f"hydra.launcher.n_jobs: expected at least 1, or -1, got {asked}.")
-        return len(self._gpus or sharing.cores()) if asked == -1 else asked
+        return len(self._gpus or cores()) if asked == -1 else asked
 
     @contextlib.contextmanager
     def _on_slurm(self) -> Iterator[None]:

@@ -4,11 +4,12 @@ That launcher itself stops waiting at the first job whose process dies, which en
 """
 
 import contextlib
+import dataclasses
 import math
 import os
 import signal
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -21,7 +22,8 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 from evosweep import process
 from evosweep.config.compose import to_plain
 from evosweep.sweep import sharing
-from evosweep.sweep.task import KILLED, Task
+from evosweep.sweep.task import KILLED, Place, Task
+from evosweep.workers import shares
 
 _FOR_JAX = ("JAX_", "XLA_")
 _FOR_TRACKERS = ("MLFLOW_", "WANDB_", "DATABRICKS_", "DVC_ROOT")
@@ -30,6 +32,7 @@ _NOT_FOR_JOBS = (
     *("JAX_COORDINATOR_", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID", "JAX_LOCAL_DEVICE_IDS"),
     "WANDB_SERVICE",
 )
+_ONLY_FOR_TASKS = ("max_calls", "max_retries", "retry_exceptions", "num_returns")
 
 
 def launch(
@@ -42,13 +45,36 @@ def launch(
     options, private = task_options(settings)
     remote = ray.remote(**options)(_run)
     share = options.get("num_cpus") or 1, options.get("num_gpus") or 0
-    started = []
+    started = [
+        remote.remote(task, job, context, Singleton.get_state(), private, *share)
+        for job in _configs(config, context, jobs, first)
+    ]
+    return [_result(job) for job in started]
+
+
+def host(
+    config: DictConfig, context: HydraContext, task: Task, jobs: Sequence[Sequence[str]], first: int
+) -> list[str | None]:
+    """Like `launch`, for trainers. The runs and their records stay in this process."""
+    setup_globals()
+    settings = to_plain(config.hydra.launcher.ray)
+    _connect(settings["init"])
+    options = {k: x for k, x in task_options(settings)[0].items() if k not in _ONLY_FOR_TASKS}
+    here = dataclasses.replace(task, place=Place.HERE, actors=options)
+    return [
+        run_job(here, job, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
+        for job in _configs(config, context, jobs, first)
+    ]
+
+
+def _configs(
+    config: DictConfig, context: HydraContext, jobs: Sequence[Sequence[str]], first: int
+) -> Iterator[DictConfig]:
     for number, overrides in enumerate(jobs, first):
         job = context.config_loader.load_sweep_config(config, list(overrides))
         with open_dict(job):
             job.hydra.job.id, job.hydra.job.num = str(number), number
-        started.append(remote.remote(task, job, context, Singleton.get_state(), private, *share))
-    return [_result(job) for job in started]
+        yield job
 
 
 def task_options(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -103,7 +129,7 @@ def _run(
     """In a worker of Ray's, which counts a job's cores and GPU memory but enforces neither."""
     setup_globals()
     Singleton.set_state(hydra_state)
-    slots = max(1, math.floor(len(sharing.cores()) / cores))
+    slots = max(1, math.floor(len(shares.cores()) / cores))
     if 0 < gpus < 1:
         sharing.take_gpu_memory(gpus)
     with (

@@ -2,34 +2,19 @@
 
 import itertools
 import math
-import os
 import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import filelock
 
 from evosweep import process
 from evosweep.record.lock import acquire
-
-T = TypeVar("T")
+from evosweep.workers.shares import cores, share
 
 SLOTS = ".evosweep-*.slot"
 _GPU_MEMORY = 0.75  # what JAX takes of a GPU that it has to itself
-
-
-def cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
-def share(things: Sequence[T], slot: int, slots: int) -> list[T]:
-    """A slot's part. Slots have a thing in common only if there are more slots than things."""
-    start, stop = (len(things) * edge // slots for edge in (slot, slot + 1))
-    return list(things[start : max(stop, start + 1)])
 
 
 def take_share(folder: Path, slots: int, all_gpus: Sequence[str]) -> filelock.AcquireReturnProxy:

@@ -5,8 +5,10 @@ import enum
 import functools
 import gc
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -41,6 +43,7 @@ class Task:
         folder: The sweep's own folder, through which it reaches its jobs.
         workers: How many local processes share this machine, and its `gpus`.
         most_devices: The largest `devices` of any job, since a process may run several.
+        actors: Ray's options for the workers of a trainer, if they are to be Ray's actors.
     """
 
     place: Place
@@ -49,6 +52,7 @@ class Task:
     workers: int = 1
     gpus: tuple[str, ...] = ()
     most_devices: int = 1
+    actors: Mapping[str, Any] | None = None
 
     def __call__(self, config: DictConfig) -> str | None:
         process.show_log()
@@ -101,7 +105,7 @@ class Task:
         with explaining_errors():
             composed = to_plain(config)
         try:
-            train_run(composed, self._stop)
+            train_run(composed, self._stop, actors=self.actors)
         finally:
             # The next job finds what it can use in the persistent cache.
             jax.clear_caches()

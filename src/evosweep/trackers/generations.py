@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from evosweep.core.space import dimension
+from evosweep.core.space import dimension, is_label
 from evosweep.record import layout
 from evosweep.record.reader import Run
 from evosweep.trackers.histograms import histograms
@@ -54,8 +54,10 @@ def generations_after(run: Run, held: int) -> list[Generation]:
         _rows(table, held, last)
         for table in (run.members, run.candidates, run.evaluations, run.timings)
     )
-    hyperparameters = searched(run)
+    labels = [column for column in searched(run) if is_label(run.members[column].iloc[0])]
+    hyperparameters = [column for column in searched(run) if column not in labels]
     metrics = _metrics(members, hyperparameters, candidates, evaluations, timings)
+    metrics = pd.concat([metrics, *(_shares(members[column]) for column in labels)], axis="columns")
 
     binned: dict[int, dict[str, Histogram]] = defaultdict(dict)
     for name, values, fields in _distributions(run, members, hyperparameters, candidates):
@@ -116,6 +118,12 @@ def _metrics(
     )
 
 
+def _shares(labels: pd.Series) -> pd.DataFrame:
+    """A text has no statistics, so each that occurs gets the share of members that have it."""
+    shares = labels.groupby(level=0).value_counts(normalize=True).unstack()
+    return shares.rename(columns=lambda label: _key(f"{labels.name}/{label}"))
+
+
 def _defaulting(table: pd.DataFrame, sources: dict[str, str]) -> pd.DataFrame:
     """Adds the columns that a record lacks if its fitness could only be the return."""
     return table.assign(
@@ -166,7 +174,7 @@ def _finite(values: _Values) -> _Values:
 
 
 def _varies(values: pd.Series) -> bool:
-    return bool(values.min() < values.max())
+    return values.nunique() > 1
 
 
 def _key(column: str) -> str:

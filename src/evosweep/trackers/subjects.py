@@ -14,6 +14,7 @@ import pandas as pd
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.record import layout
+from evosweep.record.files import files_in
 from evosweep.record.reader import Run
 from evosweep.trackers import project
 from evosweep.trackers.environment import project_root
@@ -71,8 +72,8 @@ def run_state(run: Run, status: str, stamp: str) -> State:
         "record": {name: run.path / name for name in _RECORD if (run.path / name).exists()}
     }
     if status == "finished":
-        artifacts["policy"] = _files(run.path / layout.POLICY)
-        checkpoint = _files(run.path / layout.CHECKPOINTS / str(last))
+        artifacts["policy"] = files_in(run.path / layout.POLICY)
+        checkpoint = files_in(run.path / layout.CHECKPOINTS / str(last))
         artifacts["checkpoint"] = {f"{last}/{name}": file for name, file in checkpoint.items()}
     return State(
         stamp=stamp,
@@ -89,7 +90,7 @@ def run_state(run: Run, status: str, stamp: str) -> State:
 def report(folder: Path, study: str) -> tuple[Subject, State]:
     if not (folder / "index.html").is_file():
         raise InputError(f"{folder} is not a report: it has no index.html.")
-    files = _files(folder)
+    files = files_in(folder)
     results, tables = {}, {}
     try:
         if "metrics.json" in files:
@@ -134,8 +135,8 @@ def _with_fitness(champion: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tables(run: Run, last: int) -> dict[str, Table]:
-    columns = [*_LINEAGE, *task_scores(run.members), *searched(run)]
-    tables = {"population": run.members.loc[run.members["generation"] <= last, columns]}
+    columns = [*_LINEAGE, *task_scores(run.members), *searched(run), layout.FAILURE]
+    tables = {"population": run.members[run.members["generation"] <= last].filter(items=columns)}
     if run.summary["status"] == "finished":
         tables["schedule"] = run.schedule().filter(items=columns)
     return {name: _table(table) for name, table in tables.items()}
@@ -150,15 +151,10 @@ def _table(frame: pd.DataFrame) -> Table:
 
 def _numbers(nested: Mapping[str, Any]) -> dict[str, float]:
     return {
-        key(name): value
+        key(name): +value  # which makes 1 of true
         for name, value in flatten(nested, "/").items()
         if isinstance(value, int | float) and math.isfinite(value)
     }
-
-
-def _files(folder: Path) -> dict[str, Path]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {file.relative_to(folder).as_posix(): file for file in files}
 
 
 def _seconds(time: str) -> float:

@@ -1,0 +1,180 @@
+"""The `Population` whose members are instances of a user's `Trainer`.
+
+Every member is saved after each generation. That folder is what a clone loads, what a checkpoint
+copies, and what brings a member back when another one has taken their worker down. So no result
+depends on which members share a worker.
+"""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evosweep.core.errors import InputError, RunError
+from evosweep.core.keys import Purpose, host_seed
+from evosweep.core.learner import Episodes
+from evosweep.core.metrics import ENV_STEPS, Mean, Metric, Sum
+from evosweep.core.plan import Plan
+from evosweep.engine.hosted import checkpoints
+from evosweep.engine.hosted.checkpoints import Member, Members
+from evosweep.engine.hosted.team import Host, Origin, Team
+from evosweep.engine.population import Outcome, Values
+from evosweep.record.policy import SavedTrainer
+from evosweep.workers import Failure
+
+logger = logging.getLogger(__name__)
+
+_APART = "apart"  # names the instance that is evaluated, so that no member is disturbed
+
+
+class _Turn(NamedTuple):
+    """What became of one member in one generation."""
+
+    member: Member | None = None
+    scores: Sequence[float] | None = None
+    metrics: Mapping[str, float] = {}
+    failure: str | None = None
+
+
+class HostedPopulation:
+    """Its state is `Members`, of which the workers hold the instances.
+
+    Args:
+        start_from: A trainer that every member begins as.
+    """
+
+    def __init__(self, team: Team, plan: Plan, start_from: SavedTrainer | None = None) -> None:
+        self.team, self._plan, self._start_from = team, plan, start_from
+
+    @property
+    def description(self) -> Mapping[str, Any]:
+        return {}
+
+    def initialize(
+        self, restored: Members | None, generation: int, hp: Values
+    ) -> tuple[Members, int]:
+        def new(number: int) -> Member:
+            seed = host_seed(self._plan.seed, Purpose.INIT, generation, number)
+            seed, _, saved = self._start_from or (seed, None, None)
+            own = _values_of(hp, number)
+            return Member(Origin(seed, own), own, saved)
+
+        return restored or list(map(new, range(self._plan.population))), 0
+
+    def is_whole(self, restored: Members) -> bool:
+        return True
+
+    def advance(
+        self, state: Members, generation: int, parent: np.ndarray, hp: Values
+    ) -> tuple[Members, Outcome]:
+        folder = self.team.scratch / str(generation)
+        turns = self.team.share_out(
+            [
+                partial(self._turn, generation, number, source, state, _values_of(hp, number))
+                for number, source in enumerate(parent.tolist())
+            ]
+        )
+        shutil.rmtree(folder.with_name(str(generation - 1)), ignore_errors=True)
+        return [turn.member for turn in turns], _outcome(turns, self._plan.fitness_episodes)
+
+    def evaluate(
+        self, state: Members, member: int, contender: int, purpose: Purpose, generation: int
+    ) -> tuple[SavedTrainer, Episodes]:
+        chosen = state[member]
+        assert chosen and chosen.saved, "the fittest has a finite fitness, so it has been saved"
+        saved = SavedTrainer(chosen.origin.seed, chosen.hp, chosen.saved)
+        return saved, self.score(saved, purpose, generation)
+
+    def score(self, weights: SavedTrainer, purpose: Purpose, generation: int) -> Episodes:
+        seed, episodes = host_seed(self._plan.seed, purpose, generation), self._plan.eval.episodes
+
+        def score_apart(host: Host) -> list[float]:
+            host.make(_APART, Origin(weights.seed, weights.hp), weights.folder)
+            scores = host.score(_APART, seed, episodes)
+            host.drop(_APART)
+            return scores
+
+        try:
+            [scores] = self.team.share_out([score_apart])
+        except (Failure, InputError) as failure:
+            if purpose is Purpose.CHAMPION:
+                raise RunError(f"the champion could not be loaded and scored.\n{failure}") from None
+            logger.warning("The evaluation in generation %d failed.\n%s", generation, failure)
+            scores = [np.nan] * episodes
+        return _episodes(scores)
+
+    def save(self, folder: Path, state: Members, progress: Mapping[str, Any]) -> None:
+        checkpoints.save(folder, state, progress)
+
+    def restore(self, folder: Path) -> tuple[Members, dict[str, Any]]:
+        return checkpoints.restore(folder)
+
+    def close(self) -> None:
+        self.team.close()
+
+    def _turn(
+        self,
+        generation: int,
+        number: int,
+        parent: int,
+        before: Members,
+        hp: Mapping[str, Any],
+        host: Host,
+    ) -> _Turn:
+        """One member inherits, trains, is scored and is saved."""
+        plan, source = self._plan, before[parent]
+        if source is None:
+            host.drop(number)
+            return _Turn()
+        # A clone has its parent's seed, in case `__init__` makes something that is never saved.
+        origin = source.origin if parent == number else Origin(source.origin.seed, hp)
+        saved = self.team.scratch / str(generation) / str(number)
+        try:
+            if parent != number or not host.holds(number):
+                host.make(number, origin, source.saved)
+            seed = host_seed(plan.seed, Purpose.TRAIN, generation, number)
+            metrics = host.train(number, seed, hp, plan.steps_per_generation)
+            # One seed for all, so that members are compared on the same episodes.
+            seed = host_seed(plan.seed, Purpose.FITNESS, generation)
+            scores = host.score(number, seed, plan.fitness_episodes)
+            host.save(number, saved)
+        except (Failure, InputError) as failure:
+            return _Turn(failure=str(failure))
+        return _Turn(Member(origin, hp, saved), scores, metrics, _unless_finite(scores))
+
+
+def _values_of(hp: Values, member: int) -> dict[str, Any]:
+    return {name: values[member].item() for name, values in hp.items()}
+
+
+def _unless_finite(scores: Sequence[float]) -> str | None:
+    wrong = np.asarray(scores)[~np.isfinite(scores)]
+    return f"score returned {wrong[0]}" if len(wrong) else None
+
+
+def _episodes(scores: Any) -> Episodes:
+    returns: Any = np.array(scores, float)
+    return Episodes(returns)
+
+
+def _outcome(turns: Sequence[_Turn], episodes: int) -> Outcome:
+    scores = [turn.scores or [np.nan] * episodes for turn in turns]
+    names = dict.fromkeys(name for turn in turns for name in turn.metrics)
+    return Outcome(
+        episodes=_episodes(scores),
+        contender=np.zeros(len(turns), int),
+        scoring_steps=None,
+        metrics={name: _metric(name, turns) for name in names},
+        failures=[turn.failure for turn in turns],
+    )
+
+
+def _metric(name: str, turns: Sequence[_Turn]) -> Metric:
+    values = np.array([turn.metrics.get(name, 0.0) for turn in turns])
+    if name == ENV_STEPS:
+        return Sum(values.astype(np.int64)[:, None])
+    return Mean(values, np.array([name in turn.metrics for turn in turns], int))

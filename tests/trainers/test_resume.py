@@ -1,0 +1,48 @@
+import signal
+from pathlib import Path
+
+import pytest
+from trainers.climbing import results, train
+
+import evosweep
+from evosweep.core.errors import Interrupted
+from evosweep.record.files import files_in
+
+slow = pytest.mark.slow
+
+
+def after(generations):
+    """It is asked before the start, and after each generation."""
+    return iter([0] * generations + [signal.SIGTERM]).__next__
+
+
+def test_a_run_resumes_to_the_same_bytes_with_any_number_of_workers(messages):
+    train(run_dir="straight", trainer={"workers": 1})
+
+    with pytest.raises(Interrupted):
+        train(stop=after(3), trainer={"workers": 3}, checkpoint={"every": 1})
+    Path("run/checkpoints/3/members/4/deep/state.json").write_text("{}")
+    run = train()
+
+    assert "members/4/deep/state.json is not as it was saved" in messages.text
+    assert [(a["resumed_from"], a["exact"]) for a in run.manifest["attempts"]] == [
+        (0, True),
+        (2, True),
+    ]
+    assert "policy/trainer/deep/state.json" in results("run")
+    assert results("run") == results("straight")
+
+
+@slow
+def test_a_finished_run_goes_on_is_scored_again_and_starts_another():
+    train("Witness", generations=2)
+    longer = train("Witness", generations=3)
+    seed = longer.members["train.seed"][2 * 6 + longer.summary["champion"]["member"]]
+    assert list(files_in(longer.path / "policy/trainer")) == ["deep/state.json", f"seed-{seed:.0f}"]
+
+    scored = train("Witness", generations=3, eval={"episodes": 50})
+    assert scored.summary["champion"]["episodes"] == 50 and len(scored.members) == 3 * 6
+
+    walked = evosweep.load_trainer("run").state["distance"]
+    rows = train(init_policy="run", run_dir="next", generations=1).members
+    assert rows["train.distance"].tolist() == (walked + rows["hp.stride"]).tolist()
