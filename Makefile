@@ -28,7 +28,8 @@ lint: install
 
 # The quick tests compile for far longer than they compute. The slow ones run optimized code.
 QUICK_TO_COMPILE := JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
-	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_use_fusion_emitters=false'
+	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_use_fusion_emitters=false \
+	--xla_cpu_parallel_codegen_split_count=1'
 
 test: lint
 	$(QUICK_TO_COMPILE) $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"

@@ -38,6 +38,23 @@ def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # to which finding a factory adds that folder
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _shared_compilation():
+    import sharing  # which starts JAX, and so comes after the variables above
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("evosweep.run.prepare.CompiledPopulation", sharing.population)
+        yield
+
+
+@pytest.fixture
+def unshared(monkeypatch):
+    """For a test in which every run must be traced and compiled for itself."""
+    from evosweep.engine.compiled import CompiledPopulation
+
+    monkeypatch.setattr("evosweep.run.prepare.CompiledPopulation", CompiledPopulation)
+
+
 @pytest.fixture
 def messages(caplog):
     """What the package logs, which it keeps from the root logger."""

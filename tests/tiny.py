@@ -1,6 +1,7 @@
 """The smallest config of each learner, and ways to drive and compare runs."""
 
 import numpy as np
+import pytest
 
 from evosweep.config.compose import compose
 from evosweep.run.prepare import prepare, resolve_here
@@ -32,6 +33,11 @@ def tiny(learner, *overrides, env="reach"):
         *(["population=4"] if learner in ("ppo", *OFF_POLICY) else []),
         *("trackers=[]", "devices=1", *overrides),
     ]
+
+
+def slow_if(cases, *slow):
+    """Cases for `parametrize`, of which some are left to the slow suite."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case in slow)) for case in cases]
 
 
 def job_of(overrides):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tiny import tiny
+from toy_learners import ADDING
 
 import evosweep
 
@@ -14,7 +14,7 @@ PACE = r"best -?[\d.]+  mean -?[\d.]+  [\d,]+ steps/s  \d:\d\d:\d\d left"
 
 
 def test_a_log_gets_plain_lines_and_a_summary(messages):
-    run = evosweep.train(tiny("ppo", "population=6", "devices=auto"))
+    run = evosweep.train([*ADDING, "population=6", "devices=auto"])
     lines = "\n".join(dict.fromkeys(messages.messages))
     assert "Using 3 of 4 cpu device(s), the most that divide" in lines
     assert re.search(f"generation 4/4  {PACE}", lines)
@@ -25,7 +25,7 @@ def test_a_log_gets_plain_lines_and_a_summary(messages):
 def test_a_terminal_gets_a_bar():
     ours, theirs = pty.openpty()
     settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "TERM": "xterm", "COLUMNS": "120"}
-    command, shown = [sys.executable, "-m", "evosweep", "train", *tiny("ppo")], b""
+    command, shown = [sys.executable, "-m", "evosweep", "train", *ADDING], b""
     with subprocess.Popen(command, stderr=theirs, env=os.environ | settings) as process:
         os.close(theirs)
         with contextlib.suppress(OSError):  # how a terminal says that its other end has closed

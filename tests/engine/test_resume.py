@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import job_of, results, tiny, values
+from tiny import job_of, results, slow_if, tiny, values
+from toy_learners import ADDING
 from trackers.stores import both
 
 import evosweep
@@ -90,7 +91,7 @@ def test_a_folder_with_another_run_is_refused_and_kept(three, override, message)
 
 
 def test_a_second_process_is_refused_and_a_killed_one_resumes():
-    overrides = [*SHORT, "checkpoint.every=5", "generations=100000", "run_dir=run"]
+    overrides = [*ADDING, "checkpoint.every=5", "generations=100000", "run_dir=run"]
     with start(overrides) as process:
         try:
             while not Path("run/checkpoints/5").exists():
@@ -137,8 +138,8 @@ def test_twenty_kills_change_nothing(learner):
     assert [tracker.generations for tracker in both()] == [each_once] * 2
 
 
-@pytest.mark.parametrize("devices", [1, 4])
-def test_a_restored_state_runs_the_program_of_a_new_one(devices):
+@pytest.mark.parametrize("devices", slow_if([1, 4], 4))
+def test_a_restored_state_runs_the_program_of_a_new_one(devices, unshared):
     """So a resumed run finds its code in the compilation cache."""
     first, resumed = (job_of(tiny("es", f"devices={devices}")) for _ in range(2))
     rest = 0, 1, np.zeros(1, "i4"), (hp := values(first))

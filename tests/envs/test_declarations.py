@@ -9,6 +9,7 @@ from evosweep.cli.main import main
 
 TASK = """
 import jax, jax.numpy as jnp, numpy as np
+from evosweep import Step
 from evosweep.core.env import *
 
 def make():

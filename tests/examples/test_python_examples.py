@@ -8,8 +8,11 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 
 import evosweep
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -110,6 +110,7 @@ def test_an_evolver_and_the_champion_follow_the_fitness_against_the_return():
     assert set(run.members["train.total"]) == {6}
 
 
+@pytest.mark.slow
 def test_scoring_can_sample_where_only_chance_earns_anything():
     asked = tiny(
         "es", "scoring.actions=sampled", "generations=1", "eval.episodes=400", env="matching"

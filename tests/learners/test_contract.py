@@ -3,15 +3,19 @@
 import jax
 import numpy as np
 import pytest
-from tiny import LEARNERS, drive, job_of, results, tiny, values
+import sharing
+from tiny import LEARNERS, drive, job_of, results, slow_if, tiny, values
 
 import evosweep
 from evosweep.core.learner import policies
 from evosweep.core.metrics import CANDIDATES
 from evosweep.core.trees import ravel
 
+# These only combine an agent and an evolver that the others have tried.
+VARIANTS = ("erl_es", "erl_eda", "cem_rl_es")
 
-@pytest.fixture(scope="module", params=LEARNERS)
+
+@pytest.fixture(scope="module", params=slow_if(LEARNERS, *VARIANTS))
 def learner(request):
     return request.param
 
@@ -25,15 +29,11 @@ def on_four(learner, tmp_path_factory):
         if event.endswith("jaxpr_to_mlir_module_duration"):
             compiled.append(fun_name)
 
+    sharing.forget()
     jax.monitoring.register_event_duration_secs_listener(note)
     run = evosweep.train(tiny(learner, "devices=4", f"run_dir={tmp_path_factory.mktemp('run')}"))
     jax.monitoring.unregister_event_duration_listener(note)
     return run, compiled
-
-
-@pytest.fixture(scope="module")
-def on_one(learner):
-    return job_of(tiny(learner))
 
 
 def test_it_compiles_once(on_four):
@@ -41,15 +41,27 @@ def test_it_compiles_once(on_four):
     assert sum("_generation" in name for name in compiled) == 1
 
 
-def test_built_again_it_resumes_exactly(learner, on_four):
+def resumes_exactly(learner, whole):
     evosweep.train(tiny(learner, "devices=4", "generations=2", "run_dir=parts"))
     resumed = evosweep.train(tiny(learner, "devices=4", "run_dir=parts"))
     assert resumed.manifest["attempts"][-1]["resumed_from"] == 2
-    assert results(resumed.path) == results(on_four[0].path)
+    assert results(resumed.path) == results(whole.path)
 
 
-def test_four_devices_give_what_one_gives(on_four, on_one):
-    run, _ = on_four
+def test_it_resumes_exactly(learner, on_four):
+    resumes_exactly(learner, on_four[0])
+
+
+@pytest.mark.slow
+def test_built_again_it_resumes_exactly(learner, on_four, unshared):
+    resumes_exactly(learner, on_four[0])
+
+
+@pytest.mark.parametrize(
+    "learner", slow_if(LEARNERS, "td3", "dqn", "erl_ga", "cem_rl", *VARIANTS), indirect=True
+)
+def test_four_devices_give_what_one_gives(learner, on_four):
+    (run, _), on_one = on_four, job_of(tiny(learner))
     first = run.members.query("generation == 1")
     hp = values(on_one, **{name: first[f"hp.{name}"].to_numpy() for name in values(on_one)})
     _, (outcome,) = drive(on_one, hp, 1)
@@ -60,23 +72,24 @@ def test_four_devices_give_what_one_gives(on_four, on_one):
         np.testing.assert_allclose(first[f"train.{name}"], expected, rtol=1e-3)
 
 
-def test_each_searchable_name_changes_the_result(on_one):
-    flat = jax.jit(lambda member, played: ravel((policies(on_one.learner, member), played)))
+def test_each_searchable_name_changes_the_result(learner, on_four):
+    job = job_of(tiny(learner, "devices=4"))
+    flat = jax.jit(lambda member, played: ravel((policies(job.learner, member), played)))
 
     def result(hp):
-        state, outcomes = jax.device_get(drive(on_one, hp, 3))
+        state, outcomes = jax.device_get(drive(job, hp, 3))
         member = jax.tree.map(lambda x: x[0], state.members)
         played = [
             each.metrics[CANDIDATES].fitness for each in outcomes if CANDIDATES in each.metrics
         ]
         return np.asarray(flat(member, played))
 
-    hp = values(on_one)
+    hp = values(job)
     usual = result(hp)
     np.testing.assert_array_equal(result(hp), usual)
     for name, value in hp.items():
         other = {"target_entropy": 0.69}.get(name, value / 100 if value.any() else 0.9)
-        assert not np.array_equal(result(values(on_one, **{name: other})), usual), name
+        assert not np.array_equal(result(values(job, **{name: other})), usual), name
 
 
 def test_its_policy_loads_and_acts(learner, on_four):

@@ -46,7 +46,9 @@ def test_an_episode_that_diverges_rollouts_later_leaves_the_shared_buffer(device
 
 def test_of_whole_episodes_only_those_that_stay_finite_are_usable():
     reward = np.array([[[1, 1, np.nan], [1, np.nan, 1], [1, 1, 1]]])  # the first is over by then
-    played = Played(None, np.array([[2, 2, 3]]), Transition(None, None, reward, None, None, None))
+    played = Played(
+        None, None, {}, np.array([[2, 2, 3]]), Transition(None, None, reward, *[None] * 3)
+    )
     usable = jax.jit(lambda played: played.usable)(played)
     np.testing.assert_array_equal(usable, [[[1, 1, 0], [0, 0, 0], [1, 1, 1]]])
 

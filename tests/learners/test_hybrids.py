@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from tiny import drive, job_of, tiny, values
+from tiny import CEM_RL, ERL, drive, job_of, slow_if, tiny, values
 
 import evosweep
 from evosweep.core.metrics import CANDIDATES, ORIGINS
@@ -22,11 +22,7 @@ STANDING_STILL = -3.95  # 8 steps × E[|x|; |x| > 0.1] + E[|x|; |x| < 0.1], for 
 GOOD = -1.5
 
 
-@pytest.fixture(
-    scope="module",
-    params=["erl_ga", "cem_rl"]
-    + [pytest.param(name, marks=pytest.mark.slow) for name in ("erl_es", "erl_eda", "cem_rl_es")],
-)
+@pytest.fixture(scope="module", params=slow_if([*ERL, *CEM_RL], *ERL[1:], *CEM_RL))
 def hybrid(request):
     name = request.param
     overrides = ["learner.updates=20", "learner.batch_size=32", "learner.buffer_size=20000"]

@@ -1,0 +1,41 @@
+"""Compiled code, shared among the tests of a process.
+
+Tracing and compiling are most of a tiny run. Runs that differ only in what the compiled functions
+take as arguments, or never see, get the same ones. Only built-in parts and toys are shared, since
+other tests' own code may call back into Python.
+"""
+
+import copy
+import json
+
+import jax
+
+from evosweep.core.nested import flatten, lies_in
+from evosweep.engine.compiled import CompiledPopulation
+
+NOT_COMPILED = (
+    *("seed", "generations", "warmup_generations", "stop", "scheduler", "space"),
+    *("anneal", "anneal_generations", "eval.every", "checkpoint", "devices", "devices_per_member"),
+    *("study", "run_dir", "trackers", "wandb"),
+)
+TOYS = ("toy_envs.", "toy_learners.")
+
+_made = {}
+
+
+def population(learner, config, mesh, searchable):
+    """Takes the place of `CompiledPopulation`."""
+    new = CompiledPopulation(learner, config, mesh, searchable)
+    settings = flatten(config.model_dump(mode="json"))
+    code = [x for name, x in settings.items() if name.endswith(("factory", "network")) and x]
+    if not all(str(name).startswith(TOYS) for name in code):
+        return new
+    compiled = {name: x for name, x in settings.items() if not lies_in(name, *NOT_COMPILED)}
+    key = json.dumps(compiled), mesh, frozenset(searchable), jax.config.jax_enable_x64
+    shared = copy.copy(_made.setdefault(key, new))
+    shared._plan = config
+    return shared
+
+
+def forget():
+    _made.clear()
