@@ -19,9 +19,10 @@ _CALLBACK = "the callback; to go on, raise generations or leave the callback out
 
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
-    lines = [
-        f"Training {job.name}: {config.population} member(s), {config.generations} generations."
-    ]
+    steps = config.stop.env_steps
+    by_steps = steps is not None and steps <= config.generations  # which it reaches first
+    length = f"{steps:,} environment steps" if by_steps else f"{config.generations} generations"
+    lines = [f"Training {job.name}: {config.population} member(s), {length}."]
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
     if isinstance(layout, Placement):

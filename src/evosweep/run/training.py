@@ -117,8 +117,8 @@ def _attempt(
         return {}
 
     call_back = callback and reporting_to(callback, load_run(job.path).members)
-    generations = start.progress.generation + 1, job.plan.generations
-    with tracking(job.path) as places, progress_display(*generations) as show:
+    extent = start.progress.generation + 1, job.plan.generations, job.plan.stop.env_steps
+    with tracking(job.path) as places, progress_display(*extent) as show:
 
         def watch(progress: Progress, members: Mapping[str, Any]) -> bool:
             show(progress)
