@@ -1,39 +1,51 @@
-# compose → train → report → publish. What to train is in params.yaml.
+# watch → compose → train → report → publish. What to train is in params.yaml.
 #
 # Names never reach the shell bare: DVC expands a whole `${item}` into quoted arguments.
+vars:
+  - pipelines/an-empty-section-needs-braces.yaml
+
 stages:
   # Makes no stage. DVC reads `seeds` before compose can check it, and would fail without naming it.
   params-need-a-list-of-seeds:
     matrix: {first: ["${seeds[0]}"], none: []}
     cmd: "true"
 
+  watch:
+    desc: Notice an upgrade, or an edit of a data file that no stage depends on
+    cmd: sh pipelines/run.sh watch
+    always_changed: true
+    outs: [study/watched.txt]
+
   compose:
     desc: Check params.yaml and resolve each arm's config
     cmd: sh pipelines/run.sh compose
-    deps: [pipelines/compose.py, conf, examples, src]
+    deps: [conf, examples, study/watched.txt]
     params:
       - params.yaml:
-    outs: [study/configs, study/code.txt, study/tracking.yaml]
+    outs:
+      - study/configs
+      - study/arms.yaml
+      - study/tracking.yaml
+      - study/traces.yaml:
+          persist: true
 
   # It reads study/tracking.yaml without depending on it, so tracker settings retrain nothing.
   train:
-    desc: Train one arm with one seed
+    desc: Train one arm with one seed, or reuse, continue or score what is there
     matrix:
       arm: ${arms}
       seed: ${seeds}
     cmd: sh pipelines/run.sh train ${item}
-    deps: [pipelines/train.py, study/code.txt]
-    params:
-      - study/configs/${item.arm}.yaml:
+    deps: [pipelines/train.py, "study/configs/${item.arm}.yaml"]
     outs:
       - study/runs/${item.arm}/seed-${item.seed}
 
   schedule:
     foreach: ${replays}
-    do:
-      desc: Copy an arm's schedules into the configs that replay them
+    do: &taking
+      desc: Copy an arm's hyperparameters into the configs of the arm that takes them
       cmd: sh pipelines/run.sh schedule
-      deps: [pipelines/schedule.py, "study/runs/${item.of}", conf, examples, src]
+      deps: ["study/runs/${item.of}", conf, examples, study/watched.txt]
       params:
         - params.yaml:
       outs:
@@ -45,31 +57,40 @@ stages:
       arm: ${replays}
       seed: ${seeds}
     cmd: sh pipelines/run.sh train ${item}
-    deps:
-      - pipelines/train.py
-      - study/code.txt
-      - study/schedules/${item.arm}/seed-${item.seed}.yaml
+    deps: [pipelines/train.py, "study/schedules/${item.arm}/seed-${item.seed}.yaml"]
     outs:
       - study/runs/${item.arm}/seed-${item.seed}
+
+  choose:
+    foreach: ${confirm}
+    do: *taking
+
+  confirm:
+    desc: Train fresh seeds on the best that an arm found
+    matrix:
+      arm: ${confirm}
+    cmd: sh pipelines/run.sh train ${item}
+    deps: [pipelines/train.py, "study/schedules/${item.arm}/chosen.yaml"]
+    outs:
+      - study/runs/${item.arm}
 
   report:
     desc: Compare the arms
     cmd: sh pipelines/run.sh report
-    deps: [pipelines/report.py, study/runs, src]
-    params: [seeds, arms, replays]
+    deps: [pipelines/report.py, study/runs, study/arms.yaml]
     outs: [study/report]
 
   # The receipt stays on this machine, so a clone with empty trackers publishes again.
   publish:
     desc: Bring the trackers up to date with the runs and the report
     cmd: sh pipelines/run.sh publish
-    deps: [pipelines/publish.py, study/runs, study/report, study/tracking.yaml]
+    deps: [study/runs, study/report, study/tracking.yaml]
     outs:
       - study/published.txt:
           cache: false
 
 metrics:
-  - study/report/metrics.json
+  - study/report/scores.json
 
 plots:
   - study/report/curves.csv:

@@ -10,5 +10,6 @@ command -v evosweep >/dev/null || PATH="$(cat "$root/.evosweep-bin"):$PATH"
 export PYTHONPATH="$PWD/src${PYTHONPATH:+:$PYTHONPATH}"
 
 # EVOSWEEP_LAUNCHER is a command that starts training elsewhere, such as `srun --gpus=1`.
-[ "$stage" = train ] && launcher=$EVOSWEEP_LAUNCHER || launcher=
+# A stage comes back here with EVOSWEEP_RUN for each run that has something to compute.
+[ -n "$EVOSWEEP_RUN" ] && launcher=$EVOSWEEP_LAUNCHER || launcher=
 exec $launcher python -P "pipelines/$stage.py" "$@"

@@ -1,4 +1,4 @@
-"""study/runs/<the arm that is replayed> → study/schedules/<arm>/seed-<seed>.yaml"""
+"""study/runs/<the arm that is replayed or confirmed> → study/schedules/<arm>"""
 
 from evosweep import stages
 

@@ -1,7 +1,7 @@
 """The stages of a study's `dvc.yaml`. Each script in a project's `pipelines/` calls one.
 
 A stage runs in the project's folder, and ends the process with the exit status of a command.
-It imports its work only when it is called, since the last two need no JAX.
+It imports its work only when it is called, since most of them can do without JAX.
 """
 
 import argparse
@@ -12,21 +12,26 @@ from collections.abc import Callable
 
 from evosweep.cli.main import exit_status
 
-__all__ = ["compose", "publish", "report", "schedule", "train"]
+__all__ = ["compose", "publish", "report", "schedule", "train", "watch"]
+
+
+def watch() -> None:
+    """Writes down the installed versions, and the hashes of data files that DVC does not watch."""
+    run_stage(work("watch", "write_watched"))
 
 
 def compose() -> None:
-    """Checks `params.yaml`, and writes each arm's resolved config."""
+    """Checks `params.yaml`, and writes what each arm is to train."""
     run_stage(work("configs", "write_arms"))
 
 
 def train() -> None:
-    """Trains the run that `--arm` and `--seed` name on the command line."""
+    """Finishes the runs of `--arm`, which is on the command line, or only those of `--seed`."""
     run_stage(work("training", "train"), "arm", "seed")
 
 
 def schedule() -> None:
-    """Copies an arm's schedules into the configs of the arm that replays them."""
+    """Copies an arm's hyperparameters into the configs of the arm that replays or confirms them."""
     run_stage(lambda: work("configs", "write_replays")(arm=stage_key()))
 
 
@@ -44,7 +49,7 @@ def run_stage(stage: Callable[..., None], *options: str) -> None:
     """Calls the stage with these options of the command line, and exits as `evosweep` does."""
     parser = argparse.ArgumentParser()
     for name in options:
-        parser.add_argument(f"--{name}", required=True)
+        parser.add_argument(f"--{name}", required=name != "seed")
     arguments = vars(parser.parse_args())
     sys.exit(exit_status(lambda: stage(**arguments)))
 

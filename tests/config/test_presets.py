@@ -47,7 +47,7 @@ def test_a_whole_entry_drops_what_does_not_suit_it(preset, overrides, expected):
 
 def test_a_whole_interval_of_an_arm_replaces_that_of_common():
     Path("params.yaml").write_text(f"seeds: [0]\ncommon:\n  {SCALED}\narms:\n  a:\n    {WHOLE}")
-    assert entry(*read_study().arms["a"]) == LINEAR
+    assert entry(*read_study().arms["a"].cells[""].overrides) == LINEAR
 
 
 def test_an_inherited_scale_that_suits_is_kept():

@@ -2,6 +2,7 @@
 
 import compileall
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -15,26 +16,32 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from evosweep.record.reader import load_run
+from evosweep.study.project import create_project
 
 REPOSITORY = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 ODD = "é $(touch oops) 'a' \"b\"; c&d #1"
 """A name that does harm wherever it is not quoted."""
 
+STEPS_PER_GENERATION = 4 * (3 + 2 * 5)
+"""Each of the four members trains for 3 steps, and plays two episodes of 5."""
+
 COMMON = {
-    "use": {"learner": "es", "env": "custom"},
-    "env": {"factory": "examples.toy_envs.reach"},
-    "learner": {"candidates": 4, "hidden_sizes": [4]},
-    **dict(population=4, generations=4, steps_per_generation=1, fitness_episodes=2, devices=1),
-    "eval": {"every": 0, "episodes": 4},
+    "use": {"learner": "custom", "env": "custom"},
+    "env": {"factory": "tasks.toy.still"},
+    "learner": {"factory": "tasks.toy.plain"},
+    "space": {"rate": {"low": 0.1, "high": 1}},
+    **dict(population=4, generations=4, steps_per_generation=1, warmup_generations=0),
+    **dict(fitness_episodes=2, devices=1),
+    "eval": {"every": 2, "episodes": 4},
 }
+READER = {"use": {"scheduler": "random"}, "learner": {"factory": "tasks.toy.reading"}}
 PARAMS = {
     "study": ODD,
     "trackers": [],
     "seeds": [0],
     "common": COMMON,
-    "arms": {"pbt": {"use": {"scheduler": "pbt"}}, ODD: {"use": {"scheduler": "random"}}},
-    "replays": {},
+    "arms": {"pbt": {"use": {"scheduler": "pbt"}}, ODD: READER},
 }
 _GIT = {
     f"GIT_{role}_{field}": value
@@ -57,13 +64,48 @@ def copy_checkout(to):
     return Project(to)
 
 
+def toy_project(to, **params):
+    """What `evosweep init` makes, with a study that takes no time to train."""
+    create_project(to)
+    return _with_toys(Project(to), params)
+
+
 def toy_checkout(to, **params):
-    """The checkout, with a study that takes no time to train."""
+    """The same study in a copy of this repository."""
     project = copy_checkout(to)
-    shutil.copy(REPOSITORY / "tests/toy_envs.py", to / "examples")
-    YAML().dump(PARAMS | params, to / "params.yaml")
+    project.edit("dvc.yaml", "examples", "tasks")
     compileall.compile_dir(to / "src", quiet=1)  # once, and not in the process of each stage
+    return _with_toys(project, params)
+
+
+def _with_toys(project, params):
+    tasks = project.root / "tasks"
+    tasks.mkdir(exist_ok=True)
+    shutil.copy(Path(__file__).with_name("toy.py"), tasks)
+    (tasks / "peak.json").write_text("50")
+    YAML().dump(PARAMS | params, project.root / "params.yaml")
     return project
+
+
+def starts(run):
+    """The generation after which each attempt began."""
+    return [attempt["resumed_from"] for attempt in run.manifest["attempts"]]
+
+
+def _birth(run):
+    """A copy of a run has the same, whatever its name and id."""
+    return run.manifest["attempts"][0]["started"]
+
+
+def _work_since(earlier, run):
+    """Told from the records alone, so that it does not rest on what the stages say."""
+    same = [old for old in earlier if _birth(old) == _birth(run)]
+    if not same:
+        return "trained"
+    if any(old.manifest["attempts"] == run.manifest["attempts"] for old in same):
+        return None
+    longest = max(old.summary["generations"] for old in same)
+    return "continued" if run.summary["generations"] > longest else "scored"
 
 
 @dataclass
@@ -92,14 +134,28 @@ class Project:
         return done.stdout + (done.stderr if status else "")
 
     def repro(self, *arguments, **variables):
-        """Returns the stages that ran."""
+        """Returns the stages that ran, other than `watch`, which always does."""
         output = self.run("dvc", "repro", *arguments, **variables)
-        return set(re.findall(r"^Running stage '(.*)':$", output, re.MULTILINE))
+        return set(re.findall(r"^Running stage '(.*)':$", output, re.MULTILINE)) - {"watch"}
 
-    def trains(self, *arguments, **variables):
-        """Reproduces, and returns the runs that were trained."""
-        stages = (stage.partition("@") for stage in self.repro(*arguments, **variables))
-        return {run for kind, _, run in stages if kind in ("train", "replay")}
+    def work(self, *arguments, **variables):
+        """Reproduces, and returns which runs were trained, continued or scored."""
+        return self.work_of(lambda: self.repro(*arguments, **variables))
+
+    def work_of(self, command):
+        earlier = list(self.records().values())
+        command()
+        work = {name: _work_since(earlier, run) for name, run in self.records().items()}
+        return {name: done for name, done in work.items() if done}
+
+    def plan(self, **variables):
+        rows = json.loads(self.run("evosweep", "study", "plan", "--json", **variables))
+        return {row["run"]: (row["action"], row["why"]) for row in rows}
+
+    def records(self):
+        top = self.root / "study/runs"
+        folders = (file.parent for file in top.rglob("manifest.json"))
+        return {folder.relative_to(top).as_posix(): load_run(folder) for folder in folders}
 
     def kill_repro_when(self, condition, *arguments):
         command, deadline = ["dvc", "repro", *arguments], time.monotonic() + 240

@@ -1,4 +1,3 @@
-import json
 import os
 from pathlib import Path
 
@@ -18,37 +17,17 @@ def project(tmp_path):
     return Project(tmp_path / ODD)
 
 
-def test_editing_the_environment_invalidates_the_stages_that_use_it(project):
-    """With no environment active, and without training: DVC is told that the runs are there."""
-    project.path = os.defpath
-    with project.params() as params:
-        params["seeds"] = [0]
-        params["common"]["use"]["env"] = "custom"
-        params["arms"]["pbt"]["use"]["env"] = "hover"
-        params["arms"]["random"]["env"] = {"factory": "tasks.other.make"}
-    tasks = project.root / "tasks"
-    (tasks / "other.py").write_bytes((tasks / "hover.py").read_bytes())
-    project.run(BIN / "dvc", "repro", "compose")
-    for arm in ("pbt", "random"):
-        project.folder(arm).mkdir(parents=True)
-    project.run(BIN / "dvc", "commit", "--force", "train")
-
-    project.edit("tasks/hover.py", "reward=-jnp.abs(height)", "reward=-height**2")
-    project.run(BIN / "dvc", "repro", "compose")
-    assert list(json.loads(project.run(BIN / "dvc", "status", "--json", "train"))) == [
-        "train@pbt-0"
-    ]
-
-
 @pytest.mark.slow
 def test_a_new_project_reproduces_at_once_and_leaves_git_only_the_lock_file(project):
+    """With no environment active."""
     project.commit()
-    assert project.trains() == {"pbt-0", "pbt-1", "random-0", "random-1"}
+    project.path = os.defpath
+    runs = [f"{arm}/seed-{seed}" for arm in ("pbt", "random") for seed in (0, 1)]
+    assert project.work_of(lambda: project.run(BIN / "dvc", "repro")) == dict.fromkeys(
+        runs, "trained"
+    )
     assert (project.root / "study/report/index.html").is_file()
     assert project.run("git", "status", "--porcelain") == "?? dvc.lock\n"
-    assert project.repro() == set()
-    project.edit("tasks/hover.py", "SECONDS_PER_STEP = 0.1", "SECONDS_PER_STEP = 0.2")
-    assert project.trains("train@pbt-0") == {"pbt-0"}
 
 
 def test_without_git_the_project_still_works(tmp_path, monkeypatch):

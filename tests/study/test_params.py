@@ -1,6 +1,5 @@
 """params.yaml as people write it, through the compose stage's own code."""
 
-import dataclasses
 import shutil
 from pathlib import Path
 
@@ -12,10 +11,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 from study.projects import ODD, PARAMS, REPOSITORY
 
-from evosweep import InputError, RunError
-from evosweep.config.compose import compose
-from evosweep.config.resolve import resolve
-from evosweep.study import code, configs, files, training
+from evosweep import InputError
+from evosweep.study import configs, files, store
 from evosweep.study.params import read_study
 
 CLEAN = """\
@@ -44,7 +41,8 @@ def composed(text, encoding="utf-8"):
     files.PARAMS.write_bytes(text.encode(encoding))
     configs.write_arms()
     written = {path.stem: files.read_yaml(path) for path in files.STUDY.rglob("*.yaml")}
-    return written | {"seeds": list(read_study().seeds.values())}
+    first, *_ = read_study().arms.values()
+    return written | {"seeds": list(first.seeds.values()), "arms": None}
 
 
 def changed(old, new):
@@ -54,7 +52,7 @@ def changed(old, new):
 
 def test_other_spellings_give_the_same_configs():
     clean = composed(CLEAN)
-    assert (clean["one"]["generations"], clean["one"]["learner"]["sigma"]) == (1000, 0.001)
+    assert (clean["one"]["generations"], clean["one"]["learner.sigma"]) == (1000, 0.001)
     assert (clean["seeds"], clean["tracking"]["study"]) == ([0, 10], "étude")
     for text in (
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -85,6 +83,18 @@ def test_other_spellings_give_the_same_configs():
         ("replays: {}", "replays: {one: {of: one}}", "two arms are called 'one'"),
         ("replays: {}", "replays: {b: {of: one, population: 0}}", "arm 'b': population"),
         ("replays: {}", "replays: {}\ntrackers: [mlfow]", "trackers: .*Did you mean 'mlflow'"),
+        ("replays: {}", "replays:", "replays: DVC cannot read it empty"),
+        ("  one:\n    learner: {sigma: 0.001}", "", "arms: a study needs at least one"),
+        ("replays: {}", "grid: {population: 4}", "grid.population: expected a list"),
+        ("replays: {}", "grid: {population: [4, '4']}", "grid.population: .* share a folder"),
+        ("replays: {}", "grid: {seed: [1, 2]}", "grid.seed: .* List it in seeds"),
+        ("replays: {}", "grid: {population: [0]}", "arm 'one' at population=0: population"),
+        ("0.001}", "0.001}\n    grid: {learner.sigma: [1]}", "arms.one.learner.sigma: .*grid sets"),
+        ("generations: 1000", "env_steps: 0", "common.env_steps: expected greater"),
+        ("generations: 1000", "generations: 9\n  env_steps: 9", "common: both generations and"),
+        ("generations: 1000", "env_steps: 9\n  anneal: {sigma: 0.5}", "anneal_generations: a va"),
+        ("replays: {}", "confirm: {b: {of: one}}", "confirm.b.take: expected values or schedule"),
+        ("replays: {}", "confirm: {b: {of: one, take: values, seeds: [10]}}", "has used 10"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_written(old, new, message):
@@ -108,39 +118,19 @@ def test_a_source_that_dvc_does_not_watch_is_refused():
 def test_any_text_in_an_arm_stays_that_text_in_its_override(text):
     arms = {"one": {"label": text, "labels": [text]}}
     YAML().dump(PARAMS | {"arms": arms}, files.PARAMS)
-    overrides = OverridesParser.create().parse_overrides(read_study().arms["one"][-2:])
+    overrides = OverridesParser.create().parse_overrides(
+        read_study().arms["one"].cells[""].overrides[-2:]
+    )
     assert [override.value() for override in overrides] == [text, [text]]
-
-
-def test_the_staging_folder_follows_config_and_code_but_not_trackers(monkeypatch):
-    composed(CLEAN)
-    resolved = resolve(compose(read_study().arms["one"]))
-
-    def folder(**changes):
-        config = resolved.config.model_copy(update=changes)
-        return training.staging_folder(dataclasses.replace(resolved, config=config))
-
-    first = folder()
-    assert folder(study="other", trackers=()) == first
-    assert len({first, folder(seed=1), folder(generations=5), folder(devices=2)}) == 4
-    monkeypatch.setattr(code, "training_code", lambda: "edited")
-    assert folder() != first
-
-
-def test_training_refuses_another_evosweep_than_the_one_that_composed():
-    composed(CLEAN)
-    files.CODE.write_text("0123456789abcdef\n")
-    with pytest.raises(RunError, match="evosweep has changed since the compose stage ran"):
-        training.train("one", "0")
 
 
 def test_a_stage_that_is_started_by_hand_deletes_nothing_of_the_user_s():
     staging, output = (write_run(Path(name)) for name in ("staging", "output"))
     (output / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match=r"output/notes\.txt is no part of a run"):
-        training._deliver(staging, output)
+        store.deliver(staging, output)
     (output / "notes.txt").unlink()
-    training._deliver(staging, output)
+    store.deliver(staging, output)
 
 
 def test_the_default_study_composes():

@@ -1,5 +1,7 @@
 """Which parts of a config make a run the run that it is."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +26,11 @@ def decisive(config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in flatten(config).items()
         if not lies_in(key, *INCIDENTAL, "generations", "stop")
     }
+
+
+def digest(value: Any) -> str:
+    """A short hash of plain data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def code_hashes(computations: Mapping[str, str]) -> dict[str, str]:

@@ -59,9 +59,9 @@ def computing_versions() -> dict[str, str]:
 
 @functools.cache  # what is installed later is not what this process has imported
 def _versions() -> dict[str, str]:
-    installed = {
-        name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)
-    }
+    # Of a library that is installed twice, the first on the path is the one that is imported.
+    first = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
+    installed = {name: found.version for name, found in first.items() if found}
     return {"python": platform.python_version(), **installed}
 
 

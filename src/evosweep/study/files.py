@@ -12,29 +12,30 @@ from evosweep.record.files import write_bytes
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
+LOCK = Path("dvc.lock")
 
 STUDY = Path("study")
+WATCHED = STUDY / "watched.txt"
 CONFIGS = STUDY / "configs"
-CODE = STUDY / "code.txt"
+ARMS = STUDY / "arms.yaml"
+TRACES = STUDY / "traces.yaml"
 TRACKING = STUDY / "tracking.yaml"
-STAGING = STUDY / "staging"
-REPORT = STUDY / "report"
-RECEIPT = STUDY / "published.txt"
+CODE = STUDY / "code.txt"  # only in the pipelines of evosweep 0.1
 SCHEDULES = STUDY / "schedules"
 RUNS = STUDY / "runs"
-OUTPUTS = (CONFIGS, CODE, TRACKING, SCHEDULES, RUNS, REPORT, RECEIPT)
+REPORT = STUDY / "report"
+RECEIPT = STUDY / "published.txt"
+OUTPUTS = (WATCHED, CONFIGS, ARMS, TRACES, TRACKING, SCHEDULES, RUNS, REPORT, RECEIPT)
+
+# DVC knows nothing of these, so it never deletes them.
+STAGING = STUDY / "staging"
+LOGS = STAGING / "logs"
+KEPT = STUDY / ".kept"
 
 
-def arm_config(arm: str) -> Path:
-    return CONFIGS / f"{arm}.yaml"
-
-
-def replay_config(arm: str, seed: str) -> Path:
-    return SCHEDULES / arm / f"seed-{seed}.yaml"
-
-
-def run_folder(arm: str, seed: str) -> Path:
-    return RUNS / arm / f"seed-{seed}"
+def complete(recipes: Path) -> Path:
+    """The whole configs that go with a file of recipes. No stage depends on them."""
+    return recipes.parent / "complete" / f"{recipes.stem}.json"
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -50,8 +51,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
+def as_yaml(content: dict[str, Any]) -> bytes:
+    text, yaml = io.BytesIO(), YAML()
+    yaml.representer.ignore_aliases = lambda *_: True
+    yaml.dump(content, text)
+    return text.getvalue()
+
+
 def write_yaml(path: Path, content: dict[str, Any]) -> None:
-    text = io.BytesIO()
-    YAML().dump(content, text)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_bytes(path, text.getvalue())
+    write_bytes(path, as_yaml(content))

@@ -1,54 +1,34 @@
 """`params.yaml`: a study's arms and seeds, and each arm as overrides for `evosweep train`."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.nested import flatten
-from evosweep.core.settings import Natural
+from evosweep.core.nested import flatten, lies_in
+from evosweep.core.settings import LargeCount, Natural
 from evosweep.core.validation import validate
-from evosweep.study import files
+from evosweep.study import files, grid
+from evosweep.study.design import Arm, Cell, Study, Take
 
 TRACKING_KEYS = ("study", "trackers", "wandb")
+FRESH_SEEDS = 1000  # is added to each of the study's, for an arm under `confirm` that lists none
 
-_KEYS = (*TRACKING_KEYS, "seeds", "common", "arms", "replays")
+_SECTIONS = ("arms", "replays", "confirm")
+_KEYS = (*TRACKING_KEYS, "seeds", "common", "grid", *_SECTIONS)
+_NO_SEARCH = {"schedule": ["scheduler=replay"], "values": ["scheduler=fixed", "space=null"]}
 _SET_ELSEWHERE = {
     **dict.fromkeys(TRACKING_KEYS, "It holds for the whole study: set it at the top level."),
-    "seed": "List it in seeds.",
+    **dict.fromkeys(("seed", "seeds"), "List it in seeds."),
     "run_dir": "A study chooses its runs' folders.",
+    "grid": "A grid stands at the top level, or in an arm under arms.",
 }
 # A name is part of a path, and of a stage's name, where DVC gives `@` and `:` a meaning.
 _BAD_NAME = re.compile(r"^[-. ]|[ .]$|[/\\@:\x00-\x1f\x7f-\x9f\u2028\u2029]|\$\{")
 _LONGEST_NAME = 200  # bytes, which leaves room within a file name
-
-
-@dataclass(frozen=True)
-class Replay:
-    of: str
-    overrides: list[str]
-
-
-@dataclass(frozen=True)
-class Study:
-    """Attributes:
-    seeds: By their spelling in the names of stages and folders.
-    arms: Each arm's overrides.
-    tracking: Those of `TRACKING_KEYS` that the file sets.
-    """
-
-    seeds: dict[str, int]
-    arms: dict[str, list[str]]
-    replays: dict[str, Replay]
-    tracking: dict[str, Any]
-
-    def runs(self) -> dict[Path, str]:
-        """Each run's folder and arm. Folders that earlier arms or seeds left are not among them."""
-        names = [*self.arms, *self.replays]
-        return {files.run_folder(arm, seed): arm for arm in names for seed in self.seeds}
 
 
 def read_study(path: Path = files.PARAMS) -> Study:
@@ -66,19 +46,25 @@ def _study(params: Mapping[str, Any]) -> Study:
                 f"{key}: unknown key. Settings for every arm go under common. "
                 f"{suggest(str(key), _KEYS)}"
             )
-    arms, replays = (_section(params.get(key), key) for key in ("arms", "replays"))
-    if not arms:
+    searches, replays, confirms = (_section(params.get(key), key) for key in _SECTIONS)
+    if not searches:
         raise InputError("arms: a study needs at least one.")
-    _check_names([*arms, *replays])
+    for key in _SECTIONS:
+        if params.get(key, {}) is None:  # DVC stops at this before any stage can
+            raise InputError(f"{key}: DVC cannot read it empty. Write `{key}: {{}}`.")
+    _check_names([*searches, *replays, *confirms])
 
-    common = _overrides(params.get("common"), "common")
-    overrides = {name: common + _overrides(arm, f"arms.{name}") for name, arm in arms.items()}
-    return Study(
-        seeds=_seeds(params.get("seeds")),
-        arms=overrides,
-        replays={name: _replay(arm, f"replays.{name}", overrides) for name, arm in replays.items()},
-        tracking={key: params[key] for key in TRACKING_KEYS if key in params},
-    )
+    seeds = _seeds(params.get("seeds"), "seeds")
+    common = _with(Cell(""), params.get("common"), "common")
+    axes = grid.axes_of(_section(params.get("grid"), "grid"), "grid")
+    arms = {
+        name: Arm(name, "train", seeds, _cells(name, own, common, axes))
+        for name, own in searches.items()
+    }
+    derived = [_taking(n, own, arms, f"replays.{n}", "schedule") for n, own in replays.items()]
+    derived += [_confirmation(name, own, arms) for name, own in confirms.items()]
+    tracking = {key: params[key] for key in TRACKING_KEYS if key in params}
+    return Study(arms | {arm.name: arm for arm in derived}, tracking)
 
 
 def _section(value: Any, key: str) -> dict[str, Any]:
@@ -102,32 +88,73 @@ def _check_names(names: Iterable[Any]) -> None:
         seen.add(name.casefold())
 
 
-def _seeds(listed: Any) -> dict[str, int]:
+def _seeds(listed: Any, key: str) -> dict[str, int]:
     if not isinstance(listed, list) or not listed:
-        raise InputError(f"seeds: expected a list such as [0, 1, 2], got {listed!r}.")
+        raise InputError(f"{key}: expected a list such as [0, 1, 2], got {listed!r}.")
     seeds: dict[str, int] = {}
     for spelling in listed:
-        if (seed := validate(Natural, spelling, "seeds")) in seeds.values():
-            raise InputError(f"seeds: {seed} is listed twice.")
+        if (seed := validate(Natural, spelling, key)) in seeds.values():
+            raise InputError(f"{key}: {seed} is listed twice.")
         seeds[str(spelling)] = seed
     return seeds
 
 
-def _replay(arm: Any, key: str, arms: Mapping[str, list[str]]) -> Replay:
-    """The arm that it replays, without that arm's search, and then its own settings."""
-    own = _section(arm, key)
-    source = str(own.pop("of", ""))
-    if source not in arms:
-        raise InputError(f"{key}.of: there is no arm '{source}'. {suggest(source, arms)}")
-    inherited = [text for text in arms[source] if not re.match(r"(scheduler|space)[.=]", text)]
-    return Replay(source, [*inherited, "scheduler=replay", *_overrides(own, key)])
+def _cells(name: str, arm: Any, common: Cell, shared: grid.Axes) -> dict[str, Cell]:
+    where = f"arms.{name}"
+    own = _section(arm, where)
+    own_axes = grid.axes_of(_section(own.pop("grid", None), f"{where}.grid"), f"{where}.grid")
+    fixed = flatten(own).keys()
+    if both := fixed & own_axes.keys():
+        raise InputError(f"{where}.{min(both)}: the arm's grid sets this too. Drop one of them.")
+    axes = {key: values for key, values in shared.items() if not lies_in(key, *fixed)} | own_axes
+    cells = {}
+    for point in grid.points(axes, where):
+        cell = _with(_with(common, point.settings, "grid"), own, where)
+        cells[point.name] = cell._replace(label=", ".join([name, *point.variant]))
+    return cells
 
 
-def _overrides(arm: Any, where: str) -> list[str]:
-    settings = _section(arm, where)
+def _taking(name: str, arm: Any, arms: Mapping[str, Arm], where: str, take: Take) -> Arm:
+    """The arm that it draws on, without that arm's search or budget, and then its own settings."""
+    own = _section(arm, where)
+    if (of := str(own.pop("of", ""))) not in arms:
+        raise InputError(f"{where}.of: there is no arm '{of}'. {suggest(of, arms)}")
+    cells = {}
+    for key, cell in arms[of].cells.items():
+        left_out = r"(scheduler|space)[.=]" + ("|generations=" if cell.env_steps else "")
+        kept = [text for text in cell.overrides if not re.match(left_out, text)]
+        start = Cell(name + cell.label.removeprefix(of), (*kept, *_NO_SEARCH[take]))
+        cells[key] = _with(start, own, where)
+    return Arm(name, "replay", arms[of].seeds, cells, arms[of], take)
+
+
+def _confirmation(name: str, arm: Any, arms: Mapping[str, Arm]) -> Arm:
+    where = f"confirm.{name}"
+    own = _section(arm, where)
+    listed, take = own.pop("seeds", None), own.pop("take", None)
+    if take not in get_args(Take):
+        raise InputError(f"{where}.take: expected values or schedule, got {take!r}.")
+    replay = _taking(name, own, arms, where, take)
+    used = replay.seeds.values()
+    fresh = [seed + FRESH_SEEDS for seed in used] if listed is None else listed
+    seeds = _seeds(fresh, f"{where}.seeds")
+    if again := set(used) & set(seeds.values()):
+        raise InputError(f"{where}.seeds: the search has used {min(again)}. List fresh seeds.")
+    return dataclasses.replace(replay, stage="confirm", seeds=seeds)
+
+
+def _with(cell: Cell, more: Any, where: str) -> Cell:
+    """With further settings, which win. Either kind of budget replaces the other."""
+    settings = _section(more, where)
+    if "generations" in settings and settings.get("env_steps") is not None:
+        raise InputError(f"{where}: both generations and env_steps set the budget. Drop one.")
+    budget = settings.pop("env_steps", None if "generations" in settings else cell.env_steps)
+    if budget is not None:
+        budget = validate(LargeCount, budget, f"{where}.env_steps")
     # Choices have a section of their own so that `dvc exp run -S` can add `learner.lr` beside them.
     choices = _section(settings.pop("use", None), f"{where}.use")
-    return [*_spelled(choices, f"{where}.use"), *_spelled(settings, where)]
+    overrides = *cell.overrides, *_spelled(choices, f"{where}.use"), *_spelled(settings, where)
+    return Cell(cell.label, overrides, budget)
 
 
 def _spelled(settings: Mapping[str, Any], where: str) -> Iterator[str]:

@@ -33,8 +33,7 @@ def create_project(folder: Path) -> None:
 
 def _contents() -> dict[Path, bytes]:
     contents = _read(CONFIG_DIR.parent, *_BESIDE_CONF) | _read(_TEMPLATE, "**/*")
-    # evosweep's source is no part of this project, whose own code lies in tasks/.
-    pipeline = contents[files.PIPELINE].replace(b", src]", b"]").replace(b"examples", b"tasks")
+    pipeline = contents[files.PIPELINE].replace(b"examples", b"tasks")
     interpreter = bytes(Path(sys.executable).parent)  # for pipelines/run.sh
     return contents | {files.PIPELINE: pipeline, Path(".evosweep-bin"): interpreter}
 

@@ -1,104 +1,84 @@
-"""Training one run of a study.
+"""The stages that train: `train`, `replay` and `confirm`.
 
-DVC deletes a stage's outputs before it starts, so the run trains in a staging folder, which a later
-attempt finds again, and is moved to the outputs when it has finished.
+A stage has each of its runs finished in the store, and then copies them to its output. It loads
+JAX, or asks the launcher for a job, only for a run that needs computing.
 """
 
-import contextlib
-import dataclasses
-import hashlib
-import json
 import logging
 import os
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
 
-import filelock
-
-from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError, RunError
-from evosweep.engine import hosts
-from evosweep.record import layout
-from evosweep.record.provenance import provenance
-from evosweep.record.reader import load_run
-from evosweep.run import messages
-from evosweep.run.prepare import resolve_here
-from evosweep.run.training import complete
-from evosweep.study import code, files
-from evosweep.study.params import TRACKING_KEYS, read_study
-from evosweep.trackers.environment import project_root
+from evosweep.study import files, pipeline, recipes, store
+from evosweep.study.deciding import Decider
+from evosweep.study.design import Study, Trial
+from evosweep.study.launching import LAUNCHER, RUN, launch
+from evosweep.study.params import read_study
+from evosweep.study.recipes import Order
+from evosweep.study.steps import Action
 
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Staged(Resolved):
-    """Trains in one folder, and names another in its record."""
+def train(arm: str, seed: str | None = None) -> None:
+    study = read_study()
+    trials = [t for t in study.trials() if t.arm.name == arm and seed in (None, t.seed)]
+    if only := os.environ.get(RUN):
+        trials = [trial for trial in trials if trial.name == only]
+    if not trials:
+        raise InputError(f"{files.PARAMS} has no run {only or f'of {arm} with seed {seed}'}.")
+    orders = {trial: _order(trial) for trial in trials}
 
-    staging: Path
-
-    @property
-    def path(self) -> Path:
-        return self.staging
-
-
-def train(arm: str, seed: str) -> None:
-    hosts.join()
-    study, output = read_study(), files.run_folder(arm, seed)
-    source = files.replay_config(arm, seed) if arm in study.replays else files.arm_config(arm)
-    config = files.read_yaml(source) | {"seed": study.seeds[seed]}
-    resolved = resolve_here(
-        config | files.read_yaml(files.TRACKING) | {"run_dir": output.as_posix()}
-    )
-    code.check_unchanged(config, resolved.as_dict())
-    staging = staging_folder(resolved)
-    with _holding(staging) if hosts.is_first() else contextlib.nullcontext():
-        places = complete(_Staged(**vars(resolved), staging=staging))
-        if not hosts.is_first():
-            return
-        try:
-            _deliver(staging, output)
-        except OSError as error:
-            raise RunError(f"{output} cannot be written: {error}. {staging} is kept.") from None
-    logger.info("%s", messages.ending(load_run(output), places))
+    if only:  # the process that started this one delivers it
+        _work_here(study, orders)
+        return
+    # The first pipelines put the launcher before the whole stage, which may be several processes.
+    is_launched = os.environ.get(LAUNCHER) and pipeline.is_first_release()
+    if _work_here(study, orders) if is_launched else _work(study, orders):
+        decider = Decider(study)
+        for trial, order in orders.items():
+            _deliver(decider, trial, order)
 
 
-def staging_folder(resolved: Resolved) -> Path:
-    """Another config, other code or other libraries give another folder."""
-    config = {k: v for k, v in resolved.as_dict().items() if k not in TRACKING_KEYS}
-    identity = [config, resolved.computations, code.training_code(), provenance()["versions"]]
-    key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-    name = f"{resolved.name.removesuffix(resolved.fingerprint)}{key}"
-    # In the project itself, because DVC deletes the copy that a queued experiment runs in.
-    return Path(os.path.relpath(project_root() / files.STAGING / name))
+def _order(trial: Trial) -> Order:
+    if pipeline.is_first_release() and not files.complete(trial.recipes).exists():
+        from evosweep.study.worker import order_of_first_release
+
+        return order_of_first_release(trial)
+    return recipes.read_order(trial)
 
 
-@contextlib.contextmanager
-def _holding(staging: Path) -> Iterator[None]:
-    """Two queued experiments can share an arm. The run's own lock ends before it is delivered."""
-    lock = filelock.FileLock(staging.with_name(f".{staging.name}.lock"))
-    try:
-        held = lock.acquire(blocking=False)
-    except filelock.Timeout:
-        logger.info("Waiting for the process that is training in %s.", staging)
-        held = lock.acquire()
-    except OSError as error:
-        raise RunError(f"{staging.parent} cannot be written: {error.strerror}.") from None
-    with held:
-        yield
+def _work(study: Study, orders: Mapping[Trial, Order]) -> bool:
+    """Returns whether this process is the one to deliver the runs."""
+    decider, pending = Decider(study), {}
+    for trial, order in orders.items():
+        step = decider.in_stage(trial, order)
+        if step.action.computes:
+            pending[trial] = order
+        else:
+            logger.info("%s: %s (%s).", trial.name, step.action, step.reason)
+    if len(pending) == 1 and not os.environ.get(LAUNCHER):
+        return _work_here(study, pending)
+    statuses: dict[Trial, int] = {}
+    launch(list(pending), statuses.__setitem__)
+    if failed := [trial.name for trial, status in statuses.items() if status]:
+        raise RunError(f"{', '.join(failed)} did not finish. What has been trained is kept.")
+    return True
 
 
-def _deliver(staging: Path, output: Path) -> None:
-    """Leaves nothing to resume, so that `dvc repro --force` trains again."""
-    # DVC has emptied the output, unless the stage was started by hand.
-    for path in sorted(output.glob("*")):
-        if not (staging / path.name).exists() and path.name not in layout.GROWING_TABLES:
-            raise InputError(f"{path} is no part of a run, and would be deleted. Move it away.")
-    shutil.rmtree(output, ignore_errors=True)
-    # Checkpoints are large, and their bytes differ each time.
-    shutil.copytree(staging, output, ignore=shutil.ignore_patterns(layout.CHECKPOINTS, ".*"))
-    # Renamed first, so that a kill cannot leave half a run to be resumed.
-    spent = staging.with_name(f".{staging.name}.spent")
-    shutil.rmtree(spent, ignore_errors=True)
-    shutil.rmtree(staging.rename(spent))
+def _work_here(study: Study, orders: Mapping[Trial, Order]) -> bool:
+    from evosweep.study.worker import work_on
+
+    is_first = [work_on(study, trial, order) for trial, order in orders.items()]
+    return all(is_first)
+
+
+def _deliver(decider: Decider, trial: Trial, order: Order) -> None:
+    with decider.store.holding(order), decider.store.guarded():
+        action, reason, source = decider.in_stage(trial, order)
+        if action is not Action.REUSE or source is None:
+            raise RunError(f"{trial.name} has not finished in this project's folder: {reason}.")
+        if source.path != decider.store.kept(order):
+            decider.store.stage(order, source)
+            decider.store.keep(order)
+        store.deliver(decider.store.kept(order), trial.folder)

@@ -15,5 +15,9 @@ arms:
   random:
     use: {learner: ppo, scheduler: random}
 
-# Arms that train fresh members on another arm's schedule, such as `again: {of: pbt}`.
+# Arms that train fresh seeds on the best that another arm found, such as
+# `tuned: {of: random, take: values}` or `again: {of: pbt, take: schedule}`.
+confirm: {}
+
+# Arms in which each seed replays the schedule that it found in another, such as `same: {of: pbt}`.
 replays: {}

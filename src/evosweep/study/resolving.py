@@ -1,0 +1,162 @@
+"""From an arm's overrides to what its stage is to train."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from evosweep.config import defaults
+from evosweep.config.compose import compose
+from evosweep.config.resolve import Resolved
+from evosweep.config.schema import Config
+from evosweep.core.errors import InputError, blaming
+from evosweep.core.nested import flatten, lies_in
+from evosweep.core.validation import section
+from evosweep.plugins import importing, inputs, sources
+from evosweep.record.identity import FILE, code_hashes, decisive, file_hashes
+from evosweep.run.prepare import build_learner, resolve_here
+from evosweep.study import composing, files, pipeline, recipes, release
+from evosweep.study.design import Study, Trial
+from evosweep.study.params import TRACKING_KEYS
+from evosweep.study.recipes import Order, Orders, Recipe
+from evosweep.study.traces import Traces
+
+logger = logging.getLogger(__name__)
+
+
+class Resolver:
+    """Resolves the arms of one study. It writes nothing."""
+
+    def __init__(self, study: Study) -> None:
+        self.traces, self.tracking = Traces(), _tracking(study)
+        self.notes: dict[str, None] = {}
+        self._study, self._is_first_release = study, pipeline.is_first_release()
+        if self._is_first_release and any(a.stage == "confirm" for a in study.arms.values()):
+            raise InputError(
+                f"{files.PARAMS}: confirm needs stages that this {files.PIPELINE} lacks. "
+                f"evosweep's docs/studies.md says how an older project takes the new stages."
+            )
+
+    def searches(self) -> dict[str, Orders]:
+        """The orders of the arms that draw on no other. The rest are checked as far as they can."""
+        searches: dict[str, Orders] = {}
+        for name, arm in self._study.arms.items():
+            if arm.of is None:
+                searches[name] = self.orders(arm.trials()[0])
+                continue
+            for each in arm.trials()[0].across_grid():
+                with _blaming(each):
+                    source = searches[arm.of.name][each.cell].config
+                    self._order(each, composing.provisional(each, source))
+        return searches
+
+    def orders(self, trial: Trial, find: Callable[[Trial], Path] = lambda t: t.folder) -> Orders:
+        """One for each cell of the trial's arm. `find` gives the folder of a run it draws on."""
+        orders = {}
+        for each in trial.across_grid():
+            with _blaming(each):
+                orders[each.cell] = self._order(each, composing.composed(each, find))
+        return orders
+
+    def _order(self, trial: Trial, composed: dict[str, Any]) -> Order:
+        importing.forget_all()  # or this arm would seem not to read what another has cached
+        if self._is_first_release:
+            composed = _with_first_defaults(composed)
+        # With no run_dir, a run in runs/ could lend the arm an older release's defaults.
+        resolved = resolve_here(composed | self.tracking | {"run_dir": files.RUNS.as_posix()})
+        _check_watched(resolved, "schedule" if trial.arm.of else "compose")
+        if trial.arm.cells[trial.cell].env_steps:
+            _check_budget(composed, resolved.config)
+        build_learner(resolved.config)  # the last check that holds on any machine
+        self.notes |= dict.fromkeys(f"{trial.arm.name}: {note}" for note in resolved.notes)
+        left_out = *TRACKING_KEYS, "seed", "run_dir"
+        config = {key: value for key, value in resolved.as_dict().items() if key not in left_out}
+        return Order(config, recipe_of(resolved, self.traces))
+
+
+def recipe_of(resolved: Resolved, traces: Traces) -> Recipe:
+    """Settings at their defaults are left out, so that a release that adds a key changes none."""
+    given, hashes = resolved.as_dict(exclude_defaults=True), dict(resolved.computations)
+    ending = {key: value for key, value in flatten(given).items() if lies_in(key, *recipes.ENDING)}
+    portable = code_hashes(hashes) | {FILE + k: x for k, x in file_hashes(hashes).items()}
+    recipe = decisive(given) | ending | portable
+    del recipe["seed"]
+    if toolchain := hashes.pop("toolchain", None):
+        traced = {name: digest for name, digest in hashes.items() if name not in portable}
+        own_scheduler = ("scheduler", "space", "population") if "scheduler" in traced else ()
+        constants = [f"learner.{name}" for name in resolved.constants]
+        subject = {
+            key: value
+            for key, value in recipe.items()
+            if lies_in(key, "env", "scoring", "learner", *own_scheduler, *portable)
+            and key not in constants
+        }
+        recipe[recipes.COMPUTES] = traces.name(subject, traced, toolchain)
+    return recipe | {recipes.RESULTS: release.results()}
+
+
+def _blaming(trial: Trial) -> contextlib.AbstractContextManager[None]:
+    place = f" at {trial.cell}" if trial.cell else ""
+    return blaming(f"{files.PARAMS}, arm '{trial.arm.name}'{place}")
+
+
+def _with_first_defaults(composed: dict[str, Any]) -> dict[str, Any]:
+    """A project of evosweep 0.1 goes on asking for what it asked for then."""
+    automatic = {} if composed.get("init_policy") else defaults.todays(composed)
+    then = defaults.earlier(automatic).get(release.FIRST, {})
+    return composed | {"learner": composed["learner"] | then}
+
+
+def _check_budget(composed: Mapping[str, Any], config: Config) -> None:
+    if not config.learner.uses_env():
+        raise InputError(
+            "env_steps: this learner takes no environment, so the budget might never be reached. "
+            "Set generations, and stop.env_steps if the learner counts steps of its own."
+        )
+    if config.anneal and composed.get("anneal_generations") is None:
+        raise InputError(
+            "anneal_generations: a value is required with anneal and env_steps. Annealing counts "
+            "generations, and how many the budget lasts for is not known beforehand."
+        )
+
+
+def _tracking(study: Study) -> dict[str, Any]:
+    """The same for every arm. It does not pass through Hydra, which would expand a `${…}`."""
+    preset = {key: _presets()[key] for key in TRACKING_KEYS}
+    settings = preset | dict(study.tracking)
+    return settings | {"wandb": preset["wandb"] | section(settings, "wandb")}
+
+
+@functools.cache
+def _presets() -> dict[str, Any]:
+    return compose([])
+
+
+def _check_watched(resolved: Resolved, stage: str) -> None:
+    """Only a stage that runs again can put an edited file's new hash into a recipe."""
+    advice = f"Add it, or its folder, to the deps of the {stage} stage in {files.PIPELINE}."
+    for key, name in _inputs(resolved.config, stage):
+        path = Path(name).expanduser().resolve()
+        if sources.is_installed(path) or pipeline.watches(stage, path):
+            continue
+        if path.is_relative_to(Path.cwd()):
+            shown = path.relative_to(Path.cwd())
+            raise InputError(f"{key}: DVC would not notice an edit of {shown}. {advice}")
+        logger.warning("%s is outside the project, so DVC will not notice an edit of it.", path)
+    for name in file_hashes(resolved.computations):
+        if pipeline.is_first_release() and not pipeline.watches(stage, Path(name)):  # no `watch`
+            logger.warning("DVC will not notice an edit of %s. %s", name, advice)
+
+
+def _inputs(config: Config, stage: str) -> Iterator[tuple[str, str | Path]]:
+    """The source files and folders that went into the config, each with the key that names it."""
+    for _, part in inputs.factories(config):
+        key = part.section if "." in part.section else f"{part.section}.factory"
+        yield from ((key, file) for file in part.files().values())
+    if config.init_policy:
+        yield "init_policy", config.init_policy
+    # The schedule stage depends on the arm that it replays.
+    if stage == "compose" and (run := getattr(config.scheduler, "run", None)):
+        yield "scheduler.run", run

@@ -1,0 +1,268 @@
+"""What each change to a study costs, with the stages' own code called in this process."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from study.projects import COMMON, ODD, STEPS_PER_GENERATION, Project, starts, toy_project
+from tiny import results
+
+from evosweep import InputError, RunError
+from evosweep.cli.main import main
+from evosweep.study import configs, disk, files, recipes, release, training
+from evosweep.study.params import read_study
+from evosweep.study.plan import make_plan
+
+PBT, READER = "pbt/seed-0", f"{ODD}/seed-0"
+
+
+def run_stages():
+    """The stages that train, in DVC's order. Each has one run, so none starts a process."""
+    configs.write_arms()
+    for arm in read_study().arms.values():
+        if arm.of:
+            configs.write_replays(arm.name)
+        for seed in arm.seeds:
+            training.train(arm.name, seed)
+
+
+def planned():
+    return {t.name: (step.action, step.reason) for t, step in make_plan(read_study()).items()}
+
+
+def actions():
+    return {name: action for name, (action, _) in planned().items()}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    project = toy_project(tmp_path_factory.mktemp("trained") / "project")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(project.root)
+        patch.syspath_prepend(project.root)
+        run_stages()
+    return project
+
+
+@pytest.fixture
+def project(trained, tmp_path):
+    shutil.copytree(trained.root, tmp_path, dirs_exist_ok=True)
+    return Project(tmp_path)
+
+
+def set_arms(project, **arms):
+    with project.params() as params:
+        params["arms"] = arms
+
+
+@pytest.mark.parametrize(
+    ("settings", "action", "why"),
+    [
+        ({"checkpoint.keep": 9, "eval.every": 1, "devices": 2}, "reuse", "it was trained for"),
+        ({"stop.fitness": 1e6}, "reuse", "it was trained for"),
+        ({"env_steps": 4 * STEPS_PER_GENERATION}, "reuse", "it was trained for"),
+        ({"eval.episodes": 5}, "score", "eval.episodes 4 → 5"),
+        ({"generations": 6}, "continue", "generations 4 → 6, from generation 4"),
+        ({"env_steps": 4 * STEPS_PER_GENERATION + 1}, "continue", "stop.env_steps unset → 209"),
+        ({"generations": 3}, "train", "4 generations are done, and a run is never shortened"),
+        ({"population": 5, "generations": 6}, "train", "population 4 → 5"),
+    ],
+)
+def test_the_plan_takes_the_least_work_and_says_why(project, settings, action, why):
+    set_arms(project, pbt=settings)
+    [(planned_action, reason)] = planned().values()
+    assert planned_action == action and reason.startswith(why)
+
+
+def test_the_plan_follows_code_and_data_but_not_comments_and_writes_nothing(project):
+    def study():
+        return {path: path.stat().st_mtime_ns for path in files.STUDY.rglob("*")}
+
+    before = study()
+    project.edit("tasks/toy.py", "def plain(env):", 'def plain(env):  # why\n    """What."""')
+    project.edit("tasks/peak.json", "50", "60")
+    plan = planned()
+    assert plan[PBT][0] == "reuse" and plan[READER] == ("train", "tasks/peak.json has changed")
+    project.edit("tasks/toy.py", "peak=100.0", "peak=101.0")
+    set_arms(project, pbt={})
+    assert planned()[PBT] == ("train", "the learner's code has changed; the env's code has changed")
+    assert study() == before
+
+
+def test_a_release_retrains_only_if_it_says_that_results_changed(project, monkeypatch, messages):
+    set_arms(project, pbt={})
+    monkeypatch.setattr(release, "RESULTS", release.RESULTS + 1)
+    assert set(planned().values()) == {("train", "evosweep gives other results now")}
+    configs.write_arms()
+    assert "1 run(s) are from an evosweep that gave other results" in messages.text
+
+
+def test_a_stage_refuses_data_that_was_edited_after_composing(project):
+    set_arms(project, new={"learner.factory": "tasks.toy.reading"})
+    configs.write_arms()
+    project.edit("tasks/peak.json", "50", "60")
+    with pytest.raises(RunError, match=r"since the compose stage ran, tasks/peak\.json has chan"):
+        training.train("new", "0")
+
+
+@pytest.mark.slow
+def test_annealing_continues_only_if_its_length_stays(project):
+    annealed = {"anneal": {"rate": 0.5}}
+    set_arms(project, pbt=annealed)
+    run_stages()
+    set_arms(project, pbt=annealed | {"generations": 6})
+    assert planned()[PBT] == ("train", "annealing lasts 6 generations instead of 4")
+    set_arms(project, pbt=annealed | {"generations": 6, "anneal_generations": 4})
+    assert project.work_of(run_stages) == {PBT: "continued"}
+
+    continued = results(project.folder("pbt"))
+    shutil.rmtree(files.STUDY)
+    assert project.work_of(run_stages) == {PBT: "trained"}
+    assert results(project.folder("pbt")) == continued
+
+
+def test_a_renamed_arm_keeps_its_run_and_its_checkpoint(project):
+    run_id = project.record("pbt").manifest["run_id"]
+    set_arms(project, renamed={})
+    assert project.work_of(run_stages) == {}
+    run = project.record("renamed")
+    assert (run.manifest["run_id"], run.config["run_dir"]) == (run_id, "study/runs/renamed/seed-0")
+    assert len(disk.checkpoints()) == 2
+    set_arms(project, renamed={"generations": 5})
+    assert actions() == {"renamed/seed-0": "continue"}
+
+
+@pytest.mark.slow
+def test_an_arm_that_goes_on_from_another_leaves_that_one_as_it_is(project):
+    [checkpoint] = files.KEPT.glob("pbt-*/checkpoints")
+    before = results(checkpoint.parent)
+    set_arms(project, pbt={}, longer={"generations": 6})
+    assert project.work_of(run_stages) == {"longer/seed-0": "continued"}
+    assert results(checkpoint.parent) == before and (checkpoint / "4").is_dir()
+    assert len({project.record(arm).manifest["run_id"] for arm in ("pbt", "longer")}) == 2
+
+
+@pytest.mark.slow
+def test_going_back_to_a_shorter_run_does_not_overwrite_the_longer_one_in_trackers(project):
+    set_arms(project, pbt={"generations": 6})
+    run_stages()
+    longer = project.record("pbt")
+    set_arms(project, pbt={"eval.episodes": 5})
+    run_stages()
+    shorter = project.record("pbt")
+    assert starts(shorter) == [0, 4] and shorter.summary["generations"] == 4
+    assert shorter.manifest["run_id"] != longer.manifest["run_id"]
+
+
+def test_clean_frees_the_checkpoints_whose_size_the_plan_gives(project, capsys, messages):
+    stored = [file for file in files.KEPT.glob("*/checkpoints/**/*") if file.is_file()]
+    size = f"{sum(file.stat().st_size for file in stored) / 1000:.1f} kB"
+    set_arms(project, pbt={})
+    assert main(["study", "plan"]) == 0
+    assert f"The checkpoints of 2 finished run(s) take {size}" in capsys.readouterr().out
+    assert main(["study", "clean"]) == 0
+    assert f"Deleted the checkpoints of 2 run(s), {size}." in messages.text
+    assert not any(file.exists() for file in stored)
+
+    set_arms(project, pbt={"generations": 6}, other={"eval.episodes": 5})
+    assert planned() == {
+        PBT: ("train", "there is no checkpoint of generation 4 here, so it starts again"),
+        "other/seed-0": ("score", "eval.episodes 4 → 5"),
+    }
+    assert main(["study", "clean", "--all"]) == 0
+    assert not list(files.KEPT.glob("*/*")) and len(project.records()) == 2
+
+
+@pytest.mark.slow
+def test_queued_experiments_see_the_projects_runs_but_not_each_others(project, monkeypatch):
+    def enter(name):
+        copy = project.root / ".dvc/tmp" / name
+        shutil.copytree(project.root, copy, ignore=shutil.ignore_patterns(".dvc", ".kept"))
+        monkeypatch.chdir(copy)
+        monkeypatch.setenv("DVC_ROOT", str(project.root))
+        monkeypatch.setenv("DVC_EXP_NAME", name)
+        return Project(copy)
+
+    set_arms(project, pbt={"generations": 6})
+    assert enter("first").work_of(run_stages) == {PBT: "continued"}
+    enter("second")
+    assert planned()[PBT] == ("continue", "generations 4 → 6, from generation 4")
+
+
+def test_a_grid_asks_for_each_combination_unless_the_arm_has_a_value_of_its_own(project):
+    with project.params() as params:
+        params["grid"] = {"env.params.steps": [8, 9]}
+        params["arms"] = {"one": {"grid": {"population": [2]}}, "two": {"env.params.steps": 7}}
+    configs.write_arms()
+    study = read_study()
+    asked = {trial.name: recipes.read_order(trial).config for trial in study.trials()}
+    assert {k: (c["env"]["params"]["steps"], c["population"]) for k, c in asked.items()} == {
+        "one/seed-0/env.params.steps=8,population=2": (8, 2),
+        "one/seed-0/env.params.steps=9,population=2": (9, 2),
+        "two/seed-0": (7, 4),
+    }
+    # An arm's environments share a label, so that the report can aggregate over them.
+    assert list(study.runs().values()) == ["one, population=2"] * 2 + ["two"]
+
+
+def test_a_budget_ends_each_arm_with_the_first_generation_that_reaches_it(project):
+    common = {key: value for key, value in COMMON.items() if key != "generations"}
+    with project.params() as params:
+        params["common"] = common | {"env_steps": 2.5 * STEPS_PER_GENERATION}
+        params["arms"] = {"four": {}, "two": {"population": 2}}
+    run_stages()
+    assert [project.record(arm).summary["generations"] for arm in ("four", "two")] == [3, 5]
+
+
+@pytest.mark.slow
+def test_fresh_seeds_confirm_the_values_or_the_schedule_of_the_best_seed(project):
+    with project.params() as params:
+        params["seeds"] = [0, 1]
+        params["arms"] = {"pbt": {}}
+        params["confirm"] = {
+            "tuned": {"of": "pbt", "take": "values", "population": 1, "seeds": [7]},
+            "again": {"of": "pbt", "take": "schedule"},
+        }
+    assert planned()["tuned/seed-7"] == ("train", "after pbt")
+    assert set(planned()) >= {"again/seed-1000", "again/seed-1001"}
+    with project.params() as params:
+        params["confirm"]["again"]["seeds"] = [8]
+    run_stages()
+
+    searched = [project.record("pbt", seed) for seed in (0, 1)]
+    best = max(searched, key=lambda run: run.summary["champion"]["return_mean"])
+    tuned, again = project.record("tuned", 7), project.record("again", 8)
+    assert (tuned.config["seed"], again.config["seed"]) == (7, 8)
+    value = best.summary["champion"]["hyperparameters"]["rate"]
+    assert tuned.members["hp.rate"].tolist() == pytest.approx([value] * 4)
+    assert again.schedule()["hp.rate"].tolist() == best.schedule()["hp.rate"].tolist()
+
+    assert set(actions().values()) == {"reuse"}
+    set_arms(project, pbt={"eval.episodes": 5})
+    assert planned()["tuned/seed-7"][1] == "after pbt, and only if that changes what it takes"
+
+
+def test_a_value_that_was_annealed_is_taken_as_it_was_before(project):
+    with project.params() as params:
+        params["arms"] = {"fading": {"use": {"scheduler": "random"}, "anneal": {"rate": 0}}}
+        params["confirm"] = {"tuned": {"of": "fading", "take": "values", "population": 1}}
+    run_stages()
+    found, tuned = (project.record(*run).schedule() for run in [("fading", 0), ("tuned", 1000)])
+    assert tuned["hp.rate"].tolist() == pytest.approx(found["hp.rate"].tolist())
+
+
+@pytest.mark.parametrize(
+    ("key", "arm"),
+    [
+        ("init_policy", {"init_policy": "earlier"}),
+        ("scheduler.run", {"use": {"scheduler": "replay"}, "scheduler": {"run": "earlier"}}),
+    ],
+)
+def test_a_run_that_an_arm_reads_must_be_a_dependency(project, key, arm):
+    project.folder("pbt").rename("earlier")
+    set_arms(project, one=arm)
+    with pytest.raises(InputError, match=f"{key}: DVC would not notice an edit of earlier"):
+        configs.write_arms()
+    project.edit("dvc.yaml", "deps: [conf,", "deps: [conf, earlier,")
+    configs.write_arms()
+    assert Path("study/configs/one.yaml").is_file()
