@@ -14,6 +14,21 @@ from evosweep.study.params import read_study
 from evosweep.study.plan import make_plan
 
 PBT, READER = "pbt/seed-0", f"{ODD}/seed-0"
+WALKER = """\
+class Walker:
+    hyperparameters = {"hops": 1, "gait": "walk"}
+    def __init__(self, seed, hp):
+        self.x = 0
+    def train(self, seed, hp, steps):
+        self.x += hp["hops"] * len(hp["gait"])
+    def score(self, seed, episodes):
+        return [self.x] * episodes
+    def save(self, folder):
+        (folder / "checkpoints").mkdir()
+        (folder / "checkpoints/.x").write_text(str(self.x))
+    def load(self, folder):
+        self.x = int((folder / "checkpoints/.x").read_text())
+"""
 
 
 def run_stages():
@@ -205,13 +220,16 @@ def test_a_grid_asks_for_each_combination_unless_the_arm_has_a_value_of_its_own(
     assert list(study.runs().values()) == ["one, population=2"] * 2 + ["two"]
 
 
-def test_a_budget_ends_each_arm_with_the_first_generation_that_reaches_it(project):
+def test_a_budget_ends_each_arm_with_the_first_generation_that_reaches_it(project, messages):
     common = {key: value for key, value in COMMON.items() if key != "generations"}
     with project.params() as params:
         params["common"] = common | {"env_steps": 2.5 * STEPS_PER_GENERATION}
         params["arms"] = {"four": {}, "two": {"population": 2}}
     run_stages()
     assert [project.record(arm).summary["generations"] for arm in ("four", "two")] == [3, 5]
+    assert (
+        "4 member(s), 130 environment steps" in messages.text and "generation 1/3" in messages.text
+    )
 
 
 @pytest.mark.slow
@@ -249,6 +267,31 @@ def test_a_value_that_was_annealed_is_taken_as_it_was_before(project):
     run_stages()
     found, tuned = (project.record(*run).schedule() for run in [("fading", 0), ("tuned", 1000)])
     assert tuned["hp.rate"].tolist() == pytest.approx(found["hp.rate"].tolist())
+
+
+@pytest.mark.slow
+def test_a_trainer_is_continued_and_confirmed_and_follows_any_data_file(project):
+    Path("tasks/walker.py").write_text(WALKER)
+    space = {"hops": {"low": 1, "high": 9}, "gait": {"choices": ["walk", "run"]}}
+    with project.params() as params:
+        params["common"] = {k: x for k, x in COMMON.items() if k != "env"} | {"space": space}
+        params["common"].update(
+            use={"learner": "custom"}, learner={"factory": "tasks.walker.Walker"}
+        )
+        params["arms"] = {"walker": {"trainer.workers": 1}}
+    run_stages()
+    with project.params() as params:
+        params["common"]["generations"] = 5
+        params["confirm"] = {"tuned": {"of": "walker", "take": "values", "population": 1}}
+    assert project.work_of(run_stages) == {
+        "walker/seed-0": "continued",
+        "tuned/seed-1000": "trained",
+    }
+    found, tuned = project.record("walker"), project.record("tuned", 1000)
+    assert len({str(run.summary["champion"]["hyperparameters"]) for run in (found, tuned)}) == 1
+    assert (found.path / "policy/trainer/checkpoints/.x").is_file()
+    project.edit("tasks/peak.json", "50", "60")
+    assert planned()["walker/seed-0"] == ("train", "tasks/peak.json has changed")
 
 
 @pytest.mark.parametrize(

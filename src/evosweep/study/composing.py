@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from evosweep.config.compose import compose
 from evosweep.config.overrides import as_overrides
@@ -41,18 +42,24 @@ def provisional(trial: Trial, source: Mapping[str, Any]) -> dict[str, Any]:
     return compose([*start, *schedule, *_overrides(trial.arm.cells[trial.cell])])
 
 
-def constant_values(run: Run) -> dict[str, float]:
-    """The champion's latest hyperparameters, as they were before any annealing."""
+def constant_values(run: Run) -> dict[str, Any]:
+    """The champion's last hyperparameters, as they were before any annealing."""
     keys = "generations", "anneal", "anneal_generations"
     plan = Plan.model_construct(**{key: run.config[key] for key in keys if key in run.config})
-    schedule, values = run.schedule().set_index("generation"), {}
-    for column in (str(each) for each in schedule if str(each).startswith(layout.HP)):
-        name = column.removeprefix(layout.HP)
-        factors = np.array([plan.annealing(name, generation) for generation in schedule.index])
-        plain = schedule[column].to_numpy()[factors > 0] / factors[factors > 0]
-        # The first was not scaled, so a value that never changed is taken without rounding.
-        values[name] = float(plain[0] if np.isclose(plain[-1], plain[0], atol=0) else plain[-1])
-    return values
+    schedule = run.schedule().set_index("generation")
+    columns = (str(column) for column in schedule if str(column).startswith(layout.HP))
+    values = {column.removeprefix(layout.HP): schedule[column] for column in columns}
+    return {
+        name: _before_annealing(series, plan, name) if name in plan.anneal else series.tolist()[-1]
+        for name, series in values.items()
+    }
+
+
+def _before_annealing(values: pd.Series, plan: Plan, name: str) -> float:
+    factors = np.array([plan.annealing(name, generation) for generation in values.index])
+    plain = values.to_numpy()[factors > 0] / factors[factors > 0]
+    # The first was not scaled, so a value that never changed is taken without rounding.
+    return float(plain[0] if np.isclose(plain[-1], plain[0], atol=0) else plain[-1])
 
 
 def _best(runs: Sequence[Run]) -> Run:

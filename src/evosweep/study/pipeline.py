@@ -24,6 +24,13 @@ def watches(stage: str, path: Path) -> bool:
     return any(path.resolve().is_relative_to(dep.resolve()) for dep in dependencies(stage))
 
 
+def data_files() -> dict[str, str]:
+    """The hashes of the files that `compose` depends on, other than code, presets and notes."""
+    tops = set(dependencies("compose")) - {Path("conf"), files.WATCHED}
+    found = (path for top in tops for path in (top, *top.rglob("[!.]*")))
+    return reads.digests(p.as_posix() for p in found if p.suffix not in (".py", ".pyc", ".md"))
+
+
 def is_first_release() -> bool:
     """Whether the stages are those that evosweep 0.1 gave a project."""
     return files.CODE in dependencies("train")

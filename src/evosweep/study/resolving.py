@@ -14,6 +14,7 @@ from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.validation import section
+from evosweep.learners import trainer
 from evosweep.plugins import importing, inputs, sources
 from evosweep.record.identity import FILE, code_hashes, decisive, file_hashes
 from evosweep.run.prepare import build_learner, resolve_here
@@ -80,7 +81,10 @@ def recipe_of(resolved: Resolved, traces: Traces) -> Recipe:
     """Settings at their defaults are left out, so that a release that adds a key changes none."""
     given, hashes = resolved.as_dict(exclude_defaults=True), dict(resolved.computations)
     ending = {key: value for key, value in flatten(given).items() if lies_in(key, *recipes.ENDING)}
-    portable = code_hashes(hashes) | {FILE + k: x for k, x in file_hashes(hashes).items()}
+    data = file_hashes(hashes)
+    if isinstance(resolved.config.learner, trainer.Config):  # it reads only once it trains
+        data |= pipeline.data_files()
+    portable = code_hashes(hashes) | {FILE + path: digest for path, digest in data.items()}
     recipe = decisive(given) | ending | portable
     del recipe["seed"]
     if toolchain := hashes.pop("toolchain", None):

@@ -11,7 +11,7 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -121,7 +121,7 @@ class Store:
                 known = self._finished(_on_course(entry.recipe))
                 if entry.recipe not in [other.recipe for other in known]:
                     with _building(self._kept / _name(entry.owner, entry.recipe)) as copy:
-                        _link_run(entry.path, copy)
+                        _copy_run(entry.path, copy, _link)
                         (copy / _DELIVERED).touch()
 
     @contextlib.contextmanager
@@ -157,7 +157,7 @@ class Store:
                 source.path.rename(staging)
         else:
             with _building(staging) as copy:
-                _link_run(source.path, copy)
+                _copy_run(source.path, copy, _link)
                 if self._branches(order, source):
                     manifest = source.run.manifest | {"run_id": uuid.uuid4().hex}
                     write_json(copy / layout.MANIFEST, manifest)
@@ -211,8 +211,7 @@ def deliver(kept: Path, output: Path) -> None:
             raise InputError(f"{path} is no part of a run, and would be deleted. Move it away.")
     shutil.rmtree(output, ignore_errors=True)
     # Checkpoints are large, and their bytes differ each time.
-    left_out = shutil.ignore_patterns(layout.CHECKPOINTS, ".*")
-    shutil.copytree(kept, output, ignore=left_out, copy_function=shutil.copyfile)
+    _copy_run(kept, output, shutil.copyfile, without=layout.CHECKPOINTS)
     (kept / _DELIVERED).touch()
 
 
@@ -269,12 +268,19 @@ def _building(folder: Path) -> Iterator[Path]:
     partial.rename(folder)
 
 
-def _link_run(source: Path, target: Path) -> None:
-    def link(file: str, copy: str) -> None:
-        try:
-            os.link(Path(file).resolve(), copy)
-        except OSError:  # another file system, or one without hard links
-            shutil.copyfile(file, copy)
+def _copy_run(
+    source: Path, target: Path, copy_file: Callable[[str, str], object], without: str = ""
+) -> None:
+    """Leaves out the run's own hidden files, but not those that a user's trainer saved."""
 
-    left_out = shutil.ignore_patterns(layout.LOCK, _DELIVERED)
-    shutil.copytree(source, target, ignore=left_out, copy_function=link)
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        return [n for n in names if Path(folder) == source and (n == without or n[0] == ".")]
+
+    shutil.copytree(source, target, ignore=left_out, copy_function=copy_file)
+
+
+def _link(file: str, copy: str) -> None:
+    try:
+        os.link(Path(file).resolve(), copy)
+    except OSError:  # another file system, or one without hard links
+        shutil.copyfile(file, copy)

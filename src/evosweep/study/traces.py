@@ -6,10 +6,8 @@ loads. But other libraries or another processor can trace the same code to anoth
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from evosweep.plugins import reads
 from evosweep.record.identity import digest
 from evosweep.study import files, pipeline
 
@@ -17,7 +15,7 @@ from evosweep.study import files, pipeline
 class Traces:
     def __init__(self) -> None:
         self._seen = files.read_yaml(files.TRACES) if files.TRACES.exists() else {}
-        self._assets = _assets()
+        self._assets = digest(pipeline.data_files())
 
     def name(self, subject: Mapping[str, Any], traced: Mapping[str, str], toolchain: str) -> str:
         """A new hash keeps the old name if the toolchain has changed, and no file of the project.
@@ -34,10 +32,3 @@ class Traces:
 
     def save(self) -> None:
         files.write_yaml(files.TRACES, self._seen)
-
-
-def _assets() -> str:
-    """A hash of the files that `compose` depends on, other than code and presets."""
-    folders = set(pipeline.dependencies("compose")) - {Path("conf"), files.WATCHED}
-    found = (path for folder in folders for path in (folder, *folder.rglob("*")))
-    return digest(reads.digests(str(p) for p in found if p.suffix not in (".py", ".pyc")))
