@@ -134,7 +134,8 @@ def test_a_stored_run_and_a_new_one_of_the_same_command_are_one_arm(family):
     def new(name, *overrides):
         command = [*(old / "overrides.txt").read_text().split(), f"run_dir={name}", *overrides]
         if family != "ppo":  # whose defaults have changed, which makes another arm
-            command += ["learner.normalize_observations=false", "learner.normalize_rewards=false"]
+            command = ["learner.normalize_observations=false", *command]
+            command += ["learner.normalize_rewards=false"]
         job = prepare(resolve_here(compose(command)))
         Path(name).mkdir()
         Recorder(job.path).begin(
