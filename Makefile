@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 TEST_EXTRAS := brax playground jumanji evosax onnx render slurm ray optuna
 
-.PHONY: install repro lint test test-all lock bench
+.PHONY: install repro lint test test-all lock bench bench-trainers
 
 install: $(VENV)/installed
 
@@ -34,7 +34,12 @@ QUICK_TO_COMPILE := JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
 test: lint
 	$(QUICK_TO_COMPILE) $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
 
-test-all: test
+# For the examples of trainers only. Unlike uv, pip follows a machine's choice of PyTorch's build.
+$(VENV)/examples-installed: | install
+	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 'stable-baselines3==2.9.*'
+	touch $@
+
+test-all: test $(VENV)/examples-installed
 	$(VENV)/bin/pytest -m slow
 
 lock:
@@ -44,10 +49,18 @@ lock:
 # Each peer gets an environment of its own: none is a dependency, and EvoRL is under the GPL.
 PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
-bench: install .peers/evorl/installed .peers/rllib/installed
+bench: bench-trainers .peers/evorl/installed .peers/rllib/installed
 	$(VENV)/bin/python benchmarks/speed.py
 	$(VENV)/bin/python benchmarks/scaling.py
 	$(VENV)/bin/python benchmarks/pb2_scale.py
+
+bench-trainers: install .peers/tune/installed
+	$(VENV)/bin/python benchmarks/trainers.py
+
+.peers/tune/installed:
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)
+	$(PEER_INSTALL) 'ray[tune]==2.61.*'
+	touch $@
 
 .peers/evorl/installed: benchmarks/peers/evorl.txt
 	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)

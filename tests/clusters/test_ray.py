@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from clusters.machines import inside
 from sweeps.commands import ENDLESS, ES, column, results, runs, train, training, wait_until
+from trainers import climbing
 
 pytestmark = pytest.mark.slow
 
@@ -104,3 +105,67 @@ def test_a_signal_to_the_sweep_checkpoints_its_jobs(machine):
         assert sweep.wait(120) == 143
     assert [run.summary["reason"] for run in runs()] == ["stopped by SIGTERM"] * 2
     assert all(run.summary["generations"] == run.members["generation"].max() for run in runs())
+
+
+NODES = f"""
+import pathlib, sys, time
+from ray.cluster_utils import Cluster
+
+cluster, each = Cluster(), dict(node_ip_address="127.0.0.1", object_store_memory={OBJECT_STORE})
+cluster.add_node(num_cpus=0, gcs_server_port=6379, include_dashboard=False, **each)
+for _ in range(2):
+    cluster.add_node(num_cpus=1, num_gpus=1, **each)
+pathlib.Path(sys.argv[1]).touch()
+time.sleep(3600)
+"""
+
+
+@pytest.fixture
+def far_nodes(machine):
+    """A head and two nodes, which see an empty folder in place of the project and its scratch."""
+    machine.run(Path(sys.executable).with_name("ray"), "get-auth-token", "--generate")
+    hidden, ready = 'mount -t tmpfs none "$PWD" && cd / && exec "$@"', machine.folder / "ready"
+    machine.serve(
+        "unshare", "--mount", "sh", "-c", hidden, "sh", sys.executable, "-c", NODES, ready
+    )
+    machine.wait_until(ready.exists)
+    climbing.copy_toys()
+    Path("scratch").mkdir()
+    machine.variables.update(RAY_ADDRESS="127.0.0.1:6379", TMPDIR=Path("scratch").absolute())
+    return machine
+
+
+def test_a_trainer_needs_no_shared_disk_and_outlasts_kills_with_the_same_bytes(far_nodes):
+    def workers():
+        return far_nodes.run("sh", "-c", "grep -ls 'workers[.]serving' /proc/*/cmdline; :").split()
+
+    faults = "+learner.params.fault=kill", "+learner.params.pause=0.02", "trainer.check=false"
+    config = climbing.overrides("Faulty", *faults, "generations=30", "checkpoint.every=2")
+    with far_nodes.train(*config, "cluster=ray", "run_dir=runs/ray") as command:
+        wait_until(lambda: Path("runs/ray/checkpoints/2").exists() and workers(), command)
+        inside(command).kill()
+    far_nodes.wait_until(lambda: not workers() and not list(Path("scratch").glob("evosweep*")))
+    with far_nodes.train(*config, "cluster=ray", "run_dir=runs/ray") as command:
+        assert command.wait(240) == 0
+    log = Path("log").read_text()
+    assert "Using 2 worker(s) on Ray" in log and "Resuming after" in log
+    far_nodes.wait_until(lambda: not workers())
+
+    assert train(*config, "run_dir=here", "trainer.workers=1") == 0
+    assert climbing.results("runs/ray") == climbing.results("here")
+    assert runs()[0].members["failure"].str.contains("was killed").any()
+
+
+def test_a_trainers_actors_get_gpus_and_one_that_is_lost_costs_one_member(far_nodes):
+    config = "cluster=ray", "hydra.launcher.ray.remote.num_gpus=1", "trainer.check=false"
+    with far_nodes.train(*climbing.overrides("Witness", *config, "study=gpus")) as command:
+        assert command.wait(240) == 0
+    [run] = runs("runs/gpus")
+    assert set(run.members["train.gpu"]) == {0} and run.members["train.process"].nunique() == 2
+
+    losing = climbing.overrides("Faulty", *config, "+learner.params.fault=kill_host")
+    with far_nodes.train(*losing, "generations=2") as command:
+        assert command.wait(240) == 0
+    members = runs("runs/default")[0].members
+    lost = members["failure"].str.contains("Ray lost the worker's actor")
+    assert lost.any() and lost.equals(members["hp.gait"] == "run")

@@ -82,6 +82,8 @@ class Faulty(Climber):
                 time.sleep(600)
             case "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
+            case "kill_host":  # only for Ray, where that is the actor
+                os.kill(os.getppid(), signal.SIGKILL)
 
 
 class Forgetful(Climber):
