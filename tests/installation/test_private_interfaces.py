@@ -44,6 +44,8 @@ NAMES = [
         "db_uri default_artifact_root",
     ),
     ("trackers.worker", "atexit:_run_exitfuncs", None),
+    ("plugins.reads", "jax._src.numpy:lax_numpy", None),
+    ("plugins.reads", "sys:_getframe", None),
     ("run.signals", "importlib._bootstrap:_find_and_load", None),
 ]
 BOUNDED = (
