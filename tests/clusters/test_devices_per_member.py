@@ -88,6 +88,7 @@ def test_a_member_on_four_devices_learns_what_it_learns_on_one(learner, override
             np.testing.assert_array_equal(leaf, whole[name], err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "owner", "key"), [("ppo", ppo, "minibatch_size"), ("sac", Critics, "batch_size")]
 )

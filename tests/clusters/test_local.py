@@ -112,7 +112,7 @@ def test_runs_without_trackers_are_synced_from_elsewhere(monkeypatch):
     from trackers.stores import mlflow_runs, wandb_runs
 
     assert main(["train", "-m", *ES, "seed=0,1"]) == 0
-    assert sorted(path.name for path in Path().iterdir()) == ["runs", "toy.py"]
+    assert sorted(path.name for path in Path().iterdir()) == ["runs", "toy.py", "toys.py"]
     Path("laptop").mkdir()
     Path("runs").rename("laptop/copied")
     monkeypatch.chdir("laptop")

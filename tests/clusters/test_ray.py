@@ -129,7 +129,6 @@ def far_nodes(machine):
         "unshare", "--mount", "sh", "-c", hidden, "sh", sys.executable, "-c", NODES, ready
     )
     machine.wait_until(ready.exists)
-    climbing.copy_toys()
     Path("scratch").mkdir()
     machine.variables.update(RAY_ADDRESS="127.0.0.1:6379", TMPDIR=Path("scratch").absolute())
     return machine

@@ -11,8 +11,10 @@ import time
 from pathlib import Path
 
 import pytest
+from trainers import climbing
 
 from evosweep.cli.main import main
+from evosweep.record.files import files_in
 from evosweep.record.reader import find_runs, load_run
 
 TOY = [
@@ -35,12 +37,15 @@ ERL = [
     *("learner.updates=2", "learner.batch_size=8", "learner.prefill_steps=16"),
     "learner.buffer_size=200",
 ]
+# A trainer compiles nothing, so the quick tests take it where the learner does not matter.
+CLIMBER = climbing.overrides("Climber", "generations=2", "trainer.workers=1", "trainer.check=false")
 ENDLESS = ["generations=1000000", "checkpoint.every=1000000"]
 
 
 @pytest.fixture(autouse=True)
 def toy(_own_working_folder):
     shutil.copy(Path(__file__).with_name("toy.py"), ".")
+    climbing.copy_toys()
 
 
 def train(*arguments):
@@ -85,7 +90,7 @@ def runs(folder="runs"):
 def results(folder):
     """The files that the same config always gives."""
     files = [path for path in Path(folder).glob("*.parquet") if path.stem != "timings"]
-    files += [Path(folder, "summary.json"), *Path(folder, "policy").iterdir()]
+    files += [Path(folder, "summary.json"), *files_in(Path(folder, "policy")).values()]
     return {path.name: path.read_bytes() for path in files}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sweeps.commands import (
+    CLIMBER,
     ENDLESS,
     ES,
     PPO,
@@ -28,13 +29,11 @@ from evosweep.run import signals
 slow = pytest.mark.slow
 
 
+@slow
 @pytest.mark.parametrize(
     ("number", "config"),
-    [
-        pytest.param(signal.SIGTERM, ES, id="SIGTERM"),
-        pytest.param(signal.SIGINT, PPO, id="SIGINT", marks=slow),
-        pytest.param(signal.SIGUSR1, PPO, id="SIGUSR1", marks=slow),
-    ],
+    [(signal.SIGTERM, ES), (signal.SIGINT, PPO), (signal.SIGUSR1, PPO)],
+    ids=["SIGTERM", "SIGINT", "SIGUSR1"],
 )
 def test_a_signal_checkpoints_the_generation_and_changes_no_result(number, config):
     with started(*config, *ENDLESS) as process:
@@ -67,18 +66,9 @@ def test_the_trackers_hear_of_it():
         assert stored.generations == list(range(1, runs()[0].summary["generations"] + 1))
 
 
-@pytest.mark.parametrize(
-    ("number", "fault"),
-    [
-        (signal.SIGTERM, "deadlock"),
-        pytest.param(signal.SIGINT, "deadlock", marks=slow),
-        *(
-            pytest.param(number, fault, marks=slow)
-            for number in (signal.SIGTERM, signal.SIGINT)
-            for fault in ("spin", "stall")
-        ),
-    ],
-)
+@slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("fault", ["deadlock", "spin", "stall"])
 def test_a_second_signal_leaves_a_call_that_never_returns(number, fault):
     with started(*ES, f"+env.params.fault={fault}") as process:
         wait_until(Path("stalled").exists, process)
@@ -198,4 +188,4 @@ def test_python_can_train_in_a_thread():
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor() as pool:
-        assert pool.submit(evosweep.train, ES).result().status == "finished"
+        assert pool.submit(evosweep.train, CLIMBER).result().status == "finished"

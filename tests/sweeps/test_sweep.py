@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sweeps.commands import (
+    CLIMBER,
     ERL,
     ES,
     PPO,
@@ -26,26 +27,36 @@ from evosweep.sweep import grid
 
 
 def written():
-    return [path.name for path in Path().iterdir() if path.name != "toy.py"]
+    return [path.name for path in Path().iterdir() if path.name not in ("toy.py", "toys.py")]
 
 
-def test_the_same_command_skips_resumes_and_adds(capsys):
-    assert train("-m", *ES, "seed=0,1", "study=été 1") == 0
+@pytest.mark.parametrize("config", [CLIMBER, pytest.param(ES, marks=pytest.mark.slow)])
+def test_the_same_command_skips_resumes_and_adds(config, capsys):
+    assert train("-m", *config, "seed=0,1", "study=été 1") == 0
     assert column(capsys.readouterr().out, "job") == ["seed=0", "seed=1"]
     assert written() == ["runs"]
     assert [path.name for path in Path("runs").iterdir()] == ["été 1"]
 
-    assert train(*ES, "seed=0", "study=été 1", "generations=3") == 0
-    assert train(*ES, "seed=range(3)", "study=été 1", "generations=3", "-m") == 0
+    assert train(*config, "seed=0", "study=été 1", "generations=3") == 0
+    assert train(*config, "seed=range(3)", "study=été 1", "generations=3", "-m") == 0
     assert column(capsys.readouterr().out, "generations") == ["3/3"] * 3
     first, second, third = runs()
     assert attempts(first) == attempts(second) == [(0, "finished"), (2, "finished")]
     assert attempts(third) == [(0, "finished")]
 
-    assert train(*ES, "seed=1", "generations=3", "run_dir=alone") == 0
+    assert train(*config, "seed=1", "generations=3", "run_dir=alone") == 0
     assert results(second.path) == results("alone")
 
 
+def test_a_sweep_carries_on_past_a_failed_job(capsys):
+    faulty = "learner.factory=toys.Faulty", "space.gait=null", "learner.gait=run,walk"
+    assert train("-m", *CLIMBER, *faulty) == 1
+    out = capsys.readouterr().out
+    assert column(out, "status") == ["failed", "finished"]
+    assert column(out, "reason")[0].startswith("every member has failed")
+
+
+@pytest.mark.slow
 def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
     assert train("-m", *ES, "+env.params.fault=raise,exit,diverge,none") == 1
     out, err = capsys.readouterr()
@@ -65,9 +76,15 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["-m", "population=1,0"], r"population: .*in the job population=0"),
         (["-m", "scheduler=fixed,pbx"], "scheduler: there is no 'pbx'"),
         (["-m", "devices=1,3"], "devices: 3 do not divide"),
-        (["-m", "learner.hidden_sizes=[4000,4000]", "population=1,65536"], "GB"),
+        pytest.param(
+            ["-m", "learner.hidden_sizes=[4000,4000]", "population=1,65536"],
+            "GB",
+            marks=pytest.mark.slow,
+        ),
         (["-m", "seed=0,1", "run_dir=one"], r"would both use one.*\$\{seed\}"),
-        (["-m", "generations=2,3"], r"would both use.*\$\{generations\}"),
+        pytest.param(
+            ["-m", "generations=2,3"], r"would both use.*\$\{generations\}", marks=pytest.mark.slow
+        ),
         (["-m", "seed=range(1000000000000)"], "seed: a sweep has at most 10,000 jobs"),
         (["-m", "seed=shuffle(range(1000000000000))"], "at most 10,000 jobs"),
         (["-m", "seed=range(101)", "population=range(1,101)"], "this has 10,100"),
@@ -88,7 +105,11 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["wandb.project=a/b"], "wandb.project: W&B takes up to 128"),
         (["sweeper=optuna"], "nothing is searched"),
         (["sweeper=optuna", "seed=0,1", "hydra.sweeper.n_trials=10001"], "at most 10,000"),
-        (["sweeper=optuna", "learner.candidats=4,6"], "Did you mean 'candidates'"),
+        pytest.param(
+            ["sweeper=optuna", "learner.candidats=4,6"],
+            "Did you mean 'candidates'",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_mistake_in_any_job_stops_all_before_they_start(arguments, message, capsys):
@@ -116,6 +137,7 @@ def test_optunas_range_includes_its_end_and_its_interval_draws_fractions_unless_
     assert grid.interval_keys(overrides) == ["b"]
 
 
+@pytest.mark.slow
 def test_code_that_cannot_be_traced_keeps_its_traceback_and_stops_all():
     with pytest.raises(ZeroDivisionError) as raised:
         train("-m", *ES, "+env.params.fault=none,raise_at_once")
@@ -128,6 +150,7 @@ def test_python_refuses_a_launcher_instead_of_ignoring_it():
         evosweep.train([*ES, "cluster=slurm"])
 
 
+@pytest.mark.slow
 def test_hydras_flags_print_and_write_nothing(capsys):
     assert train("--cfg", "job", "seed=7") == 0
     assert "\nseed: 7\n" in capsys.readouterr().out
@@ -157,30 +180,23 @@ def test_a_dry_run_takes_names_as_typed_and_a_repeated_job_once(capsys):
     assert written() == []
 
 
-def test_a_dry_run_counts_the_steps_that_training_takes(capsys):
-    # The toy's episodes all last as long as they can.
-    check_dry_run(ES, capsys)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "config", [PPO, SAC, ERL, [*ERL, "learner=cem_rl"]], ids=["ppo", "sac", "erl", "cem_rl"]
+    "config",
+    [ES, PPO, SAC, ERL, [*ERL, "learner=cem_rl"]],
+    ids=["es", "ppo", "sac", "erl", "cem_rl"],
 )
-def test_every_learner_counts_its_steps(config, capsys):
-    check_dry_run(config, capsys)
-
-
-def check_dry_run(config, capsys):
+def test_a_dry_run_counts_the_steps_that_training_takes(config, capsys):
     assert train("--dry-run", *config) == 0
     [planned] = table(capsys.readouterr().out)
     assert written() == []
     assert train(*config) == 0
-    assert (
-        planned["env steps (at most)"]
-        == f"{evosweep.load_run(planned['run']).summary['env_steps']:,}"
-    )
+    # The toy's episodes all last as long as they can.
+    taken = evosweep.load_run(planned["run"]).summary["env_steps"]
+    assert planned["env steps (at most)"] == f"{taken:,}"
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
     arguments = "cluster=slurm", "devices=64", "population=64", "learner.buffer_size=1e6,2e6"
     assert train("--dry-run", *SAC, *arguments) == 0
@@ -191,6 +207,7 @@ def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
     assert large - small == pytest.approx(8 * 4, abs=0.2)
 
 
+@pytest.mark.slow
 def test_optuna_maximizes_the_champions_fitness_and_finds_its_trials_again(capsys):
     Path("conf/experiment").mkdir(parents=True)
     preset = "defaults:\n- override /sweeper: optuna\nhydra: {sweeper: {n_trials: 10}}"
@@ -242,12 +259,14 @@ def test_a_job_leaves_no_arrays_or_programs_behind():
     assert alive() == after_one
 
 
+@pytest.mark.slow
 def test_a_sweep_folder_of_the_user_s_keeps_its_files():
     files = dict.fromkeys(("stop", "time.slot", "optimization_results.yaml"), "mine")
     Path("mine").mkdir()
     for name, text in files.items():
         Path("mine", name).write_text(text)
-    broken = [*ES, "hydra.sweep.dir=mine", "+env.params.fault=raise"]
+    broken = [*CLIMBER, "hydra.sweep.dir=mine", "learner.factory=toys.Forgetful"]
+    broken.append("trainer.check=true")
     assert train(*broken, "sweeper=optuna", "seed=0,1") == 2
     assert train("-m", *broken) == 1
     assert {name: Path("mine", name).read_text() for name in files} == files

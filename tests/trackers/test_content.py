@@ -19,7 +19,8 @@ from evosweep.trackers.generations import generations_after
 from evosweep.trackers.histograms import histograms
 from evosweep.trackers.names import check_wandb_project, key
 
-names = st.text() | st.text("a./%& é", max_size=5)
+# Plain `st.text()` spends seconds on a table of Unicode in each new working folder.
+names = st.lists(st.integers(0, 0xD7FF).map(chr)).map("".join) | st.text("a./%& é", max_size=5)
 
 
 @given(names, names)
@@ -55,6 +56,7 @@ def test_the_bins_of_choices_span_all_of_them():
     assert (edges[0], edges[-1], counts[0]) == (2, 8, 2)
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.sets(st.integers(1, 11), max_size=3))
 def test_generations_are_the_same_whenever_the_mirror_looks(looks):

@@ -98,6 +98,7 @@ def test_trackers_follow_the_checkpoints_report_the_ending_and_leave_no_temporar
     assert [path.name for path in temporary.iterdir()] == [f"evosweep-locks-{os.getuid()}"]
 
 
+@pytest.mark.slow
 def test_after_kill_9_the_trackers_say_interrupted_and_their_processes_end(store):
     training = start_training(*BOTH)
     workers = training.children()
@@ -140,6 +141,7 @@ def test_a_signal_to_every_process_of_the_job_loses_nothing(store):
     ] * 2
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_gives_warnings_without_credentials(monkeypatch, port, caplog):
     monkeypatch.setenv(
         "MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port.getsockname()[1]}"

@@ -21,7 +21,8 @@ TRACKED = ("scheduler=pbt", "population=8", "eval.every=2", "trackers=[mlflow,wa
 GOAL = ("fitness=push", "space.reward.push={low:-1,high:1}")  # against the task's own reward
 
 
-@pytest.mark.parametrize("learner", ["ppo", pytest.param("erl_ga", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["ppo", "erl_ga"])
 def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, learner):
     overrides = tiny(learner, *TRACKED, *GOAL, env="ledger")
     signals = iter([0, 0, signal.SIGTERM])  # asked before the start, and after each generation

@@ -31,6 +31,7 @@ def own_id(folder):
     return load_run(folder).manifest["run_id"]
 
 
+@pytest.mark.slow
 def test_the_first_run_takes_the_agent_s_id_for_good_and_a_second_has_its_own():
     Training("first").advance(2).recorder.stop("interrupted", "SIGTERM")
     with agent():

@@ -199,6 +199,7 @@ def test_a_resumed_run_is_the_same_run_with_each_generation_once():
         assert (stored.status, stored.generations) == ("finished", list(range(1, 9)))
 
 
+@pytest.mark.slow
 def test_a_failed_run_shows_all_its_rows_and_its_reason_until_it_is_mended():
     Training("run").advance(1).advance(3, checkpoint=False).recorder.stop("failed", "All diverged.")
     sync(Path("run"))
@@ -219,6 +220,7 @@ def test_a_run_that_failed_before_its_first_generation():
     assert [(stored.status, stored.generations) for stored in both()] == [("failed", [])] * 2
 
 
+@pytest.mark.slow
 def test_the_latest_champion_stands_after_continuing_rescoring_and_an_old_copy():
     sync(Training("run").finish(return_mean=9.0))
     shutil.copytree("run", "old copy")
@@ -240,6 +242,7 @@ def test_the_latest_champion_stands_after_continuing_rescoring_and_an_old_copy()
     assert in_wandb.raw["config"]["update"]["generations"] == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 0.001, 0.3, 0.59, 0.6, 0.61, 0.97])
 def test_sync_makes_up_for_what_a_killed_wandb_client_lost(sent_to_wandb, kept):
     shutil.copytree(sent_to_wandb, ".", symlinks=True, dirs_exist_ok=True)
@@ -252,6 +255,7 @@ def test_sync_makes_up_for_what_a_killed_wandb_client_lost(sent_to_wandb, kept):
     assert "policy/weights.safetensors" in stored.files
 
 
+@pytest.mark.slow
 def test_pictures_that_went_out_before_a_failed_call_are_not_repeated(monkeypatch):
     Training("run").finish()
     with monkeypatch.context() as patch:
@@ -279,9 +283,8 @@ def test_an_artifact_store_that_refuses_costs_only_the_artifacts_until_it_is_men
     assert stored.files["policy/weights.safetensors"] == b"weights 4"
 
 
-@pytest.mark.parametrize(
-    "deleted", ["run", "experiment", pytest.param("database", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("deleted", ["run", "experiment", "database"])
 def test_sync_restores_what_was_deleted_from_mlflow(deleted):
     sync(Training("other").finish(), ["mlflow"])
     run = load_run(Training("run").finish())
@@ -300,6 +303,7 @@ def test_sync_restores_what_was_deleted_from_mlflow(deleted):
     assert found == [("a study", "finished", [1, 2, 3, 4])] * (2 if deleted == "run" else 1)
 
 
+@pytest.mark.slow
 def test_names_stay_text(tmp_path, monkeypatch):
     root = tmp_path / "é a%20b?#'$(x) [1]"
     root.mkdir()
@@ -320,6 +324,7 @@ def test_names_stay_text(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mlflow.db", root.name]
 
 
+@pytest.mark.slow
 def test_a_replayed_schedule_is_tracked_and_its_long_lists_fit():
     scheduler = {"name": "replay", "schedule": {"clip": [0.123456789] * 5000}}
     sync(Training("run", scheduler=scheduler, space={}).finish())
@@ -328,6 +333,7 @@ def test_a_replayed_schedule_is_tracked_and_its_long_lists_fit():
         assert stored.tables["schedule"]["columns"][-1] == "hp.clip"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uri", ["", "sqlite:///mlflow.db"])
 def test_a_queued_experiment_lands_in_the_projects_stores(tmp_path, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
@@ -340,6 +346,7 @@ def test_a_queued_experiment_lands_in_the_projects_stores(tmp_path, monkeypatch,
     assert [stored.files["policy/weights.safetensors"] for stored in both()] == [b"weights 4"] * 2
 
 
+@pytest.mark.slow
 def test_the_callers_settings_replace_the_runs():
     sync(Training("run").finish())
     sync(
