@@ -10,6 +10,7 @@ from tiny import drive, job_of, results, tiny, values
 import evosweep
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
+from evosweep.core.metrics import CANDIDATES
 from evosweep.run.prepare import resolve_here
 
 SHAPED = tiny(
@@ -138,3 +139,13 @@ def test_a_checkpoint_from_before_metrics_resumes_without_half_an_episodes(monke
     run = evosweep.train(asked)
     assert run.manifest["attempts"][-1]["resumed_from"] == 1
     assert set(run.members["train.total"]) == {6}
+
+
+@pytest.mark.slow
+def test_the_first_candidates_of_es_earn_the_same_in_any_units():
+    def first_fitness(*params):
+        job = job_of(tiny("es", "steps_per_generation=1", *params, env="in_other_units"))
+        return drive(job, values(job), 1)[1][0].metrics[CANDIDATES].fitness
+
+    converted = first_fitness("env.params.scale=1e3", "env.params.offset=-5e4")
+    np.testing.assert_allclose(converted, first_fitness(), rtol=1e-3)

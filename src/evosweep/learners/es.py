@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from evosweep.core.axes import Split
 from evosweep.core.learner import HyperValues, Learner
@@ -14,6 +15,8 @@ from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.task import Task
+
+_STARTS = 64
 
 
 class Config(ActorConfig, EvolutionConfig):
@@ -30,6 +33,12 @@ def build(config: Config, task: Task, split: Split) -> Learner:
     actor = config.actor("deterministic", task)
     evolution = Evolution(config, task, actor, split)
     evolver = evolution.evolver
+
+    def init(key: jax.Array, hp: HyperValues) -> State:
+        """Start states give the first candidates the task's units, and then count for nothing."""
+        starts = rollout.start_many(jax.random.fold_in(key, 1), task, _STARTS)
+        moments = normalizer.track(actor.init_normalizer(), starts.obs)
+        return State(evolution.init(key), moments and moments._replace(samples=jnp.zeros(())))
 
     def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
         ask_key, play_key, tell_key = jax.random.split(key, 3)
@@ -49,7 +58,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
     return Learner(
         hyperparameters=config.defaults(),
-        init=lambda key, hp: State(evolution.init(key), actor.init_normalizer()),
+        init=init,
         step=step,
         policy=policy,
         score=rollout.scorer(task, actor, split),

@@ -10,7 +10,8 @@ RESULTS = 2
 """A release raises this if any config gives other results than before. Studies then retrain.
 
 1: evosweep 0.1.
-2: diverged episodes are left out, outliers and gradient spikes are bounded, the GA mutates biases.
+2: diverged episodes are left out, outliers and gradient spikes are bounded, the GA mutates biases,
+   and `es` normalizes from its first generation on.
 """
 
 FIRST = "0.1.0"
