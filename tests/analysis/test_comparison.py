@@ -91,7 +91,7 @@ def test_curves_are_averaged_at_equal_steps_where_all_seeds_have_them(tmp_path):
     curve = table(runs, name="curves.csv")
     assert curve["env_steps"].tolist() == [200, 300, 400]
     assert curve["mean"].tolist() == [(10 + 0) / 2, (20 + 5) / 2, (30 + 10) / 2]
-    assert curve["low"].tolist() == [0, 5, 10]
+    assert (curve["low"] < [0, 5, 10]).all()  # two seeds leave more open than their own range
     assert set(curve["measure"]) == {"fitness"}
 
 
@@ -222,7 +222,7 @@ def test_the_order_and_spelling_of_paths_do_not_matter(pbt):
 @pytest.mark.parametrize(
     ("ours", "theirs", "claim"),
     [
-        ([4, 5, 6], [1, 2, 3], "not enough to show that it is better than b"),
+        ([4, 5, 6], [1, 2, 3], "better than b. A lead like that over b takes about 6 seeds"),
         ([5, 6, 7, 8], [1, 2, 3, 4], "beats b more often than chance"),
         ([0] * 9 + [100], [1] * 10, "usually loses to b"),
         ([500] * 5, [500] * 5, "a and b share the highest mean, 500"),

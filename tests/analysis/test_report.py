@@ -68,7 +68,9 @@ def test_the_page_gives_the_result_and_its_caveats_with_names_as_text(study):
     source = page(study / "report")
     assert "<img src=x" not in source
     text = html.unescape(source)
-    assert "pbt has the highest mean, 490 [480, 500]" in text
+    # An error of 10, times 12.71 for one degree of freedom and 38.17 for a long tail.
+    assert "pbt has the highest mean, 490 [-19, 999]" in text
+    assert "With 2 seeds, up to 78% of all runs" in text  # 0.22² = 0.05
     assert f"better than {HOSTILE}." in text
     assert "bad é & co (every member diverged)" in text
 

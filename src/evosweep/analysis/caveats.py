@@ -211,8 +211,8 @@ def _few_seeds(contest: Contest, where: str) -> Iterator[Caveat]:
         names = listing(f"{row.arm} ({len(row.counted)})" for row in rows)
         yield Caveat(
             "few seeds",
-            f"Fewer than {FEWEST_SEEDS} seeds count{where} for {names}. Bootstrap intervals from "
-            "so few are too narrow, and one seed gives none. Read the ranking as a hint.",
+            f"Fewer than {FEWEST_SEEDS} seeds count{where} for {names}. So few may all miss a way "
+            "in which runs can end, and one seed gives no interval. Read the ranking as a hint.",
             rows,
         )
 

@@ -98,6 +98,11 @@ class Duel(NamedTuple):
     p_value: float
     p_adjusted: float
 
+    @property
+    def seeds_needed(self) -> float:
+        """For each arm and environment, to show a difference of this size in a new study."""
+        return statistics.seeds_needed(self.probability.value, len(self.row.samples))
+
 
 @dataclass(frozen=True, eq=False)
 class Contest:

@@ -87,12 +87,11 @@ def _curves(contests: Sequence[Contest], colours: Colours) -> Figure:
 
 
 def _draw_curves(axes: Axes, contest: Contest, rows: Sequence[Row], colours: Colours) -> None:
-    shown = {row.arm for row in rows}
+    shown, bands = {row.arm for row in rows}, []
     for arm, curve in contest.curves.items():
         x = curve[contest.clock]
         if arm in shown:
-            band = (curve["low"], curve["high"])
-            axes.fill_between(x, *band, color=colours[arm], alpha=0.16, linewidth=0)
+            bands.append((x, curve["low"], curve["high"], colours[arm]))
             axes.plot(x, curve["mean"], color=colours[arm], marker="o" if len(x) == 1 else "")
         else:
             axes.plot(x, curve["mean"], color=GREY, linewidth=0.5, zorder=0.9)
@@ -101,6 +100,10 @@ def _draw_curves(axes: Axes, contest: Contest, rows: Sequence[Row], colours: Col
             curve = run.curves[contest.measure]
             x, y = curve[contest.clock], curve["value"]
             axes.plot(x, y, "x:", color=colours[run.arm], linewidth=0.9, markevery=[-1])
+    axes.margins(y=0.15)
+    axes.set_ylim(axes.get_ylim())  # the bands of a few seeds would flatten the curves
+    for x, low, high, colour in bands:
+        axes.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0)
     axes.set_title(wrap(contest.environment, 36))
     axes.set_ylabel(wrap(sentence_case(_MEASURES[contest.measure].format(contest.unit)), 32))
     if contest.clock == "env_steps":

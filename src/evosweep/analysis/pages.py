@@ -73,7 +73,7 @@ def comparison_page(
         schedules=schedule_names(comparison),
         most_schedules=MOST_SCHEDULES,
         most_stretches=MOST_STRETCHES,
-        resamples=statistics.RESAMPLES,
+        unseen_share=statistics.unseen_share,
         replays=any(map(replayed_run, configs)),
     )
 
@@ -100,9 +100,15 @@ def verdict(contest: Contest) -> str:
         sentences.append(f"It beats {wording.listing(beaten)} more often than chance explains.")
     if better := [duel.other.arm for duel in clear if duel.probability.value < 0.5]:
         sentences.append(f"Yet seed for seed it usually loses to {wording.listing(better)}.")
-    if undecided := [duel.other.arm for duel in duels if duel not in clear]:
-        names = wording.listing(undecided, last="or")
+    if undecided := [duel for duel in duels if duel not in clear]:
+        names = wording.listing([duel.other.arm for duel in undecided], last="or")
         sentences.append(f"These seeds are not enough to show that it is better than {names}.")
+        widest = max(undecided, key=lambda duel: duel.probability.value)
+        if widest.probability.value > 0.5 and widest.seeds_needed > len(leader.samples[0]):
+            sentences.append(
+                f"A lead like that over {widest.other.arm} takes about "
+                f"{wording.count(int(widest.seeds_needed), 'seed')} in each arm."
+            )
     return " ".join(sentences)
 
 

@@ -1,25 +1,30 @@
-"""Estimates over seeds, with their uncertainty.
+"""Estimates over seeds, with their uncertainty. `docs/report.md` says how far they hold.
 
-A sample holds one score per seed. Functions that take several samples take one per environment,
-and resample within each. Every call seeds its own generator, so a result depends on its arguments
-alone.
+A sample holds one score per seed. Functions that take several samples take one per environment.
+Every call seeds its own generator, so a result depends on its arguments alone.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 CONFIDENCE = 0.95
+POWER = 0.8
 RESAMPLES = 10_000
 
+_UPPER_QUANTILE = (1 + CONFIDENCE) / 2
+_HIDDEN_SKEWNESS = 1.0  # which a few seeds may have in either direction, without showing it
+
 Samples = Sequence[np.ndarray]
+Band = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Estimate(NamedTuple):
-    """A value and its percentile bootstrap interval, which is NaN for a single seed."""
+    """A value and its confidence interval, which is NaN for a single seed."""
 
     value: float = math.nan
     low: float = math.nan
@@ -36,35 +41,62 @@ class Pair(NamedTuple):
 
 def mean(samples: Samples) -> Estimate:
     """The mean, in which every environment has the same weight."""
-    return _bootstrap(lambda drawn: np.mean([x.mean(axis=-1) for x in drawn], axis=0), samples)
+    if not all(map(len, samples)):
+        return Estimate()
+    terms = [np.sort(sample) / len(samples) for sample in samples]
+    value = np.sum([term.mean() for term in terms])
+    return Estimate(*map(float, _around(value, terms)))
 
 
 def interquartile_mean(samples: Samples) -> Estimate:
-    """The mean of all n scores but the ⌊n/4⌋ lowest and the ⌊n/4⌋ highest."""
+    """The mean of all n scores but the ⌊n/4⌋ lowest and the ⌊n/4⌋ highest.
 
-    def statistic(drawn: Samples) -> np.ndarray:
-        scores = np.sort(np.concatenate(drawn, axis=-1))
-        size = scores.shape[-1]
-        return scores[..., size // 4 : size - size // 4].mean(axis=-1)
-
-    return _bootstrap(statistic, samples)
+    Its error is that of the scores clipped to the ones that are kept (Tukey and McLaughlin 1963).
+    They are clipped one further out, or a second peak of a few seeds would vanish from it.
+    """
+    if not all(map(len, samples)):
+        return Estimate()
+    scores = np.sort(np.concatenate(samples))
+    dropped = len(scores) // 4
+    kept, outer = scores[dropped : len(scores) - dropped], max(dropped - 1, 0)
+    share = max(len(kept) - 1, 1) / max(len(scores) - 1, 1)  # of the degrees of freedom
+    scale = 1 / math.sqrt(share * len(kept) * len(scores))
+    terms = [np.sort(x).clip(scores[outer], scores[-1 - outer]) * len(x) * scale for x in samples]
+    return Estimate(*map(float, _around(kept.mean(), terms, share)))
 
 
 def probability_of_beating(ours: Samples, theirs: Samples) -> Estimate:
-    """P(X > Y) + P(X = Y) / 2 for a seed of each, averaged over the environments."""
+    """P(X > Y) + P(X = Y) / 2 for a seed of each, averaged over the environments.
 
-    def statistic(drawn: Samples) -> np.ndarray:
-        pairs = zip(drawn[: len(ours)], drawn[len(ours) :], strict=True)
-        return np.mean([_share_won(x, y) for x, y in pairs], axis=0)
+    Whatever the scores' distribution, it varies no more than a share of the smaller arm's seeds.
+    """
+    pairs = list(zip(ours, theirs, strict=True))
+    if not all(seeds := [min(len(x), len(y)) for x, y in pairs]):
+        return Estimate()
+    value = np.mean([_share_won(np.sort(x), y) for x, y in pairs])
+    return Estimate(*map(float, _around_share(value, seeds)))
 
-    return _bootstrap(statistic, [*ours, *theirs])
+
+def seeds_needed(probability: float, environments: int = 1) -> float:
+    """For each arm and environment, to find such a probability of beating with a chance of `POWER`.
+
+    This is Noether's (1987) formula for the test of `p_value`. For no difference it is infinite.
+    """
+    if math.isclose(probability, 0.5):
+        return math.inf
+    quantiles = special.ndtri(_UPPER_QUANTILE) + special.ndtri(POWER)
+    return max(2, math.ceil(quantiles**2 / (6 * environments * (probability - 0.5) ** 2)))
+
+
+def unseen_share(seeds: int) -> float:
+    """Up to this share of all runs may end in a way that none of the seeds has shown."""
+    return float(1 - (1 - CONFIDENCE) ** (1 / seeds))
 
 
 def p_value(ours: Samples, theirs: Samples) -> float:
     """How often shuffling seeds between two arms puts that probability at least as far from 1/2.
 
-    A bootstrap of a few seeds that do not overlap claims certainty. This test does not. It is exact
-    where there are at most `RESAMPLES` shuffles.
+    The test is exact where there are at most `RESAMPLES` shuffles.
     """
     pairs = [(np.sort(x), np.sort(y)) for x, y in zip(ours, theirs, strict=True)]
     exact = math.prod(math.comb(len(x) + len(y), len(x)) for x, y in pairs) <= RESAMPLES
@@ -116,28 +148,18 @@ def family_p_values(
     return dict(zip(ordered, stepped_down.tolist(), strict=True))
 
 
-def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean of `[seeds, points]` and its interval at each point. Seeds are resampled whole."""
-    seeds, points = curves.shape
-    if seeds < 2:
-        return curves[0], np.full(points, np.nan), np.full(points, np.nan)
-    low, high = _interval(curves.T @ _resampled_weights(np.random.default_rng(0), seeds))
-    return curves.mean(axis=0), low, high
+def mean_band(curves: np.ndarray) -> Band:
+    """The mean of `[seeds, points]` and its interval at each point."""
+    return _around(curves.mean(axis=0), [curves])
 
 
-def profile(samples: Samples, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def profile(samples: Samples, thresholds: np.ndarray) -> Band:
     """The share of runs that score at least each threshold, and its interval at each.
 
     This is a performance profile. Every environment has the same weight in it.
     """
-    reached = [np.sort(sample) >= thresholds[:, None] - 1e-12 for sample in samples]
-    share = np.mean([x.mean(axis=1) for x in reached], axis=0)
-    if any(len(sample) == 1 for sample in samples):
-        return share, np.full(len(share), np.nan), np.full(len(share), np.nan)
-    rng = np.random.default_rng(0)
-    drawn = sum(x @ _resampled_weights(rng, x.shape[1]) for x in reached)
-    low, high = _interval(np.divide(drawn, len(samples)))
-    return share, low, high
+    reached = [(sample >= thresholds[:, None] - 1e-12).mean(axis=1) for sample in samples]
+    return _around_share(np.mean(reached, axis=0), [len(sample) for sample in samples])
 
 
 def normalize(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -146,22 +168,40 @@ def normalize(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return (scores - reference.min()) / span if span else np.full(len(scores), 0.5)
 
 
-def _bootstrap(statistic: Callable[[Samples], np.ndarray], samples: Samples) -> Estimate:
-    if any(len(sample) == 0 for sample in samples):
-        return Estimate()
-    samples = [np.sort(sample) for sample in samples]
-    value = float(statistic(samples))
-    if any(len(sample) == 1 for sample in samples):
-        return Estimate(value)
-    rng = np.random.default_rng(0)
-    drawn = [rng.choice(sample, (RESAMPLES, len(sample))) for sample in samples]
-    low, high = _interval(statistic(drawn))
-    return Estimate(value, float(low), float(high))
+def _around(value: np.ndarray, terms: Samples, freedom_share: float = 1) -> Band:
+    """The interval of a value that varies as the sum of the terms' means over their first axis.
+
+    It is Student's, with Satterthwaite's degrees of freedom. Each side is widened by the
+    Cornish-Fisher term for a long tail there, which fades as the seeds grow in number.
+    """
+    seeds = np.array([len(term) for term in terms])
+    if seeds.min() < 2:
+        return value, value * np.nan, value * np.nan
+    # Seeds go last. Equal scores must have a spread of exactly zero.
+    spreads = [(term - term[0] - (term - term[0]).mean(axis=0)).T for term in terms]
+    variances, cubes = (np.stack([(x**k).mean(axis=-1) for x in spreads], -1) for k in (2, 3))
+    parts = variances / (seeds - 1)
+    error = np.sqrt(parts.sum(axis=-1))
+    with np.errstate(invalid="ignore"):
+        weights, skewness = parts / error[..., None] ** 2, np.nan_to_num(cubes / variances**1.5)
+    freedom = freedom_share / (weights**2 / (seeds - 1)).sum(axis=-1)
+    t = special.stdtrit(np.maximum(freedom, 1), _UPPER_QUANTILE)
+
+    def reach(skewness: np.ndarray) -> np.ndarray:
+        tail = (np.maximum(skewness, _HIDDEN_SKEWNESS) * weights**1.5 / seeds**0.5).sum(axis=-1)
+        return np.where(error == 0, 0, error * (t + tail * (2 * t**2 + 1) / 6))
+
+    return value, value - reach(-skewness), value + reach(skewness)
 
 
-def _resampled_weights(rng: np.random.Generator, seeds: int) -> np.ndarray:
-    """Each seed's share of each bootstrap resample, as `[seeds, resamples]`."""
-    return rng.multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES).T / seeds
+def _around_share(share: np.ndarray, seeds: Sequence[int]) -> Band:
+    """Agresti and Coull's (1998) interval, for the mean of one share for each environment."""
+    if min(seeds) < 2:
+        return share, share * np.nan, share * np.nan
+    z, trials = special.ndtri(_UPPER_QUANTILE), len(seeds) ** 2 / sum(1 / n for n in seeds)
+    middle = (share * trials + z**2 / 2) / (trials + z**2)
+    reach = z * np.sqrt(middle * (1 - middle) / (trials + z**2))
+    return share, np.maximum(middle - reach, 0), np.minimum(middle + reach, 1)
 
 
 def _shuffles(rng: np.random.Generator, arms: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -186,10 +226,6 @@ def _leads(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     in_mean = (pool[:, :n].mean(axis=-1) - pool[:, n:].mean(axis=-1)) / np.where(error, error, 1)
     in_rank = (_share_won(x, y) - 0.5) / math.sqrt((n + m + 1) / (12 * n * m))
     return np.stack([in_mean, in_rank])
-
-
-def _interval(resampled: np.ndarray) -> np.ndarray:
-    return np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=-1)
 
 
 def _share_won(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -93,7 +93,10 @@ def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
 
 def _probabilities_csv(comparison: Comparison) -> str:
     return _csv(
-        ["arm", "other_arm", "environment", "probability", "low", "high", "p_value", "p_adjusted"],
+        [
+            *("arm", "other_arm", "environment", "probability", "low", "high"),
+            *("p_value", "p_adjusted", "seeds_needed"),
+        ],
         [
             [
                 duel.row.arm,
@@ -102,6 +105,7 @@ def _probabilities_csv(comparison: Comparison) -> str:
                 *duel.probability,
                 duel.p_value,
                 duel.p_adjusted,
+                duel.seeds_needed,
             ]
             for contest in comparison.scored
             for duel in contest.duels
