@@ -58,6 +58,16 @@ def test_a_fitness_of_the_runs_own_is_shown_beside_its_return(capsys):
     assert (row["fitness"], row["return"]) == ("-0.5 ± 0.1 (-fuel used)", "7 ± 2")
 
 
+def test_a_run_that_is_being_continued_shows_no_score(capsys):
+    begin("a").stop("interrupted", "")
+    summary = json.loads(Path("runs/a/summary.json").read_text())
+    earlier = {"champion": {"return_mean": 7.0}, "champion_generation": 2}
+    write_json(Path("runs/a/summary.json"), summary | earlier)
+    assert main(["status", "--json"]) == 0
+    [row] = json.loads(capsys.readouterr().out)
+    assert (row["generations"], row["return_mean"], row["fitness_mean"]) == (4, None, None)
+
+
 def test_no_runs_is_no_error_but_no_folder_is(capsys):
     assert main(["status", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == []

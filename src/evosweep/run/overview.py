@@ -28,7 +28,8 @@ def run_row(path: Path) -> Row:
             run = load_run(path)  # it may have ended between the two looks
             status = run.status
         killed = status != run.summary["status"]
-        champion = run.summary["champion"] or {}
+        # While a run is being continued, its summary holds the champion of fewer generations.
+        champion = (status == "finished" and run.summary["champion"]) or {}
         return blank_row(path, status, "killed" if killed else run.summary.get("reason")) | {
             "generations": run.summary["generations"],
             "generations_wanted": run.config["generations"],

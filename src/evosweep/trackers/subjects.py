@@ -75,13 +75,15 @@ def run_state(run: Run, status: str, stamp: str) -> State:
         artifacts["policy"] = files_in(run.path / layout.POLICY)
         checkpoint = files_in(run.path / layout.CHECKPOINTS / str(last))
         artifacts["checkpoint"] = {f"{last}/{name}": file for name, file in checkpoint.items()}
+    # A run that was stopped while being continued still holds the champion of fewer generations.
+    champion = run.summary["champion"] if status == "finished" else None
     return State(
         stamp=stamp,
         status=status,
         time=time,
         reason=run.summary.get("reason", ""),
         generation=last,
-        results=_numbers({"champion": _with_fitness(run.summary["champion"] or {})}),
+        results=_numbers({"champion": _with_fitness(champion or {})}),
         tables=_tables(run, last) if last else {},
         artifacts={name: files for name, files in artifacts.items() if files},
     )
