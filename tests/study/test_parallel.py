@@ -26,6 +26,9 @@ def test_a_folder_without_a_study_and_a_count_of_no_jobs_are_named(capsys):
     toy_project(Path.cwd())
     assert main(["study", "run", "--jobs", "0"]) == 2
     assert "--jobs: expected at least 1" in capsys.readouterr().err
+    Path("dvc.yaml").write_text("stages: {prepare: {cmd: 'true'}}")
+    assert main(["study", "run"]) == 2
+    assert "dvc.yaml lacks the stage train" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -316,10 +316,10 @@ def test_force_gives_the_same_report(reported, tmp_path):
 
 @pytest.mark.slow
 def test_an_experiment_retrains_what_it_sets_and_shows_only_what_the_user_wrote(reported, tmp_path):
-    project, setting = reported.copy(tmp_path / ODD), "arms.pbt.learner.rate"
+    project, setting = reported.copy(tmp_path / ODD), "arms.pbt.space.rate.low"
     work = project.work_of(lambda: project.run("dvc", "exp", "run", "-S", f"+{setting}=5e-2"))
     assert work == {PBT: "trained"}
-    assert project.record("pbt").members["hp.rate"].tolist() == pytest.approx([0.05] * 16)
+    assert project.record("pbt").config["space"]["rate"]["low"] == 0.05
     changes = json.loads(project.run("dvc", "params", "diff", "--json"))
     assert changes == {"params.yaml": {setting: {"old": None, "new": 0.05}}}
 
@@ -380,7 +380,7 @@ def test_arms_replay_and_confirm_another_and_follow_its_changes(project):
 
 @pytest.mark.slow
 def test_a_grid_is_reported_over_its_environments_and_grows_by_only_its_new_runs(tmp_path):
-    arms = {"slow": {"learner.rate": 1}, "fast": {"learner.rate": 2}}
+    arms = {"slow": {}, "fast": {"space": {"rate": {"low": 2, "high": 3}}}}
     project = toy_project(tmp_path / ODD, arms=arms, grid={"env.params.steps": [1]})
     assert len(project.work("train")) == 2
     with project.params() as params:

@@ -8,6 +8,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from evosweep.core.errors import InputError
+from evosweep.core.validation import section
 from evosweep.plugins import reads
 from evosweep.study import files
 
@@ -16,8 +18,10 @@ Locked = Mapping[str, Any]
 
 
 def dependencies(stage: str) -> list[Path]:
-    definition = _stages(*reads.digests([str(files.PIPELINE)]).values())[stage]
-    return [Path(dep) for dep in definition.get("do", definition)["deps"]]
+    definition = _stages(*reads.digests([str(files.PIPELINE)]).values()).get(stage)
+    if not isinstance(definition, dict):
+        raise InputError(f"{files.PIPELINE} lacks the stage {stage}, which `evosweep init` writes.")
+    return [Path(dep) for dep in definition.get("do", definition).get("deps", ())]
 
 
 def watches(stage: str, path: Path) -> bool:
@@ -65,7 +69,7 @@ def edited_files(locked: Locked) -> list[str]:
 
 @functools.cache  # by the file's hash, because every run of a grid asks several times
 def _stages(*version: str) -> dict[str, Any]:
-    return dict(files.read_yaml(files.PIPELINE)["stages"])
+    return section(files.read_yaml(files.PIPELINE), "stages")
 
 
 def _hashes(locked: Locked) -> dict[str, str]:
