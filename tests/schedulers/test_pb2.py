@@ -80,7 +80,7 @@ def test_no_kernel_nearby_is_likelier_than_the_fitted_one():
 
 
 def test_rows_hold_the_latest_finite_gains_and_a_clone_starts_from_its_parent():
-    scheduler, rng = build("pb2", LINE, 3, window=4), np.random.default_rng(0)
+    scheduler, rng = build("pb2", LINE, 3, window=4, window_generations=1), np.random.default_rng(0)
     state, points = scheduler.init(rng, 3)[0], np.array([[0.1], [0.2], [0.3]])
     state, _ = scheduler.warm_up(rng, state, points, np.array([1.0, 2, 3]), 1)
     assert np.isnan(state["rows"]).all()
@@ -137,7 +137,11 @@ def test_a_large_population_shares_a_few_picks_and_still_goes_where_fitness_grew
     models, posterior = [], gp.posterior
     monkeypatch.setattr(gp, "posterior", lambda *a, **k: models.append(1) or posterior(*a, **k))
     _, decision = after(
-        SQUARE, lambda x, y: -((x - 0.7) ** 2) - (y - 0.2) ** 2, size=4096, window=32
+        SQUARE,
+        lambda x, y: -((x - 0.7) ** 2) - (y - 0.2) ** 2,
+        size=4096,
+        window=32,
+        window_generations=1,
     )
     points = decision.points[replaced(decision)]
     assert len(models) == 64 and len(points) == 1024 and len(np.unique(points, axis=0)) > 1000
@@ -148,3 +152,19 @@ def test_further_clones_share_the_pick_of_their_own_rank():
     picks, starts = np.array([[0.8], [0.2]]), np.array([9.0, 1])
     shared = pb2._share(np.random.default_rng(0), LINE, picks, starts, np.array([2.0, 8, 7, 0]))
     assert_allclose(shared[:, 0], [0.2, 0.8, 0.8, 0.2], atol=4 * 0.03)
+
+
+@pytest.mark.parametrize(("size", "span"), [(4, 11), (16, 8), (128, 8), (1000, 8)])
+def test_the_window_spans_generations_however_large_the_population(size, span):
+    scheduler, rng = build("pb2", LINE, size), np.random.default_rng(0)
+    state, points = scheduler.init(rng, size)
+    older = {name: state[name] for name in ("rows", "start")}
+    for generation in range(1, 13):
+        state, older = (
+            scheduler.warm_up(rng, each, points, generation * points[:, 0], generation)[0]
+            for each in (state, older)
+        )
+    time, _, x, gain = state["rows"][np.isfinite(state["rows"][:, 0])].T
+    assert set(time) == set(range(13 - span, 13))
+    assert_allclose(gain, x)
+    assert size < 128 or set(older["rows"][:, 0]) == {12}

@@ -26,6 +26,7 @@ _SPREAD = 0.03  # of a further clone around the pick that it shares
 
 class Config(TruncationConfig):
     window: Annotated[Count, Field(ge=2, le=4096)]  # a fit takes time cubic in this
+    window_generations: Count = 8
 
 
 def build(config: Config, space: Space, population: int) -> Scheduler:
@@ -33,7 +34,8 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         _, points = draw_uniformly(space, rng, size)
         # A row is (generation, fitness at its start, *point, gain). NaN is a row not yet filled.
         rows = np.full((config.window, len(space) + 3), np.nan)
-        return {"rows": rows, "start": np.full(size, np.nan)}, points
+        quota = np.array(max(1, config.window // config.window_generations))
+        return {"rows": rows, "start": np.full(size, np.nan), "quota": quota}, points
 
     def observe(
         rng: np.random.Generator,
@@ -45,8 +47,11 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         known = np.isfinite(state["start"]) & np.isfinite(fitness)
         start, times = state["start"][known], np.full(known.sum(), generation)
         new = np.column_stack([times, start, _snap(space, points[known]), fitness[known] - start])
+        # A run that version 0.1 began has no quota, and goes on without one.
+        if len(new) > (quota := int(state.get("quota", len(new)))):
+            new = new[np.sort(rng.choice(len(new), quota, replace=False))]
         rows = np.concatenate([state["rows"], new])[-config.window :]
-        return {"rows": rows, "start": fitness.copy()}, Decision.unchanged(points)
+        return state | {"rows": rows, "start": fitness.copy()}, Decision.unchanged(points)
 
     def update(
         rng: np.random.Generator,

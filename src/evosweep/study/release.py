@@ -11,7 +11,7 @@ RESULTS = 2
 
 1: evosweep 0.1.
 2: diverged episodes are left out, outliers and gradient spikes are bounded, the GA mutates biases,
-   and `es` normalizes from its first generation on.
+   `es` normalizes from its first generation on, and the window of `pb2` spans generations.
 """
 
 FIRST = "0.1.0"
