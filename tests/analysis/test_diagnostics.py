@@ -97,3 +97,14 @@ def test_noise_is_found_before_there_is_a_champion(flags):
 
 def test_tied_fitness(flags):
     assert list(flags(np.minimum(RANKED + 480, 500))) == ["tied fitness"]
+
+
+@pytest.mark.parametrize(("takes_off", "collapsed"), [(20, True), (0, False)])
+def test_a_family_tree_that_collapsed_before_anything_was_learned(flags, takes_off, collapsed):
+    parents = SURVIVORS.copy()
+    parents[4, :4], parents[9, 4:] = 7, 0  # the second half takes from the heirs of member 7
+    gained = 100.0 * np.maximum(np.arange(40) - takes_off, 0)[:, None]
+    text = flags(RANKED + gained, parents=parents).get("collapsed family tree", "")
+    assert text.startswith("From generation 10 on") == collapsed
+    parents[9, 4] = 4
+    assert flags(RANKED + gained, parents=parents) == {}

@@ -1,5 +1,6 @@
 """Signs that one run's search went wrong. `docs/report.md` gives the rules."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,8 +13,7 @@ from evosweep.analysis.history import (
     anyone_inherits,
     finite,
     grid,
-    search_space,
-    varying_hyperparameters,
+    searched,
 )
 from evosweep.analysis.wording import count, listing, number
 from evosweep.core.space import Choices, Dimension, Labels
@@ -22,6 +22,8 @@ from evosweep.record.reader import Run, read_table
 
 _NEAR_BOUND = 0.05  # of the range, on its own scale
 _COLLAPSED = 0.1 / math.sqrt(12)  # a tenth of the deviation of a uniform draw
+_EARLY = 0.1  # of the whole gain in fitness
+_FEWEST_FOUNDERS = 4  # of fewer, the first choices leave one anyway
 _FEWEST_GENERATIONS = 4  # in fewer, a search has had no time to go wrong
 
 
@@ -38,7 +40,7 @@ def diagnose(run: Run) -> list[Flag]:
     flags = list(_diverged(run))
     generations, size = grid(run.members, "fitness").shape
     if size > 1 and generations >= _FEWEST_GENERATIONS:
-        flags += [*_stuck_at_bound(run), *_diversity_gone(run)]
+        flags += [*_stuck_at_bound(run), *_diversity_gone(run), *_collapsed_early(run)]
         flags += list(_tied(run)) or _noisy(run)
     return flags
 
@@ -62,7 +64,7 @@ def _diverged(run: Run) -> Iterator[Flag]:
 def _stuck_at_bound(run: Run) -> Iterator[Flag]:
     if not anyone_inherits(run.members):
         return  # a value that was drawn once is not stuck
-    for name, (dimension, values) in _searched(run).items():
+    for name, (dimension, values) in searched(run).items():
         if isinstance(dimension, Labels):  # which have no order, and so no bounds
             continue
         late = _last(values, 1 / 4)
@@ -84,7 +86,7 @@ def _at_bound(dimension: Dimension, values: np.ndarray, bound: float) -> np.ndar
 
 
 def _diversity_gone(run: Run) -> Iterator[Flag]:
-    deviations = [dim.encode(values).std(axis=1) for dim, values in _searched(run).values()]
+    deviations = [dim.encode(values).std(axis=1) for dim, values in searched(run).values()]
     if not deviations:
         return
     widest = np.max(deviations, axis=0)
@@ -95,6 +97,25 @@ def _diversity_gone(run: Run) -> Iterator[Flag]:
             f"In the last {count(len(late), 'generation')}, members had nearly the same value of "
             "every searched hyperparameter, so the search had stopped exploring. Perturb more "
             "strongly, draw anew more often, or use a larger population.",
+        )
+
+
+def _collapsed_early(run: Run) -> Iterator[Flag]:
+    """Every family tree narrows to one line in time. That is a loss only if luck chose the line."""
+    parents = grid(run.members, "parent")
+    founders = itertools.accumulate(parents, lambda founder, parent: founder[parent])
+    alone = next((i for i, founder in enumerate(founders) if len(set(founder)) == 1), None)
+    if alone is None or parents.shape[1] < _FEWEST_FOUNDERS:
+        return
+    best = np.fmax.reduce(finite(grid(run.members, "fitness")), axis=1)
+    gained = np.fmax.accumulate(best) - best[0]
+    if gained[alone - 1] < _EARLY * gained[-1]:
+        yield Flag(
+            "collapsed family tree",
+            f"From generation {alone + 1} on, all members descended from one of the first "
+            f"{parents.shape[1]}. By then the best fitness had made only "
+            f"{gained[alone - 1] / gained[-1]:.0%} of its gain, so the other lines were dropped "
+            "before they could show anything. Raise warmup_generations or steps_per_generation.",
         )
 
 
@@ -152,14 +173,6 @@ def _standard_error(run: Run, after: int) -> float:
     scores += filter(None, [scored_champion(run)])
     deviations = [finite(on_fitness(row, "stderr")) * math.sqrt(row["episodes"]) for row in scores]
     return pd.Series(deviations, dtype=float).median() / math.sqrt(run.config["fitness_episodes"])
-
-
-def _searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
-    space = search_space(run.config)
-    # The recorded values of an annealed one are the scheduler's times a factor that falls.
-    steady = space.keys() - (run.config.get("anneal") or {}).keys()
-    names = [name for name in varying_hyperparameters(run.members) if name in steady]
-    return {name: (space[name], grid(run.members, layout.HP + name)) for name in names}
 
 
 def _last(rows: np.ndarray, share: float) -> np.ndarray:

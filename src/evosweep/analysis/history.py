@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evosweep.core.space import Space, dimension
+from evosweep.core.space import Dimension, Space, dimension
 from evosweep.record import layout
+from evosweep.record.reader import Run
 
 
 def grid(members: pd.DataFrame, column: str) -> np.ndarray:
@@ -33,3 +34,12 @@ def varying_hyperparameters(members: pd.DataFrame) -> list[str]:
     """Those that were searched or replayed. The table also has columns for the fixed ones."""
     columns = [column for column in members.columns if column.startswith(layout.HP)]
     return [column.removeprefix(layout.HP) for column in columns if members[column].nunique() > 1]
+
+
+def searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
+    """The range and the values of each hyperparameter that the scheduler varied."""
+    space = search_space(run.config)
+    # The recorded values of an annealed one are the scheduler's times a factor that falls.
+    steady = space.keys() - (run.config.get("anneal") or {}).keys()
+    names = [name for name in varying_hyperparameters(run.members) if name in steady]
+    return {name: (space[name], grid(run.members, layout.HP + name)) for name in names}

@@ -20,6 +20,7 @@ from evosweep.analysis.comparison_figures import (
 from evosweep.analysis.diagnostics import Flag
 from evosweep.analysis.goals import RETURN, goal_of, on_fitness, scored_champion, spoken
 from evosweep.analysis.history import search_space
+from evosweep.analysis.importance import effects
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
 from evosweep.record.reader import Run
@@ -48,6 +49,7 @@ def run_page(
         settings=settings(run.config),
         replayed=replayed_run(run.config),
         space=search_space(run.config),
+        effects=effects(run),
     )
 
 

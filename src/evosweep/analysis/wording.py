@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from evosweep.analysis.statistics import Estimate
+from evosweep.core.space import is_label
 
 NOTHING = "–"
 
@@ -18,6 +20,11 @@ def number(value: float | None, decimals: int | None = None, digits: int = 4) ->
         decimals = 0
     fixed = decimals is not None and abs(value) < 1e9
     return f"{value:z.{decimals}f}" if fixed else f"{value:z.{digits}g}"
+
+
+def value(hyperparameter: Any) -> str:
+    """A number, or a trainer's text or boolean."""
+    return str(hyperparameter) if is_label(hyperparameter) else number(hyperparameter)
 
 
 def decimals_for(values: np.ndarray) -> int:
