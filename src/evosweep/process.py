@@ -126,6 +126,27 @@ def ignoring_log(logger: str, text: str) -> Iterator[None]:
         logging.getLogger(logger).removeFilter(is_wanted)
 
 
+@contextlib.contextmanager
+def ignoring_late_results() -> Iterator[None]:
+    """After one write of a checkpoint has failed, the others report to an event loop that is gone.
+
+    Python prints a traceback for each, whenever it comes. So after a failure, the silence lasts.
+    """
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            usual(unraisable)
+
+    usual, sys.unraisablehook = sys.unraisablehook, hook
+    try:
+        yield
+    except BaseException:
+        _undo.callback(setattr, sys, "unraisablehook", usual)
+        _undo.enter_context(ignoring_log("asyncio", "exception was never retrieved"))
+        raise
+    sys.unraisablehook = usual
+
+
 # Signals
 
 

@@ -9,6 +9,7 @@ import pytest
 from tiny import results, tiny
 
 import evosweep
+from evosweep import process
 
 SCRIPT = """
 mkdir disk && mount -t tmpfs -o size=4m disk disk && cp -r run disk && rm -r run
@@ -45,3 +46,22 @@ def test_the_cause_is_named_and_the_same_command_completes_the_run(cause):
     assert Path("status.txt").read_text() == "1\n"
     assert evosweep.load_run("run").manifest["attempts"][-1]["resumed_from"] == 2
     assert results(Path("run")) == results(evosweep.train([*overrides, "run_dir=whole"]).path)
+
+
+def test_writes_that_end_after_one_has_failed_print_no_traceback(monkeypatch):
+    class Late:
+        def __init__(self, text):
+            self.text = text
+
+        def __del__(self):
+            raise RuntimeError(self.text)
+
+    shown = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda error: shown.append(str(error.exc_value)))
+    with process.restored():
+        with pytest.raises(OSError, match="full"), process.ignoring_late_results():
+            raise OSError("full")
+        Late("Event loop is closed"), Late("another")
+    assert shown == ["another"]
+    Late("Event loop is closed")
+    assert len(shown) == 2

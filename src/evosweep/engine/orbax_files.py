@@ -27,7 +27,12 @@ def save(folder: Path, progress: Mapping[str, Any], **trees: Any) -> None:
     everything = ocp.args.Composite(progress=ocp.args.JsonSave(dict(progress)), **items)
     # Each of Orbax's threads logs the traceback of an error that is then raised anyway.
     quietly = process.ignoring_log("absl", "_SignalingThread.run() raised")
-    with quietly, _os_errors(folder), _checkpointer() as checkpointer:
+    with (
+        quietly,
+        _os_errors(folder),
+        _checkpointer() as checkpointer,
+        process.ignoring_late_results(),
+    ):
         checkpointer.save(folder.resolve(), args=everything)
 
 
