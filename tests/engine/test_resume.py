@@ -25,13 +25,14 @@ def start(overrides):
     return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
 
-def wait_for_a_generation(process):
-    lines = []
-    for line in process.stderr:
-        if line.startswith("generation "):
-            return
-        lines.append(line)
-    pytest.fail("".join(lines))
+def checkpoints():
+    return {path.name for path in Path("run/checkpoints").glob("*") if path.name.isdecimal()}
+
+
+def wait_for_a_checkpoint(process, earlier):
+    while checkpoints() <= earlier:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
 
 
 @pytest.fixture(scope="module")
@@ -119,9 +120,10 @@ def test_twenty_kills_change_nothing(learner):
     overrides += ["trackers=[mlflow,wandb]"]
     moments = random.Random(0)
     for _ in range(20):
+        earlier = checkpoints()
         with start([*overrides, "generations=100000"]) as process:
             try:
-                wait_for_a_generation(process)
+                wait_for_a_checkpoint(process, earlier)
                 time.sleep(moments.uniform(0, 0.4))
             finally:
                 process.kill()

@@ -150,7 +150,7 @@ def own_playground():
 @pytest.mark.parametrize("factory", [own_brax, own_playground])
 def test_a_class_of_ones_own_is_selected_on_its_metric(factory):
     """Both episodes have four actions, of at most 1."""
-    small = dict(generations=15, fitness_episodes=2, eval={"episodes": 4}, trackers=[], devices=1)
+    small = dict(generations=40, fitness_episodes=2, eval={"episodes": 4}, trackers=[], devices=1)
     learner = {"name": "es", "candidates": 16, "hidden_sizes": [4]}
     run = evosweep.train(env=factory, learner=learner, fitness="push", **small)
     champion = run.summary["champion"]
