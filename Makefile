@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 TEST_EXTRAS := brax playground jumanji evosax onnx render slurm ray optuna
 
-.PHONY: install repro lint test test-all lock bench bench-trainers
+.PHONY: install repro lint test quick-tests test-all lock bench bench-trainers
 
 install: $(VENV)/installed
 
@@ -31,8 +31,12 @@ QUICK_TO_COMPILE := JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
 	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_use_fusion_emitters=false \
 	--xla_cpu_parallel_codegen_split_count=1'
 
-test: lint
-	$(QUICK_TO_COMPILE) $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
+# Side by side, since mypy keeps only one core busy.
+test: install
+	$(MAKE) --no-print-directory --jobs 2 lint quick-tests
+
+quick-tests: install
+	OPENBLAS_NUM_THREADS=1 $(QUICK_TO_COMPILE) $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
 
 # For the examples of trainers only. Unlike uv, pip follows a machine's choice of PyTorch's build.
 $(VENV)/examples-installed: | install
