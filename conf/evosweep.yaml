@@ -16,6 +16,12 @@ run_dir: null  # runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<fingerprint>
 init_policy: null  # a run folder, from whose champion every member starts
 seed: 0
 fitness_episodes: 16
+fitness_rounds: 1  # more play those in parts, and stop once the members' order is clear
+first_draw: uniform  # or spread: one member at the learner's defaults, the others spread evenly
+
+champion:
+  finalists: 1  # more race the strongest policies of all generations on new episodes
+  history: false  # keep every generation's fittest policy
 
 fitness: return  # or a metric of the task, with a minus sign if less is better
 metrics: {}  # name: last, mean or max, for one that is not to be summed over an episode

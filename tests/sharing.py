@@ -5,7 +5,6 @@ take as arguments, or never see, get the same ones. Only built-in parts and toys
 other tests' own code may call back into Python.
 """
 
-import copy
 import json
 
 import jax
@@ -15,8 +14,8 @@ from evosweep.engine.compiled import CompiledPopulation
 
 NOT_COMPILED = (
     *("seed", "generations", "warmup_generations", "stop", "scheduler", "space"),
-    *("anneal", "anneal_generations", "eval.every", "checkpoint", "devices", "devices_per_member"),
-    *("study", "run_dir", "trackers", "wandb"),
+    *("anneal", "anneal_generations", "checkpoint", "devices", "devices_per_member"),
+    *("study", "run_dir", "trackers", "wandb", "champion", "first_draw", "eval"),
 )
 TOYS = ("toy_envs.", "toy_learners.")
 
@@ -32,9 +31,7 @@ def population(learner, config, mesh, searchable):
         return new
     compiled = {name: x for name, x in settings.items() if not lies_in(name, *NOT_COMPILED)}
     key = json.dumps(compiled), mesh, frozenset(searchable), jax.config.jax_enable_x64
-    shared = copy.copy(_made.setdefault(key, new))
-    shared._plan = config
-    return shared
+    return _made.setdefault(key, new).for_plan(config)
 
 
 def forget():

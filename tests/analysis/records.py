@@ -5,6 +5,7 @@ import pandas as pd
 
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.results import Result
+from evosweep.core.ranking import best
 from evosweep.record import layout
 from evosweep.record.writer import Recorder
 
@@ -115,7 +116,12 @@ def write_run(
     recorder.flush()
     recorder.commit(generations, generations * steps)
     if status == "finished":
-        chosen = {"member": size - 1, "fitness": score, "hyperparameters": {}, "episodes": 16}
+        chosen = {
+            "member": int(best(np.asarray(fitness, float)[-1])),
+            "fitness": score,
+            "hyperparameters": {},
+            "episodes": 16,
+        }
         recorder.finish(chosen | {"return_mean": score, "return_stderr": stderr} | (champion or {}))
     elif status != "running":
         recorder.stop(status, "every member diverged" if status == "failed" else "SIGTERM")

@@ -27,7 +27,9 @@ def test_replaying_the_best_schedule_gives_the_least_loss():
     assert loss == pytest.approx(LEAST_LOSS)
 
 
-@pytest.mark.parametrize(("name", "seeds"), [("pbt", 9), ("pb2", 3), ("mf_pbt", 9), ("cso", 9)])
+@pytest.mark.parametrize(
+    ("name", "seeds"), [("pbt", 9), ("pb2", 3), ("mf_pbt", 9), ("cso", 9), ("noise_aware", 9)]
+)
 def test_a_falling_rate_is_found_that_beats_every_constant_one(name, seeds):
     constant = min(BOWL.final_loss(np.full(40, lr)) for lr in np.geomspace(1e-3, 1, 50))
     scheduler = build(name, SPACE, MEMBERS)

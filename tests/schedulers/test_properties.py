@@ -12,6 +12,7 @@ from numpy.testing import assert_equal
 from schedulers.building import MIXED, SQUARE, build, decide, replaced
 
 from evosweep.core.ranking import comparable
+from evosweep.core.scheduler import spread_out
 from evosweep.engine.progress import Progress
 
 SETTINGS = {
@@ -19,6 +20,7 @@ SETTINGS = {
     "pb2": {"window": 12},
     "mf_pbt": {"periods": [1, 2]},
     "cso": {},
+    "noise_aware": {"spread": 0.5, "graft_probability": 0},
     "random": {},
     "fixed": {},
     "replay": {"schedule": {"lr": [0.1, 0.3, 0.2], "clip": [0.2]}},
@@ -57,7 +59,8 @@ def test_every_decision_is_sound_and_can_be_resumed(name, data):
 
     for generation, fitness in enumerate(history, start=1):
         step = "warm_up" if generation <= warm_up else "update"
-        given_ = state, points, fitness, generation
+        scored = np.column_stack([fitness] * 2) if scheduler.per_episode else fitness
+        given_ = state, points, scored, generation
         before = copy.deepcopy(given_)
         state, decision = getattr(scheduler, step)(np.random.default_rng(generation), *given_)
         assert_equal(given_, before)
@@ -74,7 +77,7 @@ def test_every_decision_is_sound_and_can_be_resumed(name, data):
         assert {key: (array.shape, array.dtype) for key, array in state.items()} == shapes
 
         fresh = getattr(build(name, space, len(members), **SETTINGS[name]), step)
-        resumed = fresh(np.random.default_rng(generation), *stored, fitness, generation)
+        resumed = fresh(np.random.default_rng(generation), *stored, scored, generation)
         assert_equal(resumed, (state, decision))
         saved = through_json(Progress(generation, 0, points, fitness, members, decision, state))
         stored, points = (saved.scheduler_state, saved.decision.points), moved
@@ -90,6 +93,16 @@ def test_each_hyperparameter_has_its_own_random_number(name):
 
 
 def test_with_one_seed_all_searches_start_from_the_same_uniform_points():
-    names = ["random", "pbt", "pb2", "mf_pbt", "cso"]
+    names = ["random", "pbt", "pb2", "mf_pbt", "cso", "noise_aware"]
     starts = [build(name, MIXED, 8).init(np.random.default_rng(3), 8)[1] for name in names]
     assert_equal(starts, [np.random.default_rng(3).uniform(size=(8, 4))] * len(names))
+
+
+@given(members=st.integers(2, 40), seed=st.integers(0, 99))
+def test_a_spread_draw_has_the_defaults_and_one_value_in_each_part_of_a_range(members, seed):
+    scheduler = spread_out(build("random", SQUARE, members), {"x": 0.3, "y": 7.0})
+    _, points = scheduler.init(np.random.default_rng(seed), members)
+    assert points[0].tolist() == [0.3, 1]
+    parts = np.floor(points[1:] * (members - 1))
+    assert_equal(np.sort(parts, axis=0).T, [np.arange(members - 1)] * 2)
+    assert members < 12 or (parts[:, 0] != parts[:, 1]).any()

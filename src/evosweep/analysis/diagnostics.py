@@ -172,7 +172,7 @@ def _standard_error(run: Run, after: int) -> float:
     scores = [row for row in scores if row["generation"] > after]
     scores += filter(None, [scored_champion(run)])
     deviations = [finite(on_fitness(row, "stderr")) * math.sqrt(row["episodes"]) for row in scores]
-    return pd.Series(deviations, dtype=float).median() / math.sqrt(run.config["fitness_episodes"])
+    return pd.Series(deviations, dtype=float).median() / math.sqrt(run.members["episodes"].mean())
 
 
 def _last(rows: np.ndarray, share: float) -> np.ndarray:

@@ -35,7 +35,9 @@ def has_living_descendants(parents: np.ndarray) -> np.ndarray:
 
 
 def family_tree(members: pd.DataFrame, line: np.ndarray, label: str) -> Figure:
-    """The whole run and, if it is long, its end in close-up. `line` has a member per generation."""
+    """The whole run and, if it is long, its end in close-up. `line` has a member per generation,
+    up to the champion's.
+    """
     parents, diverged = grid(members, "parent"), np.isnan(finite(grid(members, "fitness")))
     generations, size = parents.shape
     starts = [0, generations - _CLOSE_UP] if generations > 2 * _CLOSE_UP else [0]
@@ -78,7 +80,7 @@ def _draw(
         )
     axes.plot(*points[diverged[start:]].T, "x", color=INK, markersize=2 if dense else 4)
 
-    path = points[np.arange(len(points)), line[start:]]
+    path = points[np.arange(len(line[start:])), line[start:]]
     axes.plot(*path.T, color=RED, linewidth=1.4 if dense else 2.2, solid_capstyle="round")
     moves = np.flatnonzero(np.diff(line[start:], prepend=-1))
     for index in moves if len(moves) <= _MOST_LABELS and not dense else ():

@@ -39,7 +39,8 @@ def run_figures(run: Run) -> Iterator[tuple[str, Figure]]:
     members = run.members
     if members.empty:
         return
-    line = members.merge(run.schedule()[["generation", "member"]])
+    alone = run.config["population"] == 1
+    line = members if alone else members.merge(run.schedule()[["generation", "member"]])
     whose = "Champion's" if scored_champion(run) else "Leader's"
     yield "fitness", _fitness(run, line, whose)
     goal = goal_of(run.config)
@@ -89,7 +90,7 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
     axes.set_ylabel("Fitness" if goal == RETURN else plotting.wrap(f"Fitness: {spoken(goal)}", 40))
     plotting.generation_axis(axes)
     if line["env_steps"].any():
-        _steps_on_top(axes, line)
+        _steps_on_top(axes, run.members.drop_duplicates("generation"))
     plotting.legend(figure, entries)
     return figure
 

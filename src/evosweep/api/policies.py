@@ -68,7 +68,14 @@ def evaluate(
         return evaluation.evaluate(_path(run), count, seed, trust, objects, changes, actions)
 
 
-def load_trainer(run: PathLike, *, learner: Any = None, trust: bool = False) -> Any:
+def load_trainer(
+    run: PathLike,
+    *,
+    learner: Any = None,
+    trust: bool = False,
+    generation: int | None = None,
+    rank: int | None = None,
+) -> Any:
     """The champion of a run of a `Trainer`: a new instance, in this process, that has loaded it.
 
     evosweep reads only JSON for this. What the saved files may do is up to the class's `load`.
@@ -78,15 +85,19 @@ def load_trainer(run: PathLike, *, learner: Any = None, trust: bool = False) -> 
         learner: The trainer's class. It is needed for a loaded run that was trained on a class
             of a script or a notebook.
         trust: Whether to call the class that the run names even if it is not your own code.
+        generation: As for `load_policy`.
+        rank: As for `load_policy`.
 
     Example:
         >>> evosweep.load_trainer("runs/digits").model(images)
     """
     with _as_a_library():
         from evosweep.policy.reopening import reopen_trainer
+        from evosweep.record.kept import policy_folder
         from evosweep.record.reader import load_run
 
-        return reopen_trainer(load_run(_path(run)), trust, _objects(run, learner=learner))
+        folder = policy_folder(_path(run), generation, rank)
+        return reopen_trainer(load_run(_path(run)), trust, _objects(run, learner=learner), folder)
 
 
 def export(

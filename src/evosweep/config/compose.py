@@ -42,7 +42,7 @@ CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.par
 
 _OPEN_SECTIONS = (
     *("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb"),
-    *("metrics", "reward", "scoring", "anneal", "trainer"),
+    *("metrics", "reward", "scoring", "anneal", "trainer", "champion"),
 )
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
 _SPACES = ("space", "space.reward", "learner.default_space")

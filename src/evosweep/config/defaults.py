@@ -9,33 +9,38 @@ from pathlib import Path
 from typing import Any
 
 from evosweep.core.errors import blaming
+from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.policy import read_policy
 from evosweep.record.reader import load_run
 
-_TODAY = {"normalize_observations": True, "normalize_rewards": True}
-_EARLIER = {"0.1.0": {"normalize_observations": False, "normalize_rewards": False}}
+_OBSERVATIONS = "learner.normalize_observations"
+_TODAY = {_OBSERVATIONS: True, "learner.normalize_rewards": True, "champion.finalists": 8}
+EARLIER = {
+    "0.1.0": {_OBSERVATIONS: False, "learner.normalize_rewards": False, "champion.finalists": 1}
+}
+
+Sections = dict[str, dict[str, Any]]
 
 
-def todays(composed: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of the learner's settings that are `auto`."""
-    values = {name: x for name, x in _TODAY.items() if composed["learner"].get(name) == "auto"}
-    if "normalize_observations" in values and isinstance(
-        source := composed.get("init_policy"), str
-    ):
+def automatic(composed: Mapping[str, Any], release: str | None = None) -> Sections:
+    """The values of the settings that are `auto`: today's, or those of an earlier release."""
+    given, known = flatten(composed), EARLIER[release] if release else _TODAY
+    values = {key: value for key, value in known.items() if given.get(key) == "auto"}
+    if _OBSERVATIONS in values and isinstance(source := composed.get("init_policy"), str):
         with blaming("init_policy"):  # whose weights make sense only as they were trained
             actor = read_policy(Path(source).expanduser())[0].get("actor", {})
-        values["normalize_observations"] = actor.get("normalize_observations", True)
-    return values
+        values[_OBSERVATIONS] = actor.get("normalize_observations", True)
+    sections: Sections = {}
+    for key, value in values.items():
+        section, name = key.split(".")
+        sections.setdefault(section, {})[name] = value
+    return sections
 
 
-def earlier(automatic: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """What each release that differs took for these settings."""
-    return {
-        release: {name: values[name] for name in automatic}
-        for release, values in _EARLIER.items()
-        if automatic
-    }
+def filled_in(composed: Mapping[str, Any], release: str | None = None) -> dict[str, Any]:
+    sections = automatic(composed, release)
+    return {**composed, **{name: composed[name] | values for name, values in sections.items()}}
 
 
 def holds_run(folder: Path, fingerprint: str, release: str) -> bool:

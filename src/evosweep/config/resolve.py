@@ -12,9 +12,9 @@ from evosweep import envs, learners, schedulers
 from evosweep.config import annealing, defaults, goal, own_code
 from evosweep.config.schema import Config
 from evosweep.config.search import fixed_values, search_space
-from evosweep.core.errors import blaming
+from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT
-from evosweep.core.scheduler import Scheduler
+from evosweep.core.scheduler import Scheduler, spread_out
 from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
 from evosweep.engine.devices import DeviceCount
@@ -83,6 +83,10 @@ class Resolved:
 @reads.noting()
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
+    return _beside_other_code(_as_it_was_begun(_resolve(defaults.filled_in(composed)), composed))
+
+
+def _resolve(composed: Mapping[str, Any]) -> Resolved:
     scheduler_name = section(composed, "scheduler").get("name")
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
     composed = scheduler_module.Config.complete(dict(composed))
@@ -91,7 +95,6 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         scheduler_config = scheduler_config.pinned()
 
     given = section(composed, "learner")
-    given |= (automatic := defaults.todays(composed))
     default_space = given.pop("default_space", None) or {}
     if given.get("kind") == "custom" and _names_trainer(given):
         given["kind"] = trainer.KIND
@@ -131,10 +134,15 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     parts = {"learner": learner, "scheduler": scheduler_config, "env": env}
     config = validate(Config, {**composed, **parts, "space": space})
     check_trackers(config.trackers, config.wandb.project)
+    if config.fitness_rounds > 1 and isinstance(learner, trainer.Config):
+        raise InputError("fitness_rounds: a trainer plays all of its fitness_episodes in one call.")
     if space and config.population == 1:
         notes.append("With population=1 the hyperparameters are drawn once and never change.")
 
     scheduler = scheduler_module.build(scheduler_config, space, config.population)
+    draws_itself = isinstance(scheduler_config, Factory) and scheduler.init
+    if config.first_draw == "spread" and space and not draws_itself:
+        scheduler = spread_out(scheduler, {name: hp.default for name, hp in known.items()})
     constants = {
         name: fixed.get(name, hp.kind(hp.default))
         for name, hp in known.items()
@@ -152,8 +160,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         own_code.with_object_sources(config, hashes),
         own_code.for_manifest(hashes, config),
     )
-    resolved = Resolved(config, scheduler, constants, tuple(notes), computations)
-    return _beside_other_code(_as_it_was_begun(resolved, automatic))
+    return Resolved(config, scheduler, constants, tuple(notes), computations)
 
 
 def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
@@ -167,12 +174,15 @@ def _names_trainer(given: Mapping[str, Any]) -> bool:
     return trainer.is_trainer(validate(custom.Config, settings, "learner").function())
 
 
-def _as_it_was_begun(resolved: Resolved, automatic: Mapping[str, Any]) -> Resolved:
+def _as_it_was_begun(resolved: Resolved, composed: Mapping[str, Any]) -> Resolved:
     """With an earlier release's defaults, if that release made a run for the same command."""
-    for release, values in defaults.earlier(automatic).items():
-        learner = resolved.config.learner.model_copy(update=values)
+    for release in defaults.EARLIER if defaults.automatic(composed) else ():
+        sections = {
+            name: getattr(resolved.config, name).model_copy(update=values)
+            for name, values in defaults.automatic(composed, release).items()
+        }
         note = f"evosweep {release} began this run, so it keeps that release's defaults."
-        config = resolved.config.model_copy(update={"learner": learner})
+        config = resolved.config.model_copy(update=sections)
         then = replace(resolved, config=config, notes=(*resolved.notes, note))
         if defaults.holds_run(then.path, then.fingerprint, release):
             return then

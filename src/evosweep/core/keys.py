@@ -21,6 +21,7 @@ class Purpose(enum.IntEnum):
     CHAMPION = 5
     SCHEDULER = 6
     USER = 7  # episodes that someone asks for after the run
+    RACE = 8
 
 
 def derive(seed: ArrayLike, purpose: ArrayLike, *indices: ArrayLike) -> jax.Array:

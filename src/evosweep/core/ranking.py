@@ -16,7 +16,7 @@ def fitness_of(episodes: Any, dtype: Any = None) -> Array:
 
 
 def champion(fitness: Array) -> int:
-    """The member whose policy is a run's result, from its last generation's fitness."""
+    """The member that leads a generation. Without a race, the last one's is the run's result."""
     return int(best(fitness))
 
 

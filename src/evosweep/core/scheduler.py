@@ -1,7 +1,7 @@
 """The scheduler protocol. Schedulers run on the host, in NumPy, and never see learner state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +78,8 @@ class Scheduler:
         update: `(rng, state, points, fitness, generation) -> state, Decision`, called after
             `generation` (from 1) was scored. At least one fitness is finite.
         warm_up: Called in place of `update` after a warm-up generation. By default it does nothing.
+        per_episode: Whether `fitness` has a row for each member and a column for each episode, in
+            place of the rows' means. All members have played the same episodes.
 
     Example:
         The worst member takes the state of the best, with slightly different hyperparameters:
@@ -93,6 +95,7 @@ class Scheduler:
     init: Callable[[np.random.Generator, int], tuple[SchedulerState, np.ndarray]] | None = None
     update: Update = no_op
     warm_up: Update = no_op
+    per_episode: bool = False
 
 
 def draw_uniformly(
@@ -108,3 +111,21 @@ def first_points(
     if scheduler.init is None:
         return draw_uniformly(scheduler.space, rng, members)
     return scheduler.init(rng, members)
+
+
+def spread_out(scheduler: Scheduler, defaults: Mapping[str, Any]) -> Scheduler:
+    """Starts member 0 as near to the defaults as the space allows, and spreads the others out.
+
+    They form a Latin hypercube: n members take one value from each nth of every range.
+    """
+    usual = np.array([dim.encode(defaults[name]) for name, dim in scheduler.space.items()], float)
+
+    def init(rng: np.random.Generator, members: int) -> tuple[SchedulerState, np.ndarray]:
+        state, points = first_points(scheduler, rng, members)
+        if others := members - 1:  # a lone member is a draw of a search over seeds
+            strata = rng.permuted(np.indices((others, len(usual)))[0], axis=0)
+            first = np.where(np.isnan(usual), points[0], usual)
+            points = np.vstack([first, (strata + points[1:]) / others])
+        return state, points
+
+    return replace(scheduler, init=init)

@@ -1,5 +1,6 @@
 """A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -27,7 +28,7 @@ from evosweep.core.learner import (
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best, fitness_of
 from evosweep.core.trees import by_path, from_paths, select, stack, take
-from evosweep.engine import compiler
+from evosweep.engine import compiler, scoring
 from evosweep.engine.population import Outcome, Values, Weights
 
 
@@ -57,8 +58,14 @@ class CompiledPopulation:
         self.generation = self._compile(
             self._generation, (_STATE, *(_SAME,) * 4), (_STATE, _SAME), donate=True
         )
-        self._evaluate_member = self._compile(self._evaluate, (P(POP), *(_SAME,) * 5), _SAME)
-        self._score_policy = self._compile(self._play_apart, (_SAME,) * 4, _SAME)
+        self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
+        self._scorers: dict[int, Any] = {}  # by the number of episodes
+
+    def for_plan(self, plan: Plan) -> "CompiledPopulation":
+        """The same compiled code, for a plan that differs only in what is not compiled in."""
+        other = copy.copy(self)
+        other._plan = plan
+        return other
 
     @property
     def description(self) -> Mapping[str, Any]:
@@ -77,6 +84,11 @@ class CompiledPopulation:
 
         return PopulationState(*map(place, self._shardings(_STATE), state))
 
+    @cached_property
+    def _abstract_policy(self) -> Parameters:
+        members = self.abstract_state.members
+        return jax.eval_shape(lambda members: self._learner.policy(take(members, 0)), members)
+
     def initialize(
         self, restored: PopulationState | None, generation: int, hp: Values
     ) -> tuple[PopulationState, int]:
@@ -92,21 +104,22 @@ class CompiledPopulation:
     ) -> tuple[PopulationState, Outcome]:
         decision = parent.astype(np.int32), _as_float32(hp)
         state, outcome = self.generation(state, self._plan.seed, generation, *decision)
-        return state, jax.device_get(outcome)
+        outcome = jax.device_get(outcome)
+        if outcome.played is not None:
+            episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
+            outcome = outcome._replace(episodes=episodes, played=None)
+        return state, outcome
 
-    def evaluate(
-        self, state: PopulationState, member: int, contender: int, purpose: Purpose, generation: int
-    ) -> tuple[Weights, Episodes]:
-        when = self._plan.seed, int(purpose), generation
-        evaluated = self._evaluate_member(state.members, member, contender, *when)
-        parameters, episodes = jax.device_get(evaluated)
-        return by_path(parameters), episodes
+    def policy(self, state: PopulationState, member: int, contender: int) -> Weights:
+        return by_path(jax.device_get(self._policy_of(state.members, member, contender)))
 
-    def score(self, weights: Weights, purpose: Purpose, generation: int) -> Episodes:
-        members = self.abstract_state.members
-        like = jax.eval_shape(lambda members: self._learner.policy(take(members, 0)), members)
-        when = self._plan.seed, int(purpose), generation
-        return jax.device_get(self._score_policy(from_paths(like, dict(weights)), *when))
+    def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
+        if episodes not in self._scorers:
+            play_apart = partial(self._play_apart, episodes=episodes)
+            self._scorers[episodes] = self._compile(play_apart, (_SAME,) * 4, _SAME)
+        parameters = from_paths(self._abstract_policy, dict(weights))
+        when = self._plan.seed, int(purpose), index
+        return jax.device_get(self._scorers[episodes](parameters, *when))
 
     def save(self, folder: Path, state: PopulationState, progress: Mapping[str, Any]) -> None:
         from evosweep.engine import orbax_files  # slow to import, and a refused config needs none
@@ -175,31 +188,41 @@ class CompiledPopulation:
         hp: HyperValues,
     ) -> tuple[PopulationState, Outcome]:
         """Every member inherits as decided, trains, and is scored."""
-        local = self._local_members()
+        local, rounds = self._local_members(), self._plan.fitness_rounds
         parents = take(_from_all_devices(state.members), parent[local])
+        # One key for all, so that members are compared on the same episodes.
+        scoring_key = derive(seed, Purpose.FITNESS, generation)
 
-        def run_member(
-            member: jax.Array, own: State, inherited: State
-        ) -> tuple[State, Pool, Outcome]:
+        def run_member(member: jax.Array, own: State, inherited: State) -> tuple[State, Pool, Any]:
             own = select(parent[member] == member, own, self._learner.inherit(inherited, own))
             key = derive(seed, Purpose.TRAIN, generation, member)
             own, pool, metrics = self._train(key, own, take(hp, member), state.pool, generation)
-            # One key for all, so that members are compared on the same episodes.
-            scores = self._score(derive(seed, Purpose.FITNESS, generation), own)
-            return own, pool, Outcome(*scores, metrics)
+            return own, pool, (self._play(scoring_key, own) if rounds == 1 else None, metrics)
 
         rows = local, state.members, parents
-        at_once = compiler.members_at_once(self._mesh, len(local))
-        # Members that share a pool must take each step together.
-        if state.pool is None and at_once < len(local):
-            members, pool, outcome = jax.lax.map(
-                lambda row: run_member(*row), rows, batch_size=at_once
-            )
-        else:
-            members, pool, outcome = jax.vmap(run_member, out_axes=(0, None, 0), axis_name=LOCAL)(
-                *rows
-            )
-        return PopulationState(members, pool), _from_all_devices(outcome)
+        if state.pool is None:
+            members, pool, results = self._map_in_blocks(run_member, *rows)
+        else:  # members that share a pool must take each step together
+            together = jax.vmap(run_member, out_axes=(0, None, 0), axis_name=LOCAL)
+            members, pool, results = together(*rows)
+        (episodes, metrics), played = _from_all_devices(results), None
+        if rounds > 1:
+
+            def play_round(key: jax.Array) -> Episodes:
+                return _from_all_devices(self._map_in_blocks(partial(self._play, key), members))
+
+            episodes, played = scoring.in_rounds(scoring_key, play_round, rounds)
+        contender = jax.vmap(best)(fitness_of(episodes))
+        fittest = jax.vmap(take)(episodes, contender)
+        outcome = Outcome(fittest, contender, episodes.lengths, metrics, played=played)
+        return PopulationState(members, pool), outcome
+
+    def _map_in_blocks(self, function: Callable[..., Any], *rows: Any) -> Any:
+        """Maps over this device's members, as many at a time as suits it."""
+        count = self._plan.population // self._mesh.shape[POP]
+        if (at_once := compiler.members_at_once(self._mesh, count)) < count:
+            return jax.lax.map(lambda row: function(*row), rows, batch_size=at_once)
+        return jax.vmap(function, axis_name=LOCAL)(*rows)
 
     def _train(
         self, key: jax.Array, state: State, hp: HyperValues, pool: Pool, generation: jax.Array
@@ -217,32 +240,26 @@ class CompiledPopulation:
         (state, pool), metrics = jax.lax.scan(step, (state, pool), inputs)
         return state, pool, metrics_lib.merge(metrics)
 
-    def _score(self, key: jax.Array, state: State) -> tuple[Episodes, jax.Array, Any]:
-        play_one = partial(play, self._learner, key, episodes=self._plan.fitness_episodes)
-        episodes = jax.vmap(play_one)(stack(policies(self._learner, state)))
-        contender = best(fitness_of(episodes))
-        return take(episodes, contender), contender, episodes.lengths
+    def _play(self, key: jax.Array, state: State) -> Episodes:
+        """One round of scoring, for each of a member's contenders."""
+        episodes = self._plan.fitness_episodes // self._plan.fitness_rounds
+        play_one = partial(play, self._learner, key, episodes=episodes)
+        return jax.vmap(play_one)(stack(policies(self._learner, state)))
 
-    def _evaluate(
-        self,
-        members: State,
-        member: jax.Array,
-        contender: jax.Array,
-        seed: jax.Array,
-        purpose: jax.Array,
-        generation: jax.Array,
-    ) -> tuple[Parameters, Episodes]:
-        """One member's policy, and its score on episodes of their own."""
+    def _policy(self, members: State, member: jax.Array, contender: jax.Array) -> Parameters:
         device, row = jnp.divmod(member, len(self._local_members()))
         offered = take(stack(policies(self._learner, take(members, row))), contender)
-        parameters = take(jax.lax.all_gather(offered, POP), device)
-        return parameters, self._play_apart(parameters, seed, purpose, generation)
+        return take(jax.lax.all_gather(offered, POP), device)
 
     def _play_apart(
-        self, parameters: Parameters, seed: jax.Array, purpose: jax.Array, generation: jax.Array
+        self,
+        parameters: Parameters,
+        seed: jax.Array,
+        purpose: jax.Array,
+        index: jax.Array,
+        episodes: int,
     ) -> Episodes:
-        key = derive(seed, purpose, generation)
-        return play(self._learner, key, parameters, self._plan.eval.episodes)
+        return play(self._learner, derive(seed, purpose, index), parameters, episodes)
 
     def _local_members(self) -> jax.Array:
         count = self._plan.population // self._mesh.shape[POP]

@@ -6,25 +6,23 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from evosweep.core import stopping
 from evosweep.core.errors import Interrupted, RunError
 from evosweep.core.keys import Purpose, host_rng
-from evosweep.core.learner import Episodes
 from evosweep.core.metrics import CANDIDATES, Candidates
-from evosweep.core.ranking import champion
+from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import no_op
 from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
 from evosweep.engine.job import Job
-from evosweep.engine.population import Outcome, State, Weights
+from evosweep.engine.keeper import Keeper
+from evosweep.engine.population import Outcome, State
 from evosweep.engine.progress import Progress
 from evosweep.engine.start import Start, checkpoints_of
 from evosweep.record import layout
-from evosweep.record.policy import policy_files
 from evosweep.record.writer import Recorder, SilentRecorder
 
 logger = logging.getLogger(__name__)
@@ -48,8 +46,9 @@ class Attempt:
         self._checkpoint_cadence = Cadence(SECONDS_PER_CHECKPOINT)
         self._table_cadence = Cadence(SECONDS_PER_TABLE_WRITE)
         self._clock_zero = time.monotonic() - start.standing.seconds
-        hosts.wait_for_all()  # to have read the record, which now changes
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
+        self._keeper = Keeper(job, self._record, start.progress.generation)
+        hosts.wait_for_all()  # to have read the record, which now changes
         self._record.begin(
             job.config,
             name=job.name,
@@ -105,10 +104,10 @@ class Attempt:
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
         self._record_time(progress, time.perf_counter() - started)
         self._report_divergence(before, progress, outcome.failures or ())
+        self._keeper.consider(state, progress)
 
         if job.plan.eval.every and generation % job.plan.eval.every == 0:
-            member, _, episodes = self._evaluate_fittest(state, progress, Purpose.EVALUATION)
-            self._record.append(layout.EVALUATIONS, rows.evaluation(episodes, member, progress))
+            self._evaluate_fittest(state, progress)
         return state, progress, members
 
     def _record_time(self, progress: Progress, seconds: float) -> None:
@@ -158,27 +157,23 @@ class Attempt:
                 self._record.flush()
                 self._checkpoints.save(state, progress)
                 self._record.commit(progress.generation, progress.env_steps, progress.scoring_steps)
+                self._record.keep_only(self._keeper.wanted())
         elif self._table_cadence.is_due():
             with self._table_cadence.timing():
                 self._record.flush()
 
     def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
-        member, weights, episodes = self._evaluate_fittest(state, progress, Purpose.CHAMPION)
-        values = self._job.hyperparameters(progress.points, progress.generation)
-        hp = {name: per_member[member].item() for name, per_member in values.items()}
-        chosen: dict[str, Any] = {"member": member, "fitness": float(progress.fitness[member])}
-        self._record.finish(
-            chosen | rows.score(episodes) | {"hyperparameters": hp},
-            policy_files(weights, self._job.population.description, hp),
-            stopped_by,
-        )
+        chosen, policy = self._keeper.champion(state, progress)
+        hosts.wait_for_all()  # to have read the finalists
+        self._record.finish(chosen, policy, stopped_by)
+        self._record.keep_only(self._keeper.wanted())
 
-    def _evaluate_fittest(
-        self, state: State, progress: Progress, purpose: Purpose
-    ) -> tuple[int, Weights, Episodes]:
-        member = champion(progress.fitness)
-        who = member, int(progress.contender[member])
-        return member, *self._job.population.evaluate(state, *who, purpose, progress.generation)
+    def _evaluate_fittest(self, state: State, progress: Progress) -> None:
+        population, member = self._job.population, champion(progress.fitness)
+        weights = population.policy(state, member, int(progress.contender[member]))
+        when = Purpose.EVALUATION, progress.generation
+        episodes = population.score(weights, self._job.plan.eval.episodes, *when)
+        self._record.append(layout.EVALUATIONS, rows.evaluation(episodes, member, progress))
 
     @contextlib.contextmanager
     def _recording_failure(self) -> Iterator[None]:
@@ -215,7 +210,8 @@ def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
     if not np.isfinite(fitness).any():
         update = no_op
     rng = host_rng(job.plan.seed, Purpose.SCHEDULER, generation)
-    scheduler_state, decision = update(rng, before.scheduler_state, points, fitness, generation)
+    scores = np.array(scores_of(outcome.episodes), float) if job.scheduler.per_episode else fitness
+    scheduler_state, decision = update(rng, before.scheduler_state, points, scores, generation)
     scoring_steps = rows.scoring_steps(outcome)
     return Progress(
         generation=generation,

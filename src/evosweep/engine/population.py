@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     scoring_steps: Any  # the lengths of all its contenders' episodes
     metrics: dict[str, Metric]
     failures: Sequence[str | None] | None = None  # tracebacks, where members can fail one by one
+    played: Any = None  # how many of the episodes count, on the way from the devices
 
 
 class DamagedCheckpoint(Exception):
@@ -52,13 +53,11 @@ class Population(Protocol):
     ) -> tuple[State, Outcome]:
         """Every member takes its parent's state, trains and is scored. `state` is used up."""
 
-    def evaluate(
-        self, state: State, member: int, contender: int, purpose: Purpose, generation: int
-    ) -> tuple[Weights, Episodes]:
-        """One member's policy, and its score on episodes of their own."""
+    def policy(self, state: State, member: int, contender: int) -> Weights:
+        """One member's policy, which lasts until `state` is used up."""
 
-    def score(self, weights: Weights, purpose: Purpose, generation: int) -> Episodes:
-        """The score that `evaluate` would give a member with this policy."""
+    def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
+        """A policy's score. Policies play the same episodes if the other arguments are the same."""
 
     def save(self, folder: Path, state: State, progress: Mapping[str, Any]) -> None:
         """Makes the folder, whole or not at all. The progress is JSON, to be given back."""

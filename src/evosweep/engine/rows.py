@@ -46,6 +46,7 @@ def members(
         "episode_length": np.ma.masked_all(size)
         if lengths is None
         else lengths.mean(1, dtype=float),
+        "episodes": np.full(size, outcome.episodes.returns.shape[1]),
         "env_steps": np.full(size, progress.env_steps),
         "training_steps": np.full(size, progress.env_steps - progress.scoring_steps),
         "scoring_steps": np.full(size, progress.scoring_steps),

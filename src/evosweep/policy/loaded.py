@@ -15,6 +15,7 @@ from evosweep.core.env import Env, Space
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.plugins.trust import admit
+from evosweep.record.kept import policy_folder
 from evosweep.record.policy import read_policy
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces import kind_of
@@ -116,18 +117,27 @@ class Policy:
         return jnp.asarray(log_prob)
 
 
-def load_policy(path: str | os.PathLike[str], trust: bool = False) -> Policy:
-    """The champion of a finished run.
+def load_policy(
+    path: str | os.PathLike[str],
+    trust: bool = False,
+    *,
+    generation: int | None = None,
+    rank: int | None = None,
+) -> Policy:
+    """The champion of a finished run, or another of the policies that it has kept.
 
     Args:
         path: The run's folder, or its `policy/` alone.
         trust: Allows importing the flax module that the policy names, if it was trained with
             `learner.network`. Nothing else is ever imported.
+        generation: Gives the fittest member of that generation.
+        rank: Gives the finalist that took this place in the race. The champion's is 1.
 
     Example:
         >>> action, state = load_policy("runs/first").act(obs)
+        >>> top_three = [load_policy("runs/first", rank=rank) for rank in (1, 2, 3)]
     """
-    folder = Path(path).expanduser()
+    folder = policy_folder(Path(path).expanduser(), generation, rank)
     description, weights = read_policy(folder)
     if "actor" not in description:
         return Policy(None, weights, {})

@@ -5,6 +5,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from evosweep import envs
@@ -77,8 +78,10 @@ def reopen_custom_learner(run: Run, trust: bool, objects: Mapping[str, Any] = {}
     return custom_learner.build(config, env, Split())
 
 
-def reopen_trainer(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Trainer:
-    saved, given = read_trainer(run.path), section(run.config, "learner")
+def reopen_trainer(
+    run: Run, trust: bool, objects: Mapping[str, Any] = {}, policy: Path | None = None
+) -> Trainer:
+    saved, given = read_trainer(policy or run.path), section(run.config, "learner")
     settings = {k: v for k, v in given.items() if k in trainer.Config.model_fields}
     config = _found(validate(trainer.Config, settings, "learner"), run, trust, objects).resolved()
     if config.is_object and _was_object(run, "learner"):

@@ -7,6 +7,7 @@ MANIFEST = "manifest.json"
 SUMMARY = "summary.json"
 POLICY = "policy"
 TRAINER = "trainer"  # in POLICY: what a user's trainer saved
+POLICIES = "policies"  # a folder like POLICY for each one that is kept
 CHECKPOINTS = "checkpoints"
 WANDB = "wandb.json"
 LOCK = ".lock"

@@ -6,10 +6,10 @@ import pandas as pd
 from evosweep.record import layout
 
 
-def schedule(members: pd.DataFrame, member: int) -> pd.DataFrame:
-    """One row per generation: the ancestor of the last generation's `member`, and its values."""
-    generations = members["generation"].nunique()
-    parents = members["parent"].to_numpy().reshape(generations, -1)
+def schedule(members: pd.DataFrame, member: int, generation: int | None = None) -> pd.DataFrame:
+    """A row for a member, by default of the last generation, and for each of its ancestors."""
+    parents = members["parent"].to_numpy().reshape(members["generation"].nunique(), -1)
+    generations = generation or len(parents)
     ancestors = np.empty(generations, dtype=int)
     for index in reversed(range(generations)):
         ancestors[index], member = member, parents[index, member]

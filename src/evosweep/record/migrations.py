@@ -9,7 +9,16 @@ from evosweep.record import layout
 
 
 def members(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
-    return _with_kinds_of_steps(with_returns(table), config)
+    return _with_episodes(_with_kinds_of_steps(with_returns(table), config), config)
+
+
+def _with_episodes(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
+    """Every generation once played all of its scoring episodes."""
+    if table.empty or "episodes" in table:
+        return table
+    table = table.copy()
+    table.insert(list(table).index("env_steps"), "episodes", config.get("fitness_episodes"))
+    return table
 
 
 def with_returns(table: pd.DataFrame) -> pd.DataFrame:

@@ -78,6 +78,9 @@ class Run:
         members = self.members
         if members.empty:
             raise InputError(f"{self.path} has no schedule yet: no generation has finished.")
+        if self.summary["status"] == "finished":
+            chosen = self.summary["champion"]
+            return schedule(members, chosen["member"], chosen.get("generation"))
         latest = members[members["generation"] == members["generation"].max()]
         return schedule(members, champion(latest["fitness"].to_numpy()))
 
@@ -101,7 +104,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def champion_generation(run: Run) -> int:
-    """The generation that `policy/` is from, or 0. A run that is being continued is past it."""
+    """The generation after which `policy/` was chosen, or 0. A continued run is past it."""
     summary = run.summary
     return int(
         summary.get("champion_generation", summary["generations"] if summary["champion"] else 0)

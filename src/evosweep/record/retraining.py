@@ -7,7 +7,7 @@ once it has finished. The caller holds the outer folder's lock.
 import shutil
 from pathlib import Path
 
-from evosweep.record import layout
+from evosweep.record import kept, layout
 from evosweep.record.files import as_json, files_in, keep_only, write_together
 from evosweep.record.reader import Run, load_run
 
@@ -27,6 +27,7 @@ def begin(folder: Path, generation: int) -> None:
     aside.mkdir()
     if generation:
         shutil.copytree(folder / checkpoint, aside / checkpoint)
+        _copy_policies(folder, aside)
     summary = {"status": "interrupted", "generations": generation, "env_steps": 0, "champion": None}
     files = {aside / layout.SUMMARY: as_json(summary)}
     write_together(files | _copies(folder, aside, *_CARRIED, layout.MANIFEST))
@@ -40,7 +41,9 @@ def adopt_if_finished(folder: Path) -> None:
     aside = finished.path
     policy = [f"{layout.POLICY}/{name}" for name in files_in(aside / layout.POLICY)]
     names = *_CARRIED, *policy, layout.SCHEDULE, layout.MANIFEST, layout.SUMMARY
+    _copy_policies(aside, folder)
     write_together(_copies(aside, folder, *names))
+    kept.keep_entries(folder, kept.entries_in(aside))
     keep_only(folder / layout.POLICY / layout.TRAINER, [folder / name for name in policy])
     for name in layout.GROWING_TABLES:
         if not (aside / name).exists():
@@ -55,3 +58,8 @@ def adopt_if_finished(folder: Path) -> None:
 
 def _copies(source: Path, target: Path, *names: str) -> dict[Path, bytes]:
     return {target / n: (source / n).read_bytes() for n in names if (source / n).exists()}
+
+
+def _copy_policies(source: Path, target: Path) -> None:
+    for name in files_in(source / layout.POLICIES):
+        write_together(_copies(source, target, f"{layout.POLICIES}/{name}"))

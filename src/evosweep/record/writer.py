@@ -3,7 +3,7 @@
 import datetime
 import socket
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
-from evosweep.record import layout
+from evosweep.record import kept, layout, lineage
 from evosweep.record.files import as_json, keep_only, write_bytes, write_json, write_together
 from evosweep.record.provenance import is_deterministic, provenance
 from evosweep.record.reader import Run, champion_generation, load_run
@@ -27,6 +27,7 @@ class Recorder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._rows: dict[str, list[pa.Table]] = {name: [] for name in layout.GROWING_TABLES}
+        self._policies: dict[Path, bytes] = {}
         self._manifest: dict[str, Any] = {}
         self._totals: dict[str, int] = {}
         self._result: dict[str, Any] = {"champion": None}
@@ -79,7 +80,19 @@ class Recorder:
         """Adds rows, in memory. Masked entries of a NumPy array become nulls."""
         self._rows[table].append(pa.table(dict(columns)))
 
+    def keep(self, entry: kept.Entry, policy: Mapping[str, bytes]) -> None:
+        """Adds a policy's files, in memory."""
+        self._policies |= {self.path / entry.folder / name: x for name, x in policy.items()}
+
+    def keep_only(self, entries: Collection[kept.Entry]) -> None:
+        """Deletes the other policies, but for the finalists of a result that still stands."""
+        kept.keep_entries(self.path, {*entries, *kept.finalists_of(self._result["champion"])})
+
     def flush(self) -> None:
+        # The policies first: a row is what says that one is there.
+        for path, content in self._policies.items():
+            write_together({path: content})
+        self._policies.clear()
         for name, pieces in self._rows.items():
             if pieces:
                 # A column that an older release did not write is null in its rows.
@@ -108,12 +121,14 @@ class Recorder:
     ) -> None:
         """Ends the attempt as `finished`, with the files of `policy/` by name."""
         self.flush()
-        schedule = load_run(self.path).schedule()
+        members = load_run(self.path).members
+        schedule = lineage.schedule(members, champion["member"], champion.get("generation"))
         files = {f"{layout.POLICY}/{name}": content for name, content in policy.items()}
         files[layout.SCHEDULE] = _as_parquet(
             pa.table({c: schedule[c].to_numpy() for c in schedule})
         )
         self._end("finished", {"champion": dict(champion), "stopped_by": stopped_by}, files)
+        self._result = {"champion": dict(champion)}
         # A trainer may have saved an earlier champion under other names.
         keep_only(self.path / layout.POLICY / layout.TRAINER, [self.path / name for name in files])
 
@@ -147,7 +162,7 @@ class SilentRecorder(Recorder):
     def _nothing(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    begin = append = flush = commit = finish = stop = _nothing
+    begin = append = keep = keep_only = flush = commit = finish = stop = _nothing
 
 
 def record_new_score(

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _OURS = (
     *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
-    *(layout.RETRAINING, *layout.GROWING_TABLES),
+    *(layout.POLICIES, layout.RETRAINING, *layout.GROWING_TABLES),
 )
 
 

@@ -53,11 +53,14 @@ def _workers(placement: Placement) -> str:
 def ending(run: Run, places: Mapping[str, str]) -> str:
     summary, champion, path = run.summary, run.summary["champion"], shlex.quote(str(run.path))
     stopped_by = summary.get("stopped_by", stopping.GENERATIONS)
+    who = f"member {champion['member']}"
+    if champion.get("generation", summary["generations"]) < summary["generations"]:
+        who += f" of generation {champion['generation']}"
     facts = {
         "stopped by": {stopping.GENERATIONS: "", stopping.CALLBACK: _CALLBACK}.get(
             stopped_by, stopped_by
         ),
-        "champion": f"member {champion['member']}, {result(champion, run.config)} unseen episodes",
+        "champion": f"{who}, {result(champion, run.config)} unseen episodes",
         "metrics": means(champion.get("metrics", {})),
         "trained with": means(champion["hyperparameters"]),
         "record": str(run.path),

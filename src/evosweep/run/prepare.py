@@ -34,7 +34,7 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 
 def prepare(resolved: Resolved) -> Job:
     if isinstance(resolved.config.learner, trainer.Config):
-        return _job(resolved, None, *hosting.population_for(resolved))
+        return job_of(resolved, None, *hosting.population_for(resolved))
     layout = layout_for(resolved.config, jax.device_count())
     job = build_job(resolved, layout)
     check_fits(job.abstract_state, layout)
@@ -58,10 +58,10 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
     learner = build_learner(config, layout.per_member)
     assert learner, "a trainer has no devices to be laid out on"
     population = CompiledPopulation(learner, config, layout.mesh(), resolved.hyperparameters)
-    return _job(resolved, learner, population, layout)
+    return job_of(resolved, learner, population, layout)
 
 
-def _job(
+def job_of(
     resolved: Resolved, learner: Learner | None, population: Population, layout: Layout | Placement
 ) -> Job:
     return Job(

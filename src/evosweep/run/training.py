@@ -132,7 +132,8 @@ def _score_again(job: Job, run: Run) -> dict[str, str]:
     """For another `eval.episodes`. It takes the stored policy, and needs no checkpoint."""
     with hosts.together():
         _, weights = read_champion(run.path)
-    episodes = job.population.score(weights, Purpose.CHAMPION, run.summary["generations"])
+    when = Purpose.CHAMPION, run.summary["generations"]
+    episodes = job.population.score(weights, job.plan.eval.episodes, *when)
     origin = job.layout.describe(), job.numerics()
     _by_first(record_new_score, run, job.config, rows.score(episodes), *origin)
     if not hosts.is_first():

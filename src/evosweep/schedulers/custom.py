@@ -1,6 +1,7 @@
 """The user's own scheduler, which `scheduler.factory` makes from `scheduler.params`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Config(Factory, SchedulerConfig):
 def build(config: Config, space: Space, population: int) -> Scheduler:
     """Checks all that the user's functions return, since an index out of range raises nothing."""
     own = _made(config, space, population)
-    own, shape = Scheduler(space, own.init, own.update, own.warm_up), (population, len(space))
+    own, shape = replace(own, space=space), (population, len(space))
 
     def init(rng: np.random.Generator, members: int) -> tuple[SchedulerState, np.ndarray]:
         state, points = _pair(first_points(own, rng, members), "init", "the points")
@@ -42,14 +43,17 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
 
         return call
 
-    return Scheduler(space, init, checked(own.update), checked(own.warm_up))
+    return replace(
+        own, init=own.init and init, update=checked(own.update), warm_up=checked(own.warm_up)
+    )
 
 
 def computation(config: Config, space: Space, population: int) -> str:
     """A hash of the scheduler's functions and of all that they read."""
     own = _made(config, space, population)
     functions = own.init, own.update, own.warm_up
-    return digests.of_value([None if function is no_op else function for function in functions])
+    own_functions = [None if function is no_op else function for function in functions]
+    return digests.of_value([*own_functions, own.per_episode])
 
 
 def _made(config: Config, space: Space, population: int) -> Scheduler:

@@ -64,7 +64,7 @@ class Resolver:
     def _order(self, trial: Trial, composed: dict[str, Any]) -> Order:
         importing.forget_all()  # or this arm would seem not to read what another has cached
         if self._is_first_release:
-            composed = _with_first_defaults(composed)
+            composed = defaults.filled_in(composed, release.FIRST)  # what it asked for then
         # With no run_dir, a run in runs/ could lend the arm an older release's defaults.
         resolved = resolve_here(composed | self.tracking | {"run_dir": files.RUNS.as_posix()})
         _check_watched(resolved, "schedule" if trial.arm.of else "compose")
@@ -104,13 +104,6 @@ def recipe_of(resolved: Resolved, traces: Traces) -> Recipe:
 def _blaming(trial: Trial) -> contextlib.AbstractContextManager[None]:
     place = f" at {trial.cell}" if trial.cell else ""
     return blaming(f"{files.PARAMS}, arm '{trial.arm.name}'{place}")
-
-
-def _with_first_defaults(composed: dict[str, Any]) -> dict[str, Any]:
-    """A project of evosweep 0.1 goes on asking for what it asked for then."""
-    automatic = {} if composed.get("init_policy") else defaults.todays(composed)
-    then = defaults.earlier(automatic).get(release.FIRST, {})
-    return composed | {"learner": composed["learner"] | then}
 
 
 def _check_budget(composed: Mapping[str, Any], config: Config) -> None:

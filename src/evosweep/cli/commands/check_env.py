@@ -59,7 +59,7 @@ def _check_learner(composed: dict[str, Any], task: "Task") -> None:
     from evosweep.core.validation import section, validate
     from evosweep.plugins.modules import find_module
 
-    given = section(composed, "learner") | defaults.todays(composed)
+    given = section(defaults.filled_in(composed), "learner")
     if given.get("kind") != "custom":
         module = find_module(learners, given.get("kind"), "learner.kind")
         settings = {key: given[key] for key in given.keys() & module.Config.model_fields}

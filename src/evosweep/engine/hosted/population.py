@@ -81,16 +81,13 @@ class HostedPopulation:
         shutil.rmtree(folder.with_name(str(generation - 1)), ignore_errors=True)
         return [turn.member for turn in turns], _outcome(turns, self._plan.fitness_episodes)
 
-    def evaluate(
-        self, state: Members, member: int, contender: int, purpose: Purpose, generation: int
-    ) -> tuple[SavedTrainer, Episodes]:
+    def policy(self, state: Members, member: int, contender: int) -> SavedTrainer:
         chosen = state[member]
-        assert chosen and chosen.saved, "the fittest has a finite fitness, so it has been saved"
-        saved = SavedTrainer(chosen.origin.seed, chosen.hp, chosen.saved)
-        return saved, self.score(saved, purpose, generation)
+        assert chosen and chosen.saved, "a member with a finite fitness has been saved"
+        return SavedTrainer(chosen.origin.seed, chosen.hp, chosen.saved)
 
-    def score(self, weights: SavedTrainer, purpose: Purpose, generation: int) -> Episodes:
-        seed, episodes = host_seed(self._plan.seed, purpose, generation), self._plan.eval.episodes
+    def score(self, weights: SavedTrainer, episodes: int, purpose: Purpose, index: int) -> Episodes:
+        seed = host_seed(self._plan.seed, purpose, index)
 
         def score_apart(host: Host) -> list[float]:
             host.make(_APART, Origin(weights.seed, weights.hp), weights.folder)
@@ -103,7 +100,7 @@ class HostedPopulation:
         except (Failure, InputError) as failure:
             if purpose is Purpose.CHAMPION:
                 raise RunError(f"the champion could not be loaded and scored.\n{failure}") from None
-            logger.warning("The evaluation in generation %d failed.\n%s", generation, failure)
+            logger.warning("A member could not be loaded and scored.\n%s", failure)
             scores = [np.nan] * episodes
         return _episodes(scores)
 

@@ -1,0 +1,101 @@
+"""PBT that acts only on differences which are larger than their noise.
+
+The noise is how far members move against each other from one generation to the next. That takes in
+the luck of the episodes, and also a policy's ups and downs, which more episodes would not remove.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from evosweep.core.ranking import best_first
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
+from evosweep.core.settings import Fraction, Number
+from evosweep.core.space import Space
+from evosweep.schedulers import SchedulerConfig
+
+Multiple = Annotated[Number, Field(ge=0)]  # of the noise
+
+
+class Config(SchedulerConfig):
+    leader_fraction: Annotated[Fraction, Field(gt=0, lt=1)]
+    protected_fraction: Annotated[Fraction, Field(lt=1)]
+    graft_probability: Fraction
+    gap: Multiple
+    gain: Multiple
+    spread: Multiple
+    step: Fraction
+
+
+def build(config: Config, space: Space, population: int) -> Scheduler:
+    protected = np.arange(population) < int(config.protected_fraction * population)
+
+    def init(rng: np.random.Generator, size: int) -> tuple[SchedulerState, np.ndarray]:
+        unknown = np.array(np.nan)
+        state = {"last": np.full(size, np.nan), "variance": unknown, "untrained": unknown}
+        return state, draw_uniformly(space, rng, size)[1]
+
+    def update(
+        rng: np.random.Generator,
+        state: SchedulerState,
+        points: np.ndarray,
+        scores: np.ndarray,
+        generation: int,
+    ) -> tuple[SchedulerState, Decision]:
+        state, decision = _observe(rng, state, points, scores, generation)
+        fitness = state["last"]
+        finite = np.isfinite(fitness)
+        noise = np.sqrt(np.fmax(state["variance"], 2 * _episode_variance(scores[finite])))
+        leaders = best_first(fitness)[: max(1, int(config.leader_fraction * population))]
+        leaders = leaders[finite[leaders]]
+
+        # Until something is learned, the fittest tend to be those that have changed the least.
+        learned = leaders[fitness[leaders] - state["untrained"] > config.gain * noise]
+        if is_ordered := fitness[finite].std() > config.spread * noise:
+            learned = leaders
+        parents = rng.choice(learned if len(learned) else leaders, population)
+        behind = (fitness[parents] - fitness > config.gap * noise) & (
+            is_ordered or len(learned) > 0
+        )
+        heirs = np.flatnonzero(behind & ~protected | ~finite)
+
+        moved = _reflect(rng.normal(points[parents[heirs]], config.step))
+        decision = decision.inherit(heirs, parents[heirs], moved)
+        # Values that pay off late hide good weights. The leaders' values bring those out.
+        if (donors := np.flatnonzero(protected & finite)).size:
+            grafted = heirs[rng.uniform(size=len(heirs)) < config.graft_probability]
+            decision.parent[grafted] = rng.choice(donors, len(grafted))
+        return state | {"last": fitness[decision.parent]}, decision
+
+    return Scheduler(space, init, update, warm_up=_observe, per_episode=True)
+
+
+def _observe(
+    rng: np.random.Generator,
+    state: SchedulerState,
+    points: np.ndarray,
+    scores: np.ndarray,
+    generation: int,
+) -> tuple[SchedulerState, Decision]:
+    """Notes each member's fitness, and a running mean of the variance of the members' changes."""
+    fitness = np.where(np.isfinite(scores), scores, np.nan).mean(1)
+    changes, variance = fitness - state["last"], state["variance"]
+    if (known := np.isfinite(changes)).sum() > 1:
+        variance = np.nanmean([variance, changes[known].var(ddof=1)])
+    untrained = np.nanmedian(fitness) if np.isnan(state["untrained"]) else state["untrained"]
+    state = {"last": fitness, "variance": np.array(variance), "untrained": np.array(untrained)}
+    return state, Decision.unchanged(points)
+
+
+def _episode_variance(scores: np.ndarray) -> float:
+    """Of a member's mean, leaving out what an episode gives to all members alike."""
+    members, episodes = scores.shape
+    if min(members, episodes) == 1:
+        return 0.0
+    return float((scores - scores.mean(0)).var(1, ddof=1).sum() / (members - 1) / episodes)
+
+
+def _reflect(points: np.ndarray) -> np.ndarray:
+    """Into the unit cube. Clipping would pile the heirs up on its bounds."""
+    return np.asarray(1 - np.abs(1 - points % 2))
