@@ -1,22 +1,18 @@
-"""The schedulers at equal budget, on constructed problems or with PPO.
+"""The schedulers on constructed problems, whose best schedule is known.
 
-    python benchmarks/schedulers.py constructed [--seeds 30]
-    python benchmarks/schedulers.py ppo --out DIR [--seeds 10] [OVERRIDE...]
+    python benchmarks/schedulers.py [--seeds 10]
 
-Both print a Markdown table. The PPO runs are kept in DIR, where `evosweep report` can read them,
-and the same command again goes on where it stopped.
+It prints a Markdown table. `search.py` compares them on real tasks.
 """
 
 import argparse
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy import optimize
+from threadpoolctl import threadpool_limits
 
-import evosweep
 from evosweep import schedulers
 from evosweep.analysis import statistics, wording
 from evosweep.config.compose import compose
@@ -25,12 +21,16 @@ from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import Interval, decode
 from evosweep.plugins.modules import find_module
 
-SEARCHERS = ("random", "pbt", "pb2", "mf_pbt", "cso")
-MEMBERS, WARM_UP = 16, 2
+SEARCHERS = (
+    *("random", "pbt", "pb2", "mf_pbt", "mf_pbt scheduler.periods=[1,20]", "cso", "noise_aware"),
+    *(
+        f"noise_aware scheduler.{x}=0"
+        for x in ("protected_fraction", "graft_probability", "gap", "spread")
+    ),
+)
+MEMBERS, WARM_UP, EPISODES = 16, 2, 16
 SPACE = {"balance": Interval(low=0.1, high=1), "lr": Interval(low=1e-3, high=1, scale="log")}
 BEST_BALANCE = 0.7
-# Short, because schedulers that have all solved the task cannot be told apart.
-SHORT_PENDULUM = ("env=pendulum", "generations=20", "steps_per_generation=2")
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,13 @@ class NoisyQuadratic:
         for generation in range(1, self.generations + 1):
             values = decode(scheduler.space, points)
             squares, rates = self.train(squares, **values), np.column_stack([rates, values["lr"]])
-            fitness = noise.normal(-np.log(self.loss(squares)), self.fitness_noise)
+            deviations = self.fitness_noise * EPISODES**0.5 * noise.normal(size=(MEMBERS, EPISODES))
+            scores = deviations - np.log(self.loss(squares))[:, None]
+            fitness = scores.mean(1)
             if generation < self.generations:
                 update = scheduler.warm_up if generation <= WARM_UP else scheduler.update
-                state, (parent, _, points) = update(rng, state, points, fitness, generation)
+                given = scores if scheduler.per_episode else fitness
+                state, (parent, _, points) = update(rng, state, points, given, generation)
                 squares, rates = squares[parent], rates[parent]
         return float(self.loss(squares)[best(fitness)]), rates[best(fitness)]
 
@@ -106,7 +109,7 @@ def constructed(seeds: int) -> None:
     """A score is the best schedule's loss over the champion's, so 1 cannot be beaten."""
     least = {title: problem.final_loss(problem.best_rates()) for title, problem in PROBLEMS.items()}
     table = {}
-    for name in (*SEARCHERS, "mf_pbt scheduler.periods=[1,20]"):
+    for name in SEARCHERS:
         scheduler, table[name] = build(name), []
         for title, problem in PROBLEMS.items():
             losses = np.array([problem.search(scheduler, seed)[0] for seed in range(seeds)])
@@ -118,32 +121,6 @@ def constructed(seeds: int) -> None:
         print(f"{title}: the best constant rate scores {score:.2f}")
 
 
-def ppo(seeds: int, out: Path, overrides: Sequence[str]) -> None:
-    """Runs share one process, and so their compiled code."""
-    logging.disable(logging.INFO)
-    shared = [*SHORT_PENDULUM, f"population={MEMBERS}", "eval.every=4", "trackers=[]", *overrides]
-    scores: dict[str, list[float]] = {name: [] for name in SEARCHERS}
-    for seed in range(seeds):
-        for name in SEARCHERS:
-            own = [f"scheduler={name}", f"seed={seed}", f"run_dir={out / name}-s{seed}"]
-            run = evosweep.train([*shared, *own])
-            scores[name].append(run.summary["champion"]["return_mean"])
-
-    table, control = {}, [np.array(scores["random"])]
-    for name in SEARCHERS:
-        ours = [np.array(scores[name])]
-        versus = [
-            wording.number(statistics.probability_of_beating(ours, control).value, 2),
-            wording.significance(statistics.p_value(ours, control)),
-        ]
-        table[name] = [
-            wording.estimate(statistics.mean(ours), 0),
-            wording.number(min(scores[name]), 0),
-            *(versus if name != "random" else [wording.NOTHING] * 2),
-        ]
-    show(["Mean return [95% CI]", "Worst seed", "Beats `random`", "p-value"], table)
-
-
 def show(headings: Sequence[str], table: Mapping[str, Sequence[str]]) -> None:
     lines = [["Scheduler", *headings], ["---", *["--:"] * len(headings)]]
     for cells in lines + [[f"`{name}`", *cells] for name, cells in table.items()]:
@@ -152,17 +129,9 @@ def show(headings: Sequence[str], table: Mapping[str, Sequence[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("constructed").add_argument("--seeds", type=int, default=30)
-    real = commands.add_parser("ppo")
-    real.add_argument("--seeds", type=int, default=10)
-    real.add_argument("--out", type=Path, required=True)
-    real.add_argument("overrides", nargs="*", metavar="OVERRIDE")
-    args = parser.parse_args()
-    if args.command == "ppo":
-        ppo(args.seeds, args.out, args.overrides)
-    else:
-        constructed(args.seeds)
+    parser.add_argument("--seeds", type=int, default=10)
+    with threadpool_limits(1):  # more threads only wait for each other here
+        constructed(parser.parse_args().seeds)
 
 
 if __name__ == "__main__":
