@@ -28,7 +28,8 @@ class Keeper:
     def wanted(self) -> list[Entry]:
         if self._choice.history:
             return list(self._leaders)
-        return race.strongest(self._leaders, self._choice.finalists * (self._choice.finalists > 1))
+        finalists = self._choice.finalists
+        return race.strongest(self._leaders, finalists) if finalists > 1 else []
 
     def consider(self, state: State, progress: Progress) -> None:
         """Keeps the generation's fittest, if it may still be needed."""

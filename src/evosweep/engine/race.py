@@ -1,5 +1,6 @@
 """Choosing the champion among the strongest policies of a run, on episodes of their own."""
 
+import heapq
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from evosweep.record.kept import Entry
 
 def strongest(leaders: Mapping[Entry, float], count: int) -> list[Entry]:
     """By fitness. Of equals, the later one has trained for longer and comes first."""
-    return sorted(leaders, key=lambda entry: (leaders[entry], entry), reverse=True)[:count]
+    return heapq.nlargest(count, leaders, key=lambda entry: (leaders[entry], entry))
 
 
 def entrants(
