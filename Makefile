@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-TEST_EXTRAS := brax playground jumanji evosax onnx render slurm ray optuna
+TEST_EXTRAS := gymnasium brax playground jumanji evosax onnx render slurm ray optuna
 
-.PHONY: install repro lint test quick-tests test-all lock bench bench-trainers
+.PHONY: install repro lint test quick-tests test-all lock bench bench-trainers bench-simulators
 
 install: $(VENV)/installed
 
@@ -38,9 +38,9 @@ test: install
 quick-tests: install
 	OPENBLAS_NUM_THREADS=1 $(QUICK_TO_COMPILE) $(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow"
 
-# For the examples of trainers only. Unlike uv, pip follows a machine's choice of PyTorch's build.
+# Large, and only for slow tests and benchmarks. Unlike uv, pip follows a machine's choice of PyTorch's build.
 $(VENV)/examples-installed: | install
-	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 'stable-baselines3==2.9.*'
+	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 'stable-baselines3==2.9.*' envpool==1.2.5
 	touch $@
 
 test-all: test $(VENV)/examples-installed
@@ -53,13 +53,16 @@ lock:
 # Each peer gets an environment of its own: none is a dependency, and EvoRL is under the GPL.
 PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
-bench: bench-trainers .peers/evorl/installed .peers/rllib/installed
+bench: bench-trainers bench-simulators .peers/evorl/installed .peers/rllib/installed
 	$(VENV)/bin/python benchmarks/speed.py
 	$(VENV)/bin/python benchmarks/scaling.py
 	$(VENV)/bin/python benchmarks/pb2_scale.py
 
 bench-trainers: install .peers/tune/installed
 	$(VENV)/bin/python benchmarks/trainers.py
+
+bench-simulators: $(VENV)/examples-installed
+	$(VENV)/bin/python benchmarks/simulators.py
 
 .peers/tune/installed:
 	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)

@@ -8,6 +8,7 @@ seeds: [0, 1, 2]
 common:
   use: {env: pendulum}
   generations: 12
+  fitness_rounds: 1  # so that every generation takes the same number of steps
   eval: {every: 2}
 
 # Each takes 1.6 million environment steps.

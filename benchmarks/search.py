@@ -28,9 +28,10 @@ from evosweep.core.ranking import comparable, fitness_of
 from evosweep.engine import race, rows
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
+from evosweep.engine.population import Weights
 from evosweep.engine.start import find_start
 from evosweep.record.kept import Entry
-from evosweep.record.reader import load_run
+from evosweep.record.policy import read_champion
 from evosweep.run.prepare import job_of, prepare, resolve_here
 
 
@@ -39,8 +40,11 @@ class Task(NamedTuple):
     env_steps: int  # the shorter budget, at which random search has not solved it
 
 
-_PENDULUM = "env=pendulum steps_per_generation=2"
-_DOCKING = "env=custom env.factory=examples.docking.make steps_per_generation=1"
+_CARTPOLE = "env=cartpole steps_per_generation=1 learner.epochs=1"
+_ACROBOT = "env=acrobot steps_per_generation=1 learner.epochs=1"
+_PENDULUM = "env=pendulum steps_per_generation=4"
+_MINATAR = "population=8 steps_per_generation=8 learner.conv_channels=[] learner.epochs=2"
+_SWINGUP = "env=cartpole_swingup population=8 steps_per_generation=2"
 _WIDE = (
     "space.lr={low:1e-5,high:3e-2,scale:log} space.clip={low:0.02,high:0.8} "
     "space.discount={low:0.7,high:0.9999,scale:one_minus_log} "
@@ -48,18 +52,26 @@ _WIDE = (
     "space.entropy_weight={low:1e-5,high:0.3,scale:log}"
 )
 TASKS = {
-    "pendulum": Task(_PENDULUM, 1_350_000),
-    "pendulum-wide": Task(f"{_PENDULUM} {_WIDE}", 1_350_000),
-    "docking": Task(_DOCKING, 205_000),
-    "docking-wide": Task(f"{_DOCKING} {_WIDE}", 205_000),
+    "cartpole": Task(_CARTPOLE, 110_000),
+    "pendulum": Task(_PENDULUM, 900_000),
+    "pendulum-wide": Task(f"{_PENDULUM} {_WIDE}", 900_000),
+    "breakout": Task(f"env=breakout {_MINATAR}", 430_000),
+    "sac": Task("learner=sac env=pendulum steps_per_generation=5", 200_000),
+    # Nothing was designed on these.
+    "acrobot": Task(_ACROBOT, 400_000),
+    "acrobot-wide": Task(f"{_ACROBOT} {_WIDE}", 400_000),
+    "asterix": Task(f"env=asterix {_MINATAR}", 680_000),
+    "swingup": Task(_SWINGUP, 1_300_000),
+    "dqn": Task("learner=dqn env=cartpole steps_per_generation=3", 20_000),
 }
 CONTENDERS = "random", "fixed", "pbt", "pb2", "tpe", "noise_aware"
 """Any other is a scheduler's name, followed by overrides."""
 
 _SHARED = (
-    "champion.finalists=8 first_draw=spread generations=100000 checkpoint.every=100000 "
-    "eval.every=0 devices=1 trackers=[]"
+    "generations=100000 checkpoint.every=100000 champion.history=false eval.every=0 "
+    "eval.episodes=16 devices=1 trackers=[]"
 )
+_TEST_EPISODES = 128
 _first_jobs: dict[Any, Job] = {}
 
 
@@ -81,13 +93,19 @@ def job_for(overrides: str, seed: int, env_steps: int, folder: Path) -> Job:
     return job_of(resolved, first.learner, first.population.for_plan(plan), first.layout)
 
 
+def final_score(job: Job, weights: Weights) -> float:
+    """On unseen episodes that are the same for all seeds, so that their luck is no seed's."""
+    population = job.population.for_plan(job.plan.model_copy(update={"seed": 0}))
+    return float(fitness_of(population.score(weights, _TEST_EPISODES, Purpose.USER, 0)))
+
+
 def search(overrides: str, seed: int, budgets: Sequence[int]) -> Iterator[float]:
     """The champion's score at each budget. A longer run continues a shorter one."""
     with tempfile.TemporaryDirectory() as folder:
         for env_steps in budgets:
             job = job_for(overrides, seed, env_steps, Path(folder))
             Attempt(job, find_start(job)).run()
-            yield load_run(folder).summary["champion"]["fitness_mean"]
+            yield final_score(job, read_champion(Path(folder))[1])
 
 
 def tpe(overrides: str, seed: int, env_steps: int) -> float:
@@ -95,8 +113,10 @@ def tpe(overrides: str, seed: int, env_steps: int) -> float:
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    members = composed(overrides)["population"]
-    job = job_for(f"{overrides} scheduler=random population=1", seed, env_steps, Path("unused"))
+    members, episodes = (composed(overrides)[key] for key in ("population", "fitness_episodes"))
+    # A lone trial has no order to settle, so it is scored as briefly as members ever are.
+    alone = f"{overrides} scheduler=random population=1 fitness_episodes=4"
+    job = job_for(alone, seed, env_steps, Path("unused"))
     population, plan, space = job.population, job.plan, job.scheduler.space
     study = optuna.create_study(
         direction="maximize",
@@ -112,7 +132,7 @@ def tpe(overrides: str, seed: int, env_steps: int) -> float:
         state, steps = population.initialize(None, trial.number, hp)
         spent += steps
         for generation in itertools.count(1):
-            state, outcome = population.advance(state, generation, np.zeros(1, int), hp)
+            state, outcome = population.advance(state, generation, np.zeros(1, int), hp, np.inf)
             spent += rows.training_steps(outcome) + rows.scoring_steps(outcome)
             entry, value = Entry(generation, trial.number), comparable(rows.fitness(outcome)).item()
             fitness[entry], policies[entry] = value, population.policy(state, 0, 0)
@@ -125,11 +145,10 @@ def tpe(overrides: str, seed: int, env_steps: int) -> float:
                 break
 
     def play(entry: Entry, number: int) -> Episodes:
-        return population.score(policies[entry], plan.fitness_episodes, Purpose.RACE, number)
+        return population.score(policies[entry], episodes, Purpose.RACE, number)
 
     first, *_ = race.race(race.strongest(fitness, plan.champion.finalists), play)
-    winner = policies[Entry(first["generation"], first["member"])]
-    return float(fitness_of(population.score(winner, plan.eval.episodes, Purpose.CHAMPION, 0)))
+    return final_score(job, policies[Entry(first["generation"], first["member"])])
 
 
 def measure(file: Path, task: str, contender: str, seed: int) -> None:

@@ -16,12 +16,13 @@ run_dir: null  # runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<fingerprint>
 init_policy: null  # a run folder, from whose champion every member starts
 seed: 0
 fitness_episodes: 16
-fitness_rounds: 1  # more play those in parts, and stop once the members' order is clear
-first_draw: uniform  # or spread: one member at the learner's defaults, the others spread evenly
+# A stored run that was begun without these keeps to what it had.
+fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the members' order is clear
+first_draw: auto  # spread: one member at the learner's defaults, the others spread evenly; or uniform
 
 champion:
-  finalists: 1  # more race the strongest policies of all generations on new episodes
-  history: false  # keep every generation's fittest policy
+  finalists: auto  # 8 of the strongest policies of all generations race on new episodes
+  history: auto  # keep every generation's fittest policy: true, but for a learner of your own
 
 fitness: return  # or a metric of the task, with a minus sign if less is better
 metrics: {}  # name: last, mean or max, for one that is not to be summed over an episode

@@ -57,7 +57,7 @@ def drive(job, hp, generations, state=None, first=1, parent=None):
     parent = np.array(range(job.plan.population) if parent is None else parent, "i4")
     outcomes = []
     for generation in range(first, first + generations):
-        state, outcome = job.population.generation(state, 0, generation, parent, hp)
+        state, outcome = job.population.generation(state, 0, generation, parent, hp, np.float32(0))
         outcomes.append(outcome)
     return state, outcomes
 

@@ -7,6 +7,9 @@ defaults:
 study: bench
 generations: 10
 fitness_episodes: 1
+fitness_rounds: 1
+first_draw: uniform
+champion: {finalists: 1, history: false}
 eval: {every: 0}
 learner:
   hidden_sizes: [64, 64]

@@ -3,6 +3,7 @@
 defaults:
   - override /learner: ppo
   - override /env: cartpole
+  - override /scheduler: pbt
 
 study: bench
 population: 16
@@ -10,6 +11,9 @@ generations: 10
 steps_per_generation: 10
 warmup_generations: 1
 fitness_episodes: 16
+fitness_rounds: 1
+first_draw: uniform
+champion: {finalists: 1, history: false}
 eval: {every: 0}
 learner:
   hidden_sizes: [64, 64]

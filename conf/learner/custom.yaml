@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - _self_
-  - /scheduler: pbt
+  - /scheduler: auto
 
 population: 16
 generations: 30

@@ -3,9 +3,6 @@ defaults:
   - parts/off_policy
   - _self_
 
-champion:
-  finalists: auto  # 8, since DQN often unlearns its best policy; 1 for a stored run that had no race
-
 learner:
   name: dqn
   agent: dqn

@@ -12,5 +12,6 @@ learner:
   kind: es
   evolver: openes  # elite_es, cem, ga, or evosax with a strategy
   candidates: 128
+  scout_fraction: auto  # 0.125 of them search far from the others; 0 for a stored run that had none
   hidden_sizes: [32, 32]
   normalize_observations: true

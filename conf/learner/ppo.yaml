@@ -2,7 +2,7 @@
 defaults:
   - parts/network@learner
   - _self_
-  - /scheduler: pbt
+  - /scheduler: auto
 
 population: 16
 generations: 30

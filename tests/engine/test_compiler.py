@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import drive, job_of, tiny, values
 
+import evosweep
 from evosweep import load_run
 from evosweep.core.plan import Numerics
 from evosweep.core.trees import ravel
@@ -65,7 +66,7 @@ def test_a_run_is_recorded_as_exact_only_where_it_is(platform, asked, flags, exa
 
 def test_the_precision_reaches_every_product_and_the_record_but_not_the_process():
     job = job_of(tiny("ppo", "numerics.matmul_precision=float32"))
-    arguments = job.abstract_state, 0, 1, np.arange(4, dtype="i4"), values(job)
+    arguments = job.abstract_state, 0, 1, np.arange(4, dtype="i4"), values(job), np.float32(0)
     program = job.population.generation.lower(*arguments).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
@@ -98,3 +99,16 @@ def trained(*overrides):
 def test_blocks_give_what_one_batch_gives_and_inherit_from_each_other(layout):
     for in_blocks, at_once in zip(trained(*layout), trained("devices=4"), strict=True):
         np.testing.assert_allclose(in_blocks, at_once, rtol=1e-3, atol=1e-4)
+
+
+def test_blocks_take_a_state_with_an_empty_array():
+    learner = evosweep.Learner(
+        hyperparameters={"speed": 1.0},
+        init=lambda key, hp: (np.float32(0), np.zeros((2, 0))),
+        step=lambda key, state, hp: ((state[0] + hp["speed"], state[1]), {}),
+        policy=lambda state: {"x": state[0]},
+        score=lambda key, policy, episodes: policy["x"] * np.ones(episodes),
+    )
+    sizes = dict(population=8, devices=1, generations=1, steps_per_generation=3)
+    run = evosweep.train(learner=learner, trackers=[], **sizes)
+    assert run.members["fitness"].tolist() == [3] * 8

@@ -94,14 +94,16 @@ def test_the_report_draws_the_line_of_an_earlier_champion(tmp_path):
     assert "of generation 3" in (tmp_path / "report/index.html").read_text()
 
 
-@pytest.mark.parametrize(("noise", "played"), [(0, 4), (0.1, 4), (100, 16)])
-def test_rounds_end_once_the_order_is_clear_whatever_luck_all_share(noise, played):
+@pytest.mark.parametrize(
+    ("noise", "to_beat", "played"), [(0, 1e9, 4), (0.1, 1e9, 4), (100, 1e9, 16), (0, -1e9, 16)]
+)
+def test_rounds_end_once_the_order_is_clear_but_not_at_a_new_best(noise, to_beat, played):
     def play_round(key):
         shared, own = jax.random.normal(key, (2, 6, 1, 4))
         skill = jnp.array([0, 1, 2, 3, 4, jnp.nan])[:, None, None]
         return Episodes(skill + 1000 * shared[0] + noise * own)
 
-    episodes, count = scoring.in_rounds(jax.random.key(0), play_round, 4)
+    episodes, count = scoring.in_rounds(jax.random.key(0), play_round, 4, to_beat)
     assert count == played and len(np.unique(episodes.returns[0, 0, :count])) == played
     assert not episodes.returns[..., count:].any()
 

@@ -29,3 +29,12 @@ def test_the_median_of_three_seeds_reaches_the_target(learner, env, target):
     print(f"\n{learner} {env}: {returns}, {runs[0].summary['env_steps']:,} steps")
     assert min(champion["episodes"] for champion in champions) >= 100
     assert statistics.median(returns) >= target
+
+
+@pytest.mark.slow
+def test_dqn_keeps_the_pole_up_with_nine_of_ten_seeds():
+    overrides = "learner=dqn", "env=cartpole", "trackers=[]", "devices=1"
+    runs = [evosweep.train([*overrides, f"seed={seed}"]) for seed in range(10)]
+    returns = [run.summary["champion"]["return_mean"] for run in runs]
+    print(f"\ndqn cartpole: {returns}")
+    assert sum(value >= 475 for value in returns) >= 9

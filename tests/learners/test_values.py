@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from tiny import drive, job_of, tiny, values
+from tiny import drive, job_of, slow_if, tiny, values
 
 from evosweep.rl.actor import Actor
 
@@ -23,8 +23,12 @@ def learned_value(learner, job, state, obs):
     return critic.apply(member.agent.critic.weights[0], obs, extra=action)[0][0]
 
 
+SIMULATED = "toy_simulators.TwoEnds"
+
+
+@pytest.mark.parametrize("factory", slow_if(["toy_envs.two_ends", SIMULATED], SIMULATED))
 @pytest.mark.parametrize("learner", ["ppo", "td3", "dqn"])
-def test_the_value_of_a_constant_reward(learner):
+def test_the_value_of_a_constant_reward(learner, factory):
     plain = ["learner.normalize_rewards=false"] if learner == "ppo" else ["learner.tau=0.1"]
     job = job_of(
         tiny(
@@ -32,10 +36,11 @@ def test_the_value_of_a_constant_reward(learner):
             *plain,
             *("scheduler=fixed", "population=1", "steps_per_generation=400"),
             *("learner.normalize_observations=false", f"learner.discount={DISCOUNT}"),
-            env="two_ends",
+            f"env.factory={factory}",
         )
     )
     state, _ = drive(job, values(job, lr=0.01), 2)
+    job.population.close()
     found = jax.jit(jax.vmap(lambda obs: learned_value(learner, job, state, obs)))
     assert found(jnp.array([[1.0], [-1]])).tolist() == pytest.approx(
         [1 / (1 - DISCOUNT), 1], rel=0.03

@@ -2,7 +2,7 @@
 defaults:
   - replay@learner
   - _self_
-  - /scheduler: pbt
+  - /scheduler: auto
 
 population: 8
 generations: 30

@@ -8,45 +8,84 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep.core.errors import blaming
+from evosweep.core.errors import InputError, blaming
 from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.policy import read_policy
 from evosweep.record.reader import load_run
 
-_OBSERVATIONS = "learner.normalize_observations"
-_TODAY = {_OBSERVATIONS: True, "learner.normalize_rewards": True, "champion.finalists": 8}
+AUTO = "auto"
 EARLIER = {
-    "0.1.0": {_OBSERVATIONS: False, "learner.normalize_rewards": False, "champion.finalists": 1}
+    "0.1.0": {
+        "learner.normalize_observations": False,
+        "learner.normalize_rewards": False,
+        "learner.scout_fraction": 0.0,
+        "scheduler.name": "pbt",
+        "first_draw": "uniform",
+        "fitness_rounds": 1,
+        "champion.finalists": 1,
+        "champion.history": False,
+    }
 }
-
-Sections = dict[str, dict[str, Any]]
-
-
-def automatic(composed: Mapping[str, Any], release: str | None = None) -> Sections:
-    """The values of the settings that are `auto`: today's, or those of an earlier release."""
-    given, known = flatten(composed), EARLIER[release] if release else _TODAY
-    values = {key: value for key, value in known.items() if given.get(key) == "auto"}
-    if _OBSERVATIONS in values and isinstance(source := composed.get("init_policy"), str):
-        with blaming("init_policy"):  # whose weights make sense only as they were trained
-            actor = read_policy(Path(source).expanduser())[0].get("actor", {})
-        values[_OBSERVATIONS] = actor.get("normalize_observations", True)
-    sections: Sections = {}
-    for key, value in values.items():
-        section, name = key.split(".")
-        sections.setdefault(section, {})[name] = value
-    return sections
+_EPISODES_PER_ROUND = 4  # the fewest from which their noise can be told
 
 
 def filled_in(composed: Mapping[str, Any], release: str | None = None) -> dict[str, Any]:
-    sections = automatic(composed, release)
-    return {**composed, **{name: composed[name] | values for name, values in sections.items()}}
+    """The config with today's values for `auto`, or with those of an earlier release."""
+    given, filled = flatten(composed), dict(composed)
+    values = EARLIER[release] if release else _todays(given)
+    values = {key: value for key, value in values.items() if given.get(key) == AUTO}
+    source = composed.get("init_policy")
+    if "learner.normalize_observations" in values and isinstance(source, str):
+        with blaming("init_policy"):  # whose weights make sense only as they were trained
+            actor = read_policy(Path(source).expanduser())[0].get("actor", {})
+        values["learner.normalize_observations"] = actor.get("normalize_observations", True)
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        filled |= {section: filled[section] | {name: value}} if section else {name: value}
+    if "scheduler.presets.pbt.name" in given:
+        filled["scheduler"] = _with_preset(filled["scheduler"], "scheduler.name" in values)
+    return filled
 
 
-def holds_run(folder: Path, fingerprint: str, release: str) -> bool:
-    """Whether that release began the run. A later one has those values only if it was told to."""
+def began(folder: Path, release: str) -> bool:
+    """Whether that release began a run there. A later one has its values only if it was told to."""
     if not (folder / layout.MANIFEST).is_file():
         return False
-    manifest = load_run(folder).manifest
-    began_with = manifest["attempts"][0]["versions"].get("evosweep")
-    return bool(manifest["fingerprint"] == fingerprint and began_with == release)
+    try:
+        versions = load_run(folder).manifest["attempts"][0]["versions"]
+    except InputError:  # which is reported if this turns out to be the run's own folder
+        return False
+    return bool(versions.get("evosweep") == release)
+
+
+def _todays(given: Mapping[str, Any]) -> dict[str, Any]:
+    # The user's own learner may count its episodes, and its policies may be of any size.
+    is_built_in = given.get("learner.kind") not in ("custom", "trainer")
+    has_order = is_built_in and given.get("population") != 1
+    return {
+        "learner.normalize_observations": True,
+        "learner.normalize_rewards": True,
+        "learner.scout_fraction": 0.125,
+        "scheduler.name": "noise_aware",
+        "first_draw": "spread",
+        "fitness_rounds": _rounds(given.get("fitness_episodes")) if has_order else 1,
+        "champion.finalists": 8,
+        "champion.history": is_built_in,
+    }
+
+
+def _rounds(episodes: Any) -> int:
+    """The most, up to four, that divide the episodes into large enough parts."""
+    if not isinstance(episodes, int | float):
+        return 1
+    fitting = (n for n in (4, 3, 2) if episodes % n == 0 and episodes >= n * _EPISODES_PER_ROUND)
+    return next(fitting, 1)
+
+
+def _with_preset(scheduler: Mapping[str, Any], is_automatic: bool) -> dict[str, Any]:
+    """While `pbt` was the default, its keys could be set without naming it. They still mean it."""
+    presets, own = scheduler["presets"], {k: v for k, v in scheduler.items() if k != "presets"}
+    if is_automatic and own.keys() & presets["pbt"].keys() - {"name"}:
+        own["name"] = "pbt"
+    return {**presets.get(str(own.get("name")), {}), **own}

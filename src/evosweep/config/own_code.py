@@ -14,10 +14,12 @@ from evosweep import envs
 from evosweep.config.schema import Config
 from evosweep.engine.devices import numerics
 from evosweep.envs import custom as custom_env
+from evosweep.envs import gymnasium
 from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
 from evosweep.learners import trainer
 from evosweep.plugins import digests, inputs, reads
+from evosweep.plugins.factory import Factory
 from evosweep.record.identity import FILE
 from evosweep.record.provenance import computing_versions
 from evosweep.rl.actor_config import ActorConfig
@@ -33,6 +35,8 @@ def computations(config: Config) -> dict[str, str]:
         if config.scoring.params:
             scored_on = scoring_env(config.env, env, config.scoring.params)
             hashes["scoring"] = custom_env.computation(scored_on)
+    if isinstance(config.env, gymnasium.Config) and gymnasium.own_code(config.env):
+        hashes["env"] = custom_env.computation(env := envs.build_env(config.env))
     if isinstance(config.learner, custom_learner.Config):
         env = env or (envs.build_env(config.env) if config.learner.uses_env() else None)
         hashes["learner"] = custom_learner.computation(config.learner, env)
@@ -59,7 +63,7 @@ def with_object_sources(config: Config, hashes: Mapping[str, str]) -> Config:
         update={
             name: part.model_copy(update={"source": hashes[name]})
             for name, part in parts.items()
-            if part.is_object
+            if isinstance(part, Factory) and part.is_object
         }
     )
 

@@ -1,9 +1,11 @@
 """Validating a composed config and filling in what it leaves to the learner and the scheduler."""
 
+import contextlib
+import glob
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -176,17 +178,29 @@ def _names_trainer(given: Mapping[str, Any]) -> bool:
 
 def _as_it_was_begun(resolved: Resolved, composed: Mapping[str, Any]) -> Resolved:
     """With an earlier release's defaults, if that release made a run for the same command."""
-    for release in defaults.EARLIER if defaults.automatic(composed) else ():
-        sections = {
-            name: getattr(resolved.config, name).model_copy(update=values)
-            for name, values in defaults.automatic(composed, release).items()
-        }
-        note = f"evosweep {release} began this run, so it keeps that release's defaults."
-        config = resolved.config.model_copy(update=sections)
-        then = replace(resolved, config=config, notes=(*resolved.notes, note))
-        if defaults.holds_run(then.path, then.fingerprint, release):
-            return then
+    for release in defaults.EARLIER:
+        # Resolving can trace the user's code, so it is done again only where that may be of use.
+        if not any(defaults.began(folder, release) for folder in _folders_like(resolved)):
+            continue
+        if (as_then := defaults.filled_in(composed, release)) == defaults.filled_in(composed):
+            continue
+        with contextlib.suppress(InputError):  # such as for a key that the release did not have
+            then = _resolve(as_then)
+            if defaults.began(then.path, release) and (
+                load_run(then.path).manifest["fingerprint"] == then.fingerprint
+            ):
+                note = f"evosweep {release} began this run, so it keeps that release's defaults."
+                return replace(then, notes=(*then.notes, note))
     return resolved
+
+
+def _folders_like(resolved: Resolved) -> Iterable[Path]:
+    """Those that the same command could have made, with another scheduler or other settings."""
+    config = resolved.config
+    if config.run_dir:
+        return [resolved.path]
+    ending = _folder_name(f"-{config.env.label()}-s{config.seed}-")
+    return resolved.path.parent.glob(f"*{glob.escape(ending)}*")
 
 
 def _beside_other_code(resolved: Resolved) -> Resolved:

@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 if TYPE_CHECKING:
     from evosweep.core.step import Step
 
+MASK = "action_mask"
+"""The part of a dictionary observation that says which options are legal."""
+
 
 @dataclass(frozen=True)
 class Discrete:

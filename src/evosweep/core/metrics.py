@@ -23,7 +23,7 @@ TASK = "task."
 SO_FAR = "metrics_so_far"
 """The field in which a learner's state keeps those metrics for an episode in progress."""
 
-ORIGINS = ("sampled", "elite", "injected", "updated")
+ORIGINS = ("sampled", "elite", "injected", "updated", "scout")
 
 
 class Mean(NamedTuple):

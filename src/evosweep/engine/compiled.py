@@ -51,15 +51,18 @@ class CompiledPopulation:
         searchable: The names of the learner's hyperparameters.
     """
 
+    _smallest_block = compiler.SMALLEST_BLOCK
+
     def __init__(self, learner: Learner, plan: Plan, mesh: Mesh, searchable: Iterable[str]) -> None:
         self._learner, self._plan, self._mesh = learner, plan, mesh
         self._searchable = sorted(searchable)
         self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
         self.generation = self._compile(
-            self._generation, (_STATE, *(_SAME,) * 4), (_STATE, _SAME), donate=True
+            self._generation, (_STATE, *(_SAME,) * 5), (_STATE, _SAME), donate=True
         )
         self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
         self._scorers: dict[int, Any] = {}  # by the number of episodes
+        self._scoring_mesh = mesh
 
     def for_plan(self, plan: Plan) -> "CompiledPopulation":
         """The same compiled code, for a plan that differs only in what is not compiled in."""
@@ -82,7 +85,7 @@ class CompiledPopulation:
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part
             )
 
-        return PopulationState(*map(place, self._shardings(_STATE), state))
+        return PopulationState(*map(place, _shardings(self._mesh, _STATE), state))
 
     @cached_property
     def _abstract_policy(self) -> Parameters:
@@ -99,11 +102,19 @@ class CompiledPopulation:
     def is_whole(self, restored: PopulationState) -> bool:
         return restored.pool is not None or self.abstract_state.pool is None
 
+    def repeats_itself(self, restored: PopulationState) -> bool:
+        return True
+
     def advance(
-        self, state: PopulationState, generation: int, parent: np.ndarray, hp: Values
+        self,
+        state: PopulationState,
+        generation: int,
+        parent: np.ndarray,
+        hp: Values,
+        to_beat: float,
     ) -> tuple[PopulationState, Outcome]:
-        decision = parent.astype(np.int32), _as_float32(hp)
-        state, outcome = self.generation(state, self._plan.seed, generation, *decision)
+        given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat)
+        state, outcome = self.generation(state, self._plan.seed, generation, *given)
         outcome = jax.device_get(outcome)
         if outcome.played is not None:
             episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
@@ -116,7 +127,9 @@ class CompiledPopulation:
     def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
         if episodes not in self._scorers:
             play_apart = partial(self._play_apart, episodes=episodes)
-            self._scorers[episodes] = self._compile(play_apart, (_SAME,) * 4, _SAME)
+            self._scorers[episodes] = self._compile(
+                play_apart, (_SAME,) * 4, _SAME, mesh=self._scoring_mesh
+            )
         parameters = from_paths(self._abstract_policy, dict(weights))
         when = self._plan.seed, int(purpose), index
         return jax.device_get(self._scorers[episodes](parameters, *when))
@@ -143,23 +156,24 @@ class CompiledPopulation:
     def close(self) -> None:
         """Its arrays go with their last reference."""
 
-    def _shardings(self, specs: Any) -> Any:
-        return jax.tree.map(partial(NamedSharding, self._mesh), specs)
-
     def _compile(
-        self, function: Callable[..., Any], ins: Any, outs: Any, donate: bool = False
+        self,
+        function: Callable[..., Any],
+        ins: Any,
+        outs: Any,
+        donate: bool = False,
+        mesh: Mesh | None = None,
     ) -> Any:
+        mesh = mesh or self._mesh
         # Unchecked, because the check rejects any scan that starts from a constant.
-        sharded = jax.shard_map(
-            function, mesh=self._mesh, in_specs=ins, out_specs=outs, check_vma=False
-        )
+        sharded = jax.shard_map(function, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)
         return compiler.jit(
             sharded,
-            self._mesh,
+            mesh,
             self._plan.numerics,
             # Stated, or a restored state would differ from a new one and miss the cache.
-            in_shardings=self._shardings(ins),
-            out_shardings=self._shardings(outs),
+            in_shardings=_shardings(mesh, ins),
+            out_shardings=_shardings(mesh, outs),
             donate_argnums=(0,) if donate else (),
         )
 
@@ -186,6 +200,7 @@ class CompiledPopulation:
         generation: jax.Array,
         parent: jax.Array,
         hp: HyperValues,
+        to_beat: jax.Array,
     ) -> tuple[PopulationState, Outcome]:
         """Every member inherits as decided, trains, and is scored."""
         local, rounds = self._local_members(), self._plan.fitness_rounds
@@ -211,7 +226,7 @@ class CompiledPopulation:
             def play_round(key: jax.Array) -> Episodes:
                 return _from_all_devices(self._map_in_blocks(partial(self._play, key), members))
 
-            episodes, played = scoring.in_rounds(scoring_key, play_round, rounds)
+            episodes, played = scoring.in_rounds(scoring_key, play_round, rounds, to_beat)
         contender = jax.vmap(best)(fitness_of(episodes))
         fittest = jax.vmap(take)(episodes, contender)
         outcome = Outcome(fittest, contender, episodes.lengths, metrics, played=played)
@@ -220,9 +235,12 @@ class CompiledPopulation:
     def _map_in_blocks(self, function: Callable[..., Any], *rows: Any) -> Any:
         """Maps over this device's members, as many at a time as suits it."""
         count = self._plan.population // self._mesh.shape[POP]
-        if (at_once := compiler.members_at_once(self._mesh, count)) < count:
-            return jax.lax.map(lambda row: function(*row), rows, batch_size=at_once)
-        return jax.vmap(function, axis_name=LOCAL)(*rows)
+        if (at_once := compiler.members_at_once(self._mesh, count, self._smallest_block)) == count:
+            return jax.vmap(function, axis_name=LOCAL)(*rows)
+        # The `batch_size` of `lax.map` fails on an empty array, of which MuJoCo's states have many.
+        blocks = jax.tree.map(lambda x: x.reshape(count // at_once, at_once, *x.shape[1:]), rows)
+        results = jax.lax.map(lambda block: jax.vmap(function)(*block), blocks)
+        return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), results)
 
     def _train(
         self, key: jax.Array, state: State, hp: HyperValues, pool: Pool, generation: jax.Array
@@ -273,6 +291,10 @@ def _unknown_metrics(leaves: Mapping[str, Any]) -> dict[str, jax.Array]:
         for name, leaf in leaves.items()
         if f"/{metrics_lib.SO_FAR}/" in name
     }
+
+
+def _shardings(mesh: Mesh, specs: Any) -> Any:
+    return jax.tree.map(partial(NamedSharding, mesh), specs)
 
 
 def _as_float32(hp: Values) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from evosweep.core.plan import Numerics
 
-_SMALLEST_BLOCK = 4
+SMALLEST_BLOCK = 4
 _DETERMINISTIC = "xla_gpu_deterministic_ops"
 
 
@@ -46,12 +46,12 @@ def options_for(mesh: Mesh, numerics: Numerics) -> dict[str, Any]:
     return options
 
 
-def members_at_once(mesh: Mesh, members: int) -> int:
+def members_at_once(mesh: Mesh, members: int, fewest: int = SMALLEST_BLOCK) -> int:
     """How many of a device's members to train together. Only a few fit into a core's cache.
 
     The blocks are equal, because a smaller last one would be compiled apart.
     """
-    sizes = range(_SMALLEST_BLOCK, members) if _is_cpu(mesh) else ()
+    sizes = range(fewest, members) if _is_cpu(mesh) else ()
     return next((size for size in sizes if members % size == 0), members)
 
 

@@ -95,14 +95,15 @@ class Attempt:
     def _generation(self, state: State, before: Progress) -> tuple[State, Progress, rows.Columns]:
         job, generation, started = self._job, before.generation + 1, time.perf_counter()
         hp = job.hyperparameters(before.decision.points, generation)
-        state, outcome = job.population.advance(state, generation, before.decision.parent, hp)
+        parent, to_beat = before.decision.parent, self._standing.best_fitness
+        state, outcome = job.population.advance(state, generation, parent, hp, to_beat)
         progress = _decide(job, before, outcome)
 
         members = rows.members(outcome, before.decision, hp, progress)
         self._record.append(layout.MEMBERS, members)
         if isinstance(played := outcome.metrics.get(CANDIDATES), Candidates):
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
-        self._record_time(progress, time.perf_counter() - started)
+        self._record_time(progress, time.perf_counter() - started, outcome.simulator_seconds)
         self._report_divergence(before, progress, outcome.failures or ())
         self._keeper.consider(state, progress)
 
@@ -110,10 +111,11 @@ class Attempt:
             self._evaluate_fittest(state, progress)
         return state, progress, members
 
-    def _record_time(self, progress: Progress, seconds: float) -> None:
+    def _record_time(self, progress: Progress, seconds: float, simulated: float | None) -> None:
         elapsed = hosts.of_first(time.monotonic() - self._clock_zero)
         self._standing = self._standing.after(progress.env_steps, elapsed, progress.fitness)
         timing = {"seconds": [seconds], "ended": [time.time()], "elapsed": [elapsed]}
+        timing |= {} if simulated is None else {"simulator_seconds": [simulated]}
         self._record.append(layout.TIMINGS, {"generation": [progress.generation], **timing})
 
     def _end(self, progress: Progress) -> str | None:

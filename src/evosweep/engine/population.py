@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     metrics: dict[str, Metric]
     failures: Sequence[str | None] | None = None  # tracebacks, where members can fail one by one
     played: Any = None  # how many of the episodes count, on the way from the devices
+    simulator_seconds: float | None = None  # in its own code, summed over the workers
 
 
 class DamagedCheckpoint(Exception):
@@ -48,10 +49,16 @@ class Population(Protocol):
     def is_whole(self, restored: State) -> bool:
         """Whether a restored state goes on exactly, with nothing left to initialize."""
 
+    def repeats_itself(self, restored: State) -> bool:
+        """Whether what lies outside a restored state, such as a simulator, will do as it did."""
+
     def advance(
-        self, state: State, generation: int, parent: np.ndarray, hp: Values
+        self, state: State, generation: int, parent: np.ndarray, hp: Values, to_beat: float
     ) -> tuple[State, Outcome]:
-        """Every member takes its parent's state, trains and is scored. `state` is used up."""
+        """Every member takes its parent's state, trains and is scored. `state` is used up.
+
+        Scoring may end early, unless a fitness would exceed `to_beat`.
+        """
 
     def policy(self, state: State, member: int, contender: int) -> Weights:
         """One member's policy, which lasts until `state` is used up."""

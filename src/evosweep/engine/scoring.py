@@ -9,16 +9,18 @@ from evosweep.core.learner import Episodes
 from evosweep.core.ranking import best, scores_of
 from evosweep.core.trees import take
 
-_NOISE_SHARE = 0.1  # of the variance between the members' means, below which their order is clear
+_NOISE_SHARE = 0.25  # of the variance between the members' means, below which their order is clear
 
 
 def in_rounds(
-    key: jax.Array, play_round: Callable[[jax.Array], Episodes], rounds: int
+    key: jax.Array, play_round: Callable[[jax.Array], Episodes], rounds: int, to_beat: jax.Array
 ) -> tuple[Episodes, jax.Array]:
     """All members play the same episodes, so that each fitness stays a plain mean.
 
     Args:
         play_round: Gives episodes of shape `[members, contenders, episodes of a round]`.
+        to_beat: The run's best fitness so far. A higher one always rests on all the episodes,
+            because a stopping rule may take it at its word.
 
     Returns:
         The episodes of all rounds, with zeros for those that were not played, and how many were.
@@ -29,7 +31,9 @@ def in_rounds(
     def is_open(carry: tuple[Episodes, jax.Array]) -> jax.Array:
         scores, played = scores_of(carry[0]), carry[1]
         fittest = jax.vmap(take)(scores, jax.vmap(best)(scores.sum(-1)))
-        return (played == 0) | (played < rounds * size) & ~order_is_clear(fittest, played)
+        is_new_best = (fittest.sum(-1) / played > to_beat).any()
+        is_settled = (played > 0) & order_is_clear(fittest, played) & ~is_new_best
+        return (played < rounds * size) & ~is_settled
 
     def play(carry: tuple[Episodes, jax.Array]) -> tuple[Episodes, jax.Array]:
         so_far, played = carry

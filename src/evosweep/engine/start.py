@@ -67,7 +67,12 @@ def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
             "The checkpoint holds no replay buffer (checkpoint.replay_buffer=false). It is "
             "refilled by a random policy, so this resume is no longer exact."
         )
-    return whole and not changes
+    if not (repeats := job.population.repeats_itself(state)):
+        logger.warning(
+            "The simulator does not repeat an episode from its seed, so this resume is not exact. "
+            "Episodes that were under way begin anew."
+        )
+    return whole and repeats and not changes
 
 
 def _first_progress(job: Job) -> Progress:

@@ -29,6 +29,10 @@ class EnvConfig(Settings):
         """The config as it is recorded and fingerprinted, such as with its name spelled right."""
         return self
 
+    def imports(self) -> str:
+        """The module that its name asks to import, if any."""
+        return ""
+
     def label(self) -> str:
         """The environment's part of a run's name: `cartpole` for `CartPole-v1`."""
         return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()

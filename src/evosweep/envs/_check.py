@@ -63,7 +63,7 @@ def check_env(env: Env, task: Task) -> Findings:
     ended = streams.done.any(1)
     first = streams.done.cumsum(1) - streams.done == 0  # the steps of the first episodes
     faults = [*met, *_observation_faults(env, extremes), *_reward_faults(streams)]
-    doubts = [*_dtype_doubts(trace), *_start_doubts(starts), *_reward_doubts(streams, task)]
+    doubts = [*_dtype_doubts(trace), *_start_doubts(starts, task), *_reward_doubts(streams, task)]
     doubts += [*_mask_doubts(env, trace), *_metric_doubts(means if ended.any() else {})]
     if not ended.all():
         (doubts if ended.any() else faults).append(
@@ -201,8 +201,10 @@ def _dtype_doubts(trace: Trace) -> Iterator[str]:
             )
 
 
-def _start_doubts(starts: rollout.Episode) -> Iterator[str]:
+def _start_doubts(starts: rollout.Episode, task: Task) -> Iterator[str]:
     """Keys that a state keeps for later do not count, since they always differ."""
+    if task.simulator:  # whose state cannot be seen
+        return
     leaves = [
         np.asarray(leaf)
         for leaf in jax.tree.leaves((starts.state, starts.obs))

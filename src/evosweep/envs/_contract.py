@@ -50,17 +50,17 @@ class Trace(NamedTuple):
 
 def check_contract(env: Env) -> Trace:
     """Raises `InputError` with every fault that would keep training from working."""
-    _refuse(_declaration_faults(env))
+    check_declarations(env)
     key = jax.eval_shape(jax.random.key, 0)
     actions = kind_of(env.action_space)
     action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
     state, obs = _traced("reset", "state, obs", env.reset, key)
-    _refuse(_static_arrays("reset", state))
+    refuse(_static_arrays("reset", state))
     next_state, step = _traced("step", "state, Step(…)", env.step, key, state, action)
     if not isinstance(step, Step):
-        _refuse([f"step must return state, evosweep.Step(…), not state, {type(step).__name__}."])
-    _refuse(_static_arrays("step", next_state))
-    _refuse(
+        refuse([f"step must return state, evosweep.Step(…), not state, {type(step).__name__}."])
+    refuse(_static_arrays("step", next_state))
+    refuse(
         [
             *_state_faults(state, next_state),
             *_observation_faults("reset", env.observation_space, obs),
@@ -69,8 +69,12 @@ def check_contract(env: Env) -> Trace:
             *_info_faults(step.info),
         ]
     )
-    _refuse(probe(env))
+    refuse(probe(env))
     return Trace(state, obs, next_state, step)
+
+
+def check_declarations(env: Env) -> None:
+    refuse(_declaration_faults(env))
 
 
 def named_leaves(name: str, tree: Any) -> dict[str, Any]:
@@ -79,7 +83,7 @@ def named_leaves(name: str, tree: Any) -> dict[str, Any]:
     return {name + jax.tree_util.keystr(path): leaf for path, leaf in found}
 
 
-def _refuse(faults: Any) -> None:
+def refuse(faults: Any) -> None:
     if faults := list(faults):
         raise InputError("\n".join(f"env: {fault}" for fault in faults))
 
@@ -90,8 +94,8 @@ def _traced(name: str, expected: str, function: Callable[..., Any], *args: Any) 
         if not isinstance(result, tuple | list) or len(result) != 2:
             many = isinstance(result, tuple | list)
             found = f"{len(result)} values" if many else "a single value"
-            _refuse([f"{name} must return {expected}, not {found}."])
-        _refuse(
+            refuse([f"{name} must return {expected}, not {found}."])
+        refuse(
             f"{name} gives {where} as a {type(leaf).__name__}. JAX can carry only numbers and "
             f"arrays, in tuples, dictionaries, NamedTuples or flax.struct.dataclasses."
             for part, tree in zip(expected.split(", "), result, strict=True)

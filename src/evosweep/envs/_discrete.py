@@ -17,10 +17,14 @@ from evosweep.rl.units import in_network_units
 _ENVS, _STEPS = 16, 256
 
 
+def may_have_faults(env: Env) -> bool:
+    observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
+    return bool(observations.choices) or masks.mask_columns(observations, actions) is not None
+
+
 def probe(env: Env) -> list[str]:
     """The faults that a random policy soon meets. Only an environment that can have any is run."""
-    observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
-    if not observations.choices and masks.mask_columns(observations, actions) is None:
+    if not may_have_faults(env):
         return []
     inner = in_network_units(env)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,12 +12,16 @@ from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
 from evosweep.envs.brax import from_brax
+from evosweep.envs.gymnasium import from_factory
 from evosweep.envs.gymnax import from_gymnax
 from evosweep.envs.jumanji import from_jumanji
 from evosweep.envs.playground import from_playground
-from evosweep.plugins import digests
+from evosweep.plugins import digests, sources
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.rl.spaces import kind_of
+from evosweep.simulators.instances import MANY_ARE_NEEDED
+from evosweep.simulators.simulator import SimulatedEnv
+from evosweep.simulators.source import SimulatorSettings
 
 # By the package and the name of their base class, so that none has to be imported to ask.
 _SUITES: dict[tuple[str, str], Callable[[Any, int | None], Env]] = {
@@ -24,9 +29,15 @@ _SUITES: dict[tuple[str, str], Callable[[Any, int | None], Env]] = {
     ("brax", "Env"): from_brax,
     ("jumanji", "Environment"): from_jumanji,
 }
+_SINGLE = " Return a single environment: evosweep makes as many as it needs."
+_NEAR_MISSES = {
+    ("gymnasium", "VectorEnv"): _SINGLE,
+    ("stable_baselines3", "VecEnv"): _SINGLE,
+    ("gym", "Env"): " The package shimmy converts one of the older Gym.",
+}
 
 
-class Config(Factory, EnvConfig):
+class Config(Factory, SimulatorSettings, EnvConfig):
     section = "env"
 
     name: str = ""  # the factory by default
@@ -38,13 +49,26 @@ class Config(Factory, EnvConfig):
 
 
 def build(config: Config) -> Env:
-    env = _adapted(config.make(), config)
+    made = config.make()
+    if ("gymnasium", "Env") in _classes(made):
+        if not config.makes_anew:
+            raise InputError(MANY_ARE_NEEDED)
+        made.close()  # since instances are made where they are used
+        files = sources.loaded_own_files() if config.is_object else config.files()
+        make = partial(config.function(), **config.params)
+        return from_factory(make, files, config, config.is_object)
+    env = _adapted(made, config)
+    for key, field in SimulatorSettings.model_fields.items():
+        if getattr(config, key) != field.default:
+            raise InputError(f"env.{key}: it is for a simulator, and {config.name} is JAX.")
     check_contract(env)
     return env
 
 
 def computation(env: Env) -> str:
     """A hash of all that training can see of the environment."""
+    if isinstance(env, SimulatedEnv):
+        return env.computation
     actions, observations = kind_of(env.action_space), kind_of(env.observation_space)
     key = jax.eval_shape(jax.random.key, 0)
     action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
@@ -61,6 +85,10 @@ def computation(env: Env) -> str:
     return digests.of_value([digests.of_traced(first_step, key, action), *declared])
 
 
+def _classes(made: Any) -> set[tuple[str, str]]:
+    return {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(made).__mro__}
+
+
 def _adapted(made: Any, config: Config) -> Env:
     if isinstance(made, Env):
         return dataclasses.replace(made, max_steps=config.max_steps or made.max_steps)
@@ -68,14 +96,14 @@ def _adapted(made: Any, config: Config) -> Env:
         return from_gymnax(made, getattr(made, "default_params", None), config.max_steps)
     if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):
         return from_gymnax(made[0], made[1], config.max_steps)
-    classes = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(made).__mro__}
     for base, adapt in _SUITES.items():
-        if base in classes:
+        if base in _classes(made):
             return adapt(made, config.max_steps)
+    advice = "".join(text for base, text in _NEAR_MISSES.items() if base in _classes(made))
     raise InputError(
         f"env.factory: {config.name} returned {type(made).__name__}. It must return an "
-        f"evosweep.Env, an environment of Brax, Playground, Jumanji or gymnax, or one of gymnax "
-        f"and its params."
+        f"evosweep.Env, a gymnasium.Env, an environment of Brax, Playground, Jumanji or gymnax, or "
+        f"one of gymnax and its params.{advice}"
     )
 
 

@@ -34,6 +34,10 @@ class LearnerConfig(Settings):
         """The most environment steps that training takes for `steps` steps of any members."""
         return None
 
+    def lasting_episodes(self) -> int:
+        """How many of a member's episodes go on from one step to the next."""
+        return 0
+
     def uses_idle_devices(self) -> bool:
         """Whether devices that the population leaves idle should go to each member's work."""
         return False

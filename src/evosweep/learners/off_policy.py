@@ -38,6 +38,9 @@ class Config(ReplayConfig, LearnerConfig):
     def most_env_steps(self, steps: int, episode_length: int) -> int:
         return self.prefill_steps + steps * self.num_envs * self.rollout_length
 
+    def lasting_episodes(self) -> int:
+        return self.num_envs
+
     def batches(self) -> dict[str, int]:
         return {"num_envs": self.num_envs, "batch_size": self.batch_size}
 

@@ -75,6 +75,9 @@ class Config(ActorConfig, LearnerConfig):
     def most_env_steps(self, steps: int, episode_length: int) -> int:
         return steps * self.num_envs * self.rollout_length
 
+    def lasting_episodes(self) -> int:
+        return self.num_envs
+
     def batches(self) -> dict[str, int]:
         sequences = self.minibatch_size // self.sequence_length
         return {"num_envs": self.num_envs, "minibatch_size": sequences}

@@ -6,7 +6,6 @@
 import inspect
 import math
 import numbers
-import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -71,11 +70,6 @@ def parcel(config: Config) -> shipping.Parcel:
     """A function of `seed` and `hp` that makes a member, packed for the workers."""
     made = config.function()
     files = sources.loaded_own_files() if config.is_object else config.files()
-    files = {
-        name: file
-        for name, file in files.items()
-        if not sources.is_installed(file) and sys.modules.get(name) is not sys.modules["__main__"]
-    }
     try:
         return shipping.pack(partial(made, **config.params), files)
     except Exception as error:  # pickling runs the objects' own code

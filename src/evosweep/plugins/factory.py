@@ -38,6 +38,7 @@ class Factory(Settings):
     source: str | None = None
 
     _function: Callable[..., Any] | None = PrivateAttr(None)
+    _is_finished_object: bool = PrivateAttr(False)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -47,11 +48,17 @@ class Factory(Settings):
             return validate(given)
         config = validate({**given, "factory": OBJECT + _name_of(made)})
         config._function = made if callable(made) else lambda: made
+        config._is_finished_object = not callable(made)
         return config
 
     @property
     def is_object(self) -> bool:
         return self.factory.startswith(OBJECT)
+
+    @property
+    def makes_anew(self) -> bool:
+        """False if what was given is not a function, but what it would make."""
+        return not self._is_finished_object
 
     @property
     def module(self) -> str:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evosweep import process
+from evosweep.plugins import sources
 
 
 class Parcel(NamedTuple):
@@ -35,7 +36,11 @@ def pack(thing: Any, files: Mapping[str, Path]) -> Parcel:
     """`files` are those of the user's modules that it may need, by name."""
     import cloudpickle
 
-    modules = {name: (str(file), file.read_bytes()) for name, file in files.items()}
+    modules = {
+        name: (str(file), file.read_bytes())
+        for name, file in files.items()
+        if not sources.is_installed(file) and sys.modules.get(name) is not sys.modules["__main__"]
+    }
     return Parcel(cloudpickle.dumps(thing), modules, list(sys.path), str(Path.cwd()))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from evosweep.core.axes import Split
+from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions
 from evosweep.core.keys import Purpose, derive, host_seed
@@ -24,6 +25,7 @@ from evosweep.policy.reopening import reopen_custom_learner, reopen_scoring_task
 from evosweep.record.policy import read_policy
 from evosweep.record.reader import load_run
 from evosweep.rl import rollout
+from evosweep.simulators.simulator import using
 
 
 def evaluate(
@@ -40,9 +42,10 @@ def evaluate(
     configure_jax(1)
     count = episodes or validate(Evaluation, run.config.get("eval"), "eval").episodes
     score: Callable[..., Any]
+    env: Env | None
     if (kind := section(run.config, "learner").get("kind")) not in ("custom", trainer.KIND):
         actor, parameters = load_actor(run.path, trust)
-        task = reopen_scoring_task(run, actor, trust, objects, params, actions)
+        env = task = reopen_scoring_task(run, actor, trust, objects, params, actions)
         score = rollout.scorer(task, actor, Split())
     elif params or actions:
         asked = "params" if params else "actions"
@@ -52,8 +55,9 @@ def evaluate(
         returns: Any = scores(champion, host_seed(seed, Purpose.USER), count)
         return rows.score(Episodes(returns))
     else:
-        learner = reopen_custom_learner(run, trust, objects)
+        learner, env = reopen_custom_learner(run, trust, objects)
         score = partial(play, learner)
         parameters = as_tree(abstract_policy(learner), read_policy(run.path)[1])
     key = derive(seed, Purpose.USER)
-    return rows.score(jax.jit(score, static_argnums=2)(key, parameters, count))
+    with using(env):
+        return rows.score(jax.jit(score, static_argnums=2)(key, parameters, count))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from evosweep.core.env import Env, Space
+from evosweep.core.env import MASK, Env, Space
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.plugins.trust import admit
@@ -21,6 +21,7 @@ from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.spaces.kind import Kind
 from evosweep.rl.trunk import naming_learner_keys
+from evosweep.simulators.spaces import flat_mask, with_mask
 
 _ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."
 
@@ -28,24 +29,50 @@ _ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that 
 class Policy:
     """Takes one observation, or a batch of any shape. `load_policy` makes one."""
 
-    def __init__(self, actor: Actor | None, parameters: Any, hp: Mapping[str, float]) -> None:
+    def __init__(
+        self, actor: Actor | None, parameters: Any, hp: Mapping[str, float], simulated: bool = False
+    ) -> None:
+        self._gives_numpy = simulated
         self._known_actor, self._parameters, self._hp = actor, parameters, dict(hp)
         self._act = jax.jit(jax.vmap(self._act_once, in_axes=(None, 0, 0, 0)))
         self._log_prob = jax.jit(jax.vmap(self._log_prob_once, in_axes=(None, 0, 0, 0)))
 
     def act(
-        self, obs: Any, state: ArrayLike | None = None, key: jax.Array | None = None
+        self,
+        obs: Any,
+        state: ArrayLike | None = None,
+        key: jax.Array | None = None,
+        *,
+        action_mask: Any = None,
     ) -> tuple[Any, jax.Array | None]:
-        """The greedy action, or with a key an exploring one, and the state for the next call.
+        """Chooses an action.
 
-        The state is a recurrent policy's memory, and `None` for other policies. Pass `None` at the
-        start of an episode.
+        Args:
+            obs: One observation, or a batch of any shape.
+            state: A recurrent policy's memory, from the call before. `None` starts an episode.
+            key: Draws an exploring action in place of the greedy one.
+            action_mask: The legal options, for a Gymnasium environment that gives them apart
+                from the observation.
+
+        Returns:
+            The action, and the state for the next call. A policy that was trained on Gymnasium or
+            EnvPool gives its action in NumPy, as those expect.
+
+        Example:
+            >>> action, state = policy.act(obs)
+            >>> obs, reward, terminated, truncated, info = env.step(action)
         """
+        if action_mask is not None:
+            is_nested = isinstance(action_mask, Mapping | tuple)
+            obs = with_mask(obs, flat_mask(action_mask) if is_nested else action_mask)
+        has_mask = isinstance(obs, Mapping) and MASK in obs
+        if self._gives_numpy and self._actor.masked and not has_mask:
+            raise InputError(f"This policy needs the legal options: act(obs, {MASK}=…).")
         batch, obs, memory = self._inputs(obs, state)
         keys = None if key is None else jax.random.split(key, math.prod(batch))
         rows = self._act(self._parameters, obs, memory, keys)
         action, state = jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), rows)
-        return action, state
+        return jax.tree.map(_as_numpy, action) if self._gives_numpy else action, state
 
     def log_prob(self, obs: Any, action: Any, state: ArrayLike | None = None) -> jax.Array:
         """The log-probability, or log-density in the environment's units, of exploring `action`."""
@@ -147,7 +174,8 @@ def load_policy(
             f"The policy of {folder} has to import {actor.trunk.factory!r} and call it with "
             f"{actor.trunk.params}. If you trust that, pass trust=True."
         )
-    return Policy(actor, _parameters(folder, actor, weights, trust), description["hyperparameters"])
+    parameters, simulated = _parameters(folder, actor, weights, trust), "simulated" in description
+    return Policy(actor, parameters, description["hyperparameters"], simulated)
 
 
 def load_actor(path: Path, trust: bool = False) -> tuple[Actor, ActorParameters]:
@@ -227,6 +255,13 @@ def _check_discrete(kind: Kind, rows: Any) -> None:
             with jax.ensure_compile_time_eval():
                 if not part.contains(given[name]):
                     raise InputError(f"{name} lies outside its space, {part.members}.")
+
+
+def _as_numpy(array: jax.Array) -> Any:
+    """A single option becomes a number, which can be a dictionary's key."""
+    if isinstance(array, jax.core.Tracer):
+        return array
+    return np.array(array)[()] if array.dtype.kind == "i" else np.array(array)
 
 
 def _form(space: Space) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from evosweep.record.reader import load_run
 from evosweep.rl import rollout
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.task import Task
+from evosweep.simulators.simulator import using
 
 logger = logging.getLogger(__name__)
 
@@ -48,13 +49,15 @@ def render(
 
     frames = []
     playing = _episode(derive(seed, Purpose.USER), task, actor, parameters)
-    for episode in itertools.islice(playing, steps + 1):
-        frames.append(_frame(task.render(episode.state)))
-        if len(frames) == 1 and os.path.lexists(out) and not _is_ours(out, frames[0]):
-            raise InputError(
-                f"--out: {out} does not have evosweep's mark, and would be overwritten. Move it "
-                f"away, or choose another name."
-            )
+    with using(task):
+        for episode in itertools.islice(playing, steps + 1):
+            frames.append(_frame(task.render(episode.state)))
+            if len(frames) == 1 and os.path.lexists(out) and not _is_ours(out, frames[0]):
+                raise InputError(
+                    f"--out: {out} does not have evosweep's mark, and would be overwritten. Move "
+                    f"it away, or choose another name."
+                )
+        goes_on = next(playing, None) is not None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with replacing(out) as file:
@@ -65,7 +68,7 @@ def render(
     except OSError as error:
         raise InputError(f"--out: {out} cannot be written: {error.strerror or error}.") from None
     logger.info("Wrote %s: %d steps, return %.5g.", out, episode.length, episode.total_reward)
-    if next(playing, None) is not None:
+    if goes_on:
         logger.info("The episode goes on. --steps shows more of it.")
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from evosweep import envs
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
+from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.learner import Learner
 from evosweep.core.trainer import Trainer
@@ -41,6 +42,11 @@ def reopen_env(
         config = _found(config, run, trust, objects)
     elif "env" in objects:
         config = custom_env.Config(suite="custom", factory=objects["env"])
+    elif config.imports() and not trust:
+        raise InputError(
+            f"env.name: {run.path} asks to import {config.imports()!r}. If you trust that, pass "
+            f"--trust."
+        )
     config = config.resolved()
     env = envs.build_env(config)
     if isinstance(config, Factory) and _was_object(run, "env"):
@@ -67,7 +73,9 @@ def reopen_scoring_task(
     return in_network_units(env, goal.model_copy(update={"scoring": scoring}))
 
 
-def reopen_custom_learner(run: Run, trust: bool, objects: Mapping[str, Any] = {}) -> Learner:
+def reopen_custom_learner(
+    run: Run, trust: bool, objects: Mapping[str, Any] = {}
+) -> tuple[Learner, Env | None]:
     given = section(run.config, "learner")
     settings = {k: v for k, v in given.items() if k in custom_learner.Config.model_fields}
     config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
@@ -75,7 +83,7 @@ def reopen_custom_learner(run: Run, trust: bool, objects: Mapping[str, Any] = {}
     config = config.pinned()
     if _was_object(run, "learner"):
         _warn_if_changed(run, "learner", custom_learner.computation(config, env))
-    return custom_learner.build(config, env, Split())
+    return custom_learner.build(config, env, Split()), env
 
 
 def reopen_trainer(

@@ -10,6 +10,7 @@ from evosweep.core.nested import flatten, lies_in
 INCIDENTAL = (
     *("study", "run_dir", "trackers", "wandb"),
     *("devices", "devices_per_member", "checkpoint", "eval", "trainer"),
+    *("env.workers", "env.instances", "env.memory_gb", "env.timeout"),
     "champion.history",
     "scheduler.run",  # where a replayed schedule came from; the schedule itself counts
     "init_policy",  # likewise: `init_policy_digest` counts

@@ -12,6 +12,7 @@ from typing import Any
 _COMPUTING = (
     *("evosweep", "jax", "jaxlib", "optax", "flax", "numpy", "scipy"),
     *("gymnax", "brax", "playground", "mujoco", "mujoco-mjx", "evosax"),
+    *("gymnasium", "box2d", "envpool"),
 )
 _LIBRARIES = (*_COMPUTING, "chex", "orbax-checkpoint", "hydra-core", "dvc", "mlflow", "wandb")
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 import jax
 
+from evosweep.core.env import MASK
 from evosweep.rl.spaces.kind import Kind
 from evosweep.rl.spaces.parts import DictKind
-
-MASK = "action_mask"
 
 
 def mask_columns(observations: Kind, actions: Kind) -> slice | None:

@@ -1,7 +1,7 @@
 """Acting in one environment. Callers map over environments."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.networks import Memory
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task, Values
+
+T = TypeVar("T")
 
 
 class Episode(NamedTuple):
@@ -46,12 +48,29 @@ class Transition(NamedTuple):
 
 
 def start(key: jax.Array, task: Task, memory: Memory = None) -> Episode:
-    state, obs = task.reset(key)
-    return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32), task.no_steps())
+    """An episode that is played at once."""
+    if task.simulator is None:
+        return _first(task, *task.reset(key), memory)
+    state, obs = task.simulator.begin(key)
+    return _first(task, state, kind_of(task.observation_space).features(obs), memory)
 
 
 def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) -> Episode:
-    return jax.vmap(lambda key: start(key, task, memory))(jax.random.split(key, count))
+    """Episodes for `collect`."""
+    keys = jax.random.split(key, count)
+    return jax.vmap(lambda key: _first(task, *task.reset(key), memory))(keys)
+
+
+def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> Episode:
+    """A new episode if `where`, and else this one."""
+    memory = jax.tree.map(jnp.zeros_like, episode.memory)
+    if task.simulator is None:
+        restarted: Episode = select(where, start(key, task, memory), episode)
+        return restarted
+    state, obs = task.simulator.restart(key, episode.state, where)  # which cannot be undone
+    fresh = _first(task, None, kind_of(task.observation_space).features(obs), memory)
+    restarted = select(where, fresh, episode._replace(state=None))
+    return restarted._replace(state=state)
 
 
 def random_policy(env: Env) -> Act:
@@ -85,14 +104,18 @@ def collect(
 
     def take_step(episode: Episode, keys: jax.Array) -> tuple[Episode, Any]:
         after, transition = advance(keys[0], keys[1], task, act, episode)
-        fresh = start(keys[2], task, jax.tree.map(jnp.zeros_like, episode.memory))
         totals = after.total_reward, task.per_episode(after.metrics_so_far, after.length)
-        return select(transition.done, fresh, after), (transition, totals)
+        return restart(keys[2], task, after, transition.done), (transition, totals)
 
     def run(key: jax.Array, episode: Episode) -> tuple[Episode, Any]:
+        if task.simulator:  # whose instance may be gone, as after a resume
+            state, is_lost = task.simulator.rejoin(episode.state)
+            spare_key = jax.random.fold_in(key, 3 * steps)
+            episode = restart(spare_key, task, episode._replace(state=state), is_lost)
         return jax.lax.scan(take_step, episode, jax.random.split(key, (steps, 3)))
 
     keys = jax.random.split(key, len(episodes.obs))
+    run = task.simulator.in_turns(run, for_training=True) if task.simulator else run
     episodes, (transitions, (total_rewards, per_episode)) = split.map(run, keys, episodes)
     ended = transitions.done & transitions.finite
     metrics = {
@@ -120,27 +143,32 @@ def diverged(steps: Transition) -> jax.Array:
 def play(key: jax.Array, task: Task, act: Act, memory: Memory = None) -> Episodes:
     """The score of one whole episode. A batch stops as soon as all have ended."""
 
-    def take_step(carry: tuple[Episode, jax.Array]) -> tuple[Episode, jax.Array]:
-        episode, _ = carry
-        episode, transition = advance(*_step_keys(key, episode), task, act, episode)
-        return episode, transition.done
+    def run(key: jax.Array) -> Episodes:
+        def take_step(carry: tuple[Episode, jax.Array]) -> tuple[Episode, jax.Array]:
+            episode, transition = advance(*_step_keys(key, carry[0]), task, act, carry[0])
+            return episode, transition.done
 
-    first = start(jax.random.fold_in(key, 0), task, memory), jnp.array(False)
-    episode, _ = jax.lax.while_loop(lambda carry: ~carry[1], take_step, first)
-    return task.scored(episode.total_reward, episode.length, episode.metrics_so_far)
+        first = start(jax.random.fold_in(key, 0), task, memory), jnp.array(False)
+        episode, _ = jax.lax.while_loop(lambda carry: ~carry[1], take_step, first)
+        return task.scored(episode.total_reward, episode.length, episode.metrics_so_far)
+
+    return _whole_episode(task, run)(key)
 
 
 def record(key: jax.Array, task: Task, act: Act) -> tuple[Episodes, Transition]:
     """Like `play`, with `task.max_steps` transitions. Those past the episode's end are void."""
 
-    def take_step(carry: tuple[Episode, jax.Array], _: None) -> tuple[Any, Transition]:
-        episode, ended = carry
-        after, transition = advance(*_step_keys(key, episode), task, act, episode)
-        return (select(ended, episode, after), ended | transition.done), transition
+    def run(key: jax.Array) -> tuple[Episodes, Transition]:
+        def take_step(carry: tuple[Episode, jax.Array], _: None) -> tuple[Any, Transition]:
+            episode, ended = carry
+            after, transition = advance(*_step_keys(key, episode), task, act, episode)
+            return (select(ended, episode, after), ended | transition.done), transition
 
-    first = start(jax.random.fold_in(key, 0), task), jnp.array(False)
-    (episode, _), transitions = jax.lax.scan(take_step, first, length=task.max_steps)
-    return task.scored(episode.total_reward, episode.length, episode.metrics_so_far), transitions
+        first = start(jax.random.fold_in(key, 0), task), jnp.array(False)
+        (episode, _), steps = jax.lax.scan(take_step, first, length=task.max_steps)
+        return task.scored(episode.total_reward, episode.length, episode.metrics_so_far), steps
+
+    return _whole_episode(task, run)(key)
 
 
 def scoring_policy(task: Task, actor: Actor, parameters: ActorParameters) -> Act:
@@ -163,6 +191,14 @@ def scorer(
         return split.map(lambda key: play(key, task, act, memory), jax.random.split(key, episodes))
 
     return score
+
+
+def _first(task: Task, state: Any, obs: jax.Array, memory: Memory) -> Episode:
+    return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32), task.no_steps())
+
+
+def _whole_episode(task: Task, run: Callable[[jax.Array], T]) -> Callable[[jax.Array], T]:
+    return task.simulator.in_turns(run, for_training=False) if task.simulator else run
 
 
 def _step_keys(key: jax.Array, episode: Episode) -> tuple[jax.Array, jax.Array]:

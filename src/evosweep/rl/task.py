@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,9 @@ import jax.numpy as jnp
 from evosweep.core.env import Env
 from evosweep.core.goal import RETURN, TASK_WEIGHT, Reduction
 from evosweep.core.learner import Episodes, HyperValues
+
+if TYPE_CHECKING:
+    from evosweep.simulators.simulator import Simulator
 
 Values = Mapping[str, jax.Array]
 """A number for each of the task's metrics."""
@@ -31,6 +35,7 @@ class Task(Env):
         sampled: Whether the episodes that give a fitness are played with sampled actions.
         terms: The metrics in the training reward, by the hyperparameter that weighs each.
         scored_on: The task that members are scored on, if it is not this one.
+        simulator: What takes its steps, if that is not JAX.
     """
 
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
@@ -38,6 +43,7 @@ class Task(Env):
     sampled: bool = False
     terms: Mapping[str, str] = field(default_factory=dict)
     scored_on: "Task | None" = None
+    simulator: "Simulator | None" = None
 
     def no_steps(self) -> Values:
         """The metrics so far of an episode that has just begun."""

@@ -62,6 +62,7 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
         fitness=_spelled_as_in(info, goal.fitness),
         sampled=goal.scoring.actions == "sampled",
         terms=terms,
+        simulator=getattr(env, "simulator", None),
     )
 
 

@@ -10,6 +10,8 @@ from evosweep.config import goal
 from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
 from evosweep.core.axes import Split
+from evosweep.core.env import Env
+from evosweep.core.errors import InputError
 from evosweep.core.learner import Learner
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, choose_layout, configure_jax
@@ -17,6 +19,7 @@ from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 from evosweep.engine.population import Population
+from evosweep.engine.simulated import SimulatedPopulation
 from evosweep.envs import build_env
 from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
@@ -24,6 +27,7 @@ from evosweep.plugins.modules import find_module
 from evosweep.record.identity import at_defaults
 from evosweep.run import hosting
 from evosweep.run.warm_start import starting_from
+from evosweep.simulators.simulator import simulators_of
 
 
 def resolve_here(composed: Mapping[str, Any]) -> Resolved:
@@ -42,6 +46,8 @@ def prepare(resolved: Resolved) -> Job:
 
 
 def layout_for(config: Config, available: int) -> Layout:
+    if config.devices == "auto":  # each device needs an instance of a simulator to itself
+        available = min(available, getattr(config.env, "instances", None) or available)
     return choose_layout(
         config.devices,
         config.devices_per_member,
@@ -55,10 +61,20 @@ def layout_for(config: Config, available: int) -> Layout:
 
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
-    learner = build_learner(config, layout.per_member)
-    assert learner, "a trainer has no devices to be laid out on"
-    population = CompiledPopulation(learner, config, layout.mesh(), resolved.hyperparameters)
-    return job_of(resolved, learner, population, layout)
+    task = _task_for(config)
+    learner = _learner_on(task, config, layout.per_member)
+    parts = learner, config, layout.mesh(), resolved.hyperparameters
+    if not (simulators := simulators_of(task)):
+        return job_of(resolved, learner, CompiledPopulation(*parts), layout)
+    if jax.process_count() > 1:
+        raise InputError(
+            f"env: a simulator's run is one process, which starts its own workers, and not "
+            f"{jax.process_count()}. Ask for one task with several cores."
+        )
+    training_envs = config.population * config.learner.lasting_episodes()
+    for simulator, count in zip(simulators, (training_envs, 0), strict=False):
+        simulator.plan(count, layout.count, len(simulators))
+    return job_of(resolved, learner, SimulatedPopulation(*parts, simulators), layout)
 
 
 def job_of(
@@ -80,13 +96,28 @@ def job_of(
     )
 
 
-def build_learner(config: Config, devices_per_member: int = 1) -> Learner | None:
+def build_learner(config: Config) -> Learner | None:
     """Raises `InputError` if the learner does not fit the environment. A trainer has none."""
     if isinstance(config.learner, trainer.Config):
         return None
+    return _learner_on(_task_for(config), config, devices_per_member=1)
+
+
+def _task_for(config: Config) -> Env | None:
+    """A learner of the user's own takes the environment as it is."""
+    env = build_env(config.env) if config.learner.uses_env() else None
+    if env and not isinstance(config.learner, custom.Config):
+        return build_task(config.env, env, config, goal.weights(config.model_dump()))
+    if not all(simulator.replays for simulator in simulators_of(env)):
+        raise InputError(
+            "env: a learner of your own may step from any state, and this simulator does not "
+            "repeat an episode from its seed, so it cannot go back to one. Use a built-in learner "
+            "or a Trainer."
+        )
+    return env
+
+
+def _learner_on(task: Env | None, config: Config, devices_per_member: int) -> Learner:
     build = find_module(learners, config.learner.kind, "learner.kind").build
-    task = env = build_env(config.env) if config.learner.uses_env() else None
-    if env and not isinstance(config.learner, custom.Config):  # which takes it as it is
-        task = build_task(config.env, env, config, goal.weights(config.model_dump()))
     learner: Learner = build(config.learner, task, Split(devices_per_member))
     return starting_from(config.init_policy, learner) if config.init_policy else learner

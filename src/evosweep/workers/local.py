@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from evosweep.workers.shares import Share
 
 _LOOK_SECONDS = 0.05
 _LEAVING_SECONDS = 2.0
+_STARTING_SECONDS = 120.0  # for Python and the imports, on a slow file system
 
 
 class LocalWorker:
@@ -48,14 +50,20 @@ class LocalWorker:
                 )
             self._held = held.pop_all()
         self._make = make
+        self._replies = select.poll()  # the connection's own `poll` sets one up at every call
+        self._replies.register(self._connection, select.POLLIN)
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def wait_until_ready(self) -> None:
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def wait_until_ready(self, seconds: float | None = None) -> None:
         self._send(self._make)
-        self.receive()
+        self.receive(seconds and seconds + _STARTING_SECONDS)
 
     def call(self, method: str, *args: Any, seconds: float | None = None) -> Any:
         self.send(method, *args)
@@ -68,7 +76,7 @@ class LocalWorker:
     def receive(self, seconds: float | None = None) -> Any:
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         # The socket alone does not show a death, since the worker's own children may hold it open.
-        while not self._connection.poll(_LOOK_SECONDS):
+        while not self._replies.poll(1000 * _LOOK_SECONDS):
             if not self.is_alive and not self._connection.poll():
                 raise self._crash()
             if time.monotonic() > deadline:

@@ -34,11 +34,11 @@ def serve(connection: Connection) -> None:
         except (InputError, RunError) as error:
             reply = pickle.dumps((None, error))
         except BaseException as error:  # a user's own code may call `sys.exit`
-            reply = pickle.dumps((None, Failure(_traceback_of(error))))
+            reply = pickle.dumps((None, Failure(traceback_of(error))))
         connection.send_bytes(reply)
 
 
-def _traceback_of(error: BaseException) -> str:
+def traceback_of(error: BaseException) -> str:
     """From where the user's code begins."""
     frames: Any = error.__traceback__
     while frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(PACKAGE):

@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.envs import build_env, env_config
     from evosweep.envs._check import check_env
     from evosweep.envs._task import build_task
+    from evosweep.simulators.simulator import using
 
     configure_jax(1)
     config = env_config(composed).resolved()
@@ -42,8 +43,10 @@ def run(args: argparse.Namespace) -> None:
     asked = validate(Goal, {key: flat[key] for key in Goal.model_fields if key in flat})
     task = build_task(config, env, asked, goal.weights(flat))
     _check_learner(composed, task)
-    findings = check_env(env, task)
-    print(_facts(config.name, task, findings), flush=True)
+    with using(task):
+        findings = check_env(env, task)
+        facts = _facts(config.name, task, findings)
+    print(facts, flush=True)
     for doubt in findings.doubts:
         logger.warning("%s", doubt)
     if findings.faults:
@@ -86,5 +89,14 @@ def _facts(name: str, env: "Task", findings: "Findings") -> str:
     if env.metrics:
         named = {f"{name} ({how})": findings.metrics[name] for name, how in env.metrics.items()}
         facts["metrics"] = means(named)
+    if simulator := env.simulator:
+        usages = simulator.release(only_idle=False)
+        instances, memory = sum(x.instances for x in usages), sum(x.memory for x in usages)
+        place = f"{simulator.pool.count} worker(s)" if simulator.pool.count else "this process"
+        facts["simulator"] = f"{instances} instances in {place}, {memory / 2**20:,.0f} MB in all"
+        repeats = (
+            "yes, so a resume is exact" if simulator.replays else "no, so a resume is not exact"
+        )
+        facts["deterministic"] = repeats
     facts["speed"] = f"{float(f'{findings.steps_per_second:.2g}'):,.0f} steps per second"
     return "\n".join([name, *(f"  {label:<15}{text}" for label, text in facts.items())])

@@ -68,8 +68,11 @@ class HostedPopulation:
     def is_whole(self, restored: Members) -> bool:
         return True
 
+    def repeats_itself(self, restored: Members) -> bool:
+        return True  # as the protocol of a trainer demands
+
     def advance(
-        self, state: Members, generation: int, parent: np.ndarray, hp: Values
+        self, state: Members, generation: int, parent: np.ndarray, hp: Values, to_beat: float
     ) -> tuple[Members, Outcome]:
         folder = self.team.scratch / str(generation)
         turns = self.team.share_out(

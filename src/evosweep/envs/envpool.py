@@ -1,0 +1,34 @@
+"""EnvPool's environments, which are written in C++ and step in batches."""
+
+from functools import partial
+
+from pydantic import JsonValue
+
+from evosweep.core.errors import InputError
+from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
+from evosweep.envs._simulated import simulated
+from evosweep.simulators.envpools import EnvPoolInstances
+from evosweep.simulators.simulator import SimulatedEnv
+from evosweep.simulators.source import SimulatorSettings, Source
+
+_OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_episode_steps")
+
+
+class Config(SimulatorSettings, EnvConfig):
+    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+
+    def resolved(self) -> "Config":
+        envpool = import_suite("envpool", "envpool")
+        name = spelled_as_in(envpool.list_all_envs(), self.name, "EnvPool")
+        defaults = envpool.make_spec(name).config._asdict()
+        if defaults["max_num_players"] > 1:
+            raise InputError(f"env.name: {name} has several players, and evosweep trains one.")
+        settable = {key: value for key, value in defaults.items() if key not in _OURS}
+        params = as_in_defaults(self.params, settable, name)
+        return self.model_copy(update={"name": name, "params": params})
+
+
+def build(config: Config) -> SimulatedEnv:
+    params = config.params | ({"max_episode_steps": config.max_steps} if config.max_steps else {})
+    source = Source(partial(EnvPoolInstances, config.name, params), {}, config)
+    return simulated(source, config.max_steps, ["envpool", config.name, params], None)

@@ -1,0 +1,181 @@
+"""One worker's instances of a simulator, and which episode each of them is in."""
+
+import itertools
+import math
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from evosweep.core.errors import RunError
+from evosweep.simulators import MakeInstances, rows
+
+NO_TICKET = 0
+MISSED = -1  # in a reply: no instance stands where that episode does
+OUTCOME = 3  # the columns after an observation's: reward, terminated and truncated
+
+
+class Past(NamedTuple):
+    """How an episode came to where it stands."""
+
+    seed: int
+    actions: np.ndarray
+    obs: np.ndarray
+
+
+class Usage(NamedTuple):
+    instances: int
+    memory: int  # of the whole process, in bytes
+    seconds: float  # in the simulator's own code, since the last report
+    unrecorded: frozenset[str]  # numbers in the info that are none of the run's metrics
+
+
+class Bank:
+    """An instance that is in an episode is held under a ticket, which is good for one step.
+
+    Args:
+        most: The limit on instances. At that limit, the one that has waited longest is taken over.
+        memory: The limit on this process's memory, in bytes.
+    """
+
+    def __init__(
+        self, make: MakeInstances, metrics: Sequence[str], most: int | None, memory: float | None
+    ) -> None:
+        self._instances, self._metrics = make(), metrics
+        self._most, self._memory = most or 2**31, memory or math.inf
+        self._obs_width = rows.width(self._instances.observation_space)
+        self._free = list(range(len(self._instances)))
+        self._held: dict[int, int] = {}  # the oldest ticket first
+        self._held_before: set[int] = set()
+        self._latest = 0
+        self._unrecorded: set[str] = set()
+        # From a random start, so that a ticket in a checkpoint means nothing here.
+        self._numbers = itertools.count(secrets.randbits(31))
+
+    def start(
+        self, tickets: np.ndarray, seeds: np.ndarray, hold: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Ends these episodes and begins others. Returns their tickets and first observations."""
+        self._release(tickets.tolist())
+        new, observations = [], []
+        at_once = self._most if hold else max(len(self._free), 1)
+        for first in range(0, len(seeds), at_once):
+            some = seeds[first : first + at_once].tolist()
+            indices = self._take(len(some), some[0])
+            observations.append(self._instances.reset(indices, some))
+            new += self._put_back(indices, [hold] * len(indices))
+        return np.array(new), np.concatenate(observations)
+
+    def step(
+        self, tickets: np.ndarray, actions: np.ndarray, is_last: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """New tickets, and rows of observation, outcome and metrics: NaN where none was stepped."""
+        found = [self._held.pop(ticket, MISSED) for ticket in tickets.tolist()]
+        if MISSED not in found and np.isfinite(actions).all():
+            results = self._step(found, actions)
+        else:  # A simulator may crash or hang on NaN, so it is given none.
+            columns = self._obs_width + OUTCOME + len(self._metrics)
+            results = np.full((len(found), columns), np.nan, np.float32)
+            if some := np.flatnonzero(
+                np.isfinite(actions).all(1) & (np.array(found) >= 0)
+            ).tolist():
+                results[some] = self._step([found[i] for i in some], actions[some])
+        return np.array(self._put_back(found, self._goes_on(results) & ~is_last)), results
+
+    def keep(self, tickets: np.ndarray) -> tuple[np.ndarray]:
+        """New tickets for the episodes that are still held, which now have waited least."""
+        found = [self._held.pop(ticket, MISSED) for ticket in tickets.tolist()]
+        return (np.array(self._put_back(found, [True] * len(found))),)
+
+    def replay(self, pasts: Sequence[Past]) -> tuple[np.ndarray]:
+        """Tickets for the episodes whose replay leads to the same observation."""
+        return (np.array([self._replay(past) for past in pasts]),)
+
+    def replay_and_step(
+        self, pasts: Sequence[Past], actions: np.ndarray, is_last: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """One episode after another, so that a single instance would do."""
+        each = [
+            self.step(*self.replay([past]), actions[i : i + 1], is_last[i : i + 1])
+            for i, past in enumerate(pasts)
+        ]
+        return tuple(map(np.concatenate, zip(*each, strict=True)))
+
+    def render_latest(self) -> Any:
+        """The instance that was used last, whose episode may have ended."""
+        return self._instances.render(self._latest)
+
+    def release(self, only_idle: bool) -> Usage:
+        """Frees all instances, or those that have not moved since the last call."""
+        self._release([t for t in self._held if t in self._held_before or not only_idle])
+        self._held_before = set(self._held)
+        seconds, self._instances.seconds = self._instances.seconds, 0.0
+        return Usage(len(self._instances), _memory(), seconds, frozenset(self._unrecorded))
+
+    def close(self) -> None:
+        self._instances.close()
+
+    def _step(self, indices: list[int], actions: np.ndarray) -> np.ndarray:
+        obs, *outcome, metrics = self._instances.step(indices, actions)
+        self._unrecorded |= metrics.keys() - self._metrics
+        results = np.zeros((len(obs), self._obs_width + OUTCOME + len(self._metrics)), np.float32)
+        results[:, : self._obs_width] = obs
+        columns = *outcome, *(metrics.get(name, 0) for name in self._metrics)
+        for column, values in enumerate(columns, self._obs_width):
+            results[:, column] = values
+        return results
+
+    def _goes_on(self, results: np.ndarray) -> np.ndarray:
+        flags = self._obs_width + 1
+        has_ended = results[:, flags] + results[:, flags + 1] != 0
+        return np.asarray(np.isfinite(results[:, :flags]).all(1) & ~has_ended)
+
+    def _replay(self, past: Past) -> int:
+        indices = self._take(1, past.seed)
+        obs, goes_on = self._instances.reset(indices, [past.seed]), True
+        for action in past.actions:
+            results = self._step(indices, action[None])
+            obs, goes_on = results[:, : self._obs_width], self._goes_on(results).item()
+            if not goes_on:
+                break
+        is_there = goes_on and np.array_equal(obs[0], past.obs, equal_nan=True)
+        return self._put_back(indices, [is_there])[0] or MISSED
+
+    def _take(self, count: int, seed: int) -> list[int]:
+        while len(self._free) < count and (have := len(self._instances)) < self._most:
+            more = min(count - len(self._free), self._most - have)
+            more = more if math.isinf(self._memory) else 1
+            self._instances.add(more, (seed + have) % 2**31)
+            self._free += range(have, have + more)
+            if _memory() > self._memory:
+                raise RunError(
+                    f"env.memory_gb: a worker's share is {self._memory / 2**30:.2g} GB, which "
+                    f"holds {have} instance(s) of the simulator. Limit them with env.instances, "
+                    f"or use fewer env.workers."
+                )
+        self._release(list(itertools.islice(self._held, max(count - len(self._free), 0))))
+        return [self._free.pop() for _ in range(count)]
+
+    def _put_back(self, indices: Sequence[int], hold: Any) -> list[int]:
+        """Holds each instance under a new ticket, or else frees it. `MISSED` stays that."""
+        tickets = []
+        for index, is_held in zip(indices, hold, strict=True):
+            if index == MISSED:
+                tickets.append(MISSED)
+            elif is_held:
+                tickets.append(1 + next(self._numbers) % (2**31 - 1))
+                self._held[tickets[-1]] = index
+            else:
+                tickets.append(NO_TICKET)
+                self._free.append(index)
+        self._latest = indices[-1]
+        return tickets
+
+    def _release(self, tickets: Sequence[int]) -> None:
+        self._free += [self._held.pop(ticket) for ticket in tickets if ticket in self._held]
+
+
+def _memory() -> int:
+    return psutil.Process().memory_info().rss

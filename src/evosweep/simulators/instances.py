@@ -1,0 +1,139 @@
+"""Instances of a Gymnasium environment."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evosweep.core.env import MASK, Box, MultiBinary
+from evosweep.core.errors import InputError
+from evosweep.simulators import Stepped, rows
+from evosweep.simulators.spaces import flat_mask, from_gymnasium, with_mask
+
+# Those of Gymnasium's own wrappers. `episode` holds the time of day, which no replay repeats.
+_NO_METRICS = frozenset({MASK, "episode", "TimeLimit.truncated"})
+_NUMBERS = int, float, np.integer, np.floating, np.bool_
+_PICTURE = "rgb_array"
+MANY_ARE_NEEDED = (
+    "env: many instances of a Gymnasium environment are needed, so give a function that makes a "
+    "new one at each call, such as env=lambda: gymnasium.make(…)."
+)
+
+
+class GymnasiumInstances:
+    """The `Instances` that a function makes one by one. The first is made at once."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make, self._envs, self.seconds = make, [first := make()], 0.0
+        self.action_space = from_gymnasium(first.action_space, "action_space")
+        self.observation_space = from_gymnasium(first.observation_space, "observation_space")
+        self.time_limit = _time_limit(first)
+        self.can_render = _PICTURE in first.metadata.get("render_modes", ())
+        self._mask_of = self._find_mask(first)
+        if self._mask_of:
+            mask = MultiBinary(len(self._mask_of(first, _reset(first, 0)[1])))
+            self.observation_space = with_mask(self.observation_space, mask)
+
+    def __len__(self) -> int:
+        return len(self._envs)
+
+    def add(self, count: int, seed: int) -> None:
+        self._envs += (self._make() for _ in range(count))
+        if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+            raise InputError(MANY_ARE_NEEDED)
+
+    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
+        started = time.perf_counter()
+        results = [_reset(self._envs[i], seed) for i, seed in zip(indices, seeds, strict=True)]
+        self.seconds += time.perf_counter() - started
+        return self._observations(indices, *zip(*results, strict=True))
+
+    def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped:
+        space = self.action_space
+        each = rows.unstack(rows.as_declared(space, rows.from_rows(space, actions)))
+        started = time.perf_counter()
+        results = [self._envs[i].step(action) for i, action in zip(indices, each, strict=True)]
+        self.seconds += time.perf_counter() - started
+        if not isinstance(results[0], tuple | list) or len(results[0]) != 5:
+            raise InputError("env: step must return obs, reward, terminated, truncated, info.")
+        obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        flags = _column("terminated", terminated), _column("truncated", truncated)
+        observed = self._observations(indices, obs, infos)
+        return Stepped(observed, _column("reward", rewards), *flags, _metrics(infos))
+
+    def render(self, index: int) -> Any:
+        env = self._envs[index]
+        env.unwrapped.render_mode = _PICTURE  # only now, so that training never draws
+        return env.render()
+
+    def close(self) -> None:
+        while self._envs:
+            self._envs.pop().close()
+
+    def _find_mask(self, env: Any) -> Callable[[Any, Any], np.ndarray] | None:
+        """Gymnasium's own tasks give it in the info, and those for MaskablePPO by a method."""
+        is_observed = isinstance(self.observation_space, Mapping) and MASK in self.observation_space
+        if is_observed or all(isinstance(x, Box) for x in rows.arrays(self.action_space)):
+            return None
+        if env.has_wrapper_attr("action_masks"):
+            return lambda env, info: flat_mask(env.get_wrapper_attr("action_masks")())
+        return _mask_in if MASK in _reset(env, 0)[1] else None
+
+    def _observations(self, indices: Sequence[int], obs: Sequence[Any], infos: Any) -> np.ndarray:
+        if self._mask_of:
+            masks = (self._mask_of(self._envs[i], x) for i, x in zip(indices, infos, strict=True))
+            obs = list(map(with_mask, obs, masks))
+        space = self.observation_space
+        return np.asarray(rows.to_rows(space, rows.stack(space, obs), len(obs)))
+
+
+def _reset(env: Any, seed: int) -> tuple[Any, Any]:
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise InputError("env: reset must return obs, info.")
+    return result
+
+
+def _time_limit(env: Any) -> int | None:
+    if env.has_wrapper_attr("_max_episode_steps"):  # `TimeLimit`, on an environment without a spec
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    return None if env.spec is None else env.spec.max_episode_steps
+
+
+def _column(name: str, values: Sequence[Any]) -> np.ndarray:
+    try:
+        return np.array(values, np.float32).reshape(len(values))
+    except (TypeError, ValueError):
+        try:  # some are arrays of one number, and some are plain
+            return np.array([np.asarray(value, np.float32).item() for value in values], np.float32)
+        except (TypeError, ValueError):
+            raise InputError(f"env: step must give {name} as one number: {values[0]!r}.") from None
+
+
+def _mask_in(env: Any, info: Mapping[str, Any]) -> np.ndarray:
+    if MASK not in info:
+        raise InputError(f"env: reset gives info[{MASK!r}], so every step must, the last one too.")
+    return flat_mask(info[MASK])
+
+
+def _metrics(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """A step that does not report a metric counts as 0."""
+    columns: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(infos), np.float32))
+    for row, info in enumerate(infos):
+        for name, value in _numbers(info) if info else ():
+            columns[name][row] = value
+    return dict(columns)
+
+
+def _numbers(info: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in info.items():
+        if key in _NO_METRICS:
+            continue
+        if isinstance(value, _NUMBERS):
+            yield f"{prefix}{key}", value
+        elif isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{key}/")
+        elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
+            yield f"{prefix}{key}", value.item()

@@ -1,0 +1,242 @@
+"""A simulator as functions of one episode, which JAX can trace and map."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evosweep.core.env import Env
+from evosweep.core.errors import InputError
+from evosweep.core.step import Step
+from evosweep.simulators import requests, rows
+from evosweep.simulators.bank import MISSED, NO_TICKET, OUTCOME, Usage
+from evosweep.simulators.batching import as_one_batch, in_turns, on_host
+from evosweep.simulators.pool import Pool
+from evosweep.simulators.probe import Description
+from evosweep.simulators.requests import NO_WORKER, Position
+from evosweep.simulators.source import Source
+from evosweep.workers.shares import cores
+
+_WORTH_A_WORKER = 8e-6  # seconds for a step. Below that, sending it takes longer than taking it.
+
+
+class Simulator:
+    """Compiled code cannot raise. After a failure every episode ends at once, and `checked` raises.
+
+    Attributes:
+        replays: Whether a seed and the actions bring an instance to where an episode stood.
+    """
+
+    def __init__(self, source: Source, description: Description, max_steps: int) -> None:
+        self._source, self._description, self._max_steps = source, description, max_steps
+        self.replays = description.replays
+        self.metrics = sorted(description.metrics | set(source.settings.metrics))
+        self._obs_width = rows.width(description.observation_space)
+        self._failure: BaseException | None = None
+        self._training_envs, self.pool = 0, self._new_pool(parts=1)
+
+    # Running
+
+    def plan(self, training_envs: int, devices: int, parts: int) -> None:
+        """Call it before tracing.
+
+        Args:
+            training_envs: How many episodes go on from one generation to the next.
+            parts: How many simulators share the limits on instances and memory.
+        """
+        self.close()
+        self._training_envs, self.pool = training_envs, self._new_pool(parts)
+        if (room := self._room(devices, for_training=False)) is not None and room < 1:
+            each = math.ceil(training_envs / max(devices, self.pool.count)) + 1
+            raise InputError(
+                f"env.instances: this simulator does not repeat an episode from its seed, so each "
+                f"of the {training_envs} training environments needs an instance of its own, and "
+                f"scoring more. Allow {parts * each * max(devices, self.pool.count)}, or lower "
+                f"population or learner.num_envs."
+            )
+
+    @contextlib.contextmanager
+    def checked(self) -> Iterator[None]:
+        """Raises what went wrong in the body, which must wait for its compiled code to finish."""
+        try:
+            yield
+        finally:
+            if self._failure:
+                raise self._failure
+
+    def release(self, only_idle: bool) -> list[Usage]:
+        """Frees all instances, or those whose episodes have not moved since the last call."""
+        return self.pool.ask_all("release", only_idle)
+
+    def can_rejoin(self, positions: Position) -> bool:
+        """Whether a replay brings back every one of a batch of episodes, given in NumPy."""
+        workers = self.pool.assign(positions.worker, 0, 1)
+        going_on = ~positions.has_ended
+        tickets = requests.rejoin(self.pool, positions._replace(worker=workers), going_on, True)
+        self.release(only_idle=False)
+        return not (going_on & (tickets == MISSED)).any()
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def _new_pool(self, parts: int) -> Pool:
+        settings = self._source.settings
+        instances = settings.instances and settings.instances // parts
+        if instances == 0:
+            raise InputError("env.instances: with scoring.params, at least 2 are needed.")
+        has_workers = self._source.parcel is not None
+        if (count := settings.workers) == "auto":
+            is_slow = self._description.step_seconds > _WORTH_A_WORKER and len(cores()) > 1
+            # In one process, the devices would race for instances that differ from each other.
+            needs_workers = settings.timeout or settings.memory_gb or not self.replays
+            count = len(cores()) if has_workers and (is_slow or needs_workers) else 0
+        memory = settings.memory_gb and settings.memory_gb * 2**30 / parts
+        return Pool(self._source, self.metrics, min(count, instances or count), instances, memory)
+
+    def _room(self, devices: int, for_training: bool) -> int | None:
+        room = self.pool.room(devices)
+        if room is None or for_training or self.replays:
+            return room
+        return room - math.ceil(self._training_envs / devices)
+
+    # Traced
+
+    def reset(self, key: jax.Array) -> tuple[Position, Any]:
+        """It holds no instance, so a start that is thrown away costs none."""
+        return self._start(key, self._blank(), jnp.array(True), hold=False)
+
+    def begin(self, key: jax.Array) -> tuple[Position, Any]:
+        """`reset`, for an episode that is played at once."""
+        return self.restart(key, self._blank(), jnp.array(True))
+
+    def restart(self, key: jax.Array, at: Position, where: jax.Array) -> tuple[Position, Any]:
+        """Begins an episode in place of this one, but only if `where`."""
+        return self._start(key, at, where, hold=True)
+
+    def step(self, key: jax.Array, at: Position, action: Any) -> tuple[Position, Step]:
+        """A step after an episode's end does nothing, and gives NaN."""
+        batch = jax.tree.map(lambda x: jnp.asarray(x)[None], action)
+        action = rows.to_rows(self._description.action_space, batch, 1, jnp)[0]
+
+        def step(at: Position, where: np.ndarray, results: np.ndarray, actions: np.ndarray) -> Any:
+            return requests.step(self.pool, at, where, results, actions, self.replays)
+
+        width = self._obs_width + OUTCOME + len(self.metrics)
+        after, results = self._ask(step, at, ~at.has_ended, width, action)
+        obs, outcome, metrics = jnp.split(results, [self._obs_width, self._obs_width + OUTCOME])
+        after = after._replace(
+            length=at.length + 1,
+            actions=at.actions.at[at.length].set(action, mode="drop"),
+            obs=obs,
+            has_ended=after.ticket <= NO_TICKET,
+        )
+        reward, terminated, truncated = outcome[0], outcome[1] != 0, outcome[2] != 0
+        info = dict(zip(self.metrics, metrics, strict=True))
+        return after, Step(self._observation(obs), reward, terminated, truncated, info)
+
+    def rejoin(self, at: Position) -> tuple[Position, jax.Array]:
+        """Brings an instance to the position if none is there, and says whether that failed."""
+
+        def rejoin(at: Position, where: np.ndarray, unused: np.ndarray) -> Any:
+            return requests.rejoin(self.pool, at, where, self.replays), unused
+
+        after, _ = self._ask(rejoin, at, ~at.has_ended, width=1)
+        return after, after.ticket <= NO_TICKET
+
+    def in_turns(self, play: Callable[..., Any], for_training: bool) -> Callable[..., Any]:
+        """A function that uses one instance, of which `vmap` runs as many at once as there are."""
+        room = self._room(_device()[1], for_training)
+        return play if room is None and for_training else in_turns(play, room and max(room, 1))
+
+    def render(self, at: Position) -> Any:
+        """The episode that has moved last, which is all that a film needs."""
+        return self.pool.ask_one(int(at.worker), "render_latest")
+
+    def _blank(self) -> Position:
+        actions = jnp.zeros((self._max_steps, rows.width(self._description.action_space)), "f4")
+        zero, obs = jnp.int32(0), jnp.zeros(self._obs_width, jnp.float32)
+        ended, nowhere = jnp.array(True), (jnp.int32(NO_WORKER), jnp.int32(NO_TICKET))
+        return Position(zero, zero, actions, obs, ended, *nowhere)
+
+    def _start(
+        self, key: jax.Array, at: Position, where: jax.Array, hold: bool
+    ) -> tuple[Position, Any]:
+        def start(at: Position, where: np.ndarray, obs: np.ndarray) -> Any:
+            return requests.start(self.pool, at, where, obs, hold)
+
+        seed = (jax.random.bits(key, (), jnp.uint32) >> 1).astype(jnp.int32)
+        at = at._replace(
+            seed=jnp.where(where, seed, at.seed), length=jnp.where(where, 0, at.length)
+        )
+        after, obs = self._ask(start, at, where, self._obs_width)
+        after = after._replace(obs=jnp.where(where, obs, at.obs), has_ended=at.has_ended & ~where)
+        return after, self._observation(after.obs)
+
+    def _observation(self, row: jax.Array) -> Any:
+        batch = rows.from_rows(self._description.observation_space, row[None])
+        return jax.tree.map(lambda x: x[0], batch)
+
+    def _ask(
+        self, request: Callable[..., Any], at: Position, where: jax.Array, width: int, *more: Any
+    ) -> tuple[Position, jax.Array]:
+        """The position with its new ticket, and the row that the request fills in over NaN."""
+        device, devices = _device()
+
+        def answer(
+            device: np.ndarray, at: Position, where: np.ndarray, *more: Any
+        ) -> Sequence[Any]:
+            results = np.full((len(where), width), np.nan, np.float32)
+            workers, tickets = at.worker, np.full_like(at.ticket, MISSED)
+            try:
+                if not self._failure:
+                    workers = self.pool.assign(at.worker, int(device[0]), devices)
+                    tickets, results = request(at._replace(worker=workers), where, results, *more)
+            except BaseException as error:
+                self._failure = self._failure or error
+            return workers.astype(np.int32, copy=False), tickets, results
+
+        def ask_all(device: jax.Array, at: Position, where: jax.Array, *more: Any) -> list[Any]:
+            unchanged = [at.worker, at.ticket, jnp.full((len(where), width), jnp.nan, jnp.float32)]
+            like = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in unchanged]
+            ask = lambda: on_host(answer, like, device, at, where, *more)  # noqa: E731
+            return list(jax.lax.cond(where.any(), ask, lambda: unchanged))
+
+        worker, ticket, results = as_one_batch(ask_all)(device, at, where, *more)
+        return at._replace(worker=worker, ticket=ticket), results
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulatedEnv(Env):
+    """Its `reset` and `step` are pure as any other's, if the simulator `replays`."""
+
+    simulator: Simulator
+    computation: str  # a hash of what is known of it, where a JAX environment's is of its trace
+
+
+def simulators_of(env: Env | None) -> list[Simulator]:
+    """Those of an environment, or of a task and the one that it is scored on."""
+    found = (getattr(each, "simulator", None) for each in (env, getattr(env, "scored_on", None)))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+@contextlib.contextmanager
+def using(env: Env | None) -> Iterator[None]:
+    """Raises what went wrong in any simulator during the body, and then ends their workers."""
+    with contextlib.ExitStack() as stack:
+        for simulator in simulators_of(env):
+            stack.callback(simulator.close)
+            stack.enter_context(simulator.checked())
+        yield
+
+
+def _device() -> tuple[jax.Array, int]:
+    """Which of how many devices the code is being traced for."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if not mesh.manual_axes:
+        return jnp.int32(0), 1
+    return jax.lax.axis_index(tuple(mesh.manual_axes)), mesh.size

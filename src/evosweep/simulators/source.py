@@ -1,0 +1,73 @@
+"""Where a simulator's instances come from, and starting a worker that makes them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from evosweep.core.errors import InputError
+from evosweep.core.settings import Count, Natural, Number, Settings
+from evosweep.plugins import shipping
+from evosweep.simulators import MakeInstances
+from evosweep.workers.here import InProcess
+from evosweep.workers.local import LocalWorker
+from evosweep.workers.shares import Share
+
+USUAL_TIMEOUT = 300.0
+
+Worker = LocalWorker | InProcess
+
+
+class SimulatorSettings(Settings):
+    """The keys of the `env` section that concern a simulator."""
+
+    workers: Annotated[Natural, Field(le=4096)] | Literal["auto"] = "auto"  # 0: the main process
+    instances: Count | None = None  # the most that may exist at once
+    memory_gb: Annotated[Number, Field(gt=0)] | None = None  # the most for all workers together
+    timeout: Annotated[Number, Field(gt=0)] | None = None  # seconds for a batch of steps
+    metrics: tuple[str, ...] = ()  # names in the info that a random policy does not meet
+
+
+@dataclass(frozen=True)
+class Source:
+    """A way to make instances, here or in a worker.
+
+    Attributes:
+        files: The user's modules that it may need, by name.
+    """
+
+    make: MakeInstances
+    files: Mapping[str, Path]
+    settings: SimulatorSettings
+
+    @cached_property
+    def parcel(self) -> shipping.Parcel | None:
+        """What workers are sent, if there may be any."""
+        settings = self.settings
+        needs_workers = [key for key in ("memory_gb", "timeout") if getattr(settings, key)]
+        if settings.workers == 0:
+            if needs_workers:
+                raise InputError(f"env.{needs_workers[0]}: it needs workers, but env.workers is 0.")
+            return None
+        try:
+            return shipping.pack(self.make, self.files)
+        except Exception as error:  # pickling runs the objects' own code
+            if settings.workers == "auto" and not needs_workers:
+                return None
+            raise InputError(
+                f"env: the factory cannot be sent to a worker process: {error}. Make that object "
+                f"inside the factory, or set env.workers=0."
+            ) from None
+
+    def start(self, served: Callable[[MakeInstances], Any], share: Share | None) -> Worker:
+        """A worker whose object is made from `make`. Without a share, it is in this process."""
+        if share is None or self.parcel is None:
+            return InProcess(partial(served, self.make))
+        return LocalWorker(partial(_unpacked, served, self.parcel), share)
+
+
+def _unpacked(served: Callable[[MakeInstances], Any], parcel: shipping.Parcel) -> Any:
+    return served(shipping.unpack(parcel))

@@ -1,0 +1,16 @@
+"""Toy simulators as environments, and tiny runs on them."""
+
+from tiny import tiny
+
+from evosweep.envs import build_env, custom
+from evosweep.rl.units import in_network_units
+
+
+def task_of(factory, **settings):
+    """In this process, unless the settings ask for workers."""
+    config = custom.Config(suite="custom", factory=factory, **{"workers": 0} | settings)
+    return in_network_units(build_env(config.resolved()))
+
+
+def simulated(learner, *overrides, env="walk"):
+    return tiny(learner, f"env.factory=toy_simulators.{env}", "run_dir=run", *overrides)

@@ -1,0 +1,122 @@
+"""Whatever the limit on instances, and whichever state is stepped from, a step is the true one."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy_simulators import Walk, doors, walk
+
+from evosweep import Box, Discrete, MultiBinary, MultiDiscrete
+from evosweep.core.errors import RunError
+from evosweep.simulators import rows
+from evosweep.simulators.bank import MISSED, NO_TICKET, Bank, Past
+from evosweep.simulators.instances import GymnasiumInstances
+from evosweep.simulators.probe import Probe
+
+NOT_LAST = np.zeros(1, bool)
+
+
+def bank_of(make, most=None, memory=None):
+    return Bank(partial(GymnasiumInstances, make), ["arrived"], most, memory)
+
+
+def true_obs(seed, actions):
+    env = Walk(stride=0.01)
+    obs, _ = env.reset(seed=seed)
+    for action in actions:
+        obs, *_ = env.step(action)
+    return obs.astype(np.float32)
+
+
+@given(st.integers(1, 4), st.lists(st.tuples(st.integers(0, 99), st.floats(-1, 1)), max_size=12))
+def test_any_earlier_state_can_be_stepped_from_within_the_limit(most, moves):
+    bank, seeds = bank_of(partial(Walk, stride=0.01), most), np.array([0, 2, 3])  # far from 0
+    tickets, obs = bank.start(np.zeros(3, int), seeds, hold=True)
+    none = np.zeros((0, 1), np.float32)
+    states = [(t, Past(int(s), none, o)) for t, s, o in zip(tickets, seeds, obs, strict=True)]
+    for choice, push in moves:
+        (ticket, past), action = states[choice % len(states)], np.float32([[push]])
+        new, result = bank.step(np.array([ticket]), action, NOT_LAST)
+        if new == MISSED:
+            new, result = bank.replay_and_step([past], action, NOT_LAST)
+        past = Past(past.seed, np.vstack([past.actions, action]), result[0, :2])
+        assert past.obs.tolist() == true_obs(past.seed, past.actions).tolist()
+        states.append((new[0], past))
+    assert bank.release(only_idle=False).instances <= most
+
+
+def test_an_instance_is_free_again_after_its_episodes_end_or_a_generation_of_waiting():
+    bank, still = bank_of(Walk), np.zeros((3, 1), np.float32)
+    tickets, _ = bank.start(np.zeros(3, int), np.array([0, 2, 3]), hold=True)
+    still[2] = np.nan  # which the simulator is never given
+    tickets, results = bank.step(tickets, still, np.array([False, True, False]))
+    assert tickets[0] > 0 and tickets[1:].tolist() == [NO_TICKET] * 2
+    assert np.isfinite(results).all(1).tolist() == [True, True, False]
+    for _ in range(2):
+        bank.release(only_idle=True)
+    bank.start(np.zeros(3, int), np.arange(3), hold=True)
+    usage = bank.release(only_idle=False)
+    assert (usage.instances, usage.unrecorded) == (3, {"costs/push"})
+
+
+def test_a_replay_that_leads_elsewhere_is_not_taken_for_the_episode():
+    bank = bank_of(partial(Walk, seeded=False))
+    _, obs = bank.start(np.zeros(1, int), np.array([7]), hold=False)
+    assert bank.replay([Past(7, np.zeros((0, 1)), obs[0])])[0] == MISSED
+
+
+def test_the_limit_on_memory_says_how_many_fit():
+    with pytest.raises(RunError, match=r"env.memory_gb: .* holds 1 instance.*env.instances"):
+        bank_of(Walk, memory=2**20).start(np.zeros(2, int), np.arange(2), hold=True)
+
+
+@pytest.mark.parametrize(("make", "replays"), [(walk, True), (partial(walk, seeded=False), False)])
+def test_the_probe_finds_the_metrics_and_whether_episodes_repeat(make, replays):
+    found = Probe(partial(GymnasiumInstances, make)).describe()
+    assert (found.replays, found.time_limit) == (replays, 8)
+    assert found.metrics == {"arrived", "costs/push"}
+
+
+def test_what_an_episode_leaves_in_its_instance_counts_as_not_repeating():
+    class Worn(Walk):
+        def reset(self, *, seed=None, options=None):
+            self.stride *= 0.9
+            return super().reset(seed=seed)
+
+    assert not Probe(partial(GymnasiumInstances, Worn)).describe().replays
+
+
+@pytest.mark.parametrize("by_method", [False, True])
+def test_the_probe_takes_only_legal_actions_in_their_own_dtype(by_method):
+    wrong = []
+
+    def make():
+        env = doors(by_method)
+        step = env.step
+        env.step = lambda action: (result := step(action), wrong.append(result[4]["wrong"]))[0]
+        return env
+
+    found = Probe(partial(GymnasiumInstances, make)).describe()
+    assert len(wrong) > 300 and not any(wrong)
+    assert found.observation_space["action_mask"].shape == (3,)
+
+
+ARRAYS = st.sampled_from(
+    [Box(0, 9, (2, 3)), Box(0, 9, ()), Discrete(9), MultiDiscrete([9, 9]), MultiBinary(1)]
+)
+SPACES = st.recursive(
+    ARRAYS,
+    lambda parts: (
+        st.tuples(parts, parts) | st.dictionaries(st.sampled_from("cab"), parts, min_size=1)
+    ),
+    max_leaves=5,
+)
+
+
+@given(SPACES)
+def test_values_of_any_space_survive_as_rows(space):
+    matrix = np.random.default_rng(0).integers(0, 9, (3, rows.width(space))).astype(np.float32)
+    values = rows.unstack(rows.from_rows(space, matrix))
+    assert rows.to_rows(space, rows.stack(space, values), 3).tolist() == matrix.tolist()

@@ -1,0 +1,80 @@
+"""A simulator under `jit` and `vmap` gives what it gives in a plain loop."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from simulators.playing import task_of
+from toy_simulators import walk
+
+from evosweep.core.axes import Split
+from evosweep.rl import rollout
+from evosweep.simulators import batching
+from evosweep.simulators.simulator import using
+
+
+def toward(gain):
+    return lambda key, obs, memory: (jnp.clip(-gain * obs[:1], -1, 1), memory)
+
+
+def collected(task, rollouts=2):
+    """Transitions of shape `[2 members, 3 environments, steps]`."""
+
+    def member(key, gain):
+        def collect(episodes, key):
+            episodes, steps, _ = rollout.collect(key, task, toward(gain), episodes, 9, Split())
+            return episodes, steps
+
+        first = rollout.start_many(key, task, 3)
+        _, steps = jax.lax.scan(collect, first, jax.random.split(key, rollouts))
+        return jax.tree.map(lambda x: jnp.concatenate(list(x), 1), steps)
+
+    keys = jax.random.split(jax.random.key(0), 2)
+    with using(task):
+        steps = jax.device_get(jax.jit(jax.vmap(member))(keys, jnp.array([0.1, 3])))
+        return steps, sum(x.instances for x in task.simulator.release(only_idle=False))
+
+
+@pytest.mark.parametrize("seeded", [True, False])
+def test_no_transition_spans_a_reset_and_ends_are_told_apart(seeded):
+    steps, instances = collected(task_of(partial(walk, seeded=seeded)))
+    (place, age), (next_place, next_age) = (
+        np.moveaxis(x, -1, 0) for x in (steps.obs, steps.next_obs)
+    )
+    assert (next_age == age + 1).all()
+    np.testing.assert_allclose(next_place, place + 0.2 * steps.action[..., 0], atol=0.05)
+    np.testing.assert_allclose(steps.reward, -abs(next_place), rtol=1e-6)
+    assert (steps.terminated == (abs(next_place) < 0.1)).all()
+    assert (steps.done == steps.terminated | (next_age == 8)).all()
+    assert steps.terminated.any() and (steps.done & ~steps.terminated).any()
+    assert (age[..., 1:] == np.where(steps.done, 0, next_age)[..., :-1]).all()
+    assert instances == 6
+
+
+def test_a_limit_on_instances_and_a_gpus_way_of_calling_change_nothing(monkeypatch):
+    free, _ = collected(task_of(walk))
+    monkeypatch.setattr(batching, "shares_memory", lambda: False)
+    limited, instances = collected(task_of(walk, instances=2))
+    assert instances == 2
+    jax.tree.map(np.testing.assert_array_equal, limited, free)
+
+
+def test_members_that_share_a_key_each_play_the_episode_of_a_plain_loop():
+    def plain(seed, gain):
+        env, total, done = walk(), 0, False
+        obs, _ = env.reset(seed=int(seed))
+        while not done:
+            action = np.clip(-gain * obs[:1].astype("f4"), -1, 1).astype("f4")
+            obs, reward, terminated, truncated, _ = env.step(action)
+            total, done = total + reward, terminated or truncated
+        return total
+
+    task, keys, gains = task_of(walk), jax.random.split(jax.random.key(1), 4), np.array([0.1, 3])
+    play = jax.vmap(lambda gain: jax.vmap(lambda key: rollout.play(key, task, toward(gain)))(keys))
+    with using(task):
+        played = jax.device_get(jax.jit(play)(gains))
+    seeds = [jax.random.bits(jax.random.fold_in(key, 0), (), "uint32") >> 1 for key in keys]
+    expected = [[plain(seed, gain) for seed in seeds] for gain in gains]
+    np.testing.assert_allclose(played.returns, expected, rtol=1e-5)
