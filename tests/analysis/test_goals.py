@@ -130,12 +130,14 @@ def test_an_annealed_value_is_not_stuck_at_a_bound():
 
 
 @pytest.mark.parametrize("family", ["ppo", "sac", "erl_ga"])
-def test_a_stored_run_and_a_new_one_of_the_same_command_are_one_arm(family):
+def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
     old = Path(shutil.copytree(STORED / family, "old"))
 
     def new(name, *overrides):
         command = [*(old / "overrides.txt").read_text().split(), f"run_dir={name}", *overrides]
-        if family != "ppo":  # whose defaults have changed, which makes another arm
+        command += ["first_draw=uniform", "champion.finalists=1"]  # as the defaults were
+        command += [] if family == "erl_ga" else ["scheduler=pbt"]
+        if family != "ppo":
             command = ["learner.normalize_observations=false", *command]
             command += ["learner.normalize_rewards=false"]
         job = prepare(resolve_here(compose(command)))

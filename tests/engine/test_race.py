@@ -16,7 +16,7 @@ from evosweep.engine import race, scoring
 from evosweep.record.files import read_tree
 from evosweep.record.kept import Entry
 
-RACING = "champion.finalists=4", "scheduler=noise_aware", "first_draw=spread"
+RACING = "champion.finalists=4", "champion.history=false"
 
 
 def overshooting():

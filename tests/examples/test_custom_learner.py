@@ -68,7 +68,7 @@ def test_it_resumes_is_replayed_and_starts_another_run(capsys):
     whole = train("run_dir=whole")
     train("generations=2")
     assert results(train().path) == results(whole.path)
-    assert whole.manifest["name"].startswith("custom-pbt-none-s0")
+    assert whole.manifest["name"].startswith("custom-noise_aware-none-s0")
 
     best = whole.summary["champion"]["return_mean"]
     replay = train("scheduler=replay", "scheduler.run=whole", "run_dir=replay")

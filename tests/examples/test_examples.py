@@ -49,3 +49,12 @@ def test_pbt_tunes_the_regression(capsys):
     assert main(["evaluate", "run", "--json"]) == 0
     again = json.loads(capsys.readouterr().out)["return_mean"]
     assert again == pytest.approx(run.summary["champion"]["return_mean"], abs=0.03)
+
+
+@pytest.mark.slow
+def test_the_ferry_passes_its_check_and_learns_to_land(capsys):
+    check, train = commands_of("ferry.py")
+    assert main(check) == 0 and "deterministic  yes" in capsys.readouterr().out
+    assert main([*train, *QUIET, "population=2"]) == 0
+    assert evosweep.load_run("run").summary["champion"]["metrics"]["landed"] > 0.9
+    assert main(["render", "run", "--out", "ferry.gif"]) == 0

@@ -21,6 +21,8 @@ _JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher:JoblibLauncher"
 NAMES = [
     ("process", "jax.interpreters.mlir:_lowerings", None),
     ("process", "jax.interpreters.mlir:_platform_specific_lowerings", None),
+    ("simulators.batching", "jax.experimental.buffer_callback:buffer_callback", "callback"),
+    ("simulators.batching", "jax.core:eval_jaxpr", "jaxpr consts"),
     ("config.compose", f"{_LOADER}.load_configuration", "self config_name overrides run_mode"),
     ("config.compose", f"{_LOADER}._compose_config_from_defaults_list", "self defaults repo"),
     ("config.compose", f"{_LOADER}._load_single_config", "self default repo"),

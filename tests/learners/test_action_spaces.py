@@ -31,7 +31,9 @@ def overrides(learner, agent, discrete):
 def test_a_fitting_pair_traces(learner, agent, discrete):
     job = job_of(overrides(learner, agent, discrete))
     parent = np.arange(job.plan.population)
-    _, outcome = job.population.generation.eval_shape(job.abstract_state, 0, 1, parent, values(job))
+    _, outcome = job.population.generation.eval_shape(
+        job.abstract_state, 0, 1, parent, values(job), 0.0
+    )
     assert outcome.episodes.returns.shape == (job.plan.population, 4)
 
 

@@ -27,7 +27,7 @@ def _double_precision():
 def test_a_generation_keeps_the_dtypes_of_the_state(choice):
     job = job_of(tiny(*choice))
     before, parent = job.abstract_state, np.arange(job.plan.population)
-    after, _ = job.population.generation.eval_shape(before, 0, 1, parent, values(job))
+    after, _ = job.population.generation.eval_shape(before, 0, 1, parent, values(job), 0.0)
     assert jax.tree.all(jax.tree.map(lambda a, b: a.dtype == b.dtype, before, after))
 
 

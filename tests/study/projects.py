@@ -27,7 +27,7 @@ STEPS_PER_GENERATION = 4 * (3 + 2 * 5)
 """Each of the four members trains for 3 steps, and plays two episodes of 5."""
 
 COMMON = {
-    "use": {"learner": "custom", "env": "custom"},
+    "use": {"learner": "custom", "env": "custom", "scheduler": "pbt"},
     "env": {"factory": "tasks.toy.still"},
     "learner": {"factory": "tasks.toy.plain"},
     "space": {"rate": {"low": 0.1, "high": 1}},
@@ -41,7 +41,7 @@ PARAMS = {
     "trackers": [],
     "seeds": [0],
     "common": COMMON,
-    "arms": {"pbt": {"use": {"scheduler": "pbt"}}, ODD: READER},
+    "arms": {"pbt": {}, ODD: READER},
 }
 _GIT = {
     f"GIT_{role}_{field}": value

@@ -4,6 +4,7 @@ A new run takes today's value. If a release has already made a run for the same 
 goes on finding and resuming that one, with the values that it had.
 """
 
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,8 @@ def _rounds(episodes: Any) -> int:
 def _with_preset(scheduler: Mapping[str, Any], is_automatic: bool) -> dict[str, Any]:
     """While `pbt` was the default, its keys could be set without naming it. They still mean it."""
     presets, own = scheduler["presets"], {k: v for k, v in scheduler.items() if k != "presets"}
-    if is_automatic and own.keys() & presets["pbt"].keys() - {"name"}:
+    known = [*presets["pbt"], *presets["noise_aware"]]
+    meant = {match for key in own for match in difflib.get_close_matches(str(key), known, n=1)}
+    if is_automatic and meant & presets["pbt"].keys() - {"name"}:  # also for a misspelled one
         own["name"] = "pbt"
     return {**presets.get(str(own.get("name")), {}), **own}

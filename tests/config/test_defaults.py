@@ -1,0 +1,47 @@
+"""What `auto` means for a new run. `tests/stored` checks that an old command finds its old one."""
+
+import pytest
+
+from evosweep import InputError
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
+
+
+def resolved(*overrides):
+    return resolve(compose(overrides))
+
+
+def test_a_new_run_searches_with_all_that_helps():
+    config = resolved().config
+    assert (config.scheduler.name, config.first_draw) == ("noise_aware", "spread")
+    assert (config.fitness_rounds, config.champion.finalists, config.champion.history) == (
+        4,
+        8,
+        True,
+    )
+    assert resolved().fingerprint == resolved("scheduler=noise_aware").fingerprint
+
+
+@pytest.mark.parametrize("setting", ["perturb_factor=0.5", "perturb_factors.lr=0.5", "name=pbt"])
+def test_a_key_of_pbt_still_means_pbt(setting):
+    named = resolved("scheduler=pbt", f"scheduler.{setting}")
+    assert resolved(f"scheduler.{setting}").as_dict() == named.as_dict()
+
+
+def test_the_default_takes_its_own_keys_but_not_those_of_both():
+    assert resolved("scheduler.gap=2").config.scheduler.gap == 2
+    with pytest.raises(InputError, match=r"scheduler\.gap"):
+        resolved("scheduler.gap=2", "scheduler.perturb_factor=0.5")
+
+
+@pytest.mark.parametrize(
+    ("setting", "rounds"),
+    [
+        ("fitness_episodes=12", 3),
+        ("fitness_episodes=10", 2),
+        ("fitness_episodes=17", 1),
+        ("population=1", 1),
+    ],
+)
+def test_rounds_have_at_least_four_episodes_and_an_order_to_settle(setting, rounds):
+    assert resolved(setting).config.fitness_rounds == rounds
