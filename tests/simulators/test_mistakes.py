@@ -74,3 +74,19 @@ def test_a_factory_that_cannot_be_pickled_runs_here_unless_workers_are_asked_for
 
 def test_a_metric_that_random_play_never_meets_can_be_named():
     assert "won" in task_of(walk, metrics=["won"]).metrics
+
+
+def test_a_file_that_only_reset_reads_belongs_to_the_run():
+    Path("lake.py").write_text(
+        "import toy_simulators\n"
+        "class Lake(toy_simulators.Walk):\n"
+        "    def reset(self, *, seed=None, options=None):\n"
+        "        self.stride = float(open('stride.txt').read())\n"
+        "        return super().reset(seed=seed)\n"
+    )
+    hashes = []
+    for stride in ("0.2", "0.3"):
+        Path("stride.txt").write_text(stride)
+        job = job_of(simulated("ppo", "env.factory=lake.Lake", "env.max_steps=8"))
+        hashes.append(job.computations["file:stride.txt"])
+    assert hashes[0] != hashes[1]

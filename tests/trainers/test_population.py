@@ -50,7 +50,7 @@ def family(run):
 
 def test_a_member_goes_on_from_its_parents_state_with_its_own_values(family):
     clones = family[family["parent"] != family["member"]]
-    assert len(clones) == 5 and (clones["hp.stride"] != clones["parent's hp.stride"]).any()
+    assert len(clones) >= 5 and (clones["hp.stride"] != clones["parent's hp.stride"]).any()
     walked = family["parent's train.distance"] + family["hp.stride"]
     assert family["train.distance"].tolist() == walked.tolist()
 

@@ -1,6 +1,7 @@
 """From a way to make a simulator's instances to an environment."""
 
 import contextlib
+import logging
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.envs._contract import check_declarations, refuse
 from evosweep.envs._discrete import discrete_faults, may_have_faults
-from evosweep.plugins import digests
+from evosweep.plugins import digests, reads
 from evosweep.rl.spaces import kind_of
 from evosweep.simulators import rows
 from evosweep.simulators.probe import LONGEST, Description, Probe
@@ -18,22 +19,35 @@ from evosweep.simulators.source import USUAL_TIMEOUT, Source
 from evosweep.workers import Failure
 from evosweep.workers.shares import Share
 
+logger = logging.getLogger(__name__)
+
 _described: dict[str, Description] = {}  # since a config is built several times on its way
 
 
 def simulated(
     source: Source, max_steps: int | None, identity: object, code: object
 ) -> SimulatedEnv:
-    """Args:
-    identity: All that decides what the source makes.
-    code: The part of that which the config does not hold.
+    """Tries the simulator out, unless this process has already.
+
+    Args:
+        identity: All that decides what the source makes.
+        code: The part of that which the config does not hold.
     """
     key = digests.of_value(identity)
-    description = _described.get(key) or _describe(source)
+    known = _described.get(key)
+    is_new = known is None or known.files != reads.digests(known.files)
+    description = _describe(source) if is_new or known is None else known
+    reads.note(description.files)
     if not (max_steps or description.time_limit or description.has_ended):
         raise InputError(
             f"env.max_steps: a value is required. The simulator has no TimeLimit wrapper, and a "
             f"random policy's episode had not ended after {LONGEST:,} steps."
+        )
+    if is_new and not (max_steps or description.time_limit):
+        logger.info(
+            "The simulator has no TimeLimit wrapper, so episodes are cut after %d steps. "
+            "env.max_steps changes that.",
+            LONGEST,
         )
     max_steps = max_steps or description.time_limit or LONGEST
     simulator = Simulator(source, description, max_steps)
@@ -46,7 +60,7 @@ def simulated(
         simulator=simulator,
         computation=digests.of_value([code, declared]),
     )
-    if key not in _described and may_have_faults(env):
+    if is_new and may_have_faults(env):
         seen = (_features(env, x) for x in (description.obs, description.next_obs))
         refuse(discrete_faults(env, *seen))
     _described[key] = description

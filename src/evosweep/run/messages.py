@@ -33,6 +33,8 @@ def beginning(resolved: Resolved, job: Job) -> str:
     if layout.per_member > 1:
         devices += f" ({layout.per_member} per member)"
     lines += [*resolved.notes, f"{devices}."]
+    if not all(simulator.replays for simulator in getattr(job.population, "simulators", ())):
+        lines.append("The simulator does not repeat an episode from its seed: no resume is exact.")
     if idle := idle_cores():
         lines.append(
             f"JAX had already started with one CPU device, so members are not shared out over "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evosweep.core.env import MASK, Box, Discrete, MultiBinary, MultiDiscrete, Space
+from evosweep.plugins import reads
 from evosweep.simulators import Instances, MakeInstances, rows
 
 LONGEST = 1000  # steps of the first episode
@@ -23,6 +24,7 @@ class Description(NamedTuple):
         has_ended: Whether the first episode did within `LONGEST` steps.
         replays: Whether a seed and the same actions gave the same episode in another instance.
         obs, next_obs: The rows before and after each step.
+        files: The hash of each data file that it read, by path.
     """
 
     observation_space: Space
@@ -35,6 +37,7 @@ class Description(NamedTuple):
     step_seconds: float
     obs: np.ndarray
     next_obs: np.ndarray
+    files: Mapping[str, str]
 
 
 class _Episode(NamedTuple):
@@ -52,6 +55,7 @@ class Probe:
     def __init__(self, make: MakeInstances) -> None:
         self._make = make
 
+    @reads.noting()
     def describe(self) -> Description:
         rng = np.random.default_rng(0)
         with _seeded_globals():
@@ -73,6 +77,7 @@ class Probe:
             step_seconds=statistics.median(x for episode in episodes for x in episode.seconds),
             obs=np.concatenate([x for episode in episodes for x in episode.obs[:-1][:_REPLAYED]]),
             next_obs=np.concatenate([x for each in episodes for x in each.obs[1:][:_REPLAYED]]),
+            files=reads.noted(),
         )
 
     @contextlib.contextmanager

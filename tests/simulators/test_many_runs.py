@@ -1,0 +1,52 @@
+"""A simulator in a study, a sweep and a Slurm job."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import toy_simulators
+from clusters.machines import Machine, start_slurm
+from simulators.playing import simulated
+from study.projects import toy_project
+from sweeps.commands import results, runs, train
+
+pytestmark = pytest.mark.slow
+
+ES = [x for x in simulated("es", "env.factory=own.walk", "generations=2") if x != "run_dir=run"]
+
+
+@pytest.fixture(autouse=True)
+def _own_simulator(_own_working_folder):
+    shutil.copy(toy_simulators.__file__, "own.py")
+
+
+def test_a_study_retrains_for_other_code_but_not_for_other_workers(tmp_path):
+    common = {"use": {"learner": "es", "env": "custom"}, "env": {"factory": "tasks.own.walk"}}
+    common |= {"generations": 2, "learner": {"candidates": 8}, "devices": 1}
+    project = toy_project(tmp_path / "project", common=common, arms={"es": {}})
+    shutil.copy("own.py", project.root / "tasks")
+    assert project.work() == {"es/seed-0": "trained"}
+    assert (project.root / "study/report/index.html").is_file()
+    with project.params() as params:
+        params["common"]["env"]["workers"] = 1
+    assert project.plan()["es/seed-0"][0] == "reuse"
+    project.edit("tasks/own.py", "normal(0, 0.01)", "normal(0, 0.02)")
+    assert project.plan()["es/seed-0"] == ("train", "the env's code has changed")
+
+
+def test_the_jobs_of_a_sweep_have_workers_of_their_own():
+    assert train("-m", *ES, "cluster=local", "env.workers=2", "+env.params.stride=0.1,0.3") == 0
+    slow, quick = sorted(runs(), key=lambda run: run.config["env"]["params"]["stride"])
+    assert slow.status == quick.status == "finished"
+    assert results(slow.path) != results(quick.path)
+
+
+def test_a_slurm_job_gives_what_a_run_here_does():
+    launcher = "cluster=slurm", "hydra.launcher.cpus_per_task=2", "hydra.launcher.mem_gb=2"
+    with Machine() as machine:
+        start_slurm(machine)
+        with machine.train(*ES, "env.workers=2", *launcher) as sweep:
+            assert sweep.wait(300) == 0
+    [run] = runs()
+    assert train(*ES, "run_dir=here") == 0
+    assert results(run.path) == results(Path("here"))
