@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 TEST_EXTRAS := gymnasium brax playground jumanji evosax onnx render slurm ray optuna
 
-.PHONY: install repro lint test quick-tests test-all lock bench bench-trainers bench-simulators
+.PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators
 
 install: $(VENV)/installed
 
@@ -19,6 +19,12 @@ $(VENV)/installed: requirements.lock pyproject.toml
 repro: install
 	test -e .git || $(VENV)/bin/dvc config --local core.no_scm true
 	$(VENV)/bin/dvc repro
+
+# Into site/html. It fails on a broken link.
+docs: install
+	$(VENV)/bin/uv pip install --python $(VENV) --quiet --group docs
+	$(VENV)/bin/python docs/build.py
+	$(VENV)/bin/zensical build --clean --strict
 
 lint: install
 	$(VENV)/bin/ruff check .
@@ -43,7 +49,7 @@ $(VENV)/examples-installed: | install
 	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 'stable-baselines3==2.9.*' envpool==1.2.5
 	touch $@
 
-test-all: test $(VENV)/examples-installed
+test-all: test docs $(VENV)/examples-installed
 	$(VENV)/bin/pytest -m slow
 
 lock:

@@ -11,64 +11,61 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-study: default
-run_dir: null  # runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<fingerprint>
+# The comment after a key is its meaning in `train --help` and in the manual.
+study: default  # the MLflow experiment, the W&B group and the folder under runs/
+run_dir: null  # the run's folder, in place of runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<hash>
 init_policy: null  # a run folder, from whose champion every member starts
-seed: 0
-fitness_episodes: 16
-# A stored run that was begun without these keeps to what it had.
+seed: 0  # decides all that is random in the run
+fitness_episodes: 16  # the most that a member is scored on in a generation
 fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the members' order is clear
 first_draw: auto  # spread: one member at the learner's defaults, the others spread evenly; or uniform
 
 champion:
   finalists: auto  # 8 of the strongest policies of all generations race on new episodes
-  history: auto  # keep every generation's fittest policy: true, but for a learner of your own
+  history: auto  # whether to keep every generation's fittest policy; true but for your own learner
 
-fitness: return  # or a metric of the task, with a minus sign if less is better
-metrics: {}  # name: last, mean or max, for one that is not to be summed over an episode
-reward: {}  # name: weight, to add a metric to the training reward; task weighs its own reward
+fitness: return  # what members are selected on; or a metric, with a minus sign if less is better
+metrics: {}  # name: last, mean or max, for a metric that is not to be summed over an episode
+reward: {}  # name: weight, to add a metric to the training reward; task weighs the task's own reward
 scoring:
-  actions: greedy  # or sampled
+  actions: greedy  # how a policy acts when it is scored; or sampled
   params: {}  # those of env.params that differ in scoring
 
 anneal: {}  # hyperparameter: its factor at the end, such as 0
-anneal_generations: null  # generations
+anneal_generations: null  # how long annealing takes; by default the whole run
 
-# Each ends the run before its last generation.
 stop:
-  fitness: null
-  env_steps: null
-  seconds: null
-  patience: null  # generations without a new best fitness
+  fitness: null  # ends the run once a member has reached this fitness
+  env_steps: null  # ends it after this many environment steps, scoring included
+  seconds: null  # ends it after training for this long, over all attempts
+  patience: null  # ends it after this many generations without a new best fitness
 
 eval:
-  every: 10
-  episodes: 100
+  every: 10  # generations between evaluations of the fittest member on unseen episodes; 0 for none
+  episodes: 100  # the episodes of such an evaluation, and of the champion's
 
-devices: auto
-devices_per_member: auto
+devices: auto  # the most that divide the population, or a count; a CPU gets that many virtual ones
+devices_per_member: auto  # devices that share one member's work; idle ones go to an evolver
 
-# For a Trainer of your own, whose members live in worker processes.
 trainer:
-  workers: auto  # one for each GPU, or else for each core
-  timeout: null  # seconds, after which a call of one of its methods has failed
-  check: true  # trial runs before training
+  workers: auto  # processes for the members of a Trainer: one for each GPU, or else for each core
+  timeout: null  # seconds after which a call of one of its methods has failed
+  check: true  # whether trial runs test its save, load and hyperparameters before training
 
-# These matter on a GPU, where both cost speed.
 numerics:
-  matmul_precision: null  # JAX's default, on recent GPUs tensorfloat32; or float32
-  deterministic: false
+  matmul_precision: null  # float32, tensorfloat32 or bfloat16 for products on a GPU; by default JAX's
+  deterministic: false  # whether a GPU gives the same bits every time, which costs speed
 
 checkpoint:
-  every: auto  # about every 10 s, or a number of generations
-  keep: 2
-  replay_buffer: true
+  every: auto  # a number of generations, or about every 10 s and under 5% of the time
+  keep: 2  # how many stay on disk
+  replay_buffer: true  # false makes them smaller, but a resume is then not exact
 
-trackers: [mlflow, wandb]
+trackers: [mlflow, wandb]  # where the record is mirrored; [] for nowhere
 wandb:
-  mode: null  # WANDB_MODE, else offline
-  project: null  # W&B's own setting, such as WANDB_PROJECT, else evosweep
-  entity: null
+  mode: null  # offline, online or disabled; by default WANDB_MODE, or else offline
+  project: null  # by default W&B's own setting, such as WANDB_PROJECT, or else evosweep
+  entity: null  # by default W&B's own setting, or else that of your account
 
 # The run folder is the record, so Hydra keeps nothing but its launchers' and sweepers' own files.
 hydra:

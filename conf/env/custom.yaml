@@ -1,3 +1,3 @@
 suite: custom
-factory: ???  # module.function, found from the working folder
+factory: ???  # module.function that returns your environment, from the working folder
 params: {}  # its keyword arguments

@@ -1,2 +1,9 @@
 suite: gymnasium
-name: ???
+name: ???  # a registered name, or module:name if that module registers it
+params: {}  # the keyword arguments of gymnasium.make
+max_steps: null  # the longest episode; by default the environment's own limit, or 1,000
+workers: auto  # processes that step the simulator: one for each core; 0 for the main process
+instances: null  # the most instances of the simulator that exist at once
+memory_gb: null  # the most memory for all workers together
+timeout: null  # the seconds that a worker may take for a batch of steps; by default 300
+metrics: []  # names in the info that a random policy does not meet

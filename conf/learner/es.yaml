@@ -10,8 +10,8 @@ generations: 200
 learner:
   name: es
   kind: es
-  evolver: openes  # elite_es, cem, ga, or evosax with a strategy
-  candidates: 128
-  scout_fraction: auto  # 0.125 of them search far from the others; 0 for a stored run that had none
+  evolver: openes  # or elite_es, cem, ga, or evosax with a learner.strategy
+  candidates: 128  # the weights that the evolver tries in a step
+  scout_fraction: auto  # 0.125: the share of them that search far from the others
   hidden_sizes: [32, 32]
   normalize_observations: true

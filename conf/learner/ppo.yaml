@@ -4,24 +4,24 @@ defaults:
   - _self_
   - /scheduler: auto
 
-population: 16
-generations: 30
-steps_per_generation: 10
-warmup_generations: 2
+population: 16  # members that train side by side
+generations: 30  # how often they train and are scored; raising it continues a finished run
+steps_per_generation: 10  # the learner's steps between two scorings
+warmup_generations: 2  # nobody inherits after these first ones
 
 # Searchable: lr, discount, gae_lambda, clip, entropy_weight, value_weight, max_grad_norm.
 # Setting one here or on the command line fixes it.
 learner:
   name: ppo
   kind: ppo
-  num_envs: 16
-  rollout_length: 32
-  epochs: 4
-  minibatch_size: 128
-  memory_size: 0  # more makes the networks recurrent
-  normalize_observations: true
-  normalize_advantages: true
-  normalize_rewards: true
+  num_envs: 16  # each member's environments
+  rollout_length: 32  # steps in each of them before an update
+  epochs: 4  # passes over those transitions
+  minibatch_size: 128  # transitions for each gradient step
+  memory_size: 0  # above 0, the size of a GRU in both networks
+  normalize_observations: true  # by a running mean and variance
+  normalize_advantages: true  # to a mean of 0 and a deviation of 1
+  normalize_rewards: true  # by the deviation of the discounted return
   default_space:
     lr: {low: 1.0e-4, high: 5.0e-3, scale: log}
     discount: {low: 0.9, high: 0.999, scale: one_minus_log}

@@ -9,7 +9,7 @@ generations: 40
 
 learner:
   kind: cem_rl
-  agent: td3
-  candidates: 8
+  agent: td3  # td3 or sac
+  candidates: 8  # the weights that the evolver tries in a step; half are updated
   updates: 100  # per step and updated candidate; or per_step, for one per environment step
-  warmup_steps: 2  # of evolution alone
+  warmup_steps: 2  # the first steps, of evolution alone

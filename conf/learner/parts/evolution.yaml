@@ -4,7 +4,7 @@ steps_per_generation: 1
 warmup_generations: 0
 
 learner:
-  candidate_episodes: 1
+  candidate_episodes: 1  # the episodes that each candidate plays in a step
   # For another scheduler. It searches those of these that the evolver and the agent have.
   default_space:
     lr: {low: 3.0e-4, high: 3.0e-3, scale: log}

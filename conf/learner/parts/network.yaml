@@ -1,8 +1,8 @@
 # @package learner
-hidden_sizes: [64, 64]
-activation: tanh
-layer_norm: false
-conv_channels: [16]  # for grids only
+hidden_sizes: [64, 64]  # the dense layers
+activation: tanh  # tanh, relu, elu or silu
+layer_norm: false  # normalizes each dense layer before its activation
+conv_channels: [16]  # 3×3 convolutions before those, for observations that are grids
 privileged: []  # parts of a dictionary observation that only a critic sees
 network: null  # module.Class: a flax module of your own, in place of the convolutions
-network_params: {}  # its arguments
+network_params: {}  # that module's arguments

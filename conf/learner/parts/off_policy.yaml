@@ -11,8 +11,8 @@ warmup_generations: 3
 
 learner:
   kind: off_policy
-  num_envs: 4
-  rollout_length: 4
+  num_envs: 4  # each member's environments
+  rollout_length: 4  # steps in each of them before the updates
   updates: 8  # per step; or per_step, for one per environment step
   default_space:
     lr: {low: 3.0e-4, high: 3.0e-3, scale: log}

@@ -52,7 +52,7 @@ def evaluate(
         `return_mean`, `return_stderr`, `fitness_mean`, `fitness_stderr`, `episode_length`,
         `episodes`, and `metrics`, which holds the mean of each of the task's metrics.
 
-    Example:
+    Examples:
         >>> evosweep.evaluate("runs/sac", episodes=1000)["return_mean"]
     """
     count, seed = (
@@ -88,7 +88,10 @@ def load_trainer(
         generation: As for `load_policy`.
         rank: As for `load_policy`.
 
-    Example:
+    Returns:
+        An instance of the trainer's class.
+
+    Examples:
         >>> evosweep.load_trainer("runs/digits").model(images)
     """
     with _as_a_library():
@@ -114,7 +117,7 @@ def export(
     Returns:
         The path of the ONNX file.
 
-    Example:
+    Examples:
         >>> session = onnxruntime.InferenceSession(evosweep.export("runs/sac", "exported"))
     """
     folder, out = _path(run), _path(out)
@@ -155,7 +158,7 @@ def render(
     Returns:
         The path of the GIF.
 
-    Example:
+    Examples:
         >>> IPython.display.Image(evosweep.render("runs/sac", "episode.gif"))
     """
     if (out := _path(out)).suffix.lower() != ".gif":

@@ -31,7 +31,7 @@ class Run(reader.Run):
         objects: The environment, learner and scheduler that were passed to `train`, by keyword.
             They are not stored, so a loaded run has none.
 
-    Example:
+    Examples:
         >>> run = evosweep.train(env="cartpole", trackers=[])
         >>> run.summary["champion"]["return_mean"]
         >>> run.members.groupby("generation")["fitness"].max()
@@ -51,6 +51,9 @@ class Run(reader.Run):
 
         Returns:
             A Matplotlib figure, which a notebook shows and `savefig` writes.
+
+        Examples:
+            >>> run.plot("lineage").savefig("lineage.png")
         """
         from evosweep.analysis.notebook import figure_of
 
@@ -68,7 +71,10 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     Args:
         path: The folder.
 
-    Example:
+    Returns:
+        The run. Its tables are read when they are first used.
+
+    Examples:
         >>> evosweep.load_run("runs/sac").status
         'finished'
     """
@@ -90,7 +96,7 @@ def compare(
         The table of the report's `comparison.csv`: a row for each arm and environment. Runs that
         differ only in their seed are one arm.
 
-    Example:
+    Examples:
         >>> runs = [evosweep.train(scheduler=s, seed=i) for s in ("pbt", "random") for i in (0, 1)]
         >>> evosweep.compare(runs)[["arm", "seeds", "return_mean"]]
     """

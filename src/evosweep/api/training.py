@@ -39,7 +39,7 @@ def train(
         InputError: If the config is wrong. Nothing has been written then.
         RunError: If training failed. The record is kept.
 
-    Example:
+    Examples:
         >>> run = evosweep.train(
         ...     env="cartpole",
         ...     learner={"name": "ppo", "hidden_sizes": [32, 32]},

@@ -11,6 +11,14 @@ from evosweep.cli import commands
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.run import signals
 
+_ABOUT = """\
+Population-based training and evolutionary RL in JAX.
+
+evosweep train env=pendulum run_dir=runs/first
+evosweep report runs/first --out report
+
+Each command has a --help of its own."""
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a subcommand and returns its exit status: 0 done, 1 failed, 2 bad input."""
@@ -46,7 +54,7 @@ def exit_status(command: Callable[[], object]) -> int:
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="evosweep", description="Population-based training and evolutionary RL in JAX."
+        prog="evosweep", description=_ABOUT, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):

@@ -28,6 +28,7 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.schema import Config
 from evosweep.config.search import is_contradictory, own_fields
 from evosweep.core import limits
@@ -35,10 +36,6 @@ from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.nested import flatten
 
 CONFIG_NAME = "evosweep"
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel holds `conf/` inside the package; a checkout has it at the top.
-CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 _OPEN_SECTIONS = (
     *("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb"),

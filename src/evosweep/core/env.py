@@ -16,7 +16,16 @@ MASK = "action_mask"
 
 @dataclass(frozen=True)
 class Discrete:
-    """The `n` integers from `start` on."""
+    """A space of the `n` integers from `start` on.
+
+    Attributes:
+        n: The number of options.
+        start: The first of them.
+
+    Examples:
+        >>> evosweep.Discrete(3, start=-1)  # left, stay and right
+        Discrete(n=3, start=-1)
+    """
 
     n: int
     start: int = 0
@@ -30,8 +39,13 @@ class Discrete:
 class MultiDiscrete:
     """Arrays of integers, in which entry i is one of the `nvec[i]` from `start[i]` on.
 
-    Example:
-        `MultiDiscrete([3, 2])` is a choice among three options and one between two.
+    Args:
+        nvec: The number of options of each entry.
+        start: The first option of each, or of all.
+
+    Examples:
+        >>> evosweep.MultiDiscrete([3, 2])  # a choice among three options, and one between two
+        MultiDiscrete([3, 2])
     """
 
     def __init__(self, nvec: ArrayLike, start: ArrayLike = 0) -> None:
@@ -47,8 +61,12 @@ class MultiDiscrete:
 class MultiBinary:
     """Integer arrays of 0 and 1, of a length or a shape.
 
-    Example:
-        `MultiBinary(4)` is four switches.
+    Args:
+        shape: The number of entries, or their shape.
+
+    Examples:
+        >>> evosweep.MultiBinary(4)  # four switches
+        MultiBinary((4,))
     """
 
     start = 0
@@ -63,12 +81,18 @@ class MultiBinary:
 class Box:
     """Arrays of one shape, between bounds that may be infinite.
 
-    The bounds are broadcast to `shape`, which is theirs if it is not given. With a `dtype` of
-    integers or `bool`, actions are whole numbers.
+    Args:
+        low: The least value of each entry, or of all.
+        high: The greatest.
+        shape: That of the arrays. By default that of the bounds.
+        dtype: With integers or `bool`, actions are whole numbers.
 
     Attributes:
-        low, high: As float32, in which networks compute.
-        exact_bounds: Both, as float64.
+        exact_bounds: Both bounds as float64. `low` and `high` are float32, as networks are.
+
+    Examples:
+        >>> evosweep.Box(-1, 1, (3,))
+        Box(-1, 1, (3,))
     """
 
     def __init__(
@@ -102,8 +126,22 @@ class Env:
     Attributes:
         reset: `key -> state, obs`.
         step: `(key, state, action) -> state, Step`.
+        observation_space: A space, or a dictionary or tuple of spaces.
+        action_space: Likewise.
         max_steps: Episodes are truncated after this many steps, whatever `step` says.
         render: `state -> image`, as RGB bytes of shape `[height, width, 3]`. It is never traced.
+
+    Examples:
+        Walk along a line to 0:
+
+        >>> def reset(key):
+        ...     x = jax.random.uniform(key, (1,), minval=-1, maxval=1)
+        ...     return x, x
+        >>> def step(key, x, action):
+        ...     x = x + 0.1 * action
+        ...     return x, evosweep.Step(x, reward=-abs(x[0]), terminated=abs(x[0]) < 0.05)
+        >>> places, pushes = evosweep.Box(-3, 3, (1,)), evosweep.Box(-1, 1, (1,))
+        >>> env = evosweep.Env(reset, step, places, pushes, max_steps=20)
     """
 
     reset: Callable[[Any], tuple[Any, Any]]

@@ -7,11 +7,28 @@ from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
-    """Bad input. The message names the key or file at fault. Commands exit with status 2."""
+    """Bad input. The message names the key or file at fault. Commands exit with status 2.
+
+    Examples:
+        >>> try:
+        ...     evosweep.train(populaton=4)
+        ... except evosweep.InputError as error:
+        ...     print(error)
+        populaton: unknown key. Did you mean 'population'?
+    """
 
 
 class RunError(RuntimeError):
-    """Work failed for a known cause, which the message names. Commands exit with status 1."""
+    """Work failed for a known cause, which the message names. Commands exit with status 1.
+
+    The run's record is kept, and the same call resumes it.
+
+    Examples:
+        >>> try:
+        ...     run = evosweep.train(env="pendulum")
+        ... except evosweep.RunError as error:  # such as a full disk
+        ...     print(error)
+    """
 
 
 class Interrupted(SystemExit):

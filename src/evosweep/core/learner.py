@@ -47,6 +47,18 @@ class Learner:
             `(key, state, hp, pool, clock) -> state, pool, metrics`, where the clock counts the
             run's steps from 0. The pool is never inherited, and every member must return the same
             one, by adding only what `from_all_members` gave it.
+
+    Examples:
+        Gradient descent on (x - 3)², with its learning rate searched:
+
+        >>> descent = evosweep.Learner(
+        ...     hyperparameters={"lr": 0.1},
+        ...     init=lambda key, hp: jax.random.normal(key),
+        ...     step=lambda key, x, hp: (x - hp["lr"] * 2 * (x - 3), {"x": x}),
+        ...     policy=lambda x: {"x": x},
+        ...     score=lambda key, policy, n: jnp.full(n, -((policy["x"] - 3) ** 2)),
+        ... )
+        >>> run = evosweep.train(learner=descent, space={"lr": {"low": 0.001, "high": 0.5}})
     """
 
     hyperparameters: Mapping[str, float]

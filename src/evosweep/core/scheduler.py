@@ -22,7 +22,7 @@ class Decision(NamedTuple):
         points: Its hyperparameters, as a row of numbers from 0 to 1, one for each searched name
             in alphabetical order. 0 is the low end of that name's range and 1 the high end.
 
-    Example:
+    Examples:
         Member 2 takes the state and the hyperparameters of member 0, and the others go on:
 
         >>> points = np.array([[0.1], [0.5], [0.9]])
@@ -36,11 +36,35 @@ class Decision(NamedTuple):
 
     @classmethod
     def unchanged(cls, points: np.ndarray) -> "Decision":
-        """The decision in which every member keeps its own state, at these points."""
+        """Makes the decision in which every member keeps its own state.
+
+        Args:
+            points: A row for each member.
+
+        Returns:
+            That decision, with a copy of the points.
+
+        Examples:
+            >>> evosweep.Decision.unchanged(np.zeros((3, 1))).parent
+            array([0, 1, 2])
+        """
         return cls(np.arange(len(points)), np.arange(len(points)), points.copy())
 
     def inherit(self, members: Any, parents: Any, points: ArrayLike) -> "Decision":
-        """This decision, in which `members` also take the states of `parents`, at new points."""
+        """Adds inheritances to a decision.
+
+        Args:
+            members: The index of an heir, or several.
+            parents: Whose state each of them takes.
+            points: The row at which each goes on.
+
+        Returns:
+            A changed copy.
+
+        Examples:
+            >>> evosweep.Decision.unchanged(np.zeros((3, 1))).inherit(0, 2, [0.5]).parent
+            array([2, 1, 2])
+        """
         changed = Decision(*(array.copy() for array in self))
         changed.parent[members] = changed.hp_parent[members] = parents
         changed.points[members] = points
@@ -81,7 +105,7 @@ class Scheduler:
         per_episode: Whether `fitness` has a row for each member and a column for each episode, in
             place of the rows' means. All members have played the same episodes.
 
-    Example:
+    Examples:
         The worst member takes the state of the best, with slightly different hyperparameters:
 
         >>> def update(rng, state, points, fitness, generation):

@@ -24,7 +24,7 @@ class Step(_Transition):
         info: Scalars by name. They are recorded as metrics, and can be selected on or added to
             the training reward.
 
-    Example:
+    Examples:
         >>> step = evosweep.Step(obs=0.5, reward=1.0, terminated=True, info={"arrived": True})
         >>> obs, reward, terminated, truncated = step
         >>> step.info["arrived"]

@@ -16,7 +16,7 @@ class Trainer(Protocol):
         hyperparameters: The searchable names and their defaults. A default's type, `float`, `int`,
             `str` or `bool`, is the type of every value that `hp` holds under that name.
 
-    Example:
+    Examples:
         >>> class Climber:
         ...     hyperparameters = {"stride": 0.1}
         ...

@@ -27,7 +27,12 @@ _ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that 
 
 
 class Policy:
-    """Takes one observation, or a batch of any shape. `load_policy` makes one."""
+    """A trained policy, as `load_policy` gives it. It works in the environment's own units.
+
+    Examples:
+        >>> policy = evosweep.load_policy("runs/first")
+        >>> action, state = policy.act([0.0, 0.1, 0.0, -0.1])
+    """
 
     def __init__(
         self, actor: Actor | None, parameters: Any, hp: Mapping[str, float], simulated: bool = False
@@ -58,7 +63,7 @@ class Policy:
             The action, and the state for the next call. A policy that was trained on Gymnasium or
             EnvPool gives its action in NumPy, as those expect.
 
-        Example:
+        Examples:
             >>> action, state = policy.act(obs)
             >>> obs, reward, terminated, truncated, info = env.step(action)
         """
@@ -75,7 +80,19 @@ class Policy:
         return jax.tree.map(_as_numpy, action) if self._gives_numpy else action, state
 
     def log_prob(self, obs: Any, action: Any, state: ArrayLike | None = None) -> jax.Array:
-        """The log-probability, or log-density in the environment's units, of exploring `action`."""
+        """How likely the policy is to choose an action when it explores.
+
+        Args:
+            obs: One observation, or a batch of any shape.
+            action: One for each observation.
+            state: As for `act`.
+
+        Returns:
+            The log-probability, or for continuous actions the log-density, of each.
+
+        Examples:
+            >>> np.exp(policy.log_prob(obs, action))
+        """
         if self._actor.head == "deterministic":
             raise InputError(
                 "This policy is deterministic, so its actions have no log-probability."
@@ -91,16 +108,40 @@ class Policy:
         return self._log_prob(self._parameters, obs, memory, action).reshape(batch)
 
     def initial_state(self, *batch_shape: int) -> jax.Array | None:
-        """The memory at the start of an episode, or `None` if the policy is not recurrent."""
+        """A recurrent policy's memory at the start of an episode.
+
+        Args:
+            *batch_shape: That of the observations which it will go with.
+
+        Returns:
+            The memory, or `None` if the policy is not recurrent.
+
+        Examples:
+            >>> state = jnp.where(done[:, None], policy.initial_state(), state)
+        """
         size = self._actor.memory_size
         return jnp.zeros((*batch_shape, size)) if size else None
 
     def get_weights(self) -> dict[str, np.ndarray]:
-        """Copies of the network's and the normalizer's arrays, by name."""
+        """The network's and the normalizer's arrays.
+
+        Returns:
+            Copies of them in NumPy, by name.
+
+        Examples:
+            >>> policy.get_weights()["weights/output/bias"]
+        """
         return {name: np.array(leaf) for name, leaf in by_path(self._parameters).items()}
 
     def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
-        """Replaces the arrays named, which must keep their shapes."""
+        """Replaces some of the arrays that `get_weights` gives.
+
+        Args:
+            weights: The new arrays by name. They must keep their shapes.
+
+        Examples:
+            >>> policy.set_weights({"weights/output/bias": np.zeros(2)})
+        """
         self._parameters = as_tree(self._parameters, {**by_path(self._parameters), **weights})
 
     @property
@@ -160,9 +201,12 @@ def load_policy(
         generation: Gives the fittest member of that generation.
         rank: Gives the finalist that took this place in the race. The champion's is 1.
 
-    Example:
-        >>> action, state = load_policy("runs/first").act(obs)
-        >>> top_three = [load_policy("runs/first", rank=rank) for rank in (1, 2, 3)]
+    Returns:
+        The policy.
+
+    Examples:
+        >>> action, state = evosweep.load_policy("runs/first").act(obs)
+        >>> top_three = [evosweep.load_policy("runs/first", rank=rank) for rank in (1, 2, 3)]
     """
     folder = policy_folder(Path(path).expanduser(), generation, rank)
     description, weights = read_policy(folder)

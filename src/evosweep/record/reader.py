@@ -71,6 +71,12 @@ class Run:
         """The hyperparameters that the champion's ancestors trained with, per generation.
 
         While a run is unfinished, the latest generation's fittest member stands in for it.
+
+        Returns:
+            A row for each generation, with a column `hp.<name>` for each hyperparameter.
+
+        Examples:
+            >>> run.schedule().plot(x="generation", y="hp.lr", logy=True)
         """
         from evosweep.core.ranking import champion
         from evosweep.record.lineage import schedule

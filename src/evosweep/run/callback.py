@@ -23,7 +23,7 @@ class GenerationReport:
         best: The row with the highest fitness of all generations so far, as a dictionary:
             `generation`, `member`, `fitness`, `hp.lr` and so on.
 
-    Example:
+    Examples:
         >>> def good_enough(report: evosweep.GenerationReport) -> bool:
         ...     print(report.generation, report.members["fitness"].mean())
         ...     return report.best["fitness"] >= 475

@@ -1,4 +1,8 @@
-"""Score a run's champion on new episodes."""
+"""Score a run's champion on new episodes.
+
+evosweep evaluate runs/sac --episodes 1000
+evosweep evaluate runs/sac --params gravity=12 --json
+"""
 
 import argparse
 import json

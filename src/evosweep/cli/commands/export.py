@@ -1,5 +1,7 @@
 """Write a run's champion as ONNX and as an MLflow model.
 
+evosweep export runs/sac --out exported
+
 DIR/policy.onnx takes `obs` and gives the greedy `action`, in the environment's own units. It is
 compared with the JAX policy before it is written. DIR/mlflow_model holds the same graph.
 """

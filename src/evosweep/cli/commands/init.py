@@ -1,5 +1,7 @@
 """Start a DVC project of your own, with a sample environment and a study of it.
 
+evosweep init my-study
+
 DIR is made if need be, and becomes a git repository. No file in it is overwritten.
 """
 

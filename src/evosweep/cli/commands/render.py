@@ -1,4 +1,7 @@
-"""Show a run's champion play one episode, as a GIF."""
+"""Show a run's champion play one episode, as a GIF.
+
+evosweep render runs/sac --out episode.gif
+"""
 
 import argparse
 from pathlib import Path

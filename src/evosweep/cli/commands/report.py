@@ -1,4 +1,6 @@
-"""Writes a page, figures and tables about one run, or compares many.
+"""Write a page, figures and tables about one run, or compare many.
+
+evosweep report runs/baselines --out report
 
 Each PATH is a run folder, or a folder with runs below it. Runs are grouped into arms by the config
 keys that differ, seed aside. The page, DIR/index.html, works offline and on its own.

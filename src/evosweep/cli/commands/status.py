@@ -1,5 +1,7 @@
 """List the runs in a folder: finished, running, interrupted or failed, and why.
 
+evosweep status runs/baselines
+
 An unfinished run's generations and steps are those of its latest checkpoint.
 """
 

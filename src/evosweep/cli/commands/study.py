@@ -1,5 +1,8 @@
 """Plan the study of this DVC project, run it in parallel, or free its checkpoints.
 
+evosweep study plan
+evosweep study run --jobs 4
+
 Run it in the folder that holds params.yaml and dvc.yaml.
 """
 

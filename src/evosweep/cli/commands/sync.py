@@ -1,5 +1,7 @@
 """Bring the trackers up to date with the records.
 
+evosweep sync runs --to mlflow
+
 Adds only what a tracker lacks, so it is safe to run again, and on any machine that has the folders.
 """
 

@@ -7,13 +7,31 @@ evosweep train learner=sac --cfg job
 """
 
 import argparse
+import textwrap
+from collections.abc import Iterator
 
+from evosweep.config.keys import keys_in, presets_in
 from evosweep.core.errors import InputError
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+_KEYS = {
+    "keys of every run": ["evosweep"],
+    "keys of learner=ppo, the default (--cfg job shows another's)": [
+        "learner/ppo",
+        "learner/parts/network",
+    ],
+    "keys of scheduler=noise_aware, the default": ["scheduler/noise_aware"],
+    "keys of env=gymnasium, which env=custom and env=envpool also take": ["env/gymnasium"],
+}
+_SEARCHING = """\
+hyperparameters, such as lr:
+  space.lr={low:1e-4,high:1e-2,scale:log}    searches a range
+  space.lr={choices:[1e-4,1e-3]}             searches a list
+  learner.lr=3e-4                            fixes it"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "\n".join(_key_lines())
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="key=value")
     parser.add_argument(
         "-m", "--multirun", action="store_true", help="a run for each combination of values"
@@ -45,3 +63,18 @@ def run(args: argparse.Namespace) -> None:
         hydra_app.show(args.overrides, args)
     else:
         hydra_app.train(args.overrides, multirun=args.multirun, dry_run=args.dry_run)
+
+
+def _key_lines() -> Iterator[str]:
+    yield "presets:"
+    for group in ("learner", "scheduler", "env", "cluster", "sweeper"):
+        yield _entry(f"{group}=", ", ".join(presets_in(group)))
+    yield f"\n{_SEARCHING}"
+    for heading, presets in _KEYS.items():
+        yield f"\n{heading}:"
+        for key in (key for preset in presets for key in keys_in(preset)):
+            yield _entry(f"{key.name}={key.default.replace(' ', '')}", key.meaning)
+
+
+def _entry(name: str, text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent=f"  {name:<38} ", subsequent_indent=" " * 41)

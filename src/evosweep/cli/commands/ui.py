@@ -1,5 +1,7 @@
 """Serve MLflow's UI for this project's store, on loopback.
 
+evosweep ui --port 5001
+
 If MLFLOW_TRACKING_URI names a server, that has a UI already, and its address is printed.
 """
 
