@@ -172,27 +172,35 @@ def read(file: Path) -> dict[tuple[str, str], dict[int, list[float]]]:
 
 
 def show(file: Path) -> None:
-    results = {key: np.array([*seeds.values()]) for key, seeds in read(file).items()}
+    results = read(file)
     tasks = [task for task in TASKS if (task, "random") in results]
     contenders = dict.fromkeys(name for _, name in results if name != "random")
     headings = {(0, 0): "the budget", (1, 1): "twice the budget", (0, 1): "half of its budget"}
-    for (ours, theirs), heading in headings.items():
+    for budgets, heading in headings.items():
         print(f"\nProbability of beating random search, at {heading}\n")
-        print(f"| Contender | {' | '.join(tasks)} | Mean |\n|---|{'--:|' * (len(tasks) + 1)}")
+        print(f"| Contender | {' | '.join(tasks)} | Mean | Same seed |")
+        print(f"|---|{'--:|' * (len(tasks) + 2)}")
         for name in contenders:
-            pairs = {
-                task: ([results[task, name][:, ours]], [results[task, "random"][:, theirs]])
-                for task in tasks
-                if (task, name) in results
-            }
-            odds = {task: statistics.probability_of_beating(*pair) for task, pair in pairs.items()}
+            ran = [task for task in tasks if (task, name) in results]
+            pairs = {t: paired(results[t, name], results[t, "random"], *budgets) for t in ran}
+            odds = {t: statistics.probability_of_beating([a], [b]) for t, (a, b) in pairs.items()}
             cells = [wording.estimate(odds[t], 2) if t in odds else wording.NOTHING for t in tasks]
-            mean = np.mean([estimate.value for estimate in odds.values()])
-            print(f"| `{name}` | {' | '.join(cells)} | {mean:.2f} |")
+            mean = statistics.probability_of_beating(*zip(*pairs.values(), strict=True))
+            wins = np.mean([np.mean((a > b) + (a == b) / 2) for a, b in pairs.values()])
+            print(f"| `{name}` | {' | '.join(cells)} | {wording.estimate(mean, 2)} | {wins:.2f} |")
     print()
-    for (task, name), scores in results.items():
-        medians = " and ".join(map(wording.number, np.median(scores, axis=0)))
-        print(f"{task}, {name}: medians of {len(scores)} seeds {medians}")
+    for (task, name), seeds in results.items():
+        medians = " and ".join(map(wording.number, np.median([*seeds.values()], axis=0)))
+        print(f"{task}, {name}: medians of {len(seeds)} seeds {medians}")
+
+
+def paired(
+    ours: dict[int, list[float]], theirs: dict[int, list[float]], *budgets: int
+) -> list[np.ndarray]:
+    """The scores of the seeds that both have, each at its budget."""
+    seeds = sorted(ours.keys() & theirs.keys())
+    sides = zip((ours, theirs), budgets, strict=True)
+    return [np.array([scores[seed][budget] for seed in seeds]) for scores, budget in sides]
 
 
 def main() -> None:

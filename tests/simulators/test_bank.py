@@ -15,8 +15,6 @@ from evosweep.simulators.bank import MISSED, NO_TICKET, Bank, Past
 from evosweep.simulators.instances import GymnasiumInstances
 from evosweep.simulators.probe import Probe
 
-NOT_LAST = np.zeros(1, bool)
-
 
 def bank_of(make, most=None, memory=None):
     return Bank(partial(GymnasiumInstances, make), ["arrived"], most, memory)
@@ -30,46 +28,50 @@ def true_obs(seed, actions):
     return obs.astype(np.float32)
 
 
+def as_rows(content, count):
+    return np.frombuffer(content, np.float32).reshape(count, -1)
+
+
 @given(st.integers(1, 4), st.lists(st.tuples(st.integers(0, 99), st.floats(-1, 1)), max_size=12))
 def test_any_earlier_state_can_be_stepped_from_within_the_limit(most, moves):
-    bank, seeds = bank_of(partial(Walk, stride=0.01), most), np.array([0, 2, 3])  # far from 0
-    tickets, obs = bank.start(np.zeros(3, int), seeds, hold=True)
+    bank, seeds = bank_of(partial(Walk, stride=0.01), most), [0, 2, 3]  # which start far from 0
+    tickets, obs = bank.start([], seeds, hold=True)
     none = np.zeros((0, 1), np.float32)
-    states = [(t, Past(int(s), none, o)) for t, s, o in zip(tickets, seeds, obs, strict=True)]
+    pasts = [Past(seed, none, first) for seed, first in zip(seeds, as_rows(obs, 3), strict=True)]
+    states = list(zip(tickets, pasts, strict=True))
     for choice, push in moves:
         (ticket, past), action = states[choice % len(states)], np.float32([[push]])
-        new, result = bank.step(np.array([ticket]), action, NOT_LAST)
+        [new], result = bank.step([ticket], action.tobytes(), [False])
         if new == MISSED:
-            new, result = bank.replay_and_step([past], action, NOT_LAST)
-        past = Past(past.seed, np.vstack([past.actions, action]), result[0, :2])
+            [new], result = bank.replay_and_step([past], action.tobytes(), [False])
+        past = Past(past.seed, np.vstack([past.actions, action]), as_rows(result, 1)[0, :2])
         assert past.obs.tolist() == true_obs(past.seed, past.actions).tolist()
-        states.append((new[0], past))
+        states.append((new, past))
     assert bank.release(only_idle=False).instances <= most
 
 
 def test_an_instance_is_free_again_after_its_episodes_end_or_a_generation_of_waiting():
-    bank, still = bank_of(Walk), np.zeros((3, 1), np.float32)
-    tickets, _ = bank.start(np.zeros(3, int), np.array([0, 2, 3]), hold=True)
-    still[2] = np.nan  # which the simulator is never given
-    tickets, results = bank.step(tickets, still, np.array([False, True, False]))
-    assert tickets[0] > 0 and tickets[1:].tolist() == [NO_TICKET] * 2
-    assert np.isfinite(results).all(1).tolist() == [True, True, False]
+    bank, actions = bank_of(Walk), np.float32([0, 0, np.nan])  # the last is never passed on
+    tickets, _ = bank.start([], [0, 2, 3], hold=True)
+    tickets, results = bank.step(tickets, actions.tobytes(), [False, True, False])
+    assert tickets[0] > 0 and tickets[1:] == [NO_TICKET] * 2
+    assert np.isfinite(as_rows(results, 3)).all(1).tolist() == [True, True, False]
     for _ in range(2):
         bank.release(only_idle=True)
-    bank.start(np.zeros(3, int), np.arange(3), hold=True)
+    bank.start([], [0, 1, 2], hold=True)
     usage = bank.release(only_idle=False)
     assert (usage.instances, usage.unrecorded) == (3, {"costs/push"})
 
 
 def test_a_replay_that_leads_elsewhere_is_not_taken_for_the_episode():
     bank = bank_of(partial(Walk, seeded=False))
-    _, obs = bank.start(np.zeros(1, int), np.array([7]), hold=False)
-    assert bank.replay([Past(7, np.zeros((0, 1)), obs[0])])[0] == MISSED
+    _, obs = bank.start([], [7], hold=False)
+    assert bank.replay([Past(7, np.zeros((0, 1)), as_rows(obs, 1)[0])]) == ([MISSED],)
 
 
 def test_the_limit_on_memory_says_how_many_fit():
     with pytest.raises(RunError, match=r"env.memory_gb: .* holds 1 instance.*env.instances"):
-        bank_of(Walk, memory=2**20).start(np.zeros(2, int), np.arange(2), hold=True)
+        bank_of(Walk, memory=2**20).start([], [0, 1], hold=True)
 
 
 @pytest.mark.parametrize(("make", "replays"), [(walk, True), (partial(walk, seeded=False), False)])

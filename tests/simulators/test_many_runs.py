@@ -29,7 +29,7 @@ def test_a_study_retrains_for_other_code_but_not_for_other_workers(tmp_path):
     assert (project.root / "study/report/index.html").is_file()
     with project.params() as params:
         params["common"]["env"]["workers"] = 1
-    assert project.plan()["es/seed-0"][0] == "reuse"
+    assert project.plan()["es/seed-0"][0] == "up to date"
     project.edit("tasks/own.py", "normal(0, 0.01)", "normal(0, 0.02)")
     assert project.plan()["es/seed-0"] == ("train", "the env's code has changed")
 

@@ -32,7 +32,7 @@ def endless(self, action):
         (changed(observation_space=spaces.Box(0, 1, (3,))), "obs has shape (2,), but its space"),
         (changed(step=lambda self, action: (0, 0, 0, {})), "step must return obs, reward, term"),
         (changed(reset=lambda self, seed: np.zeros(2)), "reset must return obs, info"),
-        (changed(step=lambda self, a: (np.zeros(2), [1, 2], 1, 0, {})), "reward as one number"),
+        (changed(step=lambda self, a: (np.zeros(2), [1, 2], 1, 0, {})), "as one value each"),
         (changed(step=lambda self, action: 1 / 0), "in <lambda>"),
         (changed(step=endless), "env.max_steps: a value is required"),
     ],

@@ -78,3 +78,17 @@ def test_members_that_share_a_key_each_play_the_episode_of_a_plain_loop():
     seeds = [jax.random.bits(jax.random.fold_in(key, 0), (), "uint32") >> 1 for key in keys]
     expected = [[plain(seed, gain) for seed in seeds] for gain in gains]
     np.testing.assert_allclose(played.returns, expected, rtol=1e-5)
+
+
+def test_steps_past_the_end_are_finite_so_that_a_mask_can_multiply_them():
+    task = task_of(walk)
+
+    def step(state, _):
+        return task.step(None, state, jnp.ones(1))
+
+    with using(task):
+        first, _ = jax.jit(task.reset)(jax.random.key(0))
+        steps = jax.device_get(jax.lax.scan(step, first, length=10)[1])
+    last = (steps.terminated | steps.truncated).argmax()
+    assert (steps.obs[last:] == steps.obs[last]).all() and not steps.reward[last + 1 :].any()
+    assert steps.terminated[last + 1 :].all() and 0 < last < 8

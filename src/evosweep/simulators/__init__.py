@@ -25,9 +25,7 @@ class Stepped(NamedTuple):
     """Each array has a row for each instance that took a step."""
 
     obs: np.ndarray
-    reward: Any
-    terminated: Any
-    truncated: Any
+    outcome: np.ndarray  # the reward, and as 0 or 1 whether it terminated and was truncated
     metrics: Mapping[str, np.ndarray]
 
 

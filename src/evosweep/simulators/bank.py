@@ -35,6 +35,9 @@ class Usage(NamedTuple):
 class Bank:
     """An instance that is in an episode is held under a ticket, which is good for one step.
 
+    Batches come and go as lists, and as the bytes of float32 rows. Pickling NumPy's arrays would
+    take longer than a quick simulator's steps.
+
     Args:
         most: The limit on instances. At that limit, the one that has waited longest is taken over.
         memory: The limit on this process's memory, in bytes.
@@ -54,54 +57,53 @@ class Bank:
         # From a random start, so that a ticket in a checkpoint means nothing here.
         self._numbers = itertools.count(secrets.randbits(31))
 
-    def start(
-        self, tickets: np.ndarray, seeds: np.ndarray, hold: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def start(self, tickets: list[int], seeds: list[int], hold: bool) -> tuple[list[int], bytes]:
         """Ends these episodes and begins others. Returns their tickets and first observations."""
-        self._release(tickets.tolist())
+        self._release(tickets)
         new, observations = [], []
         at_once = self._most if hold else max(len(self._free), 1)
         for first in range(0, len(seeds), at_once):
-            some = seeds[first : first + at_once].tolist()
+            some = seeds[first : first + at_once]
             indices = self._take(len(some), some[0])
-            observations.append(self._instances.reset(indices, some))
+            observations.append(self._instances.reset(indices, some).tobytes())
             new += self._put_back(indices, [hold] * len(indices))
-        return np.array(new), np.concatenate(observations)
+        return new, b"".join(observations)
 
     def step(
-        self, tickets: np.ndarray, actions: np.ndarray, is_last: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, tickets: list[int], actions: bytes, is_last: list[bool]
+    ) -> tuple[list[int], bytes]:
         """New tickets, and rows of observation, outcome and metrics: NaN where none was stepped."""
-        found = [self._held.pop(ticket, MISSED) for ticket in tickets.tolist()]
-        if MISSED not in found and np.isfinite(actions).all():
-            results = self._step(found, actions)
+        found = [self._held.pop(ticket, MISSED) for ticket in tickets]
+        given = np.frombuffer(actions, np.float32).reshape(len(found), -1)
+        if MISSED not in found and math.isfinite(given.sum(dtype=float)):
+            results = self._step(found, given)
         else:  # A simulator may crash or hang on NaN, so it is given none.
             columns = self._obs_width + OUTCOME + len(self._metrics)
             results = np.full((len(found), columns), np.nan, np.float32)
-            if some := np.flatnonzero(
-                np.isfinite(actions).all(1) & (np.array(found) >= 0)
-            ).tolist():
-                results[some] = self._step([found[i] for i in some], actions[some])
-        return np.array(self._put_back(found, self._goes_on(results) & ~is_last)), results
+            if some := np.flatnonzero(np.isfinite(given).all(1) & (np.array(found) >= 0)).tolist():
+                results[some] = self._step([found[i] for i in some], given[some])
+        hold = [x and not last for x, last in zip(self._goes_on(results), is_last, strict=True)]
+        return self._put_back(found, hold), results.tobytes()
 
-    def keep(self, tickets: np.ndarray) -> tuple[np.ndarray]:
+    def keep(self, tickets: list[int]) -> tuple[list[int]]:
         """New tickets for the episodes that are still held, which now have waited least."""
-        found = [self._held.pop(ticket, MISSED) for ticket in tickets.tolist()]
-        return (np.array(self._put_back(found, [True] * len(found))),)
+        found = [self._held.pop(ticket, MISSED) for ticket in tickets]
+        return (self._put_back(found, [True] * len(found)),)
 
-    def replay(self, pasts: Sequence[Past]) -> tuple[np.ndarray]:
+    def replay(self, pasts: Sequence[Past]) -> tuple[list[int]]:
         """Tickets for the episodes whose replay leads to the same observation."""
-        return (np.array([self._replay(past) for past in pasts]),)
+        return ([self._replay(past) for past in pasts],)
 
     def replay_and_step(
-        self, pasts: Sequence[Past], actions: np.ndarray, is_last: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
+        self, pasts: Sequence[Past], actions: bytes, is_last: list[bool]
+    ) -> tuple[list[int], bytes]:
         """One episode after another, so that a single instance would do."""
+        size = len(actions) // len(pasts)
         each = [
-            self.step(*self.replay([past]), actions[i : i + 1], is_last[i : i + 1])
+            self.step([self._replay(past)], actions[i * size : (i + 1) * size], [is_last[i]])
             for i, past in enumerate(pasts)
         ]
-        return tuple(map(np.concatenate, zip(*each, strict=True)))
+        return [ticket for (ticket,), _ in each], b"".join(row for _, row in each)
 
     def render_latest(self) -> Any:
         """The instance that was used last, whose episode may have ended."""
@@ -118,26 +120,23 @@ class Bank:
         self._instances.close()
 
     def _step(self, indices: list[int], actions: np.ndarray) -> np.ndarray:
-        obs, *outcome, metrics = self._instances.step(indices, actions)
+        obs, outcome, metrics = self._instances.step(indices, actions)
         self._unrecorded |= metrics.keys() - self._metrics
-        results = np.zeros((len(obs), self._obs_width + OUTCOME + len(self._metrics)), np.float32)
-        results[:, : self._obs_width] = obs
-        columns = *outcome, *(metrics.get(name, 0) for name in self._metrics)
-        for column, values in enumerate(columns, self._obs_width):
-            results[:, column] = values
-        return results
+        recorded = (metrics[k] if k in metrics else np.zeros(len(obs)) for k in self._metrics)
+        return np.concatenate([obs, outcome, *(x[:, None] for x in recorded)], 1, dtype=np.float32)
 
-    def _goes_on(self, results: np.ndarray) -> np.ndarray:
+    def _goes_on(self, results: np.ndarray) -> list[bool]:
         flags = self._obs_width + 1
-        has_ended = results[:, flags] + results[:, flags + 1] != 0
-        return np.asarray(np.isfinite(results[:, :flags]).all(1) & ~has_ended)
+        are_finite = np.isfinite(results[:, :flags]).all(1).tolist()
+        ends = results[:, flags : flags + 2].tolist()
+        return [finite and not any(end) for finite, end in zip(are_finite, ends, strict=True)]
 
     def _replay(self, past: Past) -> int:
         indices = self._take(1, past.seed)
         obs, goes_on = self._instances.reset(indices, [past.seed]), True
         for action in past.actions:
             results = self._step(indices, action[None])
-            obs, goes_on = results[:, : self._obs_width], self._goes_on(results).item()
+            obs, goes_on = results[:, : self._obs_width], self._goes_on(results)[0]
             if not goes_on:
                 break
         is_there = goes_on and np.array_equal(obs[0], past.obs, equal_nan=True)
@@ -158,7 +157,7 @@ class Bank:
         self._release(list(itertools.islice(self._held, max(count - len(self._free), 0))))
         return [self._free.pop() for _ in range(count)]
 
-    def _put_back(self, indices: Sequence[int], hold: Any) -> list[int]:
+    def _put_back(self, indices: Sequence[int], hold: Sequence[bool]) -> list[int]:
         """Holds each instance under a new ticket, or else frees it. `MISSED` stays that."""
         tickets = []
         for index, is_held in zip(indices, hold, strict=True):

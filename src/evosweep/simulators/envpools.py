@@ -64,7 +64,7 @@ class EnvPoolInstances:
             for name, values in flatten(info, "/").items():
                 if name not in _NO_METRICS and values.ndim == 1:
                     metrics.setdefault(name, np.zeros(len(indices), np.float32))[places] = values
-        return Stepped(obs, outcome[0], outcome[1], outcome[2], metrics)
+        return Stepped(obs, outcome.T, metrics)
 
     def render(self, index: int) -> Any:
         number = int(np.searchsorted(self._firsts, index, "right")) - 1

@@ -58,10 +58,9 @@ class GymnasiumInstances:
         self.seconds += time.perf_counter() - started
         if not isinstance(results[0], tuple | list) or len(results[0]) != 5:
             raise InputError("env: step must return obs, reward, terminated, truncated, info.")
-        obs, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        flags = _column("terminated", terminated), _column("truncated", truncated)
-        observed = self._observations(indices, obs, infos)
-        return Stepped(observed, _column("reward", rewards), *flags, _metrics(infos))
+        obs, infos = [result[0] for result in results], [result[4] for result in results]
+        outcome = _outcome([result[1:4] for result in results])
+        return Stepped(self._observations(indices, obs, infos), outcome, _metrics(infos))
 
     def render(self, index: int) -> Any:
         env = self._envs[index]
@@ -86,7 +85,8 @@ class GymnasiumInstances:
             masks = (self._mask_of(self._envs[i], x) for i, x in zip(indices, infos, strict=True))
             obs = list(map(with_mask, obs, masks))
         space = self.observation_space
-        return np.asarray(rows.to_rows(space, rows.stack(space, obs), len(obs)))
+        observed: np.ndarray = rows.to_rows(space, rows.stack(space, obs), len(obs))
+        return observed
 
 
 def _reset(env: Any, seed: int) -> tuple[Any, Any]:
@@ -102,14 +102,17 @@ def _time_limit(env: Any) -> int | None:
     return None if env.spec is None else env.spec.max_episode_steps
 
 
-def _column(name: str, values: Sequence[Any]) -> np.ndarray:
+def _outcome(each: Sequence[Sequence[Any]]) -> np.ndarray:
     try:
-        return np.array(values, np.float32).reshape(len(values))
+        return np.array(each, np.float32).reshape(len(each), 3)
     except (TypeError, ValueError):
         try:  # some are arrays of one number, and some are plain
-            return np.array([np.asarray(value, np.float32).item() for value in values], np.float32)
+            return np.array([[np.asarray(x, float).item() for x in row] for row in each], "f4")
         except (TypeError, ValueError):
-            raise InputError(f"env: step must give {name} as one number: {values[0]!r}.") from None
+            raise InputError(
+                f"env: step must give reward, terminated and truncated as one value each, not "
+                f"{each[0]!r:.200}."
+            ) from None
 
 
 def _mask_in(env: Any, info: Mapping[str, Any]) -> np.ndarray:
@@ -120,9 +123,11 @@ def _mask_in(env: Any, info: Mapping[str, Any]) -> np.ndarray:
 
 def _metrics(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     """A step that does not report a metric counts as 0."""
+    if not any(infos):
+        return {}
     columns: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(infos), np.float32))
     for row, info in enumerate(infos):
-        for name, value in _numbers(info) if info else ():
+        for name, value in _numbers(info):
             columns[name][row] = value
     return dict(columns)
 

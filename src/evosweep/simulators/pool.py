@@ -39,6 +39,7 @@ class Pool:
         memory = memory and memory / self._size
         self._bank = partial(Bank, metrics=metrics, most=self._each, memory=memory)
         self._workers: list[Worker] = []
+        self._seconds = source.settings.timeout or USUAL_TIMEOUT
         self._starting = threading.Lock()
         self._locks = [threading.Lock() for _ in range(self._size)]
 
@@ -54,7 +55,7 @@ class Pool:
         """A worker for each episode, among the device's own: the one that it had, if it is one."""
         own = share(range(self._size), device, devices)
         if len(own) == 1:
-            return np.full_like(known, own[0])
+            return np.full(len(known), own[0], known.dtype)
         is_own = (known >= own[0]) & (known <= own[-1])
         return np.where(is_own, known, own[0] + np.arange(len(known)) % len(own))
 
@@ -72,6 +73,8 @@ class Pool:
         replies = self._exchange(method, {number: arguments(x) for number, x in parts.items()})
         for episodes, reply in zip(parts.values(), replies, strict=True):
             for array, values in zip(out, reply, strict=True):
+                if isinstance(values, bytes):
+                    values = np.frombuffer(values, array.dtype).reshape(len(episodes), -1)
                 array[episodes] = values
 
     def ask_one(self, number: int, method: str) -> Any:
@@ -88,7 +91,7 @@ class Pool:
         def close(worker: Worker) -> None:
             with contextlib.closing(worker), contextlib.suppress(Failure):
                 if worker.is_alive:
-                    worker.call("close", seconds=self._source.settings.timeout or USUAL_TIMEOUT)
+                    worker.call("close", seconds=self._seconds)
 
         with ThreadPoolExecutor(self._size) as threads:
             list(threads.map(close, workers))
@@ -97,17 +100,21 @@ class Pool:
         """All work at once. Every reply is fetched, or it would be taken for the next call's."""
         if requests and not self._workers:
             self._start()
-        replies, errors = [], list[Exception]()
-        with contextlib.ExitStack() as held:
-            for number, args in requests.items():  # in rising order, so no two wait for each other
-                held.enter_context(self._locks[number])
+        replies: list[Any] = []
+        errors: list[Exception] = []
+        for number in requests:  # in rising order, so that no two threads wait for each other
+            self._locks[number].acquire()
+        try:
+            for number, args in requests.items():
                 self._workers[number].send(method, *args)
             for number in requests:
-                worker = self._workers[number]
                 try:
-                    replies.append(worker.receive(self._source.settings.timeout or USUAL_TIMEOUT))
+                    replies.append(self._workers[number].receive(self._seconds))
                 except Exception as error:
-                    errors.append(_named(error, number, worker))
+                    errors.append(_named(error, number, self._workers[number]))
+        finally:
+            for number in requests:
+                self._locks[number].release()
         if errors:
             raise errors[0]
         return replies
@@ -115,7 +122,7 @@ class Pool:
     def _start(self) -> None:
         def wait(number: int, worker: Worker) -> None:
             try:
-                worker.wait_until_ready(self._source.settings.timeout or USUAL_TIMEOUT)
+                worker.wait_until_ready(self._seconds)
             except Exception as error:
                 raise _named(error, number, worker) from error.__cause__
 

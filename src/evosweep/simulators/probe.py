@@ -43,7 +43,7 @@ class Description(NamedTuple):
 class _Episode(NamedTuple):
     obs: list[np.ndarray]
     actions: list[np.ndarray]
-    rewards: list[np.ndarray]
+    outcomes: list[np.ndarray]
     seconds: list[float]
     metrics: set[str]
     has_ended: bool
@@ -109,9 +109,9 @@ def _play(instances: Instances, seed: int, steps: int, rng: np.random.Generator)
         step = instances.step(_ONLY, episode.actions[-1])
         episode.seconds.append(instances.seconds - before)
         episode.obs.append(step.obs)
-        episode.rewards.append(step.reward)
+        episode.outcomes.append(step.outcome)
         episode.metrics.update(step.metrics)
-        if step.terminated or step.truncated or not np.isfinite(step.obs).all():
+        if step.outcome[0, 1:].any() or not np.isfinite(step.obs).all():
             return episode._replace(has_ended=True)
     return episode
 
@@ -126,12 +126,7 @@ def _repeats(instances: Instances, seed: int, episode: _Episode) -> bool:
         return False
     for index, action in enumerate(episode.actions[:_REPLAYED]):
         step = instances.step(_ONLY, action)
-        ends_early = (step.terminated or step.truncated) and index + 1 < len(episode.actions)
-        same = (
-            is_same(step.obs, episode.obs[index + 1]),
-            is_same(step.reward, episode.rewards[index]),
-        )
-        if ends_early or not all(same):
+        if not all(map(is_same, step[:2], (episode.obs[index + 1], episode.outcomes[index]))):
             return False
     return True
 

@@ -1,5 +1,7 @@
 """What compiled code asks of the workers, for a batch of episodes, in NumPy."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +35,11 @@ def start(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Begins episodes with the seeds of these positions, in place of those of their tickets."""
     tickets = at.ticket.copy()
-    pool.ask("start", at.worker, where, lambda i: (at.ticket[i], at.seed[i], hold), tickets, obs)
+
+    def arguments(episodes: np.ndarray) -> tuple[Any, ...]:
+        return at.ticket[episodes].tolist(), at.seed[episodes].tolist(), hold
+
+    pool.ask("start", at.worker, where, arguments, tickets, obs)
     return tickets, obs
 
 
@@ -46,22 +52,25 @@ def step(
     replays: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """An episode that is neither held nor can be replayed keeps its row of NaN."""
-    tickets, is_last = at.ticket.copy(), at.length + 1 >= at.actions.shape[1]
+    tickets, last = at.ticket.copy(), at.actions.shape[1] - 1
 
-    def ask(method: str, where: np.ndarray, known: Any) -> None:
-        arguments = lambda i: (known(i), actions[i], is_last[i])  # noqa: E731
+    def ask(method: str, where: np.ndarray, known: Callable[[np.ndarray], list[Any]]) -> None:
+        def arguments(episodes: np.ndarray) -> tuple[Any, ...]:
+            is_last = [length >= last for length in at.length[episodes].tolist()]
+            return known(episodes), actions[episodes].tobytes(), is_last
+
         pool.ask(method, at.worker, where, arguments, tickets, results)
 
-    ask("step", where, lambda i: at.ticket[i])
-    if replays and (missed := where & (tickets == MISSED)).any():
-        ask("replay_and_step", missed, lambda i: _pasts(at, i))
+    ask("step", where, lambda episodes: at.ticket[episodes].tolist())
+    if replays and MISSED in tickets.tolist():
+        ask("replay_and_step", where & (tickets == MISSED), partial(_pasts, at))
     return tickets, results
 
 
 def rejoin(pool: Pool, at: Position, where: np.ndarray, replays: bool) -> np.ndarray:
     """A ticket for each episode that is still held or can be replayed, and else `MISSED`."""
     tickets = np.full(len(where), MISSED, np.int32)
-    pool.ask("keep", at.worker, where, lambda i: (at.ticket[i],), tickets)
+    pool.ask("keep", at.worker, where, lambda i: (at.ticket[i].tolist(),), tickets)
     if replays and (missed := where & (tickets == MISSED)).any():
         pool.ask("replay", at.worker, missed, lambda i: (_pasts(at, i),), tickets)
     return tickets

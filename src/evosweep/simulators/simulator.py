@@ -119,7 +119,7 @@ class Simulator:
         return self._start(key, at, where, hold=True)
 
     def step(self, key: jax.Array, at: Position, action: Any) -> tuple[Position, Step]:
-        """A step after an episode's end does nothing, and gives NaN."""
+        """A step after an episode's end changes nothing, earns nothing and terminates."""
         batch = jax.tree.map(lambda x: jnp.asarray(x)[None], action)
         action = rows.to_rows(self._description.action_space, batch, 1, jnp)[0]
 
@@ -128,6 +128,8 @@ class Simulator:
 
         width = self._obs_width + OUTCOME + len(self.metrics)
         after, results = self._ask(step, at, ~at.has_ended, width, action)
+        idle = jnp.concatenate([at.obs, jnp.zeros(width - self._obs_width, "f4").at[1].set(1)])
+        results = jnp.where(at.has_ended, idle, results)
         obs, outcome, metrics = jnp.split(results, [self._obs_width, self._obs_width + OUTCOME])
         after = after._replace(
             length=at.length + 1,
@@ -191,7 +193,7 @@ class Simulator:
             device: np.ndarray, at: Position, where: np.ndarray, *more: Any
         ) -> Sequence[Any]:
             results = np.full((len(where), width), np.nan, np.float32)
-            workers, tickets = at.worker, np.full_like(at.ticket, MISSED)
+            workers, tickets = at.worker, np.full(len(where), MISSED, np.int32)
             try:
                 if not self._failure:
                     workers = self.pool.assign(at.worker, int(device[0]), devices)
