@@ -30,7 +30,8 @@ def tiny(learner, *overrides, env="reach"):
         *(f"learner.{name}={value}" for name, value in _SETTINGS[learner].items()),
         *("learner.hidden_sizes=[8]", "generations=4", "steps_per_generation=2"),
         *("warmup_generations=0", "fitness_episodes=4", "eval.every=0", "eval.episodes=4"),
-        *(["population=4"] if learner in ("ppo", *OFF_POLICY) else []),
+        # The default scheduler might let nobody inherit in so short a run.
+        *(["population=4", "scheduler=pbt"] if learner in ("ppo", *OFF_POLICY) else []),
         *("trackers=[]", "devices=1", *overrides),
     ]
 

@@ -35,7 +35,7 @@ def witness(diverges=lambda hp: False):
 
 def train(folder, *overrides, learner=None):
     usual = ["population=8", "generations=6", "warmup_generations=2", "steps_per_generation=1"]
-    usual += ["scheduler=pbt", "first_draw=uniform"]
+    usual += ["first_draw=uniform"]
     job = job_of(tiny("ppo", *usual, "devices=4", "eval.every=2", f"run_dir={folder}", *overrides))
     job.path.mkdir(exist_ok=True)
     names = [*job.constants, *job.scheduler.space]

@@ -16,7 +16,7 @@ from evosweep.engine import race, scoring
 from evosweep.record.files import read_tree
 from evosweep.record.kept import Entry
 
-RACING = "champion.finalists=4", "champion.history=false"
+RACING = "champion.finalists=4", "champion.history=false", "scheduler=noise_aware"
 
 
 def overshooting():

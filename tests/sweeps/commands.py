@@ -24,13 +24,13 @@ TOY = [
 ]
 ES = [*TOY, "learner=es", "learner.candidates=4", "learner.candidate_episodes=1", "devices=1"]
 PPO = [
-    *(*TOY, "learner=ppo", "population=4", "learner.epochs=1"),
+    *(*TOY, "learner=ppo", "population=4", "scheduler=pbt", "learner.epochs=1"),
     *("learner.num_envs=4", "learner.rollout_length=4", "learner.minibatch_size=8"),
 ]
 SAC = [
     *(*TOY, "learner=sac", "population=4", "learner.num_envs=2", "learner.rollout_length=4"),
     *("learner.updates=2", "learner.batch_size=8", "learner.prefill_steps=16"),
-    "learner.buffer_size=200",
+    *("learner.buffer_size=200", "scheduler=pbt"),
 ]
 ERL = [
     *(*TOY, "learner=erl_ga", "learner.candidates=4", "learner.warmup_steps=0"),
