@@ -8,7 +8,10 @@ seeds: [0, 1, 2]
 common:
   use: {env: pendulum}
   generations: 12
-  fitness_rounds: 1  # so that every generation takes the same number of steps
+  # The algorithms as they were published, in which every generation takes the same number of steps.
+  first_draw: uniform
+  fitness_rounds: 1
+  champion: {finalists: 1}
   eval: {every: 2}
 
 # Each takes 1.6 million environment steps.

@@ -1,6 +1,6 @@
 """The schedulers on constructed problems, whose best schedule is known.
 
-    python benchmarks/schedulers.py [--seeds 10]
+    python benchmarks/schedulers.py [--seeds 100]
 
 It prints a Markdown table. `search.py` compares them on real tasks.
 """
@@ -21,12 +21,10 @@ from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import Interval, decode
 from evosweep.plugins.modules import find_module
 
+_WITHOUT = "protected_fraction=0", "graft_probability=0", "gap=0", "gain=1e9", "spread=1e9"
 SEARCHERS = (
     *("random", "pbt", "pb2", "mf_pbt", "mf_pbt scheduler.periods=[1,20]", "cso", "noise_aware"),
-    *(
-        f"noise_aware scheduler.{x}=0"
-        for x in ("protected_fraction", "graft_probability", "gap", "spread")
-    ),
+    *(f"noise_aware scheduler.{part}" for part in _WITHOUT),
 )
 MEMBERS, WARM_UP, EPISODES = 16, 2, 16
 SPACE = {"balance": Interval(low=0.1, high=1), "lr": Interval(low=1e-3, high=1, scale="log")}
@@ -44,9 +42,10 @@ class NoisyQuadratic:
     steps: int  # per generation
     generations: int = 40
     fitness_noise: float = 0.0
+    first_square: float = 100.0
 
     def start(self, members: int) -> np.ndarray:
-        return np.full((members, len(self.curvatures)), 100.0)
+        return np.full((members, len(self.curvatures)), self.first_square)
 
     def train(self, squares: np.ndarray, lr: np.ndarray, balance: np.ndarray) -> np.ndarray:
         lr, noise = lr[:, None], 1 + 4 * (balance[:, None] - BEST_BALANCE) ** 2
@@ -96,6 +95,8 @@ PROBLEMS = {
     "Bowl, noisy fitness": NoisyQuadratic((1.0,), steps=1, fitness_noise=0.3),
     # Lowering the rate pays at once in the steep direction, and stalls the flat one.
     "Valley": NoisyQuadratic((1.0, 0.01), steps=10),
+    # It starts from a trained model, which has little to gain and which most rates ruin.
+    "Fine-tuning": NoisyQuadratic((1.0,), steps=1, fitness_noise=0.3, first_square=0.02),
 }
 
 
@@ -111,8 +112,9 @@ def constructed(seeds: int) -> None:
     table = {}
     for name in SEARCHERS:
         scheduler, table[name] = build(name), []
+        count = min(seeds, 10) if name == "pb2" else seeds  # which takes a hundred times as long
         for title, problem in PROBLEMS.items():
-            losses = np.array([problem.search(scheduler, seed)[0] for seed in range(seeds)])
+            losses = np.array([problem.search(scheduler, seed)[0] for seed in range(count)])
             table[name].append(wording.estimate(statistics.mean([least[title] / losses]), 2))
     show(list(PROBLEMS), table)
     for title, problem in PROBLEMS.items():
@@ -129,7 +131,7 @@ def show(headings: Sequence[str], table: Mapping[str, Sequence[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=100)
     with threadpool_limits(1):  # more threads only wait for each other here
         constructed(parser.parse_args().seeds)
 

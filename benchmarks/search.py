@@ -60,7 +60,7 @@ TASKS = {
     # Nothing was designed on these.
     "acrobot": Task(_ACROBOT, 400_000),
     "acrobot-wide": Task(f"{_ACROBOT} {_WIDE}", 400_000),
-    "asterix": Task(f"env=asterix {_MINATAR}", 680_000),
+    "asterix": Task(f"env=asterix {_MINATAR}", 680_000),  # in which it has barely begun to learn
     "swingup": Task(_SWINGUP, 1_300_000),
     "dqn": Task("learner=dqn env=cartpole steps_per_generation=3", 20_000),
 }
