@@ -111,7 +111,8 @@ def test_rounds_end_once_the_order_is_clear_but_not_at_a_new_best(noise, to_beat
 @pytest.mark.slow
 @pytest.mark.parametrize("learner", ["ppo", "erl_ga"])
 def test_only_the_rounds_that_were_played_are_counted(learner):
-    rounds = "fitness_episodes=16", "fitness_rounds=4", "population=4"
+    # Enough generations for some to bring no new best fitness.
+    rounds = "fitness_episodes=16", "fitness_rounds=4", "population=4", "generations=8"
     one, four = (
         evosweep.train(tiny(learner, *rounds, f"devices={n}", f"run_dir={n}")).members
         for n in (1, 4)
