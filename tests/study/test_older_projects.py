@@ -43,7 +43,6 @@ def test_it_reproduces_unchanged_and_then_takes_the_new_stages_without_training(
     project.run("bash", "-euc", shell_blocks("studies.md", "## A project of evosweep 0.1")[0])
     with project.params() as params:  # as the manual says
         params["common"].update(first_draw="uniform", fitness_rounds=1, champion={"finalists": 1})
-        params["arms"]["sac"]["use"]["scheduler"] = "pbt"
         params["arms"]["sac"]["learner"] = dict(
             normalize_observations=False, normalize_rewards=False
         )
