@@ -5,15 +5,15 @@ goes on finding and resuming that one, with the values that it had.
 """
 
 import difflib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep.core.errors import InputError, blaming
+from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.policy import read_policy
-from evosweep.record.reader import load_run
 
 AUTO = "auto"
 EARLIER = {
@@ -51,11 +51,9 @@ def filled_in(composed: Mapping[str, Any], release: str | None = None) -> dict[s
 
 def began(folder: Path, release: str) -> bool:
     """Whether that release began a run there. A later one has its values only if it was told to."""
-    if not (folder / layout.MANIFEST).is_file():
-        return False
-    try:
-        versions = load_run(folder).manifest["attempts"][0]["versions"]
-    except InputError:  # which is reported if this turns out to be the run's own folder
+    try:  # only the manifest, since a sweep asks this of many folders for each of its jobs
+        versions = json.loads((folder / layout.MANIFEST).read_bytes())["attempts"][0]["versions"]
+    except (OSError, ValueError, LookupError, TypeError):  # reported if it is the run's own folder
         return False
     return bool(versions.get("evosweep") == release)
 

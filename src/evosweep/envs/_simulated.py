@@ -35,8 +35,10 @@ def simulated(
     """
     key = digests.of_value(identity)
     known = _described.get(key)
-    is_new = known is None or known.files != reads.digests(known.files)
-    description = _describe(source) if is_new or known is None else known
+    description = (
+        known if known and known.files == reads.digests(known.files) else _describe(source)
+    )
+    is_new = description is not known
     reads.note(description.files)
     if not (max_steps or description.time_limit or description.has_ended):
         raise InputError(
