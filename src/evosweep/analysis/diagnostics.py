@@ -1,4 +1,4 @@
-"""Signs that one run's search went wrong. `docs/report.md` gives the rules."""
+"""Signs that one run's search went wrong. Each says what was seen, and what to try."""
 
 import itertools
 import math

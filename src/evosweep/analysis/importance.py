@@ -1,4 +1,10 @@
-"""Which hyperparameters went with a better rank in one run. `docs/report.md` gives the method."""
+"""Which hyperparameters went with a better rank in one run.
+
+Each stretch in which a member kept its state and its values is one trial. The trials' mean ranks
+are regressed on the parent's rank and on one hyperparameter: its distance from the generation's
+mean and the square of that, or its label. The share is the adjusted partial R², and a better side
+is named only if an F-test allows it. Where nothing matters, under 5% of simulated runs name one.
+"""
 
 from typing import NamedTuple
 

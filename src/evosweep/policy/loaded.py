@@ -55,7 +55,9 @@ class Policy:
         Args:
             obs: One observation, or a batch of any shape.
             state: A recurrent policy's memory, from the call before. `None` starts an episode.
-            key: Draws an exploring action in place of the greedy one.
+            key: Draws an exploring action in place of the greedy one. PPO, SAC and discrete `es`
+                sample from their distribution, and DQN is ε-greedy. The others add noise: the
+                champion's `exploration_noise`, or else 0.1 of half the action's range.
             action_mask: The legal options, for a Gymnasium environment that gives them apart
                 from the observation.
 

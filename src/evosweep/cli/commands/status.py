@@ -3,6 +3,9 @@
 evosweep status runs/baselines
 
 An unfinished run's generations and steps are those of its latest checkpoint.
+
+With --json, each run has path, status, reason, generations, generations_wanted, env_steps, fitness
+(its name), and the champion's fitness_mean, fitness_stderr, return_mean and return_stderr.
 """
 
 import argparse
