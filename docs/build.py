@@ -26,6 +26,8 @@ KEYS = {
         f"`env={name}`": [f"env/{name}"]
         for name in ("custom", "gymnasium", "brax", "playground", "jumanji")
     },
+    **{f"`cluster={name}`": [f"cluster/{name}"] for name in ("local", "slurm", "ray")},
+    "`sweeper=optuna`": ["sweeper/optuna"],
 }
 
 
@@ -36,7 +38,8 @@ def main() -> None:
     pages = {file.name: file.read_text("utf-8") for file in (ROOT / "docs").glob("*.md")}
     readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
     for name, text in (pages | {"index.md": readme, "api.md": _api(), "keys.md": _keys()}).items():
-        (PAGES / name).write_text(text.replace("](../examples/", "](examples/"), "utf-8")
+        linked = text.replace("](../examples/", "](examples/").replace("](../README", "](index")
+        (PAGES / name).write_text(linked, "utf-8")
 
 
 def _api() -> str:
