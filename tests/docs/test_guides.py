@@ -34,7 +34,7 @@ _BLOCK = re.compile(
 
 OUTCOMES = {
     "index.md": "push[0] < 0 < push[1]",
-    "python.md": "run.summary['stopped_by'] == 'callback' and Path('lineage.png').is_file()",
+    "python.md": "run.summary['stopped_by'] == 'callback' and Path('fitness.png').is_file()",
     "migrating.md": "run.summary['stopped_by'] == 'stop.env_steps' and action in (0, 1)",
     "simulators.md": "done",
     "trainers.md": "abs(champion.x - 3) < 0.5",
