@@ -59,8 +59,9 @@ lock:
 # Each peer gets an environment of its own: none is a dependency, and EvoRL is under the GPL.
 PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
-bench: bench-trainers bench-simulators .peers/evorl/installed .peers/rllib/installed
+bench: bench-trainers bench-simulators .peers/evorl/installed .peers/rllib/installed .peers/release/installed
 	$(VENV)/bin/python benchmarks/speed.py
+	$(VENV)/bin/python benchmarks/to_target.py
 	$(VENV)/bin/python benchmarks/scaling.py
 	$(VENV)/bin/python benchmarks/pb2_scale.py
 
@@ -69,6 +70,12 @@ bench-trainers: install .peers/tune/installed
 
 bench-simulators: $(VENV)/examples-installed
 	$(VENV)/bin/python benchmarks/simulators.py
+
+# evosweep 0.1, against which the start is measured.
+.peers/release/installed:
+	mkdir -p $(@D) && git archive a021541 src conf | tar -x -C $(@D)
+	$(VENV)/bin/python -m compileall -q $(@D)/src
+	touch $@
 
 .peers/tune/installed:
 	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)

@@ -15,7 +15,14 @@ import numpy as np
 import evosweep
 
 EVOSWEEP = sys.executable, "-m", "evosweep"
-OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+HERE = Path(__file__).resolve().parent
+PEERS = HERE.parent / ".peers"
+EVORL = PEERS / "evorl/bin/python", HERE / "peers/run_evorl.py"
+CORES = len(os.sched_getaffinity(0))
+OFFLINE = {"WANDB_MODE": "offline"} | {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+}
 
 
 class Process(NamedTuple):
@@ -28,6 +35,7 @@ class Process(NamedTuple):
 class Training(NamedTuple):
     process: Process
     ends: np.ndarray  # of each generation, in seconds since the epoch
+    steps: np.ndarray = np.array([])  # the training steps by then, where they are known
 
     @property
     def first_generation(self) -> float:
@@ -39,8 +47,8 @@ class Training(NamedTuple):
         return np.diff(self.ends[1:])
 
 
-def run(command: Sequence[str | Path], folder: Path, cache: Path, status: int = 0) -> Process:
-    """Runs a command that must end with `status`. `cache` is JAX's compilation cache."""
+def run(command: Sequence[str | Path], folder: Path, cache: Path, *statuses: int) -> Process:
+    """Runs a command that must end with one of the statuses, or else 0. `cache` is JAX's."""
     settings: Mapping[str, str] = os.environ | OFFLINE | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.time()
@@ -49,17 +57,21 @@ def run(command: Sequence[str | Path], folder: Path, cache: Path, status: int = 
         seconds, process.returncode = time.time() - started, os.waitstatus_to_exitcode(ending)
         output.seek(0)
         errors.seek(0)
-        if process.returncode != status:
+        if process.returncode not in (statuses or (0,)):
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
         return Process(started, seconds, usage.ru_maxrss / 1024, output.read())
 
 
-def train(workload: str, cache: Path, *overrides: str) -> Training:
+def train(
+    workload: str, cache: Path, *overrides: str, command: Sequence[str] = EVOSWEEP
+) -> Training:
     """`evosweep train` in an empty folder, without trackers unless the overrides ask for them."""
     with tempfile.TemporaryDirectory() as folder:
         chosen = f"experiment=bench_{workload}", "run_dir=run", "trackers=[]", *overrides
-        process = run([*EVOSWEEP, "train", *chosen], Path(folder), cache)
-        return Training(process, evosweep.load_run(Path(folder, "run")).timings["ended"].to_numpy())
+        process = run([*command, "train", *chosen], Path(folder), cache)
+        record = evosweep.load_run(Path(folder, "run"))
+        steps = record.members.groupby("generation")["training_steps"].first()
+        return Training(process, record.timings["ended"].to_numpy(), steps.to_numpy())
 
 
 def spread(values: Sequence[float], form: str = ".3g") -> str:

@@ -1,12 +1,16 @@
 """What more members, more generations and tracking cost, and how fast the commands answer."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from measuring import EVOSWEEP, print_table, run, spread, train
+from measuring import EVOSWEEP, HERE, print_table, run, spread, train
 
+import evosweep
+
+WITH_DEVICE_MEMORY = sys.executable, str(HERE / "with_device_memory.py")
 BOTH_TRACKERS = "trackers=[mlflow,wandb]"
 NO_CHECKPOINTS = "checkpoint.every=1e9"  # but for the last
 
@@ -22,8 +26,36 @@ def population(cache: Path, sizes: tuple[int, ...] = (16, 160)) -> None:
         print_table(workload, ["members", "s per generation", "ms per member", "peak MB"], rows)
 
 
-def gpu(cache: Path) -> None:
-    population(cache, (16, 64, 256, 1024, 4096))
+def gpu(cache: Path, sizes: tuple[int, ...] = (16, 64, 256, 1024, 4096)) -> None:
+    """Steps per second and memory, until a size fails, and whether a resume is exact."""
+    for workload in ("pbt_ppo", "pbt_sac"):
+        rows = []
+        for size in sizes:
+            try:
+                chosen = f"population={size}", "generations=6"
+                trained = train(workload, cache, *chosen, command=WITH_DEVICE_MEMORY)
+            except SystemExit as error:
+                rows.append([size, f"failed: {str(error).splitlines()[-1][:80]}", "", ""])
+                break
+            rate = np.median(np.diff(trained.steps[1:]) / trained.generations)
+            rows.append([size, f"{rate:,.0f}", *trained.process.output.splitlines()[-2:]])
+        print_table(workload, ["members", "training steps per s", "device", "its peak MB"], rows)
+        answers = [_resumes_exactly(workload, cache, setting) for setting in ("false", "true")]
+        print("\nA resume is exact: {}, and with numerics.deterministic=true: {}".format(*answers))
+
+
+def _resumes_exactly(workload: str, cache: Path, deterministic: str) -> bool:
+    chosen = (
+        f"experiment=bench_{workload}",
+        f"numerics.deterministic={deterministic}",
+        "trackers=[]",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for name, generations in (("whole", 4), ("resumed", 2), ("resumed", 4)):
+            own = f"run_dir={name}", f"generations={generations}"
+            run([*EVOSWEEP, "train", *chosen, *own], Path(folder), cache)
+        whole, resumed = (evosweep.load_run(Path(folder, name)) for name in ("whole", "resumed"))
+        return whole.members.equals(resumed.members) and whole.summary == resumed.summary
 
 
 def length(cache: Path) -> None:

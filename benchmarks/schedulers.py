@@ -21,7 +21,7 @@ from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import Interval, decode
 from evosweep.plugins.modules import find_module
 
-_WITHOUT = "protected_fraction=0", "graft_probability=0", "gap=0", "gain=1e9", "spread=1e9"
+_WITHOUT = "protected_fraction=0", "graft_probability=0", "gap=0", "gain=0"
 SEARCHERS = (
     *("random", "pbt", "pb2", "mf_pbt", "mf_pbt scheduler.periods=[1,20]", "cso", "noise_aware"),
     *(f"noise_aware scheduler.{part}" for part in _WITHOUT),
@@ -101,8 +101,10 @@ PROBLEMS = {
 
 
 def build(overrides: str) -> Scheduler:
-    settings = compose(f"scheduler={overrides}".split())["scheduler"]
-    module = find_module(schedulers, settings["name"], "scheduler")
+    """As for a learner of the user's own, which has no teams."""
+    composed = compose(f"scheduler={overrides}".split()) | {"learner": {}}
+    module = find_module(schedulers, composed["scheduler"]["name"], "scheduler")
+    settings = module.Config.complete(composed)["scheduler"]
     return module.build(module.Config(**settings), SPACE, MEMBERS)
 
 

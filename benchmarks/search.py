@@ -86,6 +86,7 @@ def job_for(overrides: str, seed: int, env_steps: int, folder: Path) -> Job:
     resolved = resolve_here(composed(overrides) | own)
     plan = resolved.config
     sizes = plan.population, plan.steps_per_generation, plan.fitness_episodes, plan.fitness_rounds
+    sizes += (resolved.scheduler.team_size,)
     key = plan.learner.model_dump_json(), plan.env.model_dump_json(), sizes
     if key not in _first_jobs:
         _first_jobs[key] = prepare(resolved)

@@ -5,7 +5,6 @@ Run it with `make bench`, which installs the peers, on a machine that does nothi
 
 import argparse
 import json
-import os
 import statistics
 import tempfile
 import time
@@ -16,11 +15,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import Training, print_table, run, spread, train
+from measuring import CORES, EVORL, EVOSWEEP, HERE, PEERS, Training, print_table, run, spread, train
 
-HERE = Path(__file__).resolve().parent
-PEERS = HERE.parent / ".peers"
-CORES = len(os.sched_getaffinity(0))
+FIRST_RELEASE = "env", f"PYTHONPATH={PEERS / 'release/src'}", *EVOSWEEP
 GENERATIONS = 12
 
 # One pass of one sample through two hidden layers of 64. A gradient takes three passes.
@@ -43,18 +40,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(FLOPS), help=", ".join(FLOPS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-rllib", action="store_true")
     args = parser.parse_args()
 
     for workload in args.workloads:
         runs = measure(workload, args.rounds)
         report(workload, runs, FLOPS[workload] / matrix_flops_per_second())
-        if workload == "pbt_ppo":
+        if workload == "pbt_ppo" and not args.no_rllib:
             report_rllib(statistics.median(map(per_generation, runs["evosweep"])))
 
 
 def measure(workload: str, rounds: int) -> Runs:
+    length = f"generations={GENERATIONS}"
     contenders: dict[str, Callable[[Path], Training]] = {
-        "evosweep": lambda cache: train(workload, cache, f"generations={GENERATIONS}")
+        "evosweep": lambda cache: train(workload, cache, length),
+        "evosweep 0.1": lambda cache: train(workload, cache, length, command=FIRST_RELEASE),
     }
     for devices in sorted(EVORL_DEVICES[workload]):
         contenders[f"EvoRL, {devices} device(s)"] = partial(train_evorl, workload, devices)
@@ -68,8 +68,7 @@ def measure(workload: str, rounds: int) -> Runs:
 
 
 def train_evorl(workload: str, devices: int, cache: Path) -> Training:
-    command = PEERS / "evorl/bin/python", HERE / "peers/run_evorl.py"
-    process = run([*command, workload, str(devices), str(GENERATIONS)], cache, cache)
+    process = run([*EVORL, workload, str(devices), str(GENERATIONS)], cache, cache)
     return Training(process, np.array(json.loads(process.output.splitlines()[-1])))
 
 
@@ -89,7 +88,8 @@ def report(workload: str, runs: Runs, limit: float) -> None:
         medians.append([statistics.median(values) for values in (*seconds, memory)])
         share = f"{limit / medians[-1][0]:.0%}"
         rows.append([name, *map(spread, seconds), spread(memory, ".0f"), share])
-    ours, theirs = np.array(medians[0]), np.min(medians[1:], axis=0)
+    ours, theirs = np.array(medians[0]), np.min(medians[2:], axis=0)
+    rows.append(["0.1 ÷ evosweep", *(f"{ratio:.2f}" for ratio in medians[1] / ours), ""])
     rows.append(["EvoRL's better ÷ evosweep", *(f"{ratio:.2f}" for ratio in theirs / ours), ""])
     # Left to itself EvoRL keeps no compilation cache, so its users start cold every time.
     rows.append(["EvoRL's cold ÷ evosweep's warm", "", "", f"{theirs[1] / ours[2]:.2f}", "", ""])

@@ -22,15 +22,15 @@ TOYS = ("toy_envs.", "toy_learners.")
 _made = {}
 
 
-def population(learner, config, mesh, searchable):
+def population(learner, config, mesh, searchable, team_size, programs):
     """Takes the place of `CompiledPopulation`."""
-    new = CompiledPopulation(learner, config, mesh, searchable)
+    new = CompiledPopulation(learner, config, mesh, searchable, team_size)
     settings = flatten(config.model_dump(mode="json"))
     code = [x for name, x in settings.items() if name.endswith(("factory", "network")) and x]
     if not all(str(name).startswith(TOYS) for name in code):
         return new
     compiled = {name: x for name, x in settings.items() if not lies_in(name, *NOT_COMPILED)}
-    key = json.dumps(compiled), mesh, frozenset(searchable), jax.config.jax_enable_x64
+    key = json.dumps(compiled), mesh, frozenset(searchable), team_size, jax.config.jax_enable_x64
     return _made.setdefault(key, new).for_plan(config)
 
 

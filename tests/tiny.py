@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from evosweep.config.compose import compose
+from evosweep.engine.generation import Orders
 from evosweep.run.prepare import prepare, resolve_here
 
 OFF_POLICY = ("sac", "td3", "dqn")
@@ -52,13 +53,17 @@ def values(job, **changed):
     return {name: np.broadcast_to(x, size).astype("f4") for name, x in (middle | changed).items()}
 
 
+def orders(generation, parent, hp, in_teams=False):
+    return Orders(0, generation, parent, hp, np.float32(0), in_teams)
+
+
 def drive(job, hp, generations, state=None, first=1, parent=None):
     """Runs the compiled generations without a scheduler or a record. The state is used up."""
     state = job.population.init(0, 0, hp)[0] if state is None else state
     parent = np.array(range(job.plan.population) if parent is None else parent, "i4")
     outcomes = []
     for generation in range(first, first + generations):
-        state, outcome = job.population.generation(state, 0, generation, parent, hp, np.float32(0))
+        state, outcome = job.population.generation(state, orders(generation, parent, hp))
         outcomes.append(outcome)
     return state, outcomes
 

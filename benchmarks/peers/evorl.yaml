@@ -37,7 +37,7 @@ _hybrid: &hybrid
   random_timesteps: 0
   warmup_iters: 1
 
-pbt_ppo:
+pbt_ppo: &pbt_ppo
   <<: *always
   workflow_cls: evorl.algorithms.meta.pbt_ppo.pbt_param_ppo.PBTParamPPOWorkflow
   env: {env_name: CartPole-v1, env_type: gymnax, max_episode_steps: 500}
@@ -60,7 +60,7 @@ pbt_ppo:
     entropy_loss_weight: 0.2
     gae_lambda_g: 0.2
     clip_epsilon: 0.2
-  target_workflow:
+  target_workflow: &ppo
     <<: *always
     workflow_cls: evorl.algorithms.meta.pbt_ppo.param_ppo.ParamPPOWorkflow
     num_envs: 16
@@ -72,6 +72,23 @@ pbt_ppo:
     clip_epsilon: 0.2
     loss_weights: {actor_loss: 1.0, critic_loss: 0.5, actor_entropy: -0.01}
     optimizer: {lr: 3.0e-4, grad_clip_norm: 10.0}
+
+# The sizes that EvoRL's repository gives PBT with PPO.
+pbt_ppo_by_default:
+  <<: *pbt_ppo
+  pop_size: 32
+  workflow_steps_per_iter: 25
+  warmup_steps: 100
+  target_workflow:
+    <<: *ppo
+    num_envs: 4
+    rollout_length: 512
+    minibatch_size: 256
+    agent_network:
+      actor_hidden_layer_sizes: [256, 256]
+      critic_hidden_layer_sizes: [256, 256]
+      policy_obs_key: ""
+      value_obs_key: ""
 
 pbt_sac:
   <<: *always

@@ -1,9 +1,11 @@
 """Runs one workload in EvoRL, and prints when each generation ended, in seconds since the epoch.
 
-Usage, in EvoRL's own environment: python run_evorl.py WORKLOAD DEVICES GENERATIONS
+Usage, in EvoRL's own environment: python run_evorl.py WORKLOAD DEVICES GENERATIONS [KEY=VALUE...]
+With a `target`, it ends once a member has that fitness, or by an alarm after `seconds`.
 """
 
 import json
+import signal
 import sys
 import time
 from functools import partial
@@ -13,7 +15,7 @@ from typing import Any
 import jax
 
 
-def main(workload: str, devices: int, generations: int) -> None:
+def main(workload: str, devices: int, generations: int, overrides: list[str]) -> None:
     jax.config.update("jax_num_cpu_devices", devices)
     jax.shard_map = partial(_with_old_keyword, jax.shard_map)
 
@@ -21,15 +23,19 @@ def main(workload: str, devices: int, generations: int) -> None:
     from omegaconf import OmegaConf
 
     config = OmegaConf.load(Path(__file__).with_name("evorl.yaml"))[workload]
+    config.merge_with_dotlist(overrides)
+    signal.alarm(config.get("seconds", 0))
     workflow = get_class(config.workflow_cls).build_from_config(config)
-    state = workflow.init(jax.random.PRNGKey(0))
+    state = workflow.init(jax.random.PRNGKey(config.get("seed", 0)))
     if workload == "erl_ga":  # its agent trains only after a step of evolution alone
         _, state = workflow.warmup_step(state)
 
     ends = []
     for _ in range(generations):
-        _, state = jax.block_until_ready(workflow.step(state))
+        metrics, state = jax.block_until_ready(workflow.step(state))
         ends.append(time.time())
+        if "target" in config and metrics.pop_episode_returns.max() >= config.target:
+            break
     print(json.dumps(ends))
 
 
@@ -39,4 +45,4 @@ def _with_old_keyword(shard_map: Any, function: Any, check_rep: bool = True, **r
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,17 @@ _undo = contextlib.ExitStack()
 _callers: list[object] = []  # one for each `restored` that is open, in any thread
 _lock = threading.Lock()
 _added_to_path: list[str] = []
+_command_began: list[int] = []
+
+
+def begin_command() -> None:
+    """Says that the process was started for evosweep's command, and does nothing else."""
+    _command_began.append(time.time_ns())
+
+
+def command_began() -> int | None:
+    """In nanoseconds since the epoch. It is `None` in someone else's process."""
+    return min(_command_began, default=None)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import pkgutil
 import sys
 from collections.abc import Callable
 
+from evosweep import process
 from evosweep.cli.main import exit_status
 
 __all__ = ["compose", "publish", "report", "schedule", "train", "watch"]
@@ -51,6 +52,7 @@ def run_stage(stage: Callable[..., None], *options: str) -> None:
     for name in options:
         parser.add_argument(f"--{name}", required=name != "seed")
     arguments = vars(parser.parse_args())
+    process.begin_command()
     sys.exit(exit_status(lambda: stage(**arguments)))
 
 

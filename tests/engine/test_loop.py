@@ -39,7 +39,8 @@ def train(folder, *overrides, learner=None):
     job = job_of(tiny("ppo", *usual, "devices=4", "eval.every=2", f"run_dir={folder}", *overrides))
     job.path.mkdir(exist_ok=True)
     names = [*job.constants, *job.scheduler.space]
-    population = CompiledPopulation(learner or witness(), job.plan, job.layout.mesh(), names)
+    parts = job.plan, job.layout.mesh(), names, job.scheduler.team_size
+    population = CompiledPopulation(learner or witness(), *parts)
     job = dataclasses.replace(job, population=population)
     Attempt(job, find_start(job)).run()
     return evosweep.load_run(folder)

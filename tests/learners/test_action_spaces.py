@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import CEM_RL, ERL, job_of, tiny, values
+from tiny import CEM_RL, ERL, job_of, orders, tiny, values
 
 import evosweep
 
@@ -32,7 +32,7 @@ def test_a_fitting_pair_traces(learner, agent, discrete):
     job = job_of(overrides(learner, agent, discrete))
     parent = np.arange(job.plan.population)
     _, outcome = job.population.generation.eval_shape(
-        job.abstract_state, 0, 1, parent, values(job), 0.0
+        job.abstract_state, orders(1, parent, values(job))
     )
     assert outcome.episodes.returns.shape == (job.plan.population, 4)
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from tiny import LEARNERS, job_of, tiny, values
+from tiny import LEARNERS, job_of, orders, tiny, values
 
 import evosweep
 
@@ -27,7 +27,7 @@ def _double_precision():
 def test_a_generation_keeps_the_dtypes_of_the_state(choice):
     job = job_of(tiny(*choice))
     before, parent = job.abstract_state, np.arange(job.plan.population)
-    after, _ = job.population.generation.eval_shape(before, 0, 1, parent, values(job), 0.0)
+    after, _ = job.population.generation.eval_shape(before, orders(1, parent, values(job)))
     assert jax.tree.all(jax.tree.map(lambda a, b: a.dtype == b.dtype, before, after))
 
 

@@ -27,12 +27,6 @@ def test_a_narrow_field_is_left_alone_until_its_leader_has_learned(gain, heirs):
     assert replaced(decision).tolist() == heirs and set(decision.parent[heirs]) <= {7}
 
 
-@pytest.mark.parametrize(("width", "heirs"), [(1.1, 0), (1.2, 7)])
-def test_a_field_that_is_wide_beside_its_noise_needs_no_gain(width, heirs):
-    fitness = width * np.arange(8)  # whose deviation is 2.29 widths, against the 2.67 that it takes
-    assert len(replaced(after(fitness - JITTER + 100, fitness))) == heirs
-
-
 def test_noisy_episodes_hold_selection_back_and_shared_luck_does_not():
     fitness, luck = np.arange(8.0), np.array([50.0, -50])
     assert len(replaced(after(fitness, fitness, luck))) == 7

@@ -20,7 +20,7 @@ SETTINGS = {
     "pb2": {"window": 12},
     "mf_pbt": {"periods": [1, 2]},
     "cso": {},
-    "noise_aware": {"spread": 0.5, "graft_probability": 0},
+    "noise_aware": {"gain": 0, "graft_probability": 0},
     "random": {},
     "fixed": {},
     "replay": {"schedule": {"lr": [0.1, 0.3, 0.2], "clip": [0.2]}},

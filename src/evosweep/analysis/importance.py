@@ -14,6 +14,7 @@ from scipy import special
 
 from evosweep.analysis.history import finite, grid, searched
 from evosweep.core.space import Labels
+from evosweep.record import layout
 from evosweep.record.reader import Run
 
 # For all of a run's hyperparameters together. Trials share ancestors, so false claims are about
@@ -41,7 +42,8 @@ def effects(run: Run) -> list[Effect]:
         return []
     parents = grid(run.members, "parent")
     units = {name: dimension.encode(x) for name, (dimension, x) in values.items()}
-    trials = _trials(parents, np.stack(list(units.values()), axis=-1))
+    turns = grid(run.members, layout.TURN) if layout.TURN in run.members else 0 * parents
+    trials = _trials(parents, turns, np.stack(list(units.values()), axis=-1))
     fitness = pd.DataFrame(finite(grid(run.members, "fitness"))).fillna(-np.inf)
     ranks = fitness.rank(axis=1, pct=True).to_numpy()
     before = np.vstack(
@@ -69,14 +71,18 @@ def effects(run: Run) -> list[Effect]:
     return sorted(found, key=lambda effect: -effect.share)
 
 
-def _trials(parents: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Numbers the stretches in which a member kept its state and its values.
+def _trials(parents: np.ndarray, turns: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Numbers the stretches in which a member, or a team, kept its state and its values.
 
-    The generations of one are not independent, so each stretch counts once.
+    The rows of one are not independent, so each stretch counts once.
     """
-    begins = np.ones(parents.shape, bool)
-    begins[1:] = (parents[1:] != np.arange(parents.shape[1])) | (points[1:] != points[:-1]).any(-1)
-    return begins.T.cumsum().reshape(begins.T.shape).T
+    teams = np.arange(parents.shape[1]) - turns  # each by its first member
+    trials = teams + parents.shape[1] * np.arange(len(parents))[:, None]
+    for now, parent in enumerate(parents[1:], start=1):
+        is_own = teams[now - 1, parent] == teams[now]
+        goes_on = is_own & (points[now - 1, parent] == points[now]).all(-1)
+        trials[now, goes_on] = trials[now - 1, parent[goes_on]]
+    return np.asarray(trials)
 
 
 def _one_hot(labels: np.ndarray) -> tuple[list[str], np.ndarray]:

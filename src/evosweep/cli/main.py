@@ -27,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(argv)
         args.run(args)
 
+    if argv is None:
+        process.begin_command()
     return exit_status(command)
 
 

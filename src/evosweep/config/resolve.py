@@ -142,6 +142,11 @@ def _resolve(composed: Mapping[str, Any]) -> Resolved:
         notes.append("With population=1 the hyperparameters are drawn once and never change.")
 
     scheduler = scheduler_module.build(scheduler_config, space, config.population)
+    if scheduler.team_size > 1 and not learner.can_take_turns():
+        raise InputError(
+            "scheduler.team_size: a trainer's members, and those that share a replay buffer, "
+            "cannot take turns. Set it to 1, and lower population if steps are dear."
+        )
     draws_itself = isinstance(scheduler_config, Factory) and scheduler.init
     if config.first_draw == "spread" and space and not draws_itself:
         scheduler = spread_out(scheduler, {name: hp.default for name, hp in known.items()})

@@ -47,6 +47,9 @@ class Learner:
             `(key, state, hp, pool, clock) -> state, pool, metrics`, where the clock counts the
             run's steps from 0. The pool is never inherited, and every member must return the same
             one, by adding only what `from_all_members` gave it.
+        learn: `(key, state, hp, pool) -> state, metrics`, the part of such a step that only reads
+            the pool. It follows `step`, with the same key. Members need not take it together,
+            which makes a large population faster on a CPU.
 
     Examples:
         Gradient descent on (x - 3)², with its learning rate searched:
@@ -71,6 +74,7 @@ class Learner:
     description: Mapping[str, Any] = field(default_factory=dict)
     second_policy: Callable[[State], Parameters] | None = None
     init_pool: Callable[[jax.Array], tuple[Pool, int]] | None = None
+    learn: Callable[[jax.Array, State, HyperValues, Pool], tuple[State, Any]] | None = None
 
 
 def policies(learner: Learner, state: State) -> tuple[Parameters, ...]:

@@ -12,6 +12,9 @@ from evosweep.core.space import Space
 SchedulerState = dict[str, np.ndarray]
 """Arrays by name. They are saved in checkpoints."""
 
+IN_TEAMS = "in_teams"
+"""In the state of a scheduler with teams: whether the next generation trains in them."""
+
 
 class Decision(NamedTuple):
     """What each member starts the next generation with.
@@ -104,6 +107,8 @@ class Scheduler:
         warm_up: Called in place of `update` after a warm-up generation. By default it does nothing.
         per_episode: Whether `fitness` has a row for each member and a column for each episode, in
             place of the rows' means. All members have played the same episodes.
+        team_size: How many members take turns at training one state, once `noise_aware` has formed
+            its teams. In a scheduler of your own it must be 1.
 
     Examples:
         The worst member takes the state of the best, with slightly different hyperparameters:
@@ -120,6 +125,13 @@ class Scheduler:
     update: Update = no_op
     warm_up: Update = no_op
     per_episode: bool = False
+    team_size: int = 1
+
+
+def turns(scheduler: Scheduler, state: SchedulerState, members: int) -> np.ndarray:
+    """How many others train each member's state before it does, in the next generation."""
+    in_teams = scheduler.team_size > 1 and state[IN_TEAMS]
+    return np.arange(members) % (scheduler.team_size if in_teams else 1)
 
 
 def draw_uniformly(

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,29 +13,24 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from evosweep.core import metrics as metrics_lib
-from evosweep.core.axes import LOCAL, POP
+from evosweep.core.axes import POP
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import (
     Episodes,
     HyperValues,
     Learner,
     Parameters,
-    Pool,
     State,
     play,
     policies,
 )
 from evosweep.core.plan import Plan
-from evosweep.core.ranking import best, fitness_of
-from evosweep.core.trees import by_path, from_paths, select, stack, take
-from evosweep.engine import compiler, scoring
+from evosweep.core.trees import by_path, from_paths, stack, take
+from evosweep.engine import compiler
+from evosweep.engine.generation import Generation, Orders, PopulationState
+from evosweep.engine.members import local_members
 from evosweep.engine.population import Outcome, Values, Weights
-
-
-class PopulationState(NamedTuple):
-    members: State  # every leaf has a leading axis of members, sharded over `pop`
-    pool: Pool  # the same on every device
-
+from evosweep.engine.programs import Store
 
 _STATE = PopulationState(members=P(POP), pool=P())
 _SAME = P()
@@ -49,18 +44,32 @@ class CompiledPopulation:
 
     Args:
         searchable: The names of the learner's hyperparameters.
+        programs: Where to keep the compiled functions, if not in JAX's cache alone.
     """
 
     _smallest_block = compiler.SMALLEST_BLOCK
 
-    def __init__(self, learner: Learner, plan: Plan, mesh: Mesh, searchable: Iterable[str]) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        plan: Plan,
+        mesh: Mesh,
+        searchable: Iterable[str],
+        team_size: int = 1,
+        programs: Store | None = None,
+    ) -> None:
         self._learner, self._plan, self._mesh = learner, plan, mesh
-        self._searchable = sorted(searchable)
-        self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
+        self._searchable, self._programs = sorted(searchable), programs
+        self.init = self._compile("init", self._init, (_SAME,) * 3, (_STATE, _SAME))
+        at_once = partial(compiler.members_at_once, mesh, fewest=self._smallest_block)
         self.generation = self._compile(
-            self._generation, (_STATE, *(_SAME,) * 5), (_STATE, _SAME), donate=True
+            "generation",
+            Generation(learner, plan, at_once, team_size).run,
+            (_STATE, _SAME),
+            (_STATE, _SAME),
+            donate=True,
         )
-        self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
+        self._policy_of = self._compile("policy", self._policy, (P(POP), _SAME, _SAME), _SAME)
         self._scorers: dict[int, Any] = {}  # by the number of episodes
         self._scoring_mesh = mesh
 
@@ -112,9 +121,10 @@ class CompiledPopulation:
         parent: np.ndarray,
         hp: Values,
         to_beat: float,
+        in_teams: bool = False,
     ) -> tuple[PopulationState, Outcome]:
-        given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat)
-        state, outcome = self.generation(state, self._plan.seed, generation, *given)
+        given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat), in_teams
+        state, outcome = self.generation(state, Orders(self._plan.seed, generation, *given))
         outcome = jax.device_get(outcome)
         if outcome.played is not None:
             episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
@@ -128,7 +138,7 @@ class CompiledPopulation:
         if episodes not in self._scorers:
             play_apart = partial(self._play_apart, episodes=episodes)
             self._scorers[episodes] = self._compile(
-                play_apart, (_SAME,) * 4, _SAME, mesh=self._scoring_mesh
+                f"score-{episodes}", play_apart, (_SAME,) * 4, _SAME, mesh=self._scoring_mesh
             )
         parameters = from_paths(self._abstract_policy, dict(weights))
         when = self._plan.seed, int(purpose), index
@@ -158,6 +168,7 @@ class CompiledPopulation:
 
     def _compile(
         self,
+        name: str,
         function: Callable[..., Any],
         ins: Any,
         outs: Any,
@@ -167,7 +178,7 @@ class CompiledPopulation:
         mesh = mesh or self._mesh
         # Unchecked, because the check rejects any scan that starts from a constant.
         sharded = jax.shard_map(function, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)
-        return compiler.jit(
+        jitted = compiler.jit(
             sharded,
             mesh,
             self._plan.numerics,
@@ -175,7 +186,11 @@ class CompiledPopulation:
             in_shardings=_shardings(mesh, ins),
             out_shardings=_shardings(mesh, outs),
             donate_argnums=(0,) if donate else (),
+            keep_unused=True,  # so that the traced program alone says how it is called
         )
+        if self._programs is None:
+            return jitted
+        return self._programs.program(name, jitted, mesh.devices.flat)
 
     def _init(
         self, seed: jax.Array, generation: jax.Array, hp: HyperValues
@@ -189,83 +204,12 @@ class CompiledPopulation:
             key = derive(seed, Purpose.INIT, generation, member)
             return self._learner.init(key, take(hp, member), *shared)
 
-        members = jax.vmap(init_member)(self._local_members())
+        members = jax.vmap(init_member)(local_members(self._plan.population))
         # A state made from Python numbers would change its type in the first generation.
         return jax.tree.map(_strongly_typed, PopulationState(members, pool)), jnp.asarray(env_steps)
 
-    def _generation(
-        self,
-        state: PopulationState,
-        seed: jax.Array,
-        generation: jax.Array,
-        parent: jax.Array,
-        hp: HyperValues,
-        to_beat: jax.Array,
-    ) -> tuple[PopulationState, Outcome]:
-        """Every member inherits as decided, trains, and is scored."""
-        local, rounds = self._local_members(), self._plan.fitness_rounds
-        parents = take(_from_all_devices(state.members), parent[local])
-        # One key for all, so that members are compared on the same episodes.
-        scoring_key = derive(seed, Purpose.FITNESS, generation)
-
-        def run_member(member: jax.Array, own: State, inherited: State) -> tuple[State, Pool, Any]:
-            own = select(parent[member] == member, own, self._learner.inherit(inherited, own))
-            key = derive(seed, Purpose.TRAIN, generation, member)
-            own, pool, metrics = self._train(key, own, take(hp, member), state.pool, generation)
-            return own, pool, (self._play(scoring_key, own) if rounds == 1 else None, metrics)
-
-        rows = local, state.members, parents
-        if state.pool is None:
-            members, pool, results = self._map_in_blocks(run_member, *rows)
-        else:  # members that share a pool must take each step together
-            together = jax.vmap(run_member, out_axes=(0, None, 0), axis_name=LOCAL)
-            members, pool, results = together(*rows)
-        (episodes, metrics), played = _from_all_devices(results), None
-        if rounds > 1:
-
-            def play_round(key: jax.Array) -> Episodes:
-                return _from_all_devices(self._map_in_blocks(partial(self._play, key), members))
-
-            episodes, played = scoring.in_rounds(scoring_key, play_round, rounds, to_beat)
-        contender = jax.vmap(best)(fitness_of(episodes))
-        fittest = jax.vmap(take)(episodes, contender)
-        outcome = Outcome(fittest, contender, episodes.lengths, metrics, played=played)
-        return PopulationState(members, pool), outcome
-
-    def _map_in_blocks(self, function: Callable[..., Any], *rows: Any) -> Any:
-        """Maps over this device's members, as many at a time as suits it."""
-        count = self._plan.population // self._mesh.shape[POP]
-        if (at_once := compiler.members_at_once(self._mesh, count, self._smallest_block)) == count:
-            return jax.vmap(function, axis_name=LOCAL)(*rows)
-        # The `batch_size` of `lax.map` fails on an empty array, of which MuJoCo's states have many.
-        blocks = jax.tree.map(lambda x: x.reshape(count // at_once, at_once, *x.shape[1:]), rows)
-        results = jax.lax.map(lambda block: jax.vmap(function)(*block), blocks)
-        return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), results)
-
-    def _train(
-        self, key: jax.Array, state: State, hp: HyperValues, pool: Pool, generation: jax.Array
-    ) -> tuple[State, Pool, dict[str, metrics_lib.Metric]]:
-        def step(carry: tuple[State, Pool], inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
-            (state, pool), (key, clock) = carry, inputs
-            if pool is None:
-                state, metrics = self._learner.step(key, state, hp)
-            else:
-                state, pool, metrics = self._learner.step(key, state, hp, pool, clock)
-            return (state, pool), metrics
-
-        steps = self._plan.steps_per_generation
-        inputs = jax.random.split(key, steps), (generation - 1) * steps + jnp.arange(steps)
-        (state, pool), metrics = jax.lax.scan(step, (state, pool), inputs)
-        return state, pool, metrics_lib.merge(metrics)
-
-    def _play(self, key: jax.Array, state: State) -> Episodes:
-        """One round of scoring, for each of a member's contenders."""
-        episodes = self._plan.fitness_episodes // self._plan.fitness_rounds
-        play_one = partial(play, self._learner, key, episodes=episodes)
-        return jax.vmap(play_one)(stack(policies(self._learner, state)))
-
     def _policy(self, members: State, member: jax.Array, contender: jax.Array) -> Parameters:
-        device, row = jnp.divmod(member, len(self._local_members()))
+        device, row = jnp.divmod(member, len(local_members(self._plan.population)))
         offered = take(stack(policies(self._learner, take(members, row))), contender)
         return take(jax.lax.all_gather(offered, POP), device)
 
@@ -278,10 +222,6 @@ class CompiledPopulation:
         episodes: int,
     ) -> Episodes:
         return play(self._learner, derive(seed, purpose, index), parameters, episodes)
-
-    def _local_members(self) -> jax.Array:
-        count = self._plan.population // self._mesh.shape[POP]
-        return jax.lax.axis_index(POP) * count + jnp.arange(count)
 
 
 def _unknown_metrics(leaves: Mapping[str, Any]) -> dict[str, jax.Array]:
@@ -299,10 +239,6 @@ def _shardings(mesh: Mesh, specs: Any) -> Any:
 
 def _as_float32(hp: Values) -> dict[str, np.ndarray]:
     return {name: values.astype(np.float32) for name, values in hp.items()}
-
-
-def _from_all_devices(tree: Any) -> Any:
-    return jax.tree.map(lambda x: jax.lax.all_gather(x, POP, tiled=True), tree)
 
 
 def _strongly_typed(leaf: Any) -> jax.Array:

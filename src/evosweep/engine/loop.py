@@ -14,7 +14,7 @@ from evosweep.core.errors import Interrupted, RunError
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.metrics import CANDIDATES, Candidates
 from evosweep.core.ranking import champion, scores_of
-from evosweep.core.scheduler import no_op
+from evosweep.core.scheduler import no_op, turns
 from evosweep.engine import hosts, rows
 from evosweep.engine.cadence import Cadence
 from evosweep.engine.job import Job
@@ -96,10 +96,14 @@ class Attempt:
         job, generation, started = self._job, before.generation + 1, time.perf_counter()
         hp = job.hyperparameters(before.decision.points, generation)
         parent, to_beat = before.decision.parent, self._standing.best_fitness
-        state, outcome = job.population.advance(state, generation, parent, hp, to_beat)
+        turn = turns(job.scheduler, before.scheduler_state, len(parent))
+        in_teams = bool(turn.any())
+        state, outcome = job.population.advance(state, generation, parent, hp, to_beat, in_teams)
         progress = _decide(job, before, outcome)
 
         members = rows.members(outcome, before.decision, hp, progress)
+        if job.scheduler.team_size > 1:
+            members[layout.TURN] = turn
         self._record.append(layout.MEMBERS, members)
         if isinstance(played := outcome.metrics.get(CANDIDATES), Candidates):
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))

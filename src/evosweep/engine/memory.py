@@ -9,17 +9,17 @@ import jax
 import psutil
 
 from evosweep.core.errors import InputError
-from evosweep.engine.compiled import PopulationState
 from evosweep.engine.devices import Layout
+from evosweep.engine.generation import PopulationState
 
 
 def bytes_per_device(state: PopulationState, layout: Layout) -> tuple[int, int]:
     """What a device holds for the members and for the pool, without a step's working memory.
 
-    Inheritance gathers the whole population next to the device's own part of it.
+    In inheritance it holds its own share, their parents, and a share that is passing through.
     """
-    members = _size(state.members)
-    return members + members // layout.groups, _size(state.pool)
+    share = _size(state.members) // layout.groups
+    return share * min(layout.groups + 1, 3), _size(state.pool)
 
 
 def check_fits(state: PopulationState, layout: Layout) -> None:

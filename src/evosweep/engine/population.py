@@ -53,11 +53,18 @@ class Population(Protocol):
         """Whether what lies outside a restored state, such as a simulator, will do as it did."""
 
     def advance(
-        self, state: State, generation: int, parent: np.ndarray, hp: Values, to_beat: float
+        self,
+        state: State,
+        generation: int,
+        parent: np.ndarray,
+        hp: Values,
+        to_beat: float,
+        in_teams: bool = False,
     ) -> tuple[State, Outcome]:
         """Every member takes its parent's state, trains and is scored. `state` is used up.
 
-        Scoring may end early, unless a fitness would exceed `to_beat`.
+        Scoring may end early, unless a fitness would exceed `to_beat`. If `in_teams`, all but a
+        team's first member then take the state that the one before them has just trained.
         """
 
     def policy(self, state: State, member: int, contender: int) -> Weights:

@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes, Learner
 from evosweep.core.plan import Plan
-from evosweep.engine.compiled import CompiledPopulation, PopulationState
+from evosweep.engine.compiled import CompiledPopulation
+from evosweep.engine.generation import PopulationState
 from evosweep.engine.population import Outcome, Values, Weights
 from evosweep.simulators.bank import Usage
 from evosweep.simulators.requests import Position
@@ -36,9 +37,10 @@ class SimulatedPopulation(CompiledPopulation):
         plan: Plan,
         mesh: Mesh,
         searchable: Iterable[str],
+        team_size: int,
         simulators: Sequence[Simulator],
     ) -> None:
-        super().__init__(learner, plan, mesh, searchable)
+        super().__init__(learner, plan, mesh, searchable, team_size)
         self.simulators = simulators
         self._instances, self._unrecorded = 0, set[str]()
         # On the whole mesh, every device would play every episode of a single policy.
@@ -76,9 +78,10 @@ class SimulatedPopulation(CompiledPopulation):
         parent: np.ndarray,
         hp: Values,
         to_beat: float,
+        in_teams: bool = False,
     ) -> tuple[PopulationState, Outcome]:
         with self._checked():
-            state, outcome = super().advance(state, generation, parent, hp, to_beat)
+            state, outcome = super().advance(state, generation, parent, hp, to_beat, in_teams)
             jax.block_until_ready(state)
         usages = [usage for each in self.simulators for usage in each.release(only_idle=True)]
         self._report(usages)

@@ -39,6 +39,9 @@ class ReplayConfig(ActorConfig):
     def learns_from_rewards(self) -> bool:
         return True
 
+    def can_take_turns(self) -> bool:
+        return False
+
     def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
         return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
 

@@ -87,8 +87,10 @@ def _made(config: Config, env: Env | None) -> Learner:
             f"learner.factory: {config.factory} returned {type(learner).__name__}. It must return "
             f"an evosweep.Learner. For an evosweep.Trainer, give the class itself."
         )
-    if learner.init_pool is not None:
-        raise InputError("learner.factory: only evosweep's own learners can have an init_pool.")
+    if learner.init_pool or learner.learn:
+        raise InputError(
+            "learner.factory: only evosweep's own learners can have an init_pool or learn."
+        )
     try:
         json.dumps(dict(learner.description), allow_nan=False)
     except (TypeError, ValueError) as error:

@@ -64,7 +64,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
     def step(
         key: jax.Array, state: State, hp: HyperValues, buffer: Buffer, clock: jax.Array
     ) -> tuple[State, Buffer, Metrics]:
-        collect_key, train_key = jax.random.split(key)
+        collect_key, _ = jax.random.split(key)
         act = actor.exploring(_policy(state), hp)
         episodes, steps, collected = rollout.collect(
             collect_key, task, act, state.episodes, config.rollout_length, split
@@ -75,11 +75,17 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         )
         buffer = trainer.store(buffer, steps, ~diverged)
         observations = normalizer.track(state.observations, steps.obs, ~diverged)
+        metrics = {**collected, "buffer_size": Max(buffer.size)}
+        return State(state.agent, observations, episodes), buffer, metrics
+
+    def learn(
+        key: jax.Array, state: State, hp: HyperValues, buffer: Buffer
+    ) -> tuple[State, Metrics]:
+        _, train_key = jax.random.split(key)
         agent, losses = trainer.train(
-            train_key, state.agent, observations, buffer, hp, updates, split
+            train_key, state.agent, state.observations, buffer, hp, updates, split
         )
-        metrics = {**collected, **losses, "updates": Sum(updates), "buffer_size": Max(buffer.size)}
-        return State(agent, observations, episodes), buffer, metrics
+        return state._replace(agent=agent), {**losses, "updates": Sum(updates)}
 
     def adopt(state: State, parameters: ActorParameters) -> State:
         agent = state.agent._replace(actor=fresh(parameters.weights))
@@ -95,6 +101,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         adopt=adopt,
         description={"actor": actor.describe()},
         init_pool=trainer.prefill,
+        learn=learn,
     )
 
 

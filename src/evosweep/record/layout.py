@@ -25,4 +25,5 @@ GROWING_TABLES = (CANDIDATES, EVALUATIONS, TIMINGS, MEMBERS)
 HP = "hp."
 TRAIN = "train."
 METRIC = "metric."
+TURN = "turn"  # a member's place in its team, in a run that has teams
 FAILURE = "failure"

@@ -17,4 +17,10 @@ def schedule(members: pd.DataFrame, member: int, generation: int | None = None) 
     hyperparameters = [column for column in members if str(column).startswith(layout.HP)]
     rows = members.iloc[np.arange(generations) * parents.shape[1] + ancestors]
     columns = ["generation", "member", "fitness", "env_steps", *hyperparameters]
+    columns += [layout.TURN] if layout.TURN in members else []
     return rows[columns].reset_index(drop=True)
+
+
+def turn_by_turn(schedule: pd.DataFrame) -> pd.DataFrame:
+    """A row for each time that the line trained, which in a team is several times a generation."""
+    return schedule.loc[schedule.index.repeat(schedule.get(layout.TURN, 0) + 1)]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from evosweep.core.trees import select
+from evosweep.core.trees import ravel, select
 
 SPIKE = 30.0  # times the usual norm of the gradient
 _SECOND_MOMENT_DECAY = 0.999
@@ -34,7 +34,7 @@ def descend_clipped(
     Returns:
         The weights, the state, and whether the step was taken.
     """
-    norm = optax.tree.norm(gradients)
+    norm = jnp.linalg.norm(ravel(gradients))  # one reduction, and Adam needs that vector anyway
     shrink, finite = jnp.minimum(1, max_norm / (norm + 1e-12)), jnp.isfinite(norm)
     stepped = descend(weights, state, optax.tree.scale(shrink, gradients), lr)
     weights, state = select(finite, stepped, (weights, state))

@@ -33,6 +33,8 @@ def beginning(resolved: Resolved, job: Job) -> str:
     if layout.per_member > 1:
         devices += f" ({layout.per_member} per member)"
     lines += [*resolved.notes, f"{devices}."]
+    if (size := job.scheduler.team_size) > 1:
+        lines.append(_teams(config.population, size, layout.groups))
     if not all(simulator.replays for simulator in getattr(job.population, "simulators", ())):
         lines.append("The simulator does not repeat an episode from its seed: no resume is exact.")
     if idle := idle_cores():
@@ -43,6 +45,15 @@ def beginning(resolved: Resolved, job: Job) -> str:
             f"is made, or set JAX_NUM_CPU_DEVICES={idle + 1}."
         )
     return "\n".join(lines)
+
+
+def _teams(population: int, size: int, groups: int) -> str:
+    line = f"The best members will go on in {population // size} team(s) of {size}, who take turns."
+    if population // size >= groups and jax.default_backend() == "cpu":
+        return line
+    return (
+        f"{line} That saves steps, but leaves these devices partly idle: see scheduler.team_size."
+    )
 
 
 def _workers(placement: Placement) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from evosweep import learners
+from evosweep import learners, process
 from evosweep.config import goal
 from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
@@ -13,6 +13,8 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import Learner
+from evosweep.core.nested import lies_in
+from evosweep.engine import programs
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, choose_layout, configure_jax
 from evosweep.engine.hosted.team import Placement
@@ -24,7 +26,7 @@ from evosweep.envs import build_env
 from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
-from evosweep.record.identity import at_defaults
+from evosweep.record.identity import at_defaults, decisive
 from evosweep.run import hosting
 from evosweep.run.warm_start import starting_from
 from evosweep.simulators.simulator import simulators_of
@@ -63,9 +65,10 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
     task = _task_for(config)
     learner = _learner_on(task, config, layout.per_member)
-    parts = learner, config, layout.mesh(), resolved.hyperparameters
+    parts = learner, config, layout.mesh(), resolved.hyperparameters, resolved.scheduler.team_size
     if not (simulators := simulators_of(task)):
-        return job_of(resolved, learner, CompiledPopulation(*parts), layout)
+        population = CompiledPopulation(*parts, _programs_of(resolved, layout))
+        return job_of(resolved, learner, population, layout)
     if jax.process_count() > 1:
         raise InputError(
             f"env: a simulator's run is one process, which starts its own workers, and not "
@@ -75,6 +78,17 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
     for simulator, count in zip(simulators, (training_envs, 0), strict=False):
         simulator.plan(count, layout.count, len(simulators))
     return job_of(resolved, learner, SimulatedPopulation(*parts, simulators), layout)
+
+
+def _programs_of(resolved: Resolved, layout: Layout) -> programs.Store | None:
+    """Only for a command: in someone else's process, code can change while no file does."""
+    if not process.command_began() or jax.process_count() > 1:
+        return None
+    config = decisive(resolved.config.model_dump(mode="json"))
+    compiled_in = {k: x for k, x in config.items() if not lies_in(k, "seed", "scheduler", "space")}
+    shapes = sorted(resolved.hyperparameters), resolved.scheduler.team_size
+    compiled_for = layout.describe(), resolved.config.numerics.model_dump()
+    return programs.store_for([compiled_in, resolved.computations, shapes], compiled_for)
 
 
 def job_of(

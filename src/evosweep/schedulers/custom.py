@@ -63,6 +63,8 @@ def _made(config: Config, space: Space, population: int) -> Scheduler:
             f"scheduler: expected an evosweep.Scheduler, or a function that returns one, and got "
             f"a {type(made).__name__}."
         )
+    if made.team_size != 1:
+        raise InputError("scheduler: only noise_aware forms teams, so leave team_size at 1.")
     if made.space and made.space != space:
         raise InputError(
             "scheduler: a Scheduler searches the run's space, so it needs none of its own. Give "

@@ -4,18 +4,24 @@ The noise is how far members move against each other from one generation to the 
 the luck of the episodes, and also a policy's ups and downs, which more episodes would not remove.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from evosweep.core.errors import InputError
 from evosweep.core.ranking import best_first
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
-from evosweep.core.settings import Fraction, Number
+from evosweep.core.settings import Count, Fraction, Number
 from evosweep.core.space import Space
+from evosweep.core.validation import section
 from evosweep.schedulers import SchedulerConfig
+from evosweep.schedulers._teams import in_teams
 
 Multiple = Annotated[Number, Field(ge=0)]  # of the noise
+
+_FEWEST_TEAMS = 4
+_FOUNDING_GAIN = 2  # noises; a smaller lead earns a member no place before the others
 
 
 class Config(SchedulerConfig):
@@ -24,11 +30,54 @@ class Config(SchedulerConfig):
     graft_probability: Fraction
     gap: Multiple
     gain: Multiple
-    spread: Multiple
     step: Fraction
+    team_size: Count
+    solo_generations: Count
+
+    @classmethod
+    def complete(cls, config: dict[str, Any]) -> dict[str, Any]:
+        members, warm_up = (_count(config.get(key)) for key in ("population", "warmup_generations"))
+        sizes = (4, 2) if section(config, "learner").get("kind") == "ppo" else ()
+        fitting = (n for n in sizes if members % n == 0 and members >= n * _FEWEST_TEAMS)
+        usual = {"team_size": next(fitting, 1), "solo_generations": warm_up}
+        own = config["scheduler"]
+        return config | {
+            "scheduler": own | {k: x for k, x in usual.items() if own.get(k) == "auto"}
+        }
+
+
+def _count(value: Any) -> int:
+    """At least 1. What is no count at all is refused later, under its own name."""
+    return int(value) if isinstance(value, int | float) and 1 < value < np.inf else 1
 
 
 def build(config: Config, space: Space, population: int) -> Scheduler:
+    alone, (teams, left_over) = (
+        _selecting(config, space, population),
+        divmod(population, config.team_size),
+    )
+    if left_over:
+        raise InputError(
+            f"scheduler.team_size: {config.team_size} does not divide population={population}."
+        )
+    if config.team_size == 1:
+        return alone
+
+    def found(state: SchedulerState, scores: np.ndarray) -> tuple[SchedulerState, np.ndarray]:
+        """The protected, then those who have clearly learned, then the others in their order."""
+        fitness, members = state["last"], np.arange(population)
+        has_learned = fitness - state["untrained"] > _FOUNDING_GAIN * _noise(state, scores)
+        is_protected = members < int(config.protected_fraction * teams)
+        order = np.lexsort([np.where(has_learned, -fitness, np.inf), ~is_protected])
+        # A team moves further in a generation than a member did, so its noise is measured anew.
+        anew = {"last": np.full(teams, np.nan), "variance": np.array(np.nan)}
+        return state | anew, np.resize(order[np.isfinite(fitness[order])], teams)
+
+    among = _selecting(config, space, teams)
+    return in_teams(alone, among, found, config.team_size, config.solo_generations)
+
+
+def _selecting(config: Config, space: Space, population: int) -> Scheduler:
     protected = np.arange(population) < int(config.protected_fraction * population)
 
     def init(rng: np.random.Generator, size: int) -> tuple[SchedulerState, np.ndarray]:
@@ -44,20 +93,15 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         generation: int,
     ) -> tuple[SchedulerState, Decision]:
         state, decision = _observe(rng, state, points, scores, generation)
-        fitness = state["last"]
+        fitness, noise = state["last"], _noise(state, scores)
         finite = np.isfinite(fitness)
-        noise = np.sqrt(np.fmax(state["variance"], 2 * _episode_variance(scores[finite])))
         leaders = best_first(fitness)[: max(1, int(config.leader_fraction * population))]
         leaders = leaders[finite[leaders]]
 
         # Until something is learned, the fittest tend to be those that have changed the least.
         learned = leaders[fitness[leaders] - state["untrained"] > config.gain * noise]
-        if is_ordered := fitness[finite].std() > config.spread * noise:
-            learned = leaders
         parents = rng.choice(learned if len(learned) else leaders, population)
-        behind = (fitness[parents] - fitness > config.gap * noise) & (
-            is_ordered or len(learned) > 0
-        )
+        behind = (fitness[parents] - fitness > config.gap * noise) & (len(learned) > 0)
         heirs = np.flatnonzero(behind & ~protected | ~finite)
 
         moved = _reflect(rng.normal(points[parents[heirs]], config.step))
@@ -86,6 +130,11 @@ def _observe(
     untrained = np.nanmedian(fitness) if np.isnan(state["untrained"]) else state["untrained"]
     state = {"last": fitness, "variance": np.array(variance), "untrained": np.array(untrained)}
     return state, Decision.unchanged(points)
+
+
+def _noise(state: SchedulerState, scores: np.ndarray) -> float:
+    of_episodes = 2 * _episode_variance(scores[np.isfinite(state["last"])])
+    return float(np.sqrt(np.fmax(state["variance"], of_episodes)))
 
 
 def _episode_variance(scores: np.ndarray) -> float:

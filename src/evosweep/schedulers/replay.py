@@ -15,6 +15,7 @@ from evosweep.core.settings import Hyperparameter
 from evosweep.core.space import Space, choices_for, is_label
 from evosweep.core.validation import as_kind
 from evosweep.record import layout
+from evosweep.record.lineage import turn_by_turn
 from evosweep.record.reader import Run, load_run
 from evosweep.schedulers import SchedulerConfig
 
@@ -43,7 +44,8 @@ class Config(SchedulerConfig):
         if not source:
             raise InputError("scheduler.run: name the folder of the run to replay.")
         run = _finished_run(source)
-        budget = {key: run.config[key] for key in _BUDGET if config.get(key) is None}
+        usual = run.config | {"generations": run.config["generations"] + further_turns(run)}
+        budget = {key: usual[key] for key in _BUDGET if config.get(key) is None}
         return config | budget | {"scheduler": section | {"schedule": _schedule_of(run)}}
 
     def for_learner(
@@ -100,6 +102,11 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
     return Scheduler(exact, lambda _, size: ({}, points_after(0, size)), update, warm_up=update)
 
 
+def further_turns(run: Run) -> int:
+    """How many more generations a lone member needs to train as long as the champion did."""
+    return len(turn_by_turn(schedule := run.schedule())) - len(schedule)
+
+
 def _finished_run(source: object) -> Run:
     try:
         run = load_run(Path(str(source)).expanduser())
@@ -116,7 +123,7 @@ def _schedule_of(run: Run) -> dict[str, list[Any]]:
     """Values that were fixed count too: the searched ones were found beside them."""
     return {
         str(column).removeprefix(layout.HP): values.tolist()[: 1 if values.nunique() == 1 else None]
-        for column, values in run.schedule().items()
+        for column, values in turn_by_turn(run.schedule()).items()
         if str(column).startswith(layout.HP)
     }
 

@@ -14,6 +14,7 @@ from evosweep.core.plan import Plan
 from evosweep.core.ranking import champion
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
+from evosweep.schedulers.replay import further_turns
 from evosweep.study.design import Cell, Trial
 
 _MOST_GENERATIONS = 2**31 - 1
@@ -29,6 +30,7 @@ def composed(trial: Trial, find: Callable[[Trial], Path]) -> dict[str, Any]:
     counted = trial.arm.of.cells[trial.cell].env_steps
     taken = {"generations": (source.summary if counted else source.config)["generations"]}
     if trial.arm.take == "schedule":
+        taken["generations"] += further_turns(source)
         taken["scheduler.run"] = str(source.path)
     else:
         taken |= {config_key(name): value for name, value in constant_values(source).items()}

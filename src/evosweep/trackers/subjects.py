@@ -25,7 +25,7 @@ from evosweep.trackers.tracker import State, Subject, Table
 TABLE_ROWS = 5_000
 """Tables are for browsing and cost W&B time by the cell. The artifacts hold every row."""
 
-_LINEAGE = ["generation", "member", "parent", "hp_parent", "fitness", "env_steps"]
+_LINEAGE = ["generation", "member", "parent", "hp_parent", layout.TURN, "fitness", "env_steps"]
 _RECORD = (layout.CONFIG, layout.MANIFEST, layout.SUMMARY, layout.SCHEDULE, *layout.GROWING_TABLES)
 
 

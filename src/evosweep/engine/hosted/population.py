@@ -72,7 +72,13 @@ class HostedPopulation:
         return True  # as the protocol of a trainer demands
 
     def advance(
-        self, state: Members, generation: int, parent: np.ndarray, hp: Values, to_beat: float
+        self,
+        state: Members,
+        generation: int,
+        parent: np.ndarray,
+        hp: Values,
+        to_beat: float,
+        in_teams: bool = False,
     ) -> tuple[Members, Outcome]:
         folder = self.team.scratch / str(generation)
         turns = self.team.share_out(
