@@ -139,6 +139,15 @@ def test_reward_weights_and_another_task_for_scoring_work_together():
 
 
 @slow
+def test_teams_that_reach_over_devices_resume_to_the_bytes_of_an_unbroken_run():
+    teams = "scheduler=noise_aware", "scheduler.team_size=2", "population=6", "devices=2"
+    whole = evosweep.train(simulated("ppo", *teams, "run_dir=whole"))
+    evosweep.train(simulated("ppo", *teams, "generations=2"))
+    resumed = evosweep.train(simulated("ppo", *teams))
+    assert results(resumed.path) == results(whole.path) and whole.members["turn"].any()
+
+
+@slow
 def test_a_learner_of_ones_own_steps_it_as_any_environment():
     def searcher(env):
         def score(key, policy, episodes):

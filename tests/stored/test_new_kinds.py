@@ -1,0 +1,55 @@
+"""Stored runs of the kinds that evosweep 0.2 added. They never change."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from tiny import slow_if
+
+import evosweep
+from evosweep.cli.main import main
+
+KINDS = "teams", "simulator", "network", "trainer"
+
+
+def stored(kind):
+    """A copy in `run`, with the user's code beside it."""
+    run = evosweep.load_run(shutil.copytree(Path(__file__).parent / "release_0.2" / kind, "run"))
+    for file in run.path.glob("own.py"):
+        shutil.move(file, ".")
+    return run
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_opens(kind):
+    run = stored(kind)
+    assert run.status == "finished" and len(run.members) == 2 * run.config["population"]
+    pd.testing.assert_frame_equal(run.schedule(), pd.read_parquet("run/schedule.parquet"))
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_its_policy_acts_as_it_did(kind):
+    policy = evosweep.load_policy(stored(kind), trust=True)
+    acted = json.loads(Path("run/actions.json").read_text())
+    action, _ = policy.act(np.array(acted["obs"], "f4"))
+    np.testing.assert_allclose(action, acted["action"], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", slow_if(KINDS, *KINDS[:-1]))
+def test_the_same_command_resumes_it(kind):
+    before = stored(kind).members
+    run = evosweep.train([*Path("run/overrides.txt").read_text().split(), "generations=3"])
+    assert run.manifest["attempts"][-1]["resumed_from"] == 2
+    pd.testing.assert_frame_equal(run.members.query("generation <= 2")[before.columns], before)
+    assert np.isfinite(run.members.query("generation == 3")["fitness"]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_is_reported(kind):
+    run = stored(kind)
+    assert main(["report", "run", "--out", "report"]) == 0
+    assert run.manifest["name"] in Path("report/index.html").read_text()
