@@ -7,7 +7,8 @@ from typing import NamedTuple
 from evosweep.analysis.arms import comparable_settings, differing
 from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.goals import goal_of, spoken
-from evosweep.analysis.wording import compact, count, listing
+from evosweep.analysis.wording import compact, listing
+from evosweep.core.words import count
 from evosweep.record.identity import file_hashes
 
 FEWEST_SEEDS = 5

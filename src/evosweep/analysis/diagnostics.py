@@ -15,8 +15,9 @@ from evosweep.analysis.history import (
     grid,
     searched,
 )
-from evosweep.analysis.wording import count, listing, number
+from evosweep.analysis.wording import listing, number
 from evosweep.core.space import Choices, Dimension, Labels
+from evosweep.core.words import count
 from evosweep.record import layout
 from evosweep.record.reader import Run, read_table
 

@@ -23,6 +23,7 @@ from evosweep.analysis.history import search_space
 from evosweep.analysis.importance import effects
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
+from evosweep.core.words import count
 from evosweep.record.reader import Run
 
 SIGNATURE = '<meta name="generator" content="evosweep report">'
@@ -109,7 +110,7 @@ def verdict(contest: Contest) -> str:
         if widest.probability.value > 0.5 and widest.seeds_needed > len(leader.samples[0]):
             sentences.append(
                 f"A lead like that over {widest.other.arm} takes about "
-                f"{wording.count(int(widest.seeds_needed), 'seed')} in each arm."
+                f"{count(int(widest.seeds_needed), 'seed')} in each arm."
             )
     return " ".join(sentences)
 

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from evosweep.analysis.wording import count
 from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
+from evosweep.core.words import count
 
 logger = logging.getLogger(__name__)
 

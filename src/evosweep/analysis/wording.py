@@ -66,10 +66,6 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def listing(items: Iterable[object], most: int = 6, last: str = "and") -> str:
     """`a, b and c`, or the first few and how many more."""
     words = [str(item) for item in items]

@@ -9,6 +9,7 @@ import jax
 from evosweep.config.resolve import Resolved
 from evosweep.core import stopping
 from evosweep.core.goal import RETURN
+from evosweep.core.words import count
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
@@ -21,7 +22,7 @@ def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
     steps = config.stop.env_steps
     by_steps = steps is not None and steps <= config.generations  # which it reaches first
-    length = f"{steps:,} environment steps" if by_steps else f"{config.generations} generations"
+    length = f"{steps:,} environment steps" if by_steps else count(config.generations, "generation")
     lines = [f"Training {job.name}: {config.population} member(s), {length}."]
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
@@ -80,9 +81,8 @@ def ending(run: Run, places: Mapping[str, str]) -> str:
         **places,
         "next": f"evosweep report {path} --out report",
     }
-    heading = "Finished {generations} generations, {env_steps:,} environment steps.".format(
-        **summary
-    )
+    length = count(summary["generations"], "generation")
+    heading = f"Finished {length}, {summary['env_steps']:,} environment steps."
     return "\n".join([heading, *(f"  {name:<13}{text}" for name, text in facts.items() if text)])
 
 

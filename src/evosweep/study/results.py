@@ -2,6 +2,7 @@
 
 import logging
 
+from evosweep.core.words import count
 from evosweep.study import files
 from evosweep.study.params import read_study
 from evosweep.trackers.mirror import publish_report, sync
@@ -24,7 +25,8 @@ def publish() -> None:
     places = publish_report(files.REPORT, settings["study"], settings["trackers"], settings)
 
     lines = [f"{name}: {place}" for name, place in places.items()]
-    heading = f"Published {len(runs)} runs and the report." if places else "No tracker is chosen."
+    published = f"Published {count(len(runs), 'run')} and the report."
+    heading = published if places else "No tracker is chosen."
     logger.info("%s", "\n  ".join([heading, *lines, f"report: {files.REPORT / 'index.html'}"]))
     # No addresses: DVC may commit this file with an experiment.
     files.RECEIPT.write_text(f"{heading}\n")
