@@ -3,12 +3,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 import toy_simulators
 from clusters.machines import Machine, start_slurm
 from simulators.playing import simulated
-from study.projects import toy_project
+from study.projects import REPOSITORY, toy_project
 from sweeps.commands import results, runs, train
+
+import evosweep
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +36,25 @@ def test_a_study_retrains_for_other_code_but_not_for_other_workers(tmp_path):
     assert project.plan()["es/seed-0"][0] == "up to date"
     project.edit("tasks/own.py", "normal(0, 0.01)", "normal(0, 0.02)")
     assert project.plan()["es/seed-0"] == ("train", "the env's code has changed")
+
+
+def test_a_task_with_a_success_metric_goes_from_a_study_to_an_exported_policy(tmp_path):
+    common = {"use": {"learner": "ppo", "env": "custom"}, "env": {"factory": "tasks.ferry.make"}}
+    common |= {"fitness": "landed", "population": 8, "generations": 4, "devices": 1}
+    both = ["mlflow", "wandb"]
+    project = toy_project(tmp_path / "project", common=common, arms={"ppo": {}}, trackers=both)
+    shutil.copy(REPOSITORY / "examples/ferry.py", project.root / "tasks")
+    project.repro()
+    run = project.record("ppo")
+    assert run.summary["champion"]["metrics"]["landed"] > 0.5
+    assert "landed" in (project.root / "study/report/index.html").read_text()
+    assert (project.root / "mlflow.db").is_file() and any(project.root.glob("wandb/offline-run-*"))
+
+    project.run("evosweep", "export", str(run.path), "--out", "out")
+    obs = np.array([[0.5, -1, 0.1]], "f4")
+    exported = onnxruntime.InferenceSession(project.root / "out/policy.onnx")
+    [action] = exported.run(["action"], {"obs": obs})
+    np.testing.assert_allclose(action, evosweep.load_policy(run).act(obs)[0], atol=1e-5)
 
 
 def test_the_jobs_of_a_sweep_have_workers_of_their_own():
