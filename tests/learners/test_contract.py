@@ -10,6 +10,7 @@ import evosweep
 from evosweep.core.learner import policies
 from evosweep.core.metrics import CANDIDATES
 from evosweep.core.trees import ravel
+from evosweep.engine.generation import Generation
 
 # These only combine an agent and an evolver that the others have tried.
 VARIANTS = ("erl_es", "erl_eda", "cem_rl_es")
@@ -38,7 +39,7 @@ def on_four(learner, tmp_path_factory):
 
 def test_it_compiles_once(on_four):
     _, compiled = on_four
-    assert sum("_generation" in name for name in compiled) == 1
+    assert compiled.count(f"jit({Generation.run.__name__})") == 1
 
 
 def resumes_exactly(learner, whole):
