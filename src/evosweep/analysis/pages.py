@@ -134,4 +134,5 @@ def _render(template: str, **context: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template(template).render(say=wording, signature=SIGNATURE, **context)
+    environment.globals |= {"say": wording, "count": count, "signature": SIGNATURE}
+    return environment.get_template(template).render(**context)

@@ -87,6 +87,7 @@ def _pick(
     inputs, gains = np.hstack([contexts[: len(rows)], rows[:, 2:-1]]), rows[:, -1]
     targets = np.clip((gains - gains.mean()) / (gains.std() or 1), -2, 2)
     kernel = _gaussian_process.fit(inputs, targets)
+    # Published implementations differ in this weight of the deviation.
     kappa = math.sqrt(0.2 + max(0, math.log(0.4 * len(rows))))
 
     def upper_bound(predict: Callable, context: np.ndarray, points: np.ndarray) -> np.ndarray:
