@@ -30,6 +30,7 @@ class Process(NamedTuple):
     seconds: float
     peak_mb: float
     output: str
+    status: int
 
 
 class Training(NamedTuple):
@@ -59,7 +60,7 @@ def run(command: Sequence[str | Path], folder: Path, cache: Path, *statuses: int
         errors.seek(0)
         if process.returncode not in (statuses or (0,)):
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
-        return Process(started, seconds, usage.ru_maxrss / 1024, output.read())
+        return Process(started, seconds, usage.ru_maxrss / 1024, output.read(), process.returncode)
 
 
 def train(

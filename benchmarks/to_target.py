@@ -53,7 +53,7 @@ def theirs(workload: str, task: Task, limit: int, cache: Path) -> list[float]:
         end = f"target={task.target}", f"seconds={limit}"
         command = [*EVORL, workload, str(CORES), "1000000", f"seed={seed}", *env, *end]
         process = run(command, cache, cache, 0, -signal.SIGALRM)
-        ends = json.loads(process.output.splitlines()[-1]) if process.output else [math.inf]
+        ends = [math.inf] if process.status else json.loads(process.output.splitlines()[-1])
         seconds.append(ends[-1] - process.started)
         if seconds.count(math.inf) > len(SEEDS) / 2:
             break
