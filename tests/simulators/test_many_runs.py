@@ -54,7 +54,7 @@ def test_a_task_with_a_success_metric_goes_from_a_study_to_an_exported_policy(tm
     obs = np.array([[0.5, -1, 0.1]], "f4")
     exported = onnxruntime.InferenceSession(project.root / "out/policy.onnx")
     [action] = exported.run(["action"], {"obs": obs})
-    np.testing.assert_allclose(action, evosweep.load_policy(run).act(obs)[0], atol=1e-5)
+    np.testing.assert_allclose(action, evosweep.load_policy(run.path).act(obs)[0], atol=1e-5)
 
 
 def test_the_jobs_of_a_sweep_have_workers_of_their_own():
