@@ -10,6 +10,7 @@ import pytest
 from tiny import slow_if
 
 import evosweep
+from evosweep.analysis import wording
 from evosweep.cli.main import main
 
 KINDS = "teams", "simulator", "network", "trainer"
@@ -52,4 +53,5 @@ def test_the_same_command_resumes_it(kind):
 def test_it_is_reported(kind):
     run = stored(kind)
     assert main(["report", "run", "--out", "report"]) == 0
-    assert run.manifest["name"] in Path("report/index.html").read_text()
+    score = wording.number(run.summary["champion"]["return_mean"])
+    assert score in Path("report/index.html").read_text()
