@@ -70,6 +70,20 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000)
 
 
+def call_with_room_for_frames(function: Callable[[], object]) -> None:
+    """CPython keeps frames in blocks of 16 KB, and maps a new one for each call across an edge.
+
+    Where a loop of an import or a trace lies at one, that can cost a second. A frame that asks for
+    half a megabyte gets a block of twice that, and all deeper frames fit into the rest.
+    """
+
+    def call() -> None:
+        function()
+
+    call.__code__ = call.__code__.replace(co_stacksize=2**16)
+    call()
+
+
 def import_from_working_folder() -> None:
     """Users name their modules from there, and their functions may import more when called."""
     if _added_to_path and (earlier := _added_to_path.pop()) in sys.path:

@@ -52,6 +52,14 @@ def test_a_program_is_traced_again_only_after_a_source_has_changed():
 
 
 @pytest.mark.slow
+def test_a_program_is_found_from_another_main_module():
+    Path("factor.py").write_text("VALUE = 4")
+    for name in ("first.py", "second.py"):
+        Path(name).write_text(f"import multiprocessing{SCRIPT}")  # which gives it a second name
+    assert [python("first.py", "one"), python("second.py", "one")] == [["traced", "2"], ["2"]]
+
+
+@pytest.mark.slow
 def test_another_kind_of_run_finds_the_executable_and_damage_costs_only_time():
     Path("factor.py").write_text("VALUE = 4")
     assert [call(), call("other"), call("other")] == [["traced", "2"], ["traced", "2"], ["2"]]

@@ -38,7 +38,7 @@ def exit_status(command: Callable[[], object]) -> int:
     process.collect_garbage_rarely()
     try:
         with signals.as_a_command():
-            command()
+            process.call_with_room_for_frames(command)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

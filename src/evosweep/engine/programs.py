@@ -31,6 +31,8 @@ from evosweep.record.provenance import computing_versions
 
 logger = logging.getLogger(__name__)
 
+_MAIN = "__main__", "__mp_main__"  # differ between `evosweep` and `python -m evosweep`
+
 Sources = dict[str, tuple[str, int, int]]
 """By module: its file, when that last changed, and its size."""
 
@@ -153,7 +155,7 @@ def _read(file: Path) -> Any:
 def _imported() -> dict[str, str]:
     """Each module's file. Not by `getattr`, which would make a lazy module import itself."""
     files = {k: inspect.getattr_static(m, "__file__", None) for k, m in sys.modules.copy().items()}
-    return {name: x for name, x in files.items() if isinstance(x, str) and name != "__main__"}
+    return {name: x for name, x in files.items() if isinstance(x, str) and name not in _MAIN}
 
 
 def _stamped(files: Mapping[str, str]) -> Sources:
