@@ -59,17 +59,19 @@ lock:
 # Each peer gets an environment of its own: none is a dependency, and EvoRL is under the GPL.
 PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
+ROUNDS ?= 3
+
 bench: bench-trainers bench-simulators .peers/evorl/installed .peers/rllib/installed .peers/release/installed
-	$(VENV)/bin/python benchmarks/speed.py
+	$(VENV)/bin/python benchmarks/speed.py --rounds $(ROUNDS)
 	$(VENV)/bin/python benchmarks/to_target.py
 	$(VENV)/bin/python benchmarks/scaling.py
 	$(VENV)/bin/python benchmarks/pb2_scale.py
 
 bench-trainers: install .peers/tune/installed
-	$(VENV)/bin/python benchmarks/trainers.py
+	$(VENV)/bin/python benchmarks/trainers.py --rounds $(ROUNDS)
 
 bench-simulators: $(VENV)/examples-installed
-	$(VENV)/bin/python benchmarks/simulators.py
+	$(VENV)/bin/python benchmarks/simulators.py --rounds $(ROUNDS)
 
 # evosweep 0.1, against which the start is measured.
 .peers/release/installed:

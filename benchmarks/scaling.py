@@ -15,15 +15,24 @@ BOTH_TRACKERS = "trackers=[mlflow,wandb]"
 NO_CHECKPOINTS = "checkpoint.every=1e9"  # but for the last
 
 
-def population(cache: Path, sizes: tuple[int, ...] = (16, 160)) -> None:
+def population(cache: Path, sizes: tuple[int, int] = (16, 160), rounds: int = 2) -> None:
+    """The sizes take turns and run about equally long, so that a machine's drift hits both."""
     for workload in ("pbt_ppo", "pbt_sac"):
-        rows = []
-        for size in sizes:
-            trained = train(workload, cache, f"population={size}", "generations=6")
-            seconds = np.median(trained.generations)
-            per_member = f"{1000 * seconds / size:.2f}"
-            rows.append([size, f"{seconds:.3g}", per_member, f"{trained.process.peak_mb:.0f}"])
-        print_table(workload, ["members", "s per generation", "ms per member", "peak MB"], rows)
+        costs: dict[int, list[float]] = {size: [] for size in sizes}
+        peak_mb = {}
+        for size in sizes * rounds:
+            chosen = f"population={size}", f"generations={2 + 3 * max(sizes) // size}"
+            trained = train(workload, cache, *chosen)
+            costs[size].append(1000 * np.median(trained.generations) / size)
+            peak_mb[size] = trained.process.peak_mb
+        rows = [[size, spread(costs[size]), f"{peak_mb[size]:.0f}"] for size in sizes]
+        small, large = (np.median(costs[size]) for size in sizes)
+        rows.append([f"{sizes[1]} ÷ {sizes[0]}", f"{large / small:.2f}", ""])
+        print_table(workload, ["members", "ms per member and generation", "peak MB"], rows)
+
+
+def inheritance(cache: Path) -> None:
+    print(run([sys.executable, HERE / "inheritance_memory.py"], cache, cache).output, flush=True)
 
 
 def gpu(cache: Path, sizes: tuple[int, ...] = (16, 64, 256, 1024, 4096)) -> None:
@@ -101,7 +110,8 @@ def commands(cache: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (population, length, tracking, commands, gpu)}
+    usual = population, inheritance, length, tracking, commands
+    parts = {part.__name__: part for part in (*usual, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1], help=", ".join(parts))
     with tempfile.TemporaryDirectory() as cache:

@@ -69,7 +69,7 @@ def beside(seconds: Sequence[float], own: float, limit: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
-    parser.add_argument("--patience", type=float, default=10, help="times evosweep's median")
+    parser.add_argument("--patience", type=float, default=4, help="times evosweep's median")
     args = parser.parse_args()
     for env in args.tasks:
         # Both have a compilation cache, which their first seed fills.
