@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from evosweep.core.scheduler import Decision, Scheduler
     from evosweep.core.step import Step
     from evosweep.core.trainer import Trainer
-    from evosweep.policy.loaded import Policy, load_policy
+    from evosweep.policy.acting import Policy
+    from evosweep.policy.loaded import load_policy
     from evosweep.run.callback import GenerationReport
 
 __all__ = [
@@ -56,7 +57,8 @@ _HOMES = {
     "core.scheduler": ("Decision", "Scheduler"),
     "core.step": ("Step",),
     "core.trainer": ("Trainer",),
-    "policy.loaded": ("Policy", "load_policy"),
+    "policy.acting": ("Policy",),
+    "policy.loaded": ("load_policy",),
     "run.callback": ("GenerationReport",),
 }
 

@@ -8,7 +8,8 @@ import numpy as np
 from evosweep import Box, Discrete
 from evosweep.core.env import MultiBinary, MultiDiscrete
 from evosweep.core.trees import by_path
-from evosweep.record.policy import save_policy
+from evosweep.record.files import write_together
+from evosweep.record.policy import policy_files
 from evosweep.rl.actor import Actor
 from evosweep.rl.networks import Architecture
 
@@ -57,7 +58,8 @@ def random_parameters(actor, seed=0):
 
 
 def saved(folder, actor, hp=None):
-    save_policy(folder, by_path(random_parameters(actor)), {"actor": actor.describe()}, hp or {})
+    files = policy_files(by_path(random_parameters(actor)), {"actor": actor.describe()}, hp or {})
+    write_together({folder / name: content for name, content in files.items()})
     return folder
 
 

@@ -20,7 +20,8 @@ from evosweep.engine.devices import configure_jax
 from evosweep.engine.hosted.trainers import scores
 from evosweep.learners import trainer
 from evosweep.learners.custom import abstract_policy
-from evosweep.policy.loaded import as_tree, load_actor
+from evosweep.policy.acting import as_tree
+from evosweep.policy.loaded import load_actor
 from evosweep.policy.reopening import reopen_custom_learner, reopen_scoring_task, reopen_trainer
 from evosweep.record.policy import read_policy
 from evosweep.record.reader import load_run

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from evosweep.core.errors import InputError
 from evosweep.record import layout
-from evosweep.record.files import as_json, files_in, read_tree, write_together
+from evosweep.record.files import as_json, files_in, read_tree
 from evosweep.record.reader import load_run
 
 DESCRIPTION = "policy.json"
@@ -39,16 +39,6 @@ def policy_files(
         return saved | {DESCRIPTION: as_json(header | {layout.TRAINER: {"seed": weights.seed}})}
     arrays = {name: np.array(leaf, order="C") for name, leaf in weights.items()}
     return {WEIGHTS: safetensors.numpy.save(arrays), DESCRIPTION: as_json(header)}
-
-
-def save_policy(
-    folder: Path,
-    weights: Mapping[str, Any],
-    description: Mapping[str, Any],
-    hp: Mapping[str, float],
-) -> None:
-    files = policy_files(weights, description, hp)
-    write_together({folder / name: content for name, content in files.items()})
 
 
 def read_policy(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -10,7 +10,8 @@ import jax
 
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.learner import HyperValues, Learner, Pool, State
-from evosweep.policy.loaded import actor_of, as_tree, check_suits
+from evosweep.policy.acting import as_tree
+from evosweep.policy.loaded import actor_of, check_suits
 from evosweep.record.policy import read_policy
 from evosweep.rl.actor import Actor
 
