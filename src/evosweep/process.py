@@ -7,6 +7,7 @@ so it works inside `restored()`, which takes them back.
 import contextlib
 import gc
 import importlib
+import io
 import logging
 import os
 import signal
@@ -27,6 +28,7 @@ _command_began: list[int] = []
 def begin_command() -> None:
     """Says that the process was started for evosweep's command, and does nothing else."""
     _command_began.append(time.time_ns())
+    _print_in_utf8()
 
 
 def command_began() -> int | None:
@@ -68,6 +70,12 @@ def collect_garbage_rarely() -> None:
     """
     _undo.callback(gc.set_threshold, *gc.get_threshold())
     gc.set_threshold(50_000)
+
+
+def _print_in_utf8() -> None:
+    """Configs and records are UTF-8, and may hold text that the locale's encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def call_with_room_for_frames(function: Callable[[], object]) -> None:
