@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.trees import ravel, unravel
+from evosweep.core.trees import ravel, select, unravel
+
+T = TypeVar("T")
 
 POP = "pop"  # the mesh axis that holds different members
 DATA = "data"  # the mesh axis whose devices share the work of one member
@@ -18,6 +20,22 @@ def from_all_members(rows: jax.Array) -> jax.Array:
     """Every member's rows, concatenated in member order. The result is the same for them all."""
     on_this_device = jax.lax.all_gather(rows, LOCAL).reshape(-1, *rows.shape[1:])
     return jax.lax.all_gather(on_this_device, POP, tiled=True)
+
+
+def after(earlier: Any, tree: T) -> T:
+    """The same tree, which cannot be used until all of `earlier` is computed.
+
+    CPU devices match their exchanges by the order in which those come. An executable that XLA
+    reads from disk has lost that order between a loop and whatever is beside it, so devices take
+    the wrong data or wait for ever. Only an order that the data imposes survives. A barrier alone
+    imposes none, since XLA drops it after optimizing.
+    """
+    leaves = [x for x in map(jnp.asarray, jax.tree.leaves(earlier)) if x.size]
+    firsts = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
+    # Counted, because with `any` one constant could decide it.
+    unknown = jnp.array([x.ravel()[0] == 0 for x in firsts], int).sum() % 2 == 0
+    same: T = select(unknown, *jax.lax.optimization_barrier((tree, tree)))
+    return same
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,10 @@ class Split:
         results = self.join(jax.vmap(function)(*self.share(rows)))
         return jax.tree.map(lambda x: x[: _length(rows)], results)
 
+    def after(self, earlier: Any, tree: T) -> T:
+        """Like `after`, for results of `map` that a loop of exchanges would not wait for."""
+        return tree if self.size == 1 else after(earlier, tree)
+
     def mean(self, tree: Any) -> Any:
         """The mean over the devices of a float tree, such as the gradients of their parts."""
         if self.size == 1:
@@ -59,6 +81,10 @@ class Split:
         slices = jnp.pad(flat, (0, -len(flat) % self.size)).reshape(self.size, -1)
         own = jax.lax.all_to_all(slices, DATA, split_axis=0, concat_axis=0).mean(0)
         return unravel(tree, self.join(own)[: len(flat)])
+
+
+def _is_key(array: jax.Array) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _length(rows: Any) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.axes import LOCAL
+from evosweep.core.axes import LOCAL, after
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import Episodes, Learner, Pool, State, play, policies
 from evosweep.core.metrics import Metric, merge
@@ -60,12 +60,14 @@ class Generation:
         local, pool = local_members(self.plan.population), state.pool
         parent = orders.parent[local]
         members = self._inherit(parent != local, fetch(state.members, parent), state.members)
+        orders = after(members, orders)
         if pool is not None:
             members, pool, metrics = self._train_together(orders, local, members, pool)
         elif self.team_size > 1:
             members, metrics = self._train_in_turns(orders, local, members)
         else:
             members, metrics = self._map(partial(self._train, orders), local, members)
+        orders = after((members, pool, metrics), orders)
         return PopulationState(members, pool), self._score(orders, members, metrics)
 
     def _map(self, function: Callable[..., Any], *rows: Any) -> Any:
@@ -164,5 +166,5 @@ class Generation:
             episodes, played = play_round(key), None
         contender = jax.vmap(best)(fitness_of(episodes))
         fittest = jax.vmap(take)(episodes, contender)
-        metrics = from_all_devices(metrics)
+        metrics = from_all_devices(after(episodes, metrics))
         return Outcome(fittest, contender, episodes.lengths, metrics, played=played)

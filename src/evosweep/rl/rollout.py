@@ -125,7 +125,8 @@ def collect(
         "episode_return": mean_of(total_rewards, where=ended),
         **of_task(per_episode, where=ended),
     }
-    return episodes, transitions, metrics
+    reward = split.after((episodes, total_rewards, per_episode), transitions.reward)
+    return episodes, transitions._replace(reward=reward), metrics
 
 
 def diverged(steps: Transition) -> jax.Array:
