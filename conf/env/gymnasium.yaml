@@ -2,7 +2,7 @@ suite: gymnasium
 name: ???  # a registered name, or module:name if that module registers it
 params: {}  # the keyword arguments of gymnasium.make
 max_steps: null  # the longest episode; by default the environment's own limit, or 1,000
-workers: auto  # processes that step the simulator: one for each core; 0 for the main process
+workers: auto  # processes for the simulator, or 0 for none; auto: one for each core, unless steps are very quick
 instances: null  # the most instances of the simulator that exist at once
 memory_gb: null  # the most memory for all workers together
 timeout: null  # the seconds that a worker may take for a batch of steps; by default 300

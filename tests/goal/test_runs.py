@@ -77,6 +77,7 @@ def test_check_env_lists_the_metrics(capsys):
     assert main(asked) == 0
     shown = capsys.readouterr().out
     assert "final (last) 3" in shown and "total (sum) 6" in shown
+    assert f" on {64 * (8 * 32 // 3):,} episodes" in shown  # of 3 steps, in 8 rollouts of 32
     assert main([*asked, "fitness=arrived"]) == 2
 
 

@@ -46,6 +46,7 @@ def test_a_fault_of_the_simulator_is_named(factory, told):
     ("overrides", "told"),
     [
         (["env=gymnasium", "env.name=Cartpol-v1"], "Did you mean 'CartPole-v1'"),
+        (["env=gymnasium", "env.name=Park-v0"], "write your_module:Park-v0"),
         (["env=gymnasium", "env.name=nowhere:Maze-v0"], "nowhere cannot be imported"),
         (["env=gymnasium", "env.name=CartPole-v1", "+env.params.gravit=1"], "'gravit'"),
         (tiny("ppo", "env.instances=4"), "env.instances: it is for a simulator"),

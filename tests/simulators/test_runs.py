@@ -216,13 +216,25 @@ def test_envpool_answers_for_the_instances_that_were_asked_in_their_order():
 
 
 @slow
-def test_a_stored_run_imports_the_module_in_its_name_only_if_trusted():
+def test_a_stored_run_imports_the_module_in_its_name_unasked_only_if_it_is_ones_own():
     Path("mine.py").write_text(
         "from gymnasium import register\n"
         "register('Mine-v0', 'toy_simulators:Walk', max_episode_steps=5)"
     )
     sizes = "population=2", "generations=1", "steps_per_generation=1", "trackers=[]"
     run = evosweep.train(["env=gymnasium", "env.name=mine:Mine-v0", *sizes])
-    with pytest.raises(evosweep.InputError, match="asks to import 'mine'"):
-        evosweep.evaluate(run)
-    assert evosweep.evaluate(run, trust=True)["episode_length"] <= 5
+    assert evosweep.evaluate(run)["episode_length"] <= 5
+
+    config = run.path / "config.yaml"
+    recorded = config.read_text()
+    (run.path / "theirs.py").write_text("open('imported', 'w').close()")
+    Path("theirs.py").symlink_to(run.path / "theirs.py")
+    doubts = {"this": "is installed", "theirs": "in the run folder", "_random": "none of your"}
+    for module, reason in doubts.items():
+        config.write_text(recorded.replace("mine:", f"{module}:"))
+        with pytest.raises(evosweep.InputError, match=f"asks to import '{module}', .*{reason}"):
+            evosweep.evaluate(run.path)
+    assert not Path("imported").exists()
+    config.write_text(recorded.replace("mine:", "theirs:"))
+    assert evosweep.evaluate(run.path, trust=True)["episode_length"] <= 5
+    assert Path("imported").exists()

@@ -57,12 +57,12 @@ def import_suite(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
 
 
-def spelled_as_in(known: Iterable[str], name: str, suite: str) -> str:
+def spelled_as_in(known: Iterable[str], name: str, suite: str, advice: str = "") -> str:
     """The suite's own spelling of a name that was typed in any letter case."""
     names = {option.lower(): option for option in known}
     if name.lower() not in names:
         hint = suggest(name, names.values())
-        raise InputError(f"env.name: {suite} has no environment '{name}'. {hint}")
+        raise InputError(f"env.name: {suite} has no environment '{name}'. {advice}{hint}")
     return names[name.lower()]
 
 

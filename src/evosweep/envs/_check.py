@@ -32,6 +32,7 @@ class Findings(NamedTuple):
         returns: Of each environment's first episode, if that ended.
         terminated: Whether those episodes reached an end of their own.
         metrics: The mean of each of the task's metrics over all episodes that ended.
+        episodes: The number of those.
     """
 
     faults: list[str]
@@ -40,6 +41,7 @@ class Findings(NamedTuple):
     lengths: np.ndarray
     terminated: np.ndarray
     metrics: dict[str, float | None]
+    episodes: int
     steps_per_second: float
 
 
@@ -78,6 +80,7 @@ def check_env(env: Env, task: Task) -> Findings:
         lengths=first.sum(1)[ended],
         terminated=(first & streams.terminated).any(1)[ended],
         metrics=means,
+        episodes=int(streams.done.sum()),
         steps_per_second=MEMBERS * ENVS * ROLLOUT_LENGTH / seconds,
     )
 

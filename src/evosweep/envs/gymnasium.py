@@ -74,4 +74,5 @@ def _spec(name: str) -> Any:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise InputError(f"env.name: {module} cannot be imported: {error}.") from None
-    return registry[spelled_as_in(registry, plain, "Gymnasium")]
+    own = "" if module else f"If a module of yours registers it, write your_module:{plain}. "
+    return registry[spelled_as_in(registry, plain, "Gymnasium", advice=own)]

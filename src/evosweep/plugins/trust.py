@@ -6,9 +6,11 @@ not what lies in the run folder, and not what is installed, such as `os.system`.
 
 import inspect
 import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from evosweep import process
 from evosweep.core.errors import InputError
 from evosweep.plugins import sources
 from evosweep.plugins.factory import Factory
@@ -18,30 +20,49 @@ logger = logging.getLogger(__name__)
 
 def admit(factory: Factory, run: Path, trust: bool) -> None:
     """Imports the factory if that is safe or allowed, and says so first."""
-
-    def refuse_if(unsafe: bool, reason: str) -> None:
-        if unsafe and not trust:
-            raise InputError(
-                f"{factory.section}.factory: {run} asks to call {factory.factory!r} with "
-                f"{factory.params}, {reason}. If you trust that, pass --trust."
-            )
-
-    folder = run.resolve()
-    # First, because looking for the module puts the working folder on Python's path.
-    refuse_if(Path.cwd().is_relative_to(folder), "from within the run folder")
-    files = factory.files()
-    # Where a link lies counts as well as where it leads.
-    places = [place.resolve() for file in files.values() for place in (file, *file.parents)]
-    refuse_if(any(p.is_relative_to(folder) for p in places), "whose code is in the run folder")
-    refuse_if(sources.is_installed(files[factory.module]), "which is installed and not your own")
-
-    kind = {"env": "environment"}.get(factory.section, factory.section)
-    logger.info("Importing the custom %s %s from %s", kind, factory.factory, files[factory.module])
-    refuse_if(
-        _home(factory.function()) not in [*files, "__main__"], "which your module only imports"
+    asks = (
+        f"{factory.section}.factory: {run} asks to call {factory.factory!r} with {factory.params}"
     )
+    if not trust and (reason := _doubt(factory.module, factory.files, run)):
+        raise _refusal(asks, reason)
+
+    files, kind = factory.files(), {"env": "environment"}.get(factory.section, factory.section)
+    logger.info("Importing the custom %s %s from %s", kind, factory.factory, files[factory.module])
+    if _home(factory.function()) not in [*files, "__main__"] and not trust:
+        raise _refusal(asks, "which your module only imports")
     if factory.source and factory.source != sources.digest(files):
         logger.warning("The source of %s has changed since the run was trained.", factory.factory)
+
+
+def admit_module(key: str, module: str, run: Path, trust: bool) -> None:
+    """The same rule, for a module that is only imported, so that it registers something."""
+
+    def find_files() -> Mapping[str, Path]:
+        process.import_from_working_folder()
+        return sources.own_files(module)
+
+    if not trust and (reason := _doubt(module, find_files, run)):
+        raise _refusal(f"{key}: {run} asks to import {module!r}", reason)
+
+
+def _doubt(module: str, find_files: Callable[[], Mapping[str, Path]], run: Path) -> str | None:
+    """Why the module may not be the user's own, if it may not."""
+    folder = run.resolve()
+    # First, because looking for the module puts the working folder on Python's path.
+    if Path.cwd().is_relative_to(folder):
+        return "from within the run folder"
+    files = find_files()
+    # Where a link lies counts as well as where it leads.
+    places = [place.resolve() for file in files.values() for place in (file, *file.parents)]
+    if any(place.is_relative_to(folder) for place in places):
+        return "whose code is in the run folder"
+    if module not in files:
+        return "which is none of your Python files"
+    return "which is installed and not your own" if sources.is_installed(files[module]) else None
+
+
+def _refusal(asks: str, reason: str) -> InputError:
+    return InputError(f"{asks}, {reason}. If you trust that, pass --trust.")
 
 
 def _home(function: Any) -> str | None:

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from evosweep import envs
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
-from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.learner import Learner
 from evosweep.core.trainer import Trainer
@@ -21,7 +20,7 @@ from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
 from evosweep.learners import trainer
 from evosweep.plugins.factory import OBJECT, Factory
-from evosweep.plugins.trust import admit
+from evosweep.plugins.trust import admit, admit_module
 from evosweep.policy.loaded import check_suits
 from evosweep.record.policy import read_trainer
 from evosweep.record.reader import Run
@@ -42,11 +41,8 @@ def reopen_env(
         config = _found(config, run, trust, objects)
     elif "env" in objects:
         config = custom_env.Config(suite="custom", factory=objects["env"])
-    elif config.imports() and not trust:
-        raise InputError(
-            f"env.name: {run.path} asks to import {config.imports()!r}. If you trust that, pass "
-            f"--trust."
-        )
+    elif module := config.imports():
+        admit_module("env.name", module, run.path, trust)
     config = config.resolved()
     env = envs.build_env(config)
     if isinstance(config, Factory) and _was_object(run, "env"):

@@ -88,7 +88,7 @@ def _facts(name: str, env: "Task", findings: "Findings") -> str:
         facts["random policy"] = f"{result(scored)} episodes"
     if env.metrics:
         named = {f"{name} ({how})": findings.metrics[name] for name, how in env.metrics.items()}
-        facts["metrics"] = means(named)
+        facts["metrics"] = f"{means(named)} on {findings.episodes:,} episodes"
     if simulator := env.simulator:
         usages = simulator.release(only_idle=False)
         instances, memory = sum(x.instances for x in usages), sum(x.memory for x in usages)
