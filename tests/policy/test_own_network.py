@@ -106,6 +106,14 @@ def test_a_mistake_is_named(overrides, message):
     assert not Path("runs").exists()
 
 
+def test_a_module_that_fails_on_the_observation_is_told_its_shape():
+    parts = {"a": Box(-1, 1, (2,)), "b": Box(-1, 1, (3,))}
+    with pytest.raises(
+        (IndexError, TypeError), match=r"observation of shape \{'a': \(2,\), 'b': \(3,\)\}"
+    ):
+        random_parameters(with_trunk(actor("gaussian", parts), "Residual"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "learner", [name for name in LEARNERS if not name.endswith(("_es", "eda"))]

@@ -133,8 +133,8 @@ class Evolution:
             return Played(*means, episodes.metrics or {}, jnp.asarray(episodes.lengths), steps)
 
         played: Played = self.split.map(play_one, players, explores)
-        reward = self.split.after(played._replace(steps=None), played.steps.reward)
-        return played._replace(steps=played.steps._replace(reward=reward))
+        scores, steps = played[:-1], played.steps
+        return played._replace(steps=steps._replace(reward=self.split.after(scores, steps.reward)))
 
     def variance_metrics(self, state: Any, hp: HyperValues) -> Metrics:
         variance = self.evolver.variance(state, hp)

@@ -120,7 +120,9 @@ class _Layers(nn.Module):
         activation: Any = _ACTIVATIONS[architecture.activation]
         if self.network.view:
             parts = self.network.view(x)
-            x = ravel(self.network.trunk(name="trunk")(parts) if self.network.trunk else parts)
+            x = ravel(
+                _own(self.network.trunk(name="trunk"), parts) if self.network.trunk else parts
+            )
         for index, channels in enumerate(architecture.conv_channels):
             if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
                 x = activation(_dense(channels, f"conv_{index}")(_patches(x)))
@@ -139,6 +141,15 @@ class _Layers(nn.Module):
             size = self.network.memory_size
             memory, x = nn.GRUCell(size, name="gru")(memory, x)
         return _dense(self.network.outputs, "output", self.network.output_scale)(x), memory
+
+
+def _own(trunk: Callable[[Any], Any], obs: Any) -> Any:
+    try:
+        return trunk(obs)
+    except Exception as error:
+        shape = jax.tree.map(jnp.shape, obs)
+        error.add_note(f"learner.network was called with an observation of shape {shape}.")
+        raise
 
 
 def _dense(size: int, name: str, scale: float = math.sqrt(2)) -> nn.Dense:
