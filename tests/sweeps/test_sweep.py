@@ -239,7 +239,7 @@ def test_jobs_that_differ_in_seed_or_values_share_compiled_code(tmp_path):
     def compiled_after(*arguments):
         with started("-m", *PPO, *arguments, JAX_COMPILATION_CACHE_DIR=tmp_path / "cache") as sweep:
             assert sweep.wait(240) == 0
-        return {path.name for path in (tmp_path / "cache").glob("jit__generation*")}
+        return {path.name for path in (tmp_path / "cache").glob("jit_run-*")}  # `Generation.run`
 
     first = compiled_after("learner.lr=0.001")
     assert len(first) == 1
