@@ -96,7 +96,8 @@ def test_a_factory_with_an_env_argument_gets_the_environment(capsys, messages):
 
 @pytest.mark.slow
 def test_it_is_swept_tracked_and_reported():
-    sweep = [*BASE, "seed=0,1", "run_dir=null", "trackers=[mlflow,wandb]"]
+    # Otherwise one member begins with the default rate, which is the best, and the seeds tie.
+    sweep = [*BASE, "seed=0,1", "first_draw=uniform", "run_dir=null", "trackers=[mlflow,wandb]"]
     assert main(["train", "-m", *sweep]) == 0
     client = mlflow.MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")
     mirrors = client.search_runs([client.get_experiment_by_name("default").experiment_id])

@@ -30,7 +30,7 @@ def test_the_docking_environment_passes_its_check(capsys, messages):
 @pytest.mark.slow
 def test_the_craft_learns_to_dock():
     _, train = commands_of("docking.py")
-    assert main([*train, *QUIET, "population=2", "generations=6"]) == 0
+    assert main([*train, *QUIET]) == 0
     champion = evosweep.load_run("run").summary["champion"]
     assert champion["return_mean"] > -15  # staying put earns -38
     at_rest = {"position": np.array([1.0, -1.0]), "velocity": np.zeros(2)}

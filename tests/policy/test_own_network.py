@@ -121,12 +121,13 @@ def test_a_module_that_fails_on_the_observation_is_told_its_shape():
 def test_it_trains_resumes_acts_and_exports(learner):
     whole = evosweep.train(tiny(learner, *RESIDUAL, "run_dir=whole"))
     early = evosweep.train(tiny(learner, *RESIDUAL, "run_dir=parts", "generations=1"))
-    before = load_policy(early.path, trust=True).get_weights()["weights/trunk/Dense_0/kernel"]
+    before = load_policy(early.path, trust=True).get_weights()
     resumed = evosweep.train(tiny(learner, *RESIDUAL, "run_dir=parts"))
     assert results(resumed.path) == results(whole.path)
     policy, obs = load_policy("whole", trust=True), np.linspace(-3, 3, 99, dtype="f4")[:, None]
-    after = policy.get_weights()["weights/trunk/Dense_0/kernel"]
-    assert after.shape == (1, 3) and (after != before).any()
+    after = {name: x for name, x in policy.get_weights().items() if "/trunk/" in name}
+    assert after["weights/trunk/Dense_0/kernel"].shape == (1, 3)
+    assert any((x != before[name]).any() for name, x in after.items())  # a GA mutates only a few
 
     assert main(["evaluate", "whole"]) == main(["export", "whole", "--out", "out"]) == 0
     (action,) = onnxruntime.InferenceSession("out/policy.onnx").run(["action"], {"obs": obs})
