@@ -5,7 +5,9 @@ take as arguments, or never see, get the same ones. Only built-in parts and toys
 other tests' own code may call back into Python.
 """
 
+import gc
 import json
+from pathlib import Path
 
 import jax
 
@@ -18,12 +20,18 @@ NOT_COMPILED = (
     *("study", "run_dir", "trackers", "wandb", "champion", "first_draw", "eval"),
 )
 TOYS = ("toy_envs.", "toy_learners.")
+MAPPINGS = Path("/proc/self/maps")
+MOST_MAPPINGS = 40_000  # Linux allows a process 65,530, and a run's kernels take thousands
 
 _made = {}
 
 
 def population(learner, config, mesh, searchable, team_size, programs):
     """Takes the place of `CompiledPopulation`."""
+    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
+        forget()
+        jax.clear_caches()
+        gc.collect()
     new = CompiledPopulation(learner, config, mesh, searchable, team_size)
     settings = flatten(config.model_dump(mode="json"))
     code = [x for name, x in settings.items() if name.endswith(("factory", "network")) and x]
