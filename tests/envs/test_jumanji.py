@@ -13,6 +13,7 @@ from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.envs import build_env, env_config
 from evosweep.envs._contract import check_contract
+from evosweep.envs.jumanji import _never_empty
 
 KEY = jax.random.key(3)
 # Sokoban downloads its levels.
@@ -35,6 +36,12 @@ def test_a_mask_of_combinations_makes_them_the_options():
     step, expected = both()
     np.testing.assert_array_equal(step.obs["board"], expected.observation.board)
     assert step.reward == expected.reward and not step.obs["action_mask"].ravel()[37]
+
+
+def test_an_agent_without_a_legal_option_is_offered_all_and_the_others_keep_theirs():
+    mask = np.array([[False, False, False], [False, True, False]])
+    offered = _never_empty(mask, evosweep.MultiDiscrete([3, 3]))
+    assert offered.tolist() == [[True, True, True], [False, True, False]]
 
 
 def test_params_are_checked_and_extras_are_metrics():

@@ -112,7 +112,7 @@ def test_a_step_is_the_suite_s_own_and_episodes_start_differently(suite):
     assert_allclose([*step.obs, step.reward], [*expected.obs, expected.reward], atol=1e-6)
     assert (env.reset(jax.random.key(1))[1] != obs).any()
     assert env.max_steps == 1000
-    assert step.info == pytest.approx(expected.metrics, abs=1e-6)
+    assert step.info == pytest.approx(jax.tree.map(float, expected.metrics), abs=1e-6)
 
 
 def own_brax():

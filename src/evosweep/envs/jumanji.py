@@ -16,6 +16,7 @@ from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._drawing import jumanji_render
 from evosweep.envs._info import scalars
 from evosweep.rl.masks import MASK
+from evosweep.rl.spaces import kind_of
 
 EPISODE_LENGTH = 1000  # for an environment that has no `time_limit`
 
@@ -40,15 +41,19 @@ def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
     mask = observations.get(MASK) if isinstance(observations, Mapping) else None
     actions, to_theirs = _actions(env.action_spec, mask)
 
+    def observe(theirs: Any) -> Any:
+        obs = _parts(observations, theirs)
+        return obs if mask is None else obs | {MASK: _never_empty(obs[MASK], actions)}
+
     def reset(key: jax.Array) -> tuple[Any, Any]:
         # Jumanji is written for keys as plain arrays, which it keeps in the state.
         state, first = env.reset(jax.random.key_data(key))
-        return state, _parts(observations, first.observation)
+        return state, observe(first.observation)
 
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
         # A copy, because some environments assign to the fields of their state.
         state, result = env.step(jax.tree.map(lambda leaf: leaf, state), to_theirs(action))
-        obs, reward = _parts(observations, result.observation), jnp.sum(result.reward)
+        obs, reward = observe(result.observation), jnp.sum(result.reward)
         last, final = result.last(), jnp.all(result.discount == 0)
         return state, Step(obs, reward, last & final, last & ~final, scalars(result.extras))
 
@@ -75,6 +80,16 @@ def _parts(space: Space, obs: Any) -> Any:
     if not isinstance(space, Mapping):
         return obs
     return {name: _parts(part, getattr(obs, name)) for name, part in space.items()}
+
+
+def _never_empty(mask: jax.Array, actions: Space) -> jax.Array:
+    """Some episodes go on with no legal option left. Then every option is offered."""
+    choices = kind_of(actions).choices
+    if sum(choices) != mask.size:  # which the contract refuses, if there is a choice to mask
+        return mask
+    rows = jnp.split(mask.ravel(), np.cumsum(choices)[:-1])
+    filled = [jnp.where(row.any(), row, jnp.ones_like(row)) for row in rows]
+    return jnp.concatenate(filled).reshape(mask.shape)
 
 
 def _actions(spec: Any, mask: Any) -> tuple[Space, Callable[[jax.Array], jax.Array]]:
