@@ -14,7 +14,7 @@ ADDING = [
 ]
 
 
-def adding(diverges_at=0, peak=1e9):
+def adding(diverges_at=0, peak=1e9, unlucky_at=-1):
     """Each step adds `rate` to a total and counts 3 steps. An episode of 5 gives it, with noise."""
 
     def step(key, state, hp):
@@ -26,5 +26,8 @@ def adding(diverges_at=0, peak=1e9):
         noisy = jnp.minimum(total + jax.random.uniform(key, (episodes,)), peak)
         return Episodes(noisy, jnp.full(episodes, 5))
 
+    def policy(state):
+        return jnp.where(state["time"] == unlucky_at, jnp.nan, state["total"])
+
     start = {"time": 0, "total": 0.0}
-    return Learner({"rate": 1.0}, lambda key, hp: start, step, lambda state: state["total"], score)
+    return Learner({"rate": 1.0}, lambda key, hp: start, step, policy, score)

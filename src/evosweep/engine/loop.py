@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -109,10 +110,10 @@ class Attempt:
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
         self._record_time(progress, time.perf_counter() - started, outcome.simulator_seconds)
         self._report_divergence(before, progress, outcome.failures or ())
-        self._keeper.consider(state, progress)
-
-        if job.plan.eval.every and generation % job.plan.eval.every == 0:
-            self._evaluate_fittest(state, progress)
+        if not progress.is_lost:
+            self._keeper.consider(state, progress)
+            if job.plan.eval.every and generation % job.plan.eval.every == 0:
+                self._evaluate_fittest(state, progress)
         return state, progress, members
 
     def _record_time(self, progress: Progress, seconds: float, simulated: float | None) -> None:
@@ -135,9 +136,9 @@ class Attempt:
     ) -> None:
         diverged, generation = ~np.isfinite(progress.fitness), progress.generation
         failed = {member: text for member, text in enumerate(failures) if text}
-        if diverged.all():
-            self._record.flush()
-            raise RunError(_all_lost(generation, failed, self._job.path))
+        # One unlucky episode can spoil every fitness, above all where there is only one member.
+        if progress.is_lost and (failed or before.is_lost or generation == 1):
+            self._give_up(before.generation if before.is_lost else generation, failed)
         known = ~np.isfinite(before.fitness[before.decision.parent]) & (before.generation > 0)
         new = np.flatnonzero(diverged & ~known).tolist()
         for member in filter(failed.__contains__, new):
@@ -150,6 +151,10 @@ class Attempt:
                 *(len(members), generation, listed),
             )
 
+    def _give_up(self, generation: int, failed: Mapping[int, str]) -> NoReturn:
+        self._record.flush()
+        raise RunError(_all_lost(generation, failed, self._job.path))
+
     def _is_due(self, progress: Progress) -> bool:
         every = self._job.plan.checkpoint.every
         if every == "auto":
@@ -157,7 +162,7 @@ class Attempt:
         return progress.generation % every == 0
 
     def _save(self, state: State, progress: Progress, checkpoint: bool) -> None:
-        if checkpoint:
+        if checkpoint and not progress.is_lost:  # which could push out the last sound one
             with self._checkpoint_cadence.timing():
                 # The tables first: a checkpoint is of no use without the rows that led to it.
                 self._record.flush()
@@ -169,6 +174,8 @@ class Attempt:
                 self._record.flush()
 
     def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
+        if progress.is_lost:
+            self._give_up(progress.generation, {})
         chosen, policy = self._keeper.champion(state, progress)
         hosts.wait_for_all()  # to have read the finalists
         self._record.finish(chosen, policy, stopped_by)

@@ -30,6 +30,11 @@ class Progress:
     scoring_steps: int = 0
     ended_by_callback: bool = False
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether the generation left no member with a finite fitness."""
+        return self.generation > 0 and not np.isfinite(self.fitness).any()
+
     def to_json(self) -> dict[str, Any]:
         arrays = {"points": self.points, "fitness": self.fitness, "contender": self.contender}
         return {

@@ -1,5 +1,6 @@
 """`policies/`: the policies that a run keeps beside its champion's."""
 
+import math
 import re
 import shutil
 from collections.abc import Collection, Mapping
@@ -36,11 +37,12 @@ def keep_entries(run: Path, kept: Collection[Entry]) -> None:
 
 
 def leaders(run: Run) -> dict[Entry, float]:
-    """The fittest member of each generation, with its fitness."""
+    """The fittest member of each generation in which not all diverged, with its fitness."""
     if run.members.empty:
         return {}
     table = run.members["fitness"].to_numpy().reshape(-1, run.config["population"])
-    return {Entry(i + 1, int(best(row))): float(row[best(row)]) for i, row in enumerate(table)}
+    found = {Entry(i + 1, int(best(row))): float(row[best(row)]) for i, row in enumerate(table)}
+    return {entry: fitness for entry, fitness in found.items() if math.isfinite(fitness)}
 
 
 def finalists_of(champion: Mapping[str, Any] | None) -> list[Entry]:

@@ -101,7 +101,9 @@ class _Describer:
             expected = math.ceil(progress.generation * self._budget / progress.env_steps)
             self.last = min(max(expected, progress.generation), self._bound)
         fitness = progress.fitness[np.isfinite(progress.fitness)]
-        text = f"best {fitness.max():.5g}  mean {fitness.mean():.5g}"
+        text = (
+            f"best {fitness.max():.5g}  mean {fitness.mean():.5g}" if fitness.size else "diverged"
+        )
         self._recent.append((time.perf_counter(), progress.env_steps))
         if len(self._recent) < 2:
             return text
