@@ -1,4 +1,4 @@
-# watch → compose → train → report → publish. What to train is in params.yaml.
+# compose → train → report → publish. What to train is in params.yaml.
 #
 # Names never reach the shell bare: DVC expands a whole `${item}` into quoted arguments.
 vars:
@@ -10,24 +10,17 @@ stages:
     matrix: {first: ["${seeds[0]}"], none: []}
     cmd: "true"
 
-  watch:
-    desc: Notice an upgrade, or an edit of a data file that no stage depends on
-    cmd: sh pipelines/run.sh watch
-    always_changed: true
-    outs: [study/watched.txt]
-
   compose:
     desc: Check params.yaml and resolve each arm's config
     cmd: sh pipelines/run.sh compose
-    deps: [conf, examples, study/watched.txt]
+    always_changed: true  # only tracing and trying your code shows what data it reads
+    deps: [conf, examples]
     params:
       - params.yaml:
     outs:
       - study/configs
       - study/arms.yaml
       - study/tracking.yaml
-      - study/traces.yaml:
-          persist: true
 
   # It reads study/tracking.yaml without depending on it, so tracker settings retrain nothing.
   train:
@@ -45,7 +38,8 @@ stages:
     do: &taking
       desc: Copy an arm's hyperparameters into the configs of the arm that takes them
       cmd: sh pipelines/run.sh schedule
-      deps: ["study/runs/${item.of}", conf, examples, study/watched.txt]
+      always_changed: true
+      deps: ["study/runs/${item.of}", conf, examples]
       params:
         - params.yaml:
       outs:

@@ -47,6 +47,7 @@ def _shared_compilation():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("evosweep.run.prepare.CompiledPopulation", sharing.population)
+        patch.setattr("evosweep.run.identity._of_learner", sharing.traced)
         yield
 
 

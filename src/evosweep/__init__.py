@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evosweep.api.policies import evaluate, export, load_trainer, render
     from evosweep.api.runs import Run, compare, load_run
-    from evosweep.api.training import train
+    from evosweep.api.training import resume, train
     from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete
     from evosweep.core.errors import InputError, RunError
     from evosweep.core.learner import Learner
@@ -44,13 +44,14 @@ __all__ = [
     "load_run",
     "load_trainer",
     "render",
+    "resume",
     "train",
 ]
 
 _HOMES = {
     "api.policies": ("evaluate", "export", "load_trainer", "render"),
     "api.runs": ("Run", "compare", "load_run"),
-    "api.training": ("train",),
+    "api.training": ("resume", "train"),
     "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete"),
     "core.errors": ("InputError", "RunError"),
     "core.learner": ("Learner",),

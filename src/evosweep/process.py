@@ -13,7 +13,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,18 +21,6 @@ _undo = contextlib.ExitStack()
 _callers: list[object] = []  # one for each `restored` that is open, in any thread
 _lock = threading.Lock()
 _added_to_path: list[str] = []
-_command_began: list[int] = []
-
-
-def begin_command() -> None:
-    """Says that the process was started for evosweep's command, and does nothing else."""
-    _command_began.append(time.time_ns())
-    _print_in_utf8()
-
-
-def command_began() -> int | None:
-    """In nanoseconds since the epoch. It is `None` in someone else's process."""
-    return min(_command_began, default=None)
 
 
 @contextlib.contextmanager
@@ -72,7 +59,7 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000)
 
 
-def _print_in_utf8() -> None:
+def print_in_utf8() -> None:
     """Configs and records are UTF-8, and may hold text that the locale's encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -17,8 +17,8 @@ __all__ = ["compose", "publish", "report", "schedule", "train", "watch"]
 
 
 def watch() -> None:
-    """Writes down the installed versions, and the hashes of data files that DVC does not watch."""
-    run_stage(work("watch", "write_watched"))
+    """Has `compose` run, in a pipeline where that is not `always_changed`."""
+    run_stage(work("configs", "write_watched"))
 
 
 def compose() -> None:
@@ -52,7 +52,7 @@ def run_stage(stage: Callable[..., None], *options: str) -> None:
     for name in options:
         parser.add_argument(f"--{name}", required=name != "seed")
     arguments = vars(parser.parse_args())
-    process.begin_command()
+    process.print_in_utf8()
     sys.exit(exit_status(lambda: stage(**arguments)))
 
 

@@ -1,11 +1,8 @@
 """Objects that are passed from Python, and when two calls are the same run."""
 
 import dataclasses
-import functools
 import importlib
-import json
 import sys
-import types
 from pathlib import Path
 
 import jax
@@ -22,7 +19,6 @@ from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.config.keywords import compose_with
 from evosweep.config.resolve import resolve
-from evosweep.plugins import digests
 
 SCALE = 1.0
 
@@ -36,28 +32,9 @@ def scaled(table=(0.0, 1.0), high=1, max_steps=3):
     return Env(lambda key: (0, jnp.zeros(1)), step, Box(0, 1, (1,)), Box(0, high, (1,)), max_steps)
 
 
-def folder(**keywords):
-    return resolve(compose_with([], keywords)).path
-
-
-def test_whatever_an_environment_reads_makes_another_run(monkeypatch):
-    large = np.zeros(5000)
-    changed = np.where(np.arange(5000) == 2500, 1e-6, large)
-    variants = [scaled(), scaled(large), scaled(changed), scaled(high=2), scaled(max_steps=4)]
-    folders = [folder(env=env) for env in variants]
-    assert folder(env=scaled()) == folders[0]
-    monkeypatch.setitem(globals(), "SCALE", 1.000001)
-    assert len({*folders, folder(env=variants[0])}) == 6
-
-
-def test_a_factory_takes_params_and_a_gymnax_environment_its_own():
-    import gymnax
-
-    assert resolve(
-        compose_with([], dict(env={"factory": scaled, "params": {"max_steps": 7}}))
-    ).config.env.params
-    env, params = gymnax.make("CartPole-v1")
-    assert len({folder(env=(env, params)), folder(env=(env, params.replace(gravity=1.6)))}) == 2
+def test_a_factory_takes_params():
+    given = dict(env={"factory": scaled, "params": {"max_steps": 7}})
+    assert resolve(compose_with([], given)).config.env.make().max_steps == 7
 
 
 def test_a_jitted_function_sees_a_changed_global(monkeypatch):
@@ -78,11 +55,11 @@ def test_a_named_factory_with_a_changed_global_gets_a_folder_of_its_own(monkeypa
     monkeypatch.setattr(sys.modules["peaked"], "PEAK", 0.125)
     second = evosweep.train(overrides)
     assert [run.summary["champion"]["return_mean"] for run in (first, second)] == [0.25, 0.125]
-    assert resolve(compose(overrides)).path == second.path
-    with pytest.raises(evosweep.InputError, match="whose learner computed something else"):
+    assert evosweep.train(overrides).path == second.path
+    with pytest.raises(evosweep.InputError, match="the traced program differs"):
         evosweep.train(overrides, run_dir=first.path)
     monkeypatch.setattr(sys.modules["peaked"], "PEAK", 0.25)
-    assert resolve(compose(overrides)).path == first.path
+    assert evosweep.train(overrides).path == first.path
 
 
 def test_a_run_of_objects_resumes_and_is_evaluated_with_them(capsys, messages):
@@ -93,53 +70,15 @@ def test_a_run_of_objects_resumes_and_is_evaluated_with_them(capsys, messages):
     assert main(["evaluate", "run"]) == 2
     assert "was passed from Python" in capsys.readouterr().err
 
-    with pytest.raises(evosweep.InputError, match="whose learner computed something else"):
+    with pytest.raises(evosweep.InputError, match="the traced program differs"):
         evosweep.train(ADDING, learner=toy_learners.adding(peak=0.5))
-    # Another JAX traces the same objects to another hash.
-    manifest = first.manifest | {"fingerprint": "0", "computations": {"toolchain": "0"}}
-    Path("run/manifest.json").write_text(json.dumps(manifest))
-    config = Path("run/config.yaml")
-    config.write_text(config.read_text().replace(first.config["learner"]["source"], "older"))
     resumed = evosweep.train(ADDING, learner=toy_learners.adding(peak=0.25), generations=2)
     assert resumed.manifest["attempts"][-1]["resumed_from"] == 1
-    assert "taken to be the same" in messages.text
 
 
 def test_a_command_finds_a_function_that_lies_in_a_module():
     evosweep.train(ADDING, learner=toy_learners.adding, generations=1)
     assert main(["evaluate", "run"]) == 0
-
-
-def hashed(source, **names):
-    """Of the function `f`, as a notebook's cell would define it."""
-    module = types.ModuleType("__main__")
-    vars(module).update(names, np=np, functools=functools)
-    exec(compile(source, "<cell>", "exec"), vars(module))
-    return digests.of_value(module.f)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def f(x): return x * K",
-        "def g(): return K\ndef f(x): return [g() for _ in x]",
-        "def f(x, k=K): return x * k",
-        "def make(k):\n def f(x): return x * k\n return f\nf = make(np.full(5000, K))",
-        "f = functools.partial(lambda k, x: k * x, {'k': {K}})",
-        "class C:\n def __init__(s): s.k = K\n def m(s): return s.k\nf = C().m",
-        "@functools.cache\ndef g(): return K\ndef f(): return g() + f()",
-    ],
-)
-def test_python_code_is_known_by_what_it_reads(source):
-    assert (
-        hashed(source, K=1) == hashed(f"\n# a note\n{source}", K=1, other=2) != hashed(source, K=2)
-    )
-
-
-def test_a_list_that_is_only_added_to_is_not_read():
-    logging, reading = "def f(x): log.append(x)", "def f(x): log.append(len(log))"
-    assert hashed(logging, log=[]) == hashed(logging, log=[1])
-    assert hashed(reading, log=[]) != hashed(reading, log=[1])
 
 
 def rotate(rng, state, points, fitness, generation):

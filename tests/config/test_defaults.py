@@ -1,4 +1,4 @@
-"""What `auto` means for a new run. `tests/stored` checks that an old command finds its old one."""
+"""What `auto` means for a new run."""
 
 import pytest
 

@@ -17,10 +17,9 @@ from toy_learners import ADDING
 import evosweep
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
-from evosweep.config.resolve import resolve
 from evosweep.core.errors import Interrupted
 from evosweep.engine import orbax_files
-from evosweep.run.training import complete
+from evosweep.run.training import train_run
 
 RUN = Path("run")
 DIVERGING = [*ADDING, "learner.params.diverges_at=8"]
@@ -34,7 +33,7 @@ def interrupt(after, *overrides):
     """Trains that many generations, as a run that is then sent SIGTERM does."""
     signals = iter([0] * after + [signal.SIGTERM])
     with pytest.raises(Interrupted):
-        complete(resolve(compose([*DIVERGING, *overrides])), lambda: next(signals))
+        train_run(compose([*DIVERGING, *overrides]), lambda: next(signals))
 
 
 def everything(folder=RUN):

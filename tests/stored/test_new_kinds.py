@@ -12,6 +12,10 @@ from tiny import slow_if
 import evosweep
 from evosweep.analysis import wording
 from evosweep.cli.main import main
+from evosweep.config.compose import compose
+from evosweep.config.resolve import resolve
+from evosweep.record.identity import Code
+from evosweep.run.folder import Word, choose
 
 KINDS = "teams", "simulator", "network", "trainer"
 
@@ -40,12 +44,35 @@ def test_its_policy_acts_as_it_did(kind):
 
 
 @pytest.mark.parametrize("kind", slow_if(KINDS, *KINDS[:-1]))
-def test_the_same_command_resumes_it(kind):
-    before = stored(kind).members
-    run = evosweep.train([*Path("run/overrides.txt").read_text().split(), "generations=3"])
+@pytest.mark.parametrize("how", slow_if(["resume", "the same command"], "the same command"))
+def test_it_resumes(kind, how):
+    before, command = stored(kind).members, Path("run/overrides.txt").read_text().split()
+    if how == "resume":
+        run = evosweep.resume("run", generations=3)
+    else:
+        run = evosweep.train(command, generations=3)
     assert run.manifest["attempts"][-1]["resumed_from"] == 2
     pd.testing.assert_frame_equal(run.members.query("generation <= 2")[before.columns], before)
     assert np.isfinite(run.members.query("generation == 3")["fitness"]).all()
+
+
+def test_its_command_finds_it_under_its_usual_name_but_reuses_it_only_if_that_is_named():
+    run = stored("teams")
+    command = [x for x in Path("run/overrides.txt").read_text().split() if x != "run_dir=run"]
+    usual = Path(shutil.copytree("run", f"runs/default/{run.manifest['name']}"))
+
+    def chosen(word):
+        return choose(resolve(compose(command)), lambda: Code(results={"any": "thing"}), word)
+
+    assert chosen(Word.NAMED).folder == usual != chosen(Word.NONE).folder
+    assert f"evosweep resume {usual}" in chosen(Word.NONE).near_match
+
+
+def test_an_edit_of_its_code_is_noticed():
+    stored("trainer")
+    Path("own.py").write_text(Path("own.py").read_text() + "\nMORE = 1")
+    with pytest.raises(evosweep.InputError, match="the learner's code has changed"):
+        evosweep.resume("run", generations=3)
 
 
 @pytest.mark.slow

@@ -13,8 +13,6 @@ from trackers.stores import both
 
 import evosweep
 from evosweep.cli.main import main
-from evosweep.config.compose import compose
-from evosweep.config.resolve import resolve
 from evosweep.record.layout import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -61,20 +59,12 @@ def test_it_evaluates_reports_and_syncs(stored, capsys):
     assert [tracker.generations for tracker in both()] == [[1, 2]] * 2
 
 
-def test_the_same_command_resumes_it(stored):
+def test_it_resumes_from_its_own_config(stored):
     before = stored.members
-    run = evosweep.train([*Path("run/overrides.txt").read_text().split(), "generations=3"])
+    run = evosweep.resume("run", generations=3)
     assert run.manifest["attempts"][-1]["resumed_from"] == 2
     pd.testing.assert_frame_equal(run.members.query("generation <= 2")[before.columns], before)
     assert np.isfinite(run.members.query("generation == 3")["fitness"]).all()
-
-
-def test_the_same_command_finds_it_under_its_usual_name_and_a_new_one_has_new_defaults(stored):
-    overrides = [x for x in Path("run/overrides.txt").read_text().split() if x != "run_dir=run"]
-    assert resolve(compose(overrides)).config.champion.finalists == 8
-    usual = Path(shutil.copytree("run", f"runs/default/{stored.manifest['name']}"))
-    assert resolve(compose(overrides)).path == usual
-    assert resolve(compose([*overrides, "seed=1"])).config.champion.finalists == 8
 
 
 @pytest.mark.parametrize(
@@ -85,6 +75,7 @@ def test_the_same_command_finds_it_under_its_usual_name_and_a_new_one_has_new_de
         "sync run",
         "export run --out out",
         "train run_dir=run",
+        "resume run",
     ],
 )
 def test_a_newer_format_is_refused(command, capsys):

@@ -134,9 +134,9 @@ class Project:
         return done.stdout + (done.stderr if status else "")
 
     def repro(self, *arguments, **variables):
-        """Returns the stages that ran, other than `watch`, which always does."""
+        """Returns the stages that ran, other than `compose`, which always does."""
         output = self.run("dvc", "repro", *arguments, **variables)
-        return set(re.findall(r"^Running stage '(.*)':$", output, re.MULTILINE)) - {"watch"}
+        return set(re.findall(r"^Running stage '(.*)':$", output, re.MULTILINE)) - {"compose"}
 
     def work(self, *arguments, **variables):
         """Reproduces, and returns which runs were trained, continued or scored."""

@@ -20,7 +20,7 @@ from study.projects import (
 from tiny import results
 from trackers.stores import mlflow_runs, wandb_runs
 
-from evosweep.study import release
+from evosweep.record.identity import RESULTS
 
 LONG = {"generations": 400, "checkpoint": {"every": 10}}
 PBT, READS = "pbt/seed-0", f"{ODD}/seed-0"
@@ -74,7 +74,7 @@ def upgrade(folder, results_version):
     package = shutil.copytree(REPOSITORY / "src/evosweep", folder / "evosweep")
     shutil.copytree(REPOSITORY / "conf", package / "conf")
     Project(package).edit(
-        "study/release.py", f"RESULTS = {release.RESULTS}", f"RESULTS = {results_version}"
+        "record/identity.py", f"RESULTS = {RESULTS}", f"RESULTS = {results_version}"
     )
     (metadata := folder / "evosweep-99.0.dist-info/METADATA").parent.mkdir()
     metadata.write_text("Name: evosweep\nVersion: 99.0\n")
@@ -111,7 +111,7 @@ def test_edits_that_change_no_result_train_nothing(project):
     project.edit("tasks/toy.py", *COMMENTED)
     with project.params() as params:
         params["common"].update(INCIDENTAL)
-    assert project.repro("train") == {"compose"}
+    assert project.repro("train") == set()
     with project.params() as params:
         params["arms"]["renamed"] = params["arms"].pop(ODD)
     assert project.work("train") == {}
@@ -166,28 +166,28 @@ def test_an_edited_data_file_retrains_the_arms_that_read_it(project, folder):
 @pytest.mark.slow
 def test_an_upgrade_is_noticed_and_retrains_only_if_the_release_says_so(reported, tmp_path):
     project = reported.copy(tmp_path / ODD)
-    alike = upgrade(tmp_path / "alike", release.RESULTS)
-    assert project.repro(**alike) == {"compose", "report"}
+    alike = upgrade(tmp_path / "alike", RESULTS)
+    assert project.work(**alike) == {}
     with project.params() as params:
         params["arms"]["new"] = {"population": 2}
     assert project.work(**alike) == {"new/seed-0": "trained"}
     assert table(project)["flags"].str.contains("mixed versions").all()
     assert "and 99.0 (new)" in (project.root / "study/report/index.html").read_text()
 
-    other = upgrade(tmp_path / "other", release.RESULTS + 1)
+    other = upgrade(tmp_path / "other", RESULTS + 1)
     assert project.work(**other) == BOTH_TRAINED | {"new/seed-0": "trained"}
     assert not table(project)["flags"].str.contains("mixed versions").any()
 
 
 @pytest.mark.slow
-def test_in_this_repository_an_edit_of_the_training_code_retrains(tmp_path):
+def test_in_this_repository_an_edit_of_the_traced_code_retrains(tmp_path):
     project = toy_checkout(tmp_path / "checkout", arms={"pbt": {}})
     project.commit()
     assert project.work("train") == {PBT: "trained"}
     project.edit("src/evosweep/analysis/pages.py", "\nimport ", "\nimport os\nimport ")
     project.edit("src/evosweep/engine/loop.py", "\nimport time\n", "\nimport time  # a clock\n")
-    assert project.repro("train") == {"compose"}
-    project.edit("src/evosweep/engine/loop.py", "\nimport time", "\nimport os\nimport time")
+    assert project.repro("train") == set()
+    project.edit("src/evosweep/core/learner.py", "x, jnp.nan), scores", "x, jnp.inf), scores")
     assert project.work("train") == {PBT: "trained"}
 
 
@@ -247,7 +247,7 @@ def test_a_clone_publishes_renames_and_scores_but_cannot_continue(reported, tmp_
 
     with clone.params() as params:
         params.update(study=f"new {ODD}", trackers=["mlflow", "wandb"], wandb={"project": "other"})
-    assert clone.repro() == {"compose", "publish"}
+    assert clone.repro() == {"publish"}
     monkeypatch.chdir(clone.root)
     page = (clone.root / "study/report/index.html").read_bytes()
     champions = [clone.record(arm).summary["champion"]["return_mean"] for arm in ("pbt", ODD)]

@@ -1,5 +1,6 @@
 """What each change to a study costs, with the stages' own code called in this process."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from tiny import results
 
 from evosweep import InputError, RunError
 from evosweep.cli.main import main
-from evosweep.study import configs, disk, files, recipes, release, training
+from evosweep.record.identity import PROGRAM, RESULTS
+from evosweep.run.identity import identify
+from evosweep.study import configs, disk, files, recipes, training
 from evosweep.study.params import read_study
 from evosweep.study.plan import make_plan
 
@@ -97,19 +100,50 @@ def test_the_plan_follows_code_and_data_but_not_comments_and_writes_nothing(proj
     project.edit("tasks/toy.py", "def plain(env):", 'def plain(env):  # why\n    """What."""')
     project.edit("tasks/peak.json", "50", "60")
     plan = planned()
-    assert plan[PBT][0] == "reuse" and plan[READER] == ("train", "tasks/peak.json has changed")
+    assert plan[PBT][0] == "reuse" and plan[READER] == (
+        "train",
+        "tasks/peak.json has changed; the traced program differs",
+    )
     project.edit("tasks/toy.py", "peak=100.0", "peak=101.0")
-    set_arms(project, pbt={})
-    assert planned()[PBT] == ("train", "the learner's code has changed; the env's code has changed")
+    plan = planned()
+    assert plan[PBT][0] == "train" and "the learner's code has changed" in plan[PBT][1]
     assert study() == before
 
 
 def test_a_release_retrains_only_if_it_says_that_results_changed(project, monkeypatch, messages):
     set_arms(project, pbt={})
-    monkeypatch.setattr(release, "RESULTS", release.RESULTS + 1)
+    for module in ("study.configs", "study.resolving", "run.identity"):
+        monkeypatch.setattr(f"evosweep.{module}.RESULTS", RESULTS + 1)
     assert set(planned().values()) == {("train", "evosweep gives other results now")}
     configs.write_arms()
     assert "1 run(s) are from an evosweep that gave other results" in messages.text
+
+
+def test_a_comment_then_more_episodes_then_more_generations_lose_nothing(project):
+    set_arms(project, pbt={})
+    project.edit("tasks/toy.py", "def plain(env):", "def plain(env):  # why")
+    assert project.work_of(run_stages) == {}
+    set_arms(project, pbt={"eval.episodes": 5})
+    assert project.work_of(run_stages) == {PBT: "scored"}
+    set_arms(project, pbt={"eval.episodes": 5, "generations": 5})
+    assert project.work_of(run_stages) == {PBT: "continued"}
+
+
+def test_other_hardware_retrains_nothing_and_hides_no_later_edit(project, monkeypatch):
+    def traced_otherwise(resolved):
+        code = identify(resolved)
+        results = code.results | {PROGRAM: f"other {code.results[PROGRAM]}"}
+        return dataclasses.replace(code, results=results, toolchain="other")
+
+    Path("tasks/peak.json").rename("peak.json")  # where no stage depends on it
+    project.edit("tasks/toy.py", "tasks/peak.json", "peak.json")
+    set_arms(project, reads={"learner.factory": "tasks.toy.reading", "generations": 1})
+    run_stages()
+    monkeypatch.setattr("evosweep.study.resolving.identify", traced_otherwise)
+    assert project.work_of(run_stages) == {}
+    project.edit("peak.json", "50", "0.5")
+    assert project.work_of(run_stages) == {"reads/seed-0": "trained"}
+    assert project.record("reads").summary["champion"]["return_mean"] == 0.5
 
 
 def test_a_stage_refuses_data_that_was_edited_after_composing(project):

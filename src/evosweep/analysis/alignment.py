@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evosweep.core.nested import flatten
-from evosweep.record.identity import code_hashes
+from evosweep.record.identity import SOURCES, Code
 
 Record = Mapping[str, Any]
 
@@ -23,10 +23,10 @@ def aligned(configs: Sequence[Record], manifests: Sequence[Record]) -> list[dict
     text_of_code: dict[str, Any] = {}
     for config, manifest in zip(configs, manifests, strict=True):
         defaults |= {(k, _kind(config, k)): x for k, x in manifest.get("defaults", {}).items()}
-        for key, code in code_hashes(manifest.get("computations", {})).items():
-            text = flatten(config).get(key)
-            code_of_text[text] = code
-            text_of_code.setdefault(code, text)
+        for key, code in Code.of(manifest).sources.items():
+            if key in SOURCES and (text := flatten(config).get(key)):
+                code_of_text[text] = code
+                text_of_code.setdefault(code, text)
 
     copies = [copy.deepcopy(dict(config)) for config in configs]
     for config in copies:

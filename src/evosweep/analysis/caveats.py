@@ -9,7 +9,7 @@ from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.goals import goal_of, spoken
 from evosweep.analysis.wording import compact, listing
 from evosweep.core.words import count
-from evosweep.record.identity import file_hashes
+from evosweep.record.identity import Code, compare
 
 FEWEST_SEEDS = 5
 BUDGET_TOLERANCE = 0.05
@@ -39,7 +39,7 @@ def find_caveats(comparison: Comparison) -> list[Caveat]:
             _missing_seeds,
             _mixed_settings,
             _mixed_fitness,
-            _mixed_data,
+            _mixed_code,
             _unequal_budgets,
             _unequal_scoring,
             _few_seeds,
@@ -102,14 +102,17 @@ def _mixed_fitness(contest: Contest, where: str) -> Iterator[Caveat]:
         )
 
 
-def _mixed_data(contest: Contest, where: str) -> Iterator[Caveat]:
-    hashes = defaultdict(set)
-    for run in contest.results:
-        for file, digest in file_hashes(run.manifest.get("computations", {})).items():
-            hashes[file].add(digest)
-    if files := [file for file in hashes if len(hashes[file]) > 1]:
-        text = f"The runs{where} did not all find the same content in {listing(files)}."
-        yield Caveat("mixed data", text, contest.rows)
+def _mixed_code(contest: Contest, where: str) -> Iterator[Caveat]:
+    """Neither a trace nor a trial depends on the seed, so all runs of an arm should agree."""
+    for row in contest.rows:
+        manifests = [run.manifest for run in row.results if run.manifest]
+        codes = [Code.of(manifest) for manifest in manifests]
+        changes = [text for code in codes[1:] for text in compare(codes[0], code).changes]
+        attempts = (attempt for manifest in manifests for attempt in manifest.get("attempts", ()))
+        changes += [text for attempt in attempts for text in attempt.get("differences", ())]
+        if changes:
+            text = f"The runs of {row.arm}{where} did not all have the same code and data"
+            yield Caveat("mixed code", f"{text}: {listing(list(dict.fromkeys(changes)))}.", [row])
 
 
 def _mixed_versions(comparison: Comparison) -> Iterator[Caveat]:

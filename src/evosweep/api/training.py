@@ -1,12 +1,14 @@
 """Training from Python."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evosweep import process
-from evosweep.api.runs import Run
+from evosweep.api.runs import Run, load_run
 from evosweep.core.errors import InputError
+from evosweep.core.nested import merged
 from evosweep.run import signals
 
 if TYPE_CHECKING:
@@ -48,8 +50,7 @@ def train(
         ...     trackers=[],
         ... )
     """
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback: expected a function of one argument, got {callback!r}.")
+    _check_callback(callback)
     # From the start, because Ctrl-C in the middle of JAX's import can abort the process.
     with signals.deferred(), process.restored():
         from evosweep.config.keywords import compose_with, objects_in
@@ -69,3 +70,63 @@ def train(
                 "env was not used: only a learner's factory with an `env` argument does."
             )
     return Run(run.path, run.config, run.manifest, run.summary, objects)
+
+
+def resume(
+    run: "str | os.PathLike[str]",
+    overrides: Sequence[str] = (),
+    *,
+    callback: "Callable[[GenerationReport], object] | None" = None,
+    changed_code: bool = False,
+    trust: bool = False,
+    **config: Any,
+) -> Run:
+    """Continues a run from the config that it stores, as `evosweep resume` does.
+
+    Args:
+        run: A run or its folder.
+        overrides: Settings as they are typed after the command, such as `"generations=100"`.
+        callback: As for `train`.
+        changed_code: Go on although your code or its data has changed. The manifest records that.
+        trust: Call the factories that the run names even if they are not your own code.
+        **config: Settings that leave it the same run: `generations`, `stop`, `eval`, `devices`,
+            `trackers` and the like. `env`, `learner` and `scheduler` take the objects that a script
+            or a notebook passed to `train`, unless `run` still has them.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: If a setting or the code makes it another run. Nothing has been changed then.
+        RunError: If training failed. The record is kept.
+
+    Examples:
+        >>> longer = evosweep.resume("runs/sac", generations=100)
+    """
+    _check_callback(callback)
+    if isinstance(overrides, str):
+        raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
+    with signals.deferred(), process.restored():
+        from evosweep.config.keywords import objects_in
+        from evosweep.config.overrides import as_settings
+
+        process.show_log()
+        stored, passed = load_run(run), objects_in(config)
+        keywords = {k: x for k, x in config.items() if x is not passed.get(k, ...)}
+        settings = merged(as_settings(overrides, "overrides"), keywords)
+        objects = {**getattr(run, "objects", {}), **passed}
+
+        import jax
+
+        from evosweep.run.resuming import resume_run
+
+        if objects.keys() - {"scheduler"} or stored.config["learner"].get("network"):
+            jax.clear_caches()
+        options: dict[str, Any] = {"changed_code": changed_code, "trust": trust}
+        resumed = resume_run(stored, settings, objects=objects, callback=callback, **options)
+    return Run(resumed.path, resumed.config, resumed.manifest, resumed.summary, objects)
+
+
+def _check_callback(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback: expected a function of one argument, got {callback!r}.")

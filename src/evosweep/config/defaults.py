@@ -1,40 +1,22 @@
-"""Settings whose default has changed since a release. `conf/` gives them as `auto`.
-
-A new run takes today's value. If a release has already made a run for the same command, the command
-goes on finding and resuming that one, with the values that it had.
-"""
+"""What `auto` means for the settings whose best value depends on others."""
 
 import difflib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten
-from evosweep.record import layout
 from evosweep.record.policy import read_policy
 
 AUTO = "auto"
-EARLIER = {
-    "0.1.0": {
-        "learner.normalize_observations": False,
-        "learner.normalize_rewards": False,
-        "learner.scout_fraction": 0.0,
-        "scheduler.name": "pbt",
-        "first_draw": "uniform",
-        "fitness_rounds": 1,
-        "champion.finalists": 1,
-        "champion.history": False,
-    }
-}
 _EPISODES_PER_ROUND = 4  # the fewest from which their noise can be told
 
 
-def filled_in(composed: Mapping[str, Any], release: str | None = None) -> dict[str, Any]:
-    """The config with today's values for `auto`, or with those of an earlier release."""
+def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with values for `auto`."""
     given, filled = flatten(composed), dict(composed)
-    values = EARLIER[release] if release else _todays(given)
+    values = _automatic(given)
     values = {key: value for key, value in values.items() if given.get(key) == AUTO}
     source = composed.get("init_policy")
     if "learner.normalize_observations" in values and isinstance(source, str):
@@ -49,16 +31,7 @@ def filled_in(composed: Mapping[str, Any], release: str | None = None) -> dict[s
     return filled
 
 
-def began(folder: Path, release: str) -> bool:
-    """Whether that release began a run there. A later one has its values only if it was told to."""
-    try:  # only the manifest, since a sweep asks this of many folders for each of its jobs
-        versions = json.loads((folder / layout.MANIFEST).read_bytes())["attempts"][0]["versions"]
-    except (OSError, ValueError, LookupError, TypeError):  # reported if it is the run's own folder
-        return False
-    return bool(versions.get("evosweep") == release)
-
-
-def _todays(given: Mapping[str, Any]) -> dict[str, Any]:
+def _automatic(given: Mapping[str, Any]) -> dict[str, Any]:
     # The user's own learner may count its episodes, and its policies may be of any size.
     is_built_in = given.get("learner.kind") not in ("custom", "trainer")
     has_order = is_built_in and given.get("population") != 1

@@ -1,34 +1,28 @@
 """Validating a composed config and filling in what it leaves to the learner and the scheduler."""
 
-import contextlib
-import glob
-import hashlib
-import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
-from evosweep.config import annealing, defaults, goal, own_code
+from evosweep.config import annealing, defaults, goal
 from evosweep.config.schema import Config
 from evosweep.config.search import fixed_values, search_space
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT
+from evosweep.core.nested import flatten, lies_in
 from evosweep.core.scheduler import Scheduler, spread_out
 from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
 from evosweep.engine.devices import DeviceCount
 from evosweep.envs.none import NO_ENV
 from evosweep.learners import custom, trainer
-from evosweep.plugins import digests, reads
 from evosweep.plugins.factory import Factory
 from evosweep.plugins.modules import find_module
-from evosweep.record import layout
-from evosweep.record.identity import decisive
+from evosweep.record.identity import decisive, digest
 from evosweep.record.policy import policy_digest
-from evosweep.record.reader import load_run
 from evosweep.trackers.mirror import check_trackers
 
 
@@ -39,8 +33,7 @@ class Resolved:
     Attributes:
         constants: The value of each hyperparameter that the scheduler does not set.
         notes: What the user should know of how their settings were taken.
-        computations: Hashes of what the user's code computes, for the manifest.
-        suffix: Ends the name of the default folder, if other code has the plain name.
+        folder: Where the run is, once that has been chosen.
         callback: The user's function, to be called after each generation.
         actors: Ray's options for the workers of a trainer, if they are to be Ray's actors.
     """
@@ -49,14 +42,13 @@ class Resolved:
     scheduler: Scheduler
     constants: dict[str, Any]
     notes: tuple[str, ...]
-    computations: dict[str, str]
-    suffix: str = field(default="", kw_only=True)
+    folder: Path | None = field(default=None, kw_only=True)
     callback: Callable[[Any], object] | None = field(default=None, kw_only=True)
     actors: Mapping[str, Any] | None = field(default=None, kw_only=True)
 
-    def as_dict(self, exclude_defaults: bool = False) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         """The config as it is recorded. Resolving it again gives the same."""
-        plain = self.config.model_dump(mode="json", exclude_defaults=exclude_defaults)
+        plain = self.config.model_dump(mode="json")
         learners_own = {k: x for k, x in self.constants.items() if not k.startswith(WEIGHT)}
         return plain | {"learner": plain["learner"] | learners_own}
 
@@ -66,8 +58,14 @@ class Resolved:
 
     @property
     def fingerprint(self) -> str:
-        text = json.dumps(decisive(self.as_dict(exclude_defaults=True)), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:10]
+        return digest(decisive(self.as_dict()))[:10]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The settings that are at their schema's default, which older runs may lack."""
+        whole = flatten(self.config.model_dump(mode="json"))
+        given = flatten(self.config.model_dump(mode="json", exclude_defaults=True))
+        return {k: x for k, x in whole.items() if k not in given and not lies_in(k, "space")}
 
     @property
     def name(self) -> str:
@@ -77,18 +75,16 @@ class Resolved:
 
     @property
     def path(self) -> Path:
+        if self.folder:
+            return self.folder
         if self.config.run_dir:
             return Path(self.config.run_dir).expanduser()
-        return Path("runs", _folder_name(self.config.study), _folder_name(self.name + self.suffix))
+        return Path("runs", _folder_name(self.config.study), _folder_name(self.name))
 
 
-@reads.noting()
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
-    return _beside_other_code(_as_it_was_begun(_resolve(defaults.filled_in(composed)), composed))
-
-
-def _resolve(composed: Mapping[str, Any]) -> Resolved:
+    composed = defaults.filled_in(composed)
     scheduler_name = section(composed, "scheduler").get("name")
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
     composed = scheduler_module.Config.complete(dict(composed))
@@ -156,18 +152,13 @@ def _resolve(composed: Mapping[str, Any]) -> Resolved:
         if name not in scheduler.space
     }
     with blaming("init_policy"):
-        digest = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
+        start = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
     reward = {name.removeprefix(WEIGHT): constants[name] for name in weights if name in constants}
-    filled_in = {"env": config.env.resolved(), "init_policy_digest": digest, "reward": reward}
+    filled_in = {"env": config.env.resolved(), "init_policy_digest": start, "reward": reward}
     config = goal.checked(config.model_copy(update=filled_in), weights)
     config, remarks = annealing.checked(config, known, constants, scheduler.space)
     notes += remarks
-    hashes = own_code.computations(config)
-    config, computations = (
-        own_code.with_object_sources(config, hashes),
-        own_code.for_manifest(hashes, config),
-    )
-    return Resolved(config, scheduler, constants, tuple(notes), computations)
+    return Resolved(config, scheduler, constants, tuple(notes))
 
 
 def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
@@ -179,46 +170,6 @@ def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
 def _names_trainer(given: Mapping[str, Any]) -> bool:
     settings = {key: x for key, x in given.items() if key in custom.Config.model_fields}
     return trainer.is_trainer(validate(custom.Config, settings, "learner").function())
-
-
-def _as_it_was_begun(resolved: Resolved, composed: Mapping[str, Any]) -> Resolved:
-    """With an earlier release's defaults, if that release made a run for the same command."""
-    for release in defaults.EARLIER:
-        # Resolving can trace the user's code, so it is done again only where that may be of use.
-        if not any(defaults.began(folder, release) for folder in _folders_like(resolved)):
-            continue
-        if (as_then := defaults.filled_in(composed, release)) == defaults.filled_in(composed):
-            continue
-        with contextlib.suppress(InputError):  # such as for a key that the release did not have
-            then = _resolve(as_then)
-            if defaults.began(then.path, release) and (
-                load_run(then.path).manifest["fingerprint"] == then.fingerprint
-            ):
-                note = f"evosweep {release} began this run, so it keeps that release's defaults."
-                return replace(then, notes=(*then.notes, note))
-    return resolved
-
-
-def _folders_like(resolved: Resolved) -> Iterable[Path]:
-    """Those that the same command could have made, with another scheduler or other settings."""
-    config = resolved.config
-    if config.run_dir:
-        return [resolved.path]
-    ending = _folder_name(f"-{config.env.label()}-s{config.seed}-")
-    return resolved.path.parent.glob(f"*{glob.escape(ending)}*")
-
-
-def _beside_other_code(resolved: Resolved) -> Resolved:
-    """Moves on to a folder of its own if the usual one holds what the same source once computed."""
-    if resolved.config.run_dir or not resolved.computations:
-        return resolved
-    apart = replace(resolved, suffix=f"-{digests.of_value(resolved.computations)[:6]}")
-    if apart.path.exists():
-        return apart
-    if not (resolved.path / layout.MANIFEST).exists():
-        return resolved
-    taken = own_code.changed_sections(load_run(resolved.path).manifest, resolved.computations)
-    return apart if taken else resolved
 
 
 def _folder_name(name: str) -> str:

@@ -21,6 +21,13 @@ def flatten(
     return flat
 
 
+def merged(old: Any, new: Any) -> Any:
+    """The new values in place of the old, section by section."""
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        return new
+    return {**old, **{name: merged(old.get(name), value) for name, value in new.items()}}
+
+
 def lies_in(key: str, *sections: str) -> bool:
     """Whether a dotted key is one of these, or is inside one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 class Settings(BaseModel):
     """A section of the config. A key added after a release needs a default that keeps old results.
 
-    Such a default stays out of the fingerprint, so stored runs keep their folders.
+    A stored run that lacks the key then has that value.
     """
 
     model_config = ConfigDict(

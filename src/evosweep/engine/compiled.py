@@ -30,7 +30,6 @@ from evosweep.engine import compiler
 from evosweep.engine.generation import Generation, Orders, PopulationState
 from evosweep.engine.members import local_members
 from evosweep.engine.population import Outcome, Values, Weights
-from evosweep.engine.programs import Store
 
 _STATE = PopulationState(members=P(POP), pool=P())
 _SAME = P()
@@ -44,7 +43,6 @@ class CompiledPopulation:
 
     Args:
         searchable: The names of the learner's hyperparameters.
-        programs: Where to keep the compiled functions, if not in JAX's cache alone.
     """
 
     _smallest_block = compiler.SMALLEST_BLOCK
@@ -56,20 +54,18 @@ class CompiledPopulation:
         mesh: Mesh,
         searchable: Iterable[str],
         team_size: int = 1,
-        programs: Store | None = None,
     ) -> None:
         self._learner, self._plan, self._mesh = learner, plan, mesh
-        self._searchable, self._programs = sorted(searchable), programs
-        self.init = self._compile("init", self._init, (_SAME,) * 3, (_STATE, _SAME))
+        self._searchable = sorted(searchable)
+        self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
         at_once = partial(compiler.members_at_once, mesh, fewest=self._smallest_block)
         self.generation = self._compile(
-            "generation",
             Generation(learner, plan, at_once, team_size).run,
             (_STATE, _SAME),
             (_STATE, _SAME),
             donate=True,
         )
-        self._policy_of = self._compile("policy", self._policy, (P(POP), _SAME, _SAME), _SAME)
+        self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
         self._scorers: dict[int, Any] = {}  # by the number of episodes
         self._scoring_mesh = mesh
 
@@ -138,7 +134,7 @@ class CompiledPopulation:
         if episodes not in self._scorers:
             play_apart = partial(self._play_apart, episodes=episodes)
             self._scorers[episodes] = self._compile(
-                f"score-{episodes}", play_apart, (_SAME,) * 4, _SAME, mesh=self._scoring_mesh
+                play_apart, (_SAME,) * 4, _SAME, mesh=self._scoring_mesh
             )
         parameters = from_paths(self._abstract_policy, dict(weights))
         when = self._plan.seed, int(purpose), index
@@ -168,7 +164,6 @@ class CompiledPopulation:
 
     def _compile(
         self,
-        name: str,
         function: Callable[..., Any],
         ins: Any,
         outs: Any,
@@ -178,7 +173,7 @@ class CompiledPopulation:
         mesh = mesh or self._mesh
         # Unchecked, because the check rejects any scan that starts from a constant.
         sharded = jax.shard_map(function, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)
-        jitted = compiler.jit(
+        return compiler.jit(
             sharded,
             mesh,
             self._plan.numerics,
@@ -186,11 +181,7 @@ class CompiledPopulation:
             in_shardings=_shardings(mesh, ins),
             out_shardings=_shardings(mesh, outs),
             donate_argnums=(0,) if donate else (),
-            keep_unused=True,  # so that the traced program alone says how it is called
         )
-        if self._programs is None:
-            return jitted
-        return self._programs.program(name, jitted, mesh.devices.flat)
 
     def _init(
         self, seed: jax.Array, generation: jax.Array, hp: HyperValues

@@ -1,7 +1,7 @@
 """A validated run, ready to train."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from evosweep.engine import compiler
 from evosweep.engine.devices import Layout, numerics
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.population import Population
+from evosweep.record.identity import NOTHING_TO_COMPARE, Code, Comparison
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class Job:
         config: The resolved config, for the record.
         defaults: Those of its settings that are at their schema's default, by dotted key.
         constants: The value of each hyperparameter outside the scheduler's space.
+        comparison: Of its code with that of the run which it continues.
     """
 
     path: Path
     name: str
     fingerprint: str
-    computations: Mapping[str, str]
     config: Mapping[str, Any]
     defaults: Mapping[str, Any]
     plan: Plan
@@ -39,6 +40,8 @@ class Job:
     scheduler: Scheduler
     constants: Mapping[str, Any]
     layout: Layout | Placement
+    code: Code = field(default_factory=Code)
+    comparison: Comparison = NOTHING_TO_COMPARE
 
     @property
     def abstract_state(self) -> Any:

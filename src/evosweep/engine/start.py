@@ -44,7 +44,7 @@ def find_start(job: Job) -> Start:
         return Start(None, _first_progress(job))
 
     state, progress = restored
-    logger.info("Resuming after generation %d.", progress.generation)
+    logger.info("Resuming after generation %d, %s.", progress.generation, job.comparison.grounds)
     rows = run.members[run.members["generation"] == progress.generation]
     progress = dataclasses.replace(
         progress,
@@ -60,7 +60,9 @@ def find_start(job: Job) -> Start:
 
 def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
     *_, saved_by = (a for a in run.manifest["attempts"] if a["resumed_from"] < progress.generation)
-    if changes := changes_since(saved_by, job.layout.describe(), job.numerics()):
+    if changes := changes_since(
+        saved_by, job.layout.describe(), job.numerics(), job.code.libraries
+    ):
         logger.info("Results may differ from an unbroken run's: %s.", "; ".join(changes))
     if not (whole := job.population.is_whole(state)):
         logger.warning(
@@ -72,7 +74,7 @@ def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
             "The simulator does not repeat an episode from its seed, so this resume is not exact. "
             "Episodes that were under way begin anew."
         )
-    return whole and repeats and not changes
+    return whole and repeats and not changes and job.comparison.is_checked
 
 
 def _first_progress(job: Job) -> Progress:

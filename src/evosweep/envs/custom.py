@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
-
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig
@@ -16,11 +14,9 @@ from evosweep.envs.gymnasium import from_factory
 from evosweep.envs.gymnax import from_gymnax
 from evosweep.envs.jumanji import from_jumanji
 from evosweep.envs.playground import from_playground
-from evosweep.plugins import digests, sources
+from evosweep.plugins import sources
 from evosweep.plugins.factory import OBJECT, Factory
-from evosweep.rl.spaces import kind_of
 from evosweep.simulators.instances import MANY_ARE_NEEDED
-from evosweep.simulators.simulator import SimulatedEnv
 from evosweep.simulators.source import SimulatorSettings
 
 # By the package and the name of their base class, so that none has to be imported to ask.
@@ -63,26 +59,6 @@ def build(config: Config) -> Env:
             raise InputError(f"env.{key}: it is for a simulator, and {config.name} is JAX.")
     check_contract(env)
     return env
-
-
-def computation(env: Env) -> str:
-    """A hash of all that training can see of the environment."""
-    if isinstance(env, SimulatedEnv):
-        return env.computation
-    actions, observations = kind_of(env.action_space), kind_of(env.observation_space)
-    key = jax.eval_shape(jax.random.key, 0)
-    action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
-
-    def first_step(key: jax.Array, action: Any) -> Any:
-        state, obs = env.reset(key)
-        return obs, env.step(key, state, action)
-
-    declared = (
-        actions.describe(as_action=True),
-        observations.describe(as_action=False),
-        int(env.max_steps),
-    )
-    return digests.of_value([digests.of_traced(first_step, key, action), *declared])
 
 
 def _classes(made: Any) -> set[tuple[str, str]]:

@@ -15,11 +15,10 @@ from pydantic import PrivateAttr
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State, policies
+from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State
 from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig
-from evosweep.plugins import digests
 from evosweep.plugins.factory import Factory
 
 
@@ -53,23 +52,6 @@ def build(config: Config, env: Env | None, split: Split) -> Learner:
         return state, metrics
 
     return dataclasses.replace(learner, step=step)
-
-
-def computation(config: Config, env: Env | None) -> str:
-    """A hash of all that training can see of the learner."""
-    learner = _made(config, env)
-    _check_protocol(learner)
-    key, hp = _abstract_key_and_hp(learner)
-    state, parameters = jax.eval_shape(learner.init, key, hp), abstract_policy(learner)
-
-    def everything(key: jax.Array, hp: HyperValues, a: State, b: State, policy: Parameters) -> Any:
-        scored = learner.score(key, policy, 3)
-        offered = learner.inherit(a, b), policies(learner, a)
-        adopted = learner.adopt and learner.adopt(a, policy)
-        return learner.init(key, hp), learner.step(key, a, hp), scored, offered, adopted
-
-    traced = digests.of_traced(everything, key, hp, state, state, parameters)
-    return digests.of_value([traced, json.dumps(dict(learner.description))])
 
 
 def abstract_policy(learner: Learner) -> Parameters:

@@ -14,7 +14,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.learner import Learner
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig, custom
-from evosweep.plugins import digests, shipping, sources
+from evosweep.plugins import shipping, sources
 from evosweep.plugins.factory import OBJECT, Factory
 
 KIND = "trainer"
@@ -59,14 +59,6 @@ def is_trainer(factory: Any) -> bool:
     """Whether it is meant as one. What it lacks is then named."""
     is_class = inspect.isclass(factory) and not issubclass(factory, Learner)
     return is_class and any(hasattr(factory, name) for name in ("hyperparameters", *_METHODS))
-
-
-def computation(config: Config) -> str:
-    """Python cannot be traced, so a class from Python is known by its code and what that reads.
-
-    One that the config names is known by its source, which is hashed apart.
-    """
-    return digests.of_value(config.function() if config.is_object else config.hyperparameters())
 
 
 def parcel(config: Config) -> shipping.Parcel:

@@ -26,8 +26,7 @@ class Factory(Settings):
     In place of its name, `factory` may be the function itself, or what the function would make.
 
     Attributes:
-        source: A hash of the function's module and of the user's modules that it imports. For an
-            object, a hash of what it computes.
+        source: A hash of the function's module and of the user's modules that it imports.
     """
 
     section: ClassVar[str]
@@ -104,10 +103,14 @@ class Factory(Settings):
             )
         return function
 
+    def given(self) -> Any:
+        """The object that was passed from Python."""
+        return self.function() if self.makes_anew else self.function()()
+
     def pinned(self) -> Self:
         """With the hash of the source, and with `params` checked against the function."""
         params = _arguments(self.function(), self.params, f"{self.section}.params", self.supplied)
-        source = self.source if self.is_object else sources.digest(self.files())
+        source = None if self.is_object else sources.digest(self.files())
         return self.model_copy(update={"params": params, "source": source})
 
     def make(self, **available: Any) -> Any:

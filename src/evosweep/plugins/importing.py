@@ -13,10 +13,9 @@ import psutil
 
 from evosweep import process
 from evosweep.core.errors import InputError
-from evosweep.plugins import reads, sources
+from evosweep.plugins import sources
 
 _imported_from: dict[str, tuple[Path, str]] = {}  # by module: its file, and the file's digest
-_read_on_import: dict[str, dict[str, str]] = {}  # by module: the digests of data files
 
 
 def import_current(name: str, files: Mapping[str, Path]) -> ModuleType:
@@ -26,8 +25,7 @@ def import_current(name: str, files: Mapping[str, Path]) -> ModuleType:
         return script  # importing it would run its top level again
     own = {module: file for module, file in files.items() if not sources.is_installed(file)}
     stamps = {module: (file, sources.digest({module: file})) for module, file in own.items()}
-    data = _read_on_import.get(name, {})
-    if not _are_current(stamps) or reads.digests(data) != data:
+    if not _are_current(stamps):
         _check_not_installed(own)
         _forget(own)
         forget_all()  # what was imported for another factory may hold on to an old version of these
@@ -35,18 +33,14 @@ def import_current(name: str, files: Mapping[str, Path]) -> ModuleType:
     for module in own.keys() - sys.modules.keys():
         with contextlib.suppress(OSError):  # it may hide an edit of the same size and second
             Path(importlib.util.cache_from_source(str(own[module]))).unlink()
-    with process.writing_no_bytecode(), reads.noting():
-        imported = importlib.import_module(name)
-        _read_on_import.setdefault(name, {}).update(reads.noted())
-    reads.note(_read_on_import[name])
-    return imported
+    with process.writing_no_bytecode():
+        return importlib.import_module(name)
 
 
 def forget_all() -> None:
     """The next import runs each of the user's modules again, and so reads their data again."""
     _forget(_imported_from)
     _imported_from.clear()
-    _read_on_import.clear()
 
 
 def _are_current(stamps: Mapping[str, tuple[Path, str]]) -> bool:

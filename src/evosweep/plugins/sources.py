@@ -5,10 +5,11 @@ import functools
 import hashlib
 import importlib.metadata
 import importlib.util
+import inspect
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -51,8 +52,20 @@ def find(module: str) -> ModuleSpec | None:
 
 def own_files(module: str) -> dict[str, Path]:
     """The module's file, and those it imports, directly or not, that are not installed."""
+    return _files_from([module], also=module)
+
+
+def script_files() -> dict[str, Path]:
+    """Likewise for the running script, under its file's name. A notebook has none."""
+    file = Path(getattr(sys.modules["__main__"], "__file__", ""))
+    if file.suffix != ".py" or not file.is_file() or is_installed(file):
+        return {}
+    return _files_from(_imports(file, "")) | {file.stem: file}
+
+
+def _files_from(modules: Iterable[str], also: str = "") -> dict[str, Path]:
     files: dict[str, Path] = {}
-    seen, waiting = set(), list(with_packages(module))
+    seen, waiting = set(), [part for module in modules for part in with_packages(module)]
     while waiting:
         name = waiting.pop()
         spec = None if name in seen else find(name)
@@ -60,7 +73,7 @@ def own_files(module: str) -> dict[str, Path]:
         if spec is None or not (spec.origin or "").endswith(".py"):
             continue
         file = Path(str(spec.origin))
-        if name == module or not is_installed(file):
+        if name == also or not is_installed(file):
             files[name] = file
             package = name if spec.submodule_search_locations else name.rpartition(".")[0]
             waiting += [part for found in _imports(file, package) for part in with_packages(found)]
@@ -84,38 +97,31 @@ def digest(files: dict[str, Path]) -> str:
     return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
 
 
-def code_digest(files: dict[str, Path]) -> str:
-    """Like `digest`, but blind to comments, docstrings and layout."""
-    trees = {name: _outline(ast.parse(file.read_bytes())) for name, file in files.items()}
-    return hashlib.sha256(ascii(trees).encode()).hexdigest()[:16]
-
-
-def _outline(node: object) -> object:
-    """Unlike `ast.dump`, it skips empty fields, which each version of Python has more of."""
-    if isinstance(node, list):
-        return [_outline(part) for part in node if not _does_nothing(part)]
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if not isinstance(node, ast.AST):
-        return node
-    fields = {name: _outline(value) for name, value in ast.iter_fields(node)}
-    return type(node).__name__, {name: value for name, value in fields.items() if value}
-
-
-def _does_nothing(node: object) -> bool:
-    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_text or isinstance(node, ast.Pass)
+def imported_by(files: Mapping[str, Path]) -> set[str]:
+    """The packages that these files import, or that a notebook has imported."""
+    names = {name for file in files.values() for name in _imports(file, "")}
+    if not hasattr(main := sys.modules["__main__"], "__file__"):
+        modules = (inspect.getmodule(value) for value in vars(main).values())
+        names |= {module.__name__ for module in modules if module}
+    own = {name.partition(".")[0] for name in files}
+    return {name.partition(".")[0] for name in names} - own - sys.stdlib_module_names
 
 
 def _imports(file: Path, package: str) -> Iterator[str]:
     """Every name that could be a module, from import statements inside functions too."""
-    for node in ast.walk(ast.parse(file.read_bytes(), str(file))):
+    for node in _import_statements(file.read_bytes(), str(file)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
+        else:
             start = package.rsplit(".", node.level - 1)[0] if node.level else ""
             for alias in node.names:
                 yield ".".join(filter(None, (start, node.module, alias.name)))
+
+
+@functools.cache
+def _import_statements(text: bytes, file: str) -> list[ast.Import | ast.ImportFrom]:
+    nodes = ast.walk(ast.parse(text, file))
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def with_packages(module: str) -> Iterator[str]:

@@ -19,9 +19,11 @@ from evosweep.envs import custom as custom_env
 from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner
 from evosweep.learners import trainer
+from evosweep.plugins import syntax
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.trust import admit, admit_module
 from evosweep.policy.loaded import check_suits
+from evosweep.record.identity import Code
 from evosweep.record.policy import read_trainer
 from evosweep.record.reader import Run
 from evosweep.rl.actor import Actor
@@ -44,10 +46,7 @@ def reopen_env(
     elif module := config.imports():
         admit_module("env.name", module, run.path, trust)
     config = config.resolved()
-    env = envs.build_env(config)
-    if isinstance(config, Factory) and _was_object(run, "env"):
-        _warn_if_changed(run, "env", custom_env.computation(env))
-    return config, env
+    return config, envs.build_env(config)
 
 
 def reopen_scoring_task(
@@ -77,8 +76,6 @@ def reopen_custom_learner(
     config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
     env = reopen_env(run, trust, objects)[1] if config.uses_env() else None
     config = config.pinned()
-    if _was_object(run, "learner"):
-        _warn_if_changed(run, "learner", custom_learner.computation(config, env))
     return custom_learner.build(config, env, Split()), env
 
 
@@ -88,8 +85,6 @@ def reopen_trainer(
     saved, given = read_trainer(policy or run.path), section(run.config, "learner")
     settings = {k: v for k, v in given.items() if k in trainer.Config.model_fields}
     config = _found(validate(trainer.Config, settings, "learner"), run, trust, objects).resolved()
-    if config.is_object and _was_object(run, "learner"):
-        _warn_if_changed(run, "learner", trainer.computation(config))
     champion: Trainer = config.make(seed=saved.seed, hp=dict(saved.hp))
     champion.load(saved.folder)
     return champion
@@ -98,19 +93,20 @@ def reopen_trainer(
 def _found(recorded: _Factory, run: Run, trust: bool, objects: Mapping[str, Any]) -> _Factory:
     """The section with the object that is given for it, or else with its factory admitted."""
     if (made := objects.get(recorded.section)) is not None:
+        _warn_if_changed(run, recorded.section, made)
         params = recorded.params if callable(made) else {}
         return recorded.model_validate(recorded.model_dump() | {"factory": made, "params": params})
     if recorded.is_object and recorded.module:  # a function that a module of the user's holds
         named = {"factory": recorded.factory.removeprefix(OBJECT), "source": None}
         recorded = recorded.model_copy(update=named)
     admit(recorded, run.path, trust)
+    _warn_if_changed(run, recorded.section, recorded.function())
     return recorded
 
 
-def _was_object(run: Run, name: str) -> bool:
-    return str(run.config[name].get("factory")).startswith(OBJECT)
-
-
-def _warn_if_changed(run: Run, name: str, computation: str) -> None:
-    if computation != run.config[name]["source"]:
+def _warn_if_changed(run: Run, name: str, made: Any) -> None:
+    recorded = Code.of(run.manifest).sources.get(f"{name}.source")
+    if str(run.config[name].get("factory")).startswith(OBJECT) and recorded != syntax.of_object(
+        made
+    ):
         logger.warning("This %s may compute something else than the one that was trained.", name)

@@ -1,9 +1,14 @@
-"""Which parts of a config make a run the run that it is."""
+"""When two runs are the same: by their configs, and by what is known of their code.
+
+What Python code computes cannot be told from outside it. So only a traced program is proof. For all
+other code there is a check: its source is unchanged, and a short trial gives the recorded numbers.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from evosweep.core.nested import flatten, lies_in
 
@@ -17,8 +22,104 @@ INCIDENTAL = (
 )
 """Keys and sections that do not change what is trained, rounding aside."""
 
-FILE = "file:"
-"""Begins the name of a data file's hash among a manifest's `computations`."""
+SOURCES = {
+    "env.source": "the environment's code",
+    "learner.source": "the learner's code",
+    "learner.network_source": "the network's code",
+    "scheduler.source": "the scheduler's code",
+}
+"""The keys at which a config notes the text of the user's code. `Code` judges that code."""
+
+RESULTS = 3
+"""Raised by a release in which a config gives other results. No trace shows the host's part."""
+
+PROGRAM = "the traced program"
+CALLBACK = "the callback"
+TRIAL = "the trial"
+OWN_SCHEDULER, OWN_CALLBACK = "a scheduler of your own", "a callback"  # which a trial could disturb
+
+
+@dataclass(frozen=True)
+class Code:
+    """What is known of a run's code. The manifest holds it as `code`.
+
+    Attributes:
+        python: What it has that JAX cannot trace, such as `a simulator`.
+        sources: Hashes of syntax trees by module, and of any files that a study declares.
+        results: What it was seen to compute: the traced program's hash, and a trial's numbers.
+        libraries: The version of each that the user's code imports.
+        toolchain: A hash of the libraries and the processor, on which those may depend.
+    """
+
+    python: list[str] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)
+    results: dict[str, str] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    toolchain: str = ""
+
+    @classmethod
+    def of(cls, manifest: Mapping[str, Any]) -> "Code":
+        """evosweep 0.2 recorded only the syntax of the functions that a config named."""
+        older = manifest.get("computations", {})
+        return cls(
+            **manifest.get("code", {"sources": {k: older[k] for k in SOURCES if k in older}})
+        )
+
+
+class Comparison(NamedTuple):
+    """How the code at hand compares with that of a recorded run.
+
+    Attributes:
+        changes: What is known to differ.
+        doubts: What cannot be compared, or differs where other libraries could explain it.
+        is_proof: Whether both are the same traced program, and nothing else.
+        is_checked: Whether a trace or a trial was there to compare, and agreed.
+    """
+
+    changes: list[str]
+    doubts: list[str]
+    is_proof: bool = False
+    is_checked: bool = False
+
+    @property
+    def differences(self) -> list[str]:
+        return self.changes + self.doubts
+
+    @property
+    def grounds(self) -> str:
+        """Ends the sentence which says that a run is reused or continued."""
+        if self.differences:
+            return f"although {'; '.join(self.differences)}"
+        if self.is_proof:
+            return "since its config and its traced program are the same"
+        if self.is_checked:
+            return "since its config and source files are the same, and a trial gave its numbers"
+        return "since its config and source files are the same, though no trial can confirm it"
+
+
+NOTHING_TO_COMPARE = Comparison([], [])
+
+
+def compare(then: Code, now: Code) -> Comparison:
+    if not (then.python or now.python) and then.results == now.results:
+        return Comparison([], [], is_proof=True, is_checked=True)
+    # A module that only one of them has is another script, or came with an edit of its importer.
+    edited = [name for name, text in now.sources.items() if then.sources.get(name, text) != text]
+    changes = [f"{SOURCES.get(name, name)} has changed" for name in edited]
+    if not then.results:
+        unknown = (SOURCES[k] for k in SOURCES if k in now.sources and k not in then.sources)
+        return Comparison(changes, [f"an earlier release did not record {x}" for x in unknown])
+
+    lacking = [name for name in then.results if name not in now.results]
+    doubts = [f"{name} no longer repeats" for name in lacking[:1]]
+    differing = [f"{k} differs" for k, x in then.results.items() if now.results.get(k, x) != x][:3]
+    if then.toolchain != now.toolchain:
+        doubts += [f"{text} under other libraries or hardware" for text in differing]
+    else:
+        changes += differing
+    has_trial = any(name.startswith(TRIAL) for name in then.results)
+    was_tried = has_trial and not {*then.python, *now.python} & {OWN_SCHEDULER, OWN_CALLBACK}
+    return Comparison(changes, doubts, is_checked=was_tried and not (changes or doubts))
 
 
 def decisive(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,26 +127,17 @@ def decisive(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in flatten(config).items()
-        if not lies_in(key, *INCIDENTAL, "generations", "stop")
+        if not lies_in(key, *INCIDENTAL, *SOURCES, "generations", "stop")
     }
+
+
+def setting_changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Such as `population 4 → 8`, for each dotted key that differs."""
+    pairs = {key: (then.get(key), now.get(key)) for key in {**then, **now}}
+    shown = {k: ["unset" if x is None else x for x in both] for k, both in pairs.items()}
+    return [f"{key} {old} → {new}" for key, (old, new) in shown.items() if old != new]
 
 
 def digest(value: Any) -> str:
     """A short hash of plain data."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def code_hashes(computations: Mapping[str, str]) -> dict[str, str]:
-    """By a config's key, such as `env.source`: a hash of that code without comments and layout."""
-    return {k: v for k, v in computations.items() if k.endswith("source") and FILE not in k}
-
-
-def file_hashes(computations: Mapping[str, str]) -> dict[str, str]:
-    """By path: a hash of each file that the user's code read."""
-    return {k.removeprefix(FILE): v for k, v in computations.items() if k.startswith(FILE)}
-
-
-def at_defaults(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of `config` that `given`, the same config without its defaults, leaves out."""
-    left = flatten(given)
-    return {k: v for k, v in flatten(config).items() if k not in left and not lies_in(k, "space")}

@@ -3,9 +3,10 @@
 import functools
 import os
 import platform
+import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -17,22 +18,26 @@ _COMPUTING = (
 _LIBRARIES = (*_COMPUTING, "chex", "orbax-checkpoint", "hydra-core", "dvc", "mlflow", "wandb")
 
 
-def provenance() -> dict[str, Any]:
+def provenance(libraries: Mapping[str, str] = {}) -> dict[str, Any]:
+    """`libraries` are the versions of those that the user's code imports."""
     return {
-        "versions": dict(_versions()),
+        "versions": _versions() | dict(libraries),
         "git": _git(),
         "dvc": {"stage": os.environ.get("DVC_STAGE"), "experiment": os.environ.get("DVC_EXP_NAME")},
     }
 
 
 def changes_since(
-    attempt: Mapping[str, Any], devices: Mapping[str, Any], numerics: Mapping[str, Any]
+    attempt: Mapping[str, Any],
+    devices: Mapping[str, Any],
+    numerics: Mapping[str, Any],
+    libraries: Mapping[str, str] = {},
 ) -> list[str]:
     """What could make this process compute other numbers than that attempt did."""
-    then, now = attempt["versions"], _versions()
+    then, now = attempt["versions"], _versions() | dict(libraries)
     changed = [
         f"{name} {then[name]} is now {now[name]}"
-        for name in _COMPUTING
+        for name in (*_COMPUTING, *libraries)
         if name in then and name in now and then[name] != now[name]
     ]
     if attempt["devices"] != devices:
@@ -58,12 +63,39 @@ def computing_versions() -> dict[str, str]:
     return {name: text for name, text in _versions().items() if name in ("python", *_COMPUTING)}
 
 
-@functools.cache  # what is installed later is not what this process has imported
+def versions_of(packages: Collection[str]) -> dict[str, str]:
+    """Of the libraries that provide these packages, and of those that they require.
+
+    Stable-Baselines3, say, computes with PyTorch. The libraries that every run notes are left out.
+    """
+    unknown = set(packages) - set(_LIBRARIES)
+    names = {name for package in unknown for name in _providers().get(package, ())}
+    names |= {required for name in names - set(_LIBRARIES) for required in _required_by(name)}
+    return _installed(sorted(names - set(_LIBRARIES)))
+
+
+_providers = functools.cache(metadata.packages_distributions)
+
+
+def _required_by(library: str) -> Iterator[str]:
+    for requirement in metadata.requires(library) or ():
+        if "extra" not in requirement.partition(";")[2]:
+            yield re.split(r"[^\w.-]", requirement)[0]
+
+
 def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **_installed(_LIBRARIES)}
+
+
+def _installed(libraries: Collection[str]) -> dict[str, str]:
+    return {name: version for name in libraries if (version := _version(name))}
+
+
+@functools.cache  # what is installed later is not what this process has imported
+def _version(library: str) -> str | None:
     # Of a library that is installed twice, the first on the path is the one that is imported.
-    first = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
-    installed = {name: found.version for name, found in first.items() if found}
-    return {"python": platform.python_version(), **installed}
+    found = next(iter(metadata.distributions(name=library)), None)
+    return found.version if found else None
 
 
 def _git() -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """Writing a run folder. The caller holds its lock."""
 
+import dataclasses
 import datetime
 import socket
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ import yaml
 
 from evosweep.record import kept, layout, lineage
 from evosweep.record.files import as_json, keep_only, write_bytes, write_json, write_together
+from evosweep.record.identity import Code
 from evosweep.record.provenance import is_deterministic, provenance
 from evosweep.record.reader import Run, champion_generation, load_run
+
+_UNKNOWN = Code()
 
 
 class Recorder:
@@ -40,7 +44,8 @@ class Recorder:
         fingerprint: str,
         devices: Mapping[str, Any],
         numerics: Mapping[str, Any] = {},
-        computations: Mapping[str, str] = {},
+        code: Code = _UNKNOWN,
+        differences: Sequence[str] = (),
         defaults: Mapping[str, Any] = {},
         generation: int = 0,
         env_steps: int = 0,
@@ -50,22 +55,24 @@ class Recorder:
         """Starts an attempt after `generation`, and forgets what earlier attempts did beyond it.
 
         Args:
+            differences: How the code differs from that of the attempt before.
             exact: Whether the attempt continues just as the one before it would have.
         """
         earlier = load_run(self.path) if (self.path / layout.MANIFEST).exists() else None
         if earlier:
             self._take_over(earlier, generation)
         known = earlier.manifest if earlier else {}
-        origin = _origin(devices, numerics)
+        origin = _origin(devices, numerics, code)
+        attempt = _attempt(generation, exact, differences, origin)
         self._manifest = {
             "format_version": layout.FORMAT_VERSION,
             "run_id": known.get("run_id", uuid.uuid4().hex),
             "name": name,
             "fingerprint": fingerprint,
-            "computations": dict(computations),
+            "code": dataclasses.asdict(code),
             "defaults": dict(defaults),
             **origin,
-            "attempts": [*known.get("attempts", []), _attempt(generation, exact, origin)],
+            "attempts": [*known.get("attempts", []), attempt],
         }
         self.commit(generation, env_steps, scoring_steps)
         write_bytes(self.path / layout.CONFIG, _as_yaml(config))
@@ -171,9 +178,12 @@ def record_new_score(
     score: Mapping[str, Any],
     devices: Mapping[str, Any],
     numerics: Mapping[str, Any],
+    code: Code,
+    differences: Sequence[str],
 ) -> None:
     """Gives a finished run's champion another score. The run never stops being finished."""
-    attempt = _attempt(run.summary["generations"], True, _origin(devices, numerics))
+    origin = _origin(devices, numerics, code)
+    attempt = _attempt(run.summary["generations"], not differences, differences, origin)
     attempts = [*run.manifest["attempts"], attempt | {"ended": _now(), "status": "finished"}]
     summary = run.summary | {"champion": run.summary["champion"] | score}
     files = {layout.CONFIG: _as_yaml(config)}
@@ -186,11 +196,13 @@ def _replace(folder: Path, files: Mapping[str, bytes], manifest: Any, summary: A
     write_together({folder / name: content for name, content in files.items()})
 
 
-def _origin(devices: Mapping[str, Any], numerics: Mapping[str, Any]) -> dict[str, Any]:
-    return {**provenance(), "devices": dict(devices), "numerics": dict(numerics)}
+def _origin(devices: Mapping[str, Any], numerics: Mapping[str, Any], code: Code) -> dict[str, Any]:
+    return {**provenance(code.libraries), "devices": dict(devices), "numerics": dict(numerics)}
 
 
-def _attempt(generation: int, exact: bool, origin: Mapping[str, Any]) -> dict[str, Any]:
+def _attempt(
+    generation: int, exact: bool, differences: Sequence[str], origin: Mapping[str, Any]
+) -> dict[str, Any]:
     return {
         "started": _now(),
         "ended": None,
@@ -198,6 +210,7 @@ def _attempt(generation: int, exact: bool, origin: Mapping[str, Any]) -> dict[st
         "host": socket.gethostname(),
         "resumed_from": generation,
         "exact": exact and is_deterministic(origin),
+        "differences": list(differences),
         **origin,
     }
 

@@ -21,7 +21,7 @@ class ActorConfig(Architecture):
     privileged: tuple[str, ...] = ()
     network: str | None = None
     network_params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
-    network_source: str | None = None  # filled in: a hash, so that an edit makes a new run
+    network_source: str | None = None  # filled in: a hash of that module's text
 
     @model_validator(mode="before")
     @classmethod

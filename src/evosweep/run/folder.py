@@ -1,23 +1,32 @@
-"""What a run's folder already holds, and whether this config may use it."""
+"""Which folder a run gets: one that it reuses or continues, or a new one. Nothing is written."""
 
+import enum
+import glob
+import itertools
 import json
-import logging
 import os
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from evosweep.config import own_code
 from evosweep.config.resolve import Resolved
 from evosweep.core import stopping
 from evosweep.core.errors import InputError
-from evosweep.plugins.factory import OBJECT
+from evosweep.plugins import syntax
 from evosweep.record import layout, retraining
 from evosweep.record.ending import first_stop, last_generation
-from evosweep.record.identity import code_hashes, decisive, file_hashes
+from evosweep.record.identity import (
+    CALLBACK,
+    NOTHING_TO_COMPARE,
+    Code,
+    Comparison,
+    compare,
+    decisive,
+    setting_changes,
+)
+from evosweep.record.provenance import computing_versions
 from evosweep.record.reader import Run, load_run
-
-logger = logging.getLogger(__name__)
 
 _OURS = (
     *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
@@ -25,8 +34,114 @@ _OURS = (
 )
 
 
+class Word(enum.IntEnum):
+    """How far the user has vouched that a stored run is the one that they mean."""
+
+    NONE = 0
+    NAMED = 1  # by `run_dir`, or as a job of a sweep
+    RESUMED = 2  # by `resume`, which goes on where only doubts remain
+    CHANGED_CODE = 3  # by its flag, which goes on whatever the code
+
+
+class Choice(NamedTuple):
+    """A run's folder.
+
+    Attributes:
+        comparison: Of the code at hand with that of the run in the folder, if there is one.
+        near_match: Why another run with the same config will not do, if there is one.
+    """
+
+    folder: Path
+    comparison: Comparison = NOTHING_TO_COMPARE
+    near_match: str = ""
+
+
+def choose(resolved: Resolved, code: Callable[[], Code], word: Word = Word.NONE) -> Choice:
+    """`code` is called only if there is a run to compare it with."""
+    if resolved.folder or resolved.config.run_dir:
+        return _in_named_folder(resolved, code, max(word, Word.NAMED))
+    reasons: list[str] = []
+    for run in sorted(_with_same_config(resolved), key=_last_begun, reverse=True):
+        comparison = compare(Code.of(run.manifest), code())
+        # Of runs that other hardware makes alike, only the latest can be the one that is meant.
+        if comparison.doubts and reasons:
+            continue
+        if not (reason := _obstacle(run, comparison, word)):
+            return Choice(run.path, comparison)
+        reasons.append(f"{run.path} has the same config, but {reason}")
+    return Choice(free_folder(resolved), near_match=next(iter(reasons), ""))
+
+
+def free_folder(resolved: Resolved) -> Path:
+    """Where a run without a `run_dir` trains anew."""
+    beside = (Path(f"{resolved.path}-{number}") for number in itertools.count(2))
+    folders = itertools.chain([resolved.path], beside)
+    return next(folder for folder in folders if not (folder / layout.MANIFEST).exists())
+
+
+def _in_named_folder(resolved: Resolved, code: Callable[[], Code], word: Word) -> Choice:
+    if (run := existing_run(resolved)) is None:
+        return Choice(resolved.path)
+    going_on = None if has_ended(run, resolved) else retraining.under_way(run.path)
+    comparison = compare(Code.of((going_on or run).manifest), code())
+    if reason := _obstacle(run, comparison, word):
+        flag = " --changed-code" if comparison.changes else ""
+        raise InputError(
+            f"{run.path} holds a run with this config, but {reason}. To train anew, choose another "
+            f"run_dir. To go on all the same: evosweep resume {shlex.quote(str(run.path))}{flag}, "
+            f"or evosweep.resume(run{', changed_code=True' if flag else ''})."
+        )
+    return Choice(run.path, comparison)
+
+
+def _obstacle(run: Run, comparison: Comparison, word: Word) -> str:
+    """Why the run may not be reused or continued, if it may not."""
+    if comparison.changes and word < Word.CHANGED_CODE:
+        return "; ".join(comparison.changes)
+    is_finished, recorded = run.summary["status"] == "finished", Code.of(run.manifest)
+    is_unknown = not (word or recorded.results)
+    if comparison.doubts and word < Word.RESUMED and (is_finished or is_unknown):
+        return "; ".join(comparison.doubts)
+    if word or not is_finished:
+        return ""
+    how = f"To reuse or extend it: evosweep resume {shlex.quote(str(run.path))}"
+    if any(attempt.get("differences") for attempt in run.manifest["attempts"]):
+        return f"its code may have changed while it trained. {how}"
+    if not comparison.is_proof:
+        what = " and ".join(recorded.python) or "code that was not traced"
+        return f"only a traced program proves a finished run the same, and it has {what}. {how}"
+    return ""
+
+
+def _with_same_config(resolved: Resolved) -> Iterator[Run]:
+    """Another release names the same config otherwise, if it has other keys."""
+    before_hash = resolved.path.name.rpartition("-")[0]
+    version = computing_versions()["evosweep"]
+    for file in resolved.path.parent.glob(f"{glob.escape(before_hash)}-*/{layout.MANIFEST}"):
+        try:  # only the manifest, since a sweep asks this of many folders for each of its jobs
+            manifest = json.loads(file.read_bytes())
+            is_older = "code" not in manifest or manifest["versions"]["evosweep"] != version
+            is_possible = is_older or manifest["fingerprint"] == resolved.fingerprint
+            if is_possible and not _changed_settings(run := load_run(file.parent), resolved):
+                yield run
+        except (OSError, ValueError, LookupError):
+            if file.parent == resolved.path:
+                load_run(file.parent)  # which says what is wrong with it
+
+
+def _last_begun(run: Run) -> str:
+    return str(run.manifest["attempts"][-1]["started"])
+
+
+def _changed_settings(run: Run, resolved: Resolved) -> list[str]:
+    """A key that is newer than the run had its schema's default there."""
+    here = decisive(resolved.as_dict())
+    there = {key: x for key, x in resolved.defaults.items() if key in here} | decisive(run.config)
+    return setting_changes(there, here)
+
+
 def existing_run(resolved: Resolved) -> Run | None:
-    """The run that this config would continue. Refuses a folder that holds anything else."""
+    """The run in the config's folder. Refuses one with another config, and anything else."""
     path = resolved.path
     if any(folder.is_file() for folder in (path, *path.parents)):
         raise InputError(f"run_dir: {path} is a file, or lies below one.")
@@ -35,7 +150,11 @@ def existing_run(resolved: Resolved) -> Run | None:
         return None
 
     run = load_run(path)
-    _check_same_run(run, resolved)
+    if changes := _changed_settings(run, resolved):
+        raise InputError(
+            f"run_dir: {path} holds a run that differs in {', '.join(changes)}. Choose another "
+            f"run_dir, or let it keep its own config: evosweep resume {shlex.quote(str(path))}"
+        )
     _check_not_shortened(run, resolved)
     if not has_ended(run, resolved) and (again := retraining.under_way(path)):
         _check_not_shortened(again, resolved)
@@ -47,11 +166,15 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
     summary, config = run.summary, resolved.config
     if summary["status"] != "finished":
         return False
-    # A callback cannot be compared with the one that ended the run, so any stands for it.
-    by_callback = summary.get("stopped_by") == stopping.CALLBACK and resolved.callback is not None
+    by_callback = summary.get("stopped_by") == stopping.CALLBACK and _has_callback_of(run, resolved)
     if by_callback and run.config["generations"] >= config.generations:
         return True
     return bool(summary["generations"] >= last_generation(run, config.generations, config.stop))
+
+
+def _has_callback_of(run: Run, resolved: Resolved) -> bool:
+    recorded = Code.of(run.manifest).sources.get(CALLBACK)
+    return resolved.callback is not None and recorded == syntax.of_object(resolved.callback)
 
 
 def is_finished(run: Run | None, resolved: Resolved) -> bool:
@@ -61,50 +184,6 @@ def is_finished(run: Run | None, resolved: Resolved) -> bool:
         and has_ended(run, resolved)
         and run.summary["champion"]["episodes"] == resolved.config.eval.episodes
     )
-
-
-def _check_same_run(run: Run, resolved: Resolved) -> None:
-    if run.manifest["fingerprint"] != resolved.fingerprint:
-        there, here = decisive(run.config), decisive(resolved.as_dict())
-        # A key that is newer than the run does not count while it is at its default.
-        given = there | decisive(resolved.as_dict(exclude_defaults=True))
-        keys = [key for key in sorted(given) if there.get(key) != here.get(key)]
-        if not keys or not all(_may_differ(key, run, resolved) for key in keys):
-            listed = (
-                f"{k} ({there.get(k, 'unset')} there, {here.get(k, 'unset')} here)" for k in keys
-            )
-            raise InputError(
-                f"run_dir: {run.path} holds a run that differs in {', '.join(listed)}."
-            )
-        of_objects = any(_is_hash_of_object(key, here) for key in keys)
-        if of_objects and not own_code.comparable(run.manifest, resolved.computations):
-            logger.warning(
-                "The libraries or the processor have changed since %s was trained, so it cannot be "
-                "told whether your objects have. They are taken to be the same.",
-                run.path,
-            )
-    then, now = map(file_hashes, (run.manifest.get("computations", {}), resolved.computations))
-    if edited := [file for file in now if then.get(file, now[file]) != now[file]]:
-        raise InputError(
-            f"run_dir: {run.path} holds a run that read other content from {edited[0]}."
-        )
-    if changed := own_code.changed_sections(run.manifest, resolved.computations):
-        raise InputError(
-            f"run_dir: {run.path} holds a run whose {changed[0]} computed something else. Its "
-            f"code has changed, or a global, a closure or a file that it reads."
-        )
-
-
-def _may_differ(key: str, run: Run, resolved: Resolved) -> bool:
-    """A source's hash may, if only comments or layout have changed. An object's is judged apart."""
-    code = code_hashes(resolved.computations).get(key)
-    same_code = code is not None and code == run.manifest.get("computations", {}).get(key)
-    return same_code or _is_hash_of_object(key, decisive(resolved.as_dict()))
-
-
-def _is_hash_of_object(key: str, settings: Mapping[str, Any]) -> bool:
-    section, _, name = key.rpartition(".")
-    return name == "source" and str(settings.get(f"{section}.factory")).startswith(OBJECT)
 
 
 def _check_not_shortened(run: Run, resolved: Resolved) -> None:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,9 +14,14 @@ from evosweep.core.words import count
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
+from evosweep.record.identity import Comparison
 from evosweep.record.reader import Run
 
 _CALLBACK = "the callback; to go on, raise generations or leave the callback out"
+
+
+def reuse(folder: Path, comparison: Comparison) -> str:
+    return f"{folder} is finished already. It is reused, {comparison.grounds}."
 
 
 def beginning(resolved: Resolved, job: Job) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from evosweep import learners, process
+from evosweep import learners
 from evosweep.config import goal
 from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
@@ -13,8 +13,6 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import Learner
-from evosweep.core.nested import lies_in
-from evosweep.engine import programs
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, choose_layout, configure_jax
 from evosweep.engine.hosted.team import Placement
@@ -26,7 +24,6 @@ from evosweep.envs import build_env
 from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
-from evosweep.record.identity import at_defaults, decisive
 from evosweep.run import hosting
 from evosweep.run.warm_start import starting_from
 from evosweep.simulators.simulator import simulators_of
@@ -63,12 +60,11 @@ def layout_for(config: Config, available: int) -> Layout:
 
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
-    task = _task_for(config)
-    learner = _learner_on(task, config, layout.per_member)
+    task = task_for(config)
+    learner = learner_on(task, config, layout.per_member)
     parts = learner, config, layout.mesh(), resolved.hyperparameters, resolved.scheduler.team_size
     if not (simulators := simulators_of(task)):
-        population = CompiledPopulation(*parts, _programs_of(resolved, layout))
-        return job_of(resolved, learner, population, layout)
+        return job_of(resolved, learner, CompiledPopulation(*parts), layout)
     if jax.process_count() > 1:
         raise InputError(
             f"env: a simulator's run is one process, which starts its own workers, and not "
@@ -80,17 +76,6 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
     return job_of(resolved, learner, SimulatedPopulation(*parts, simulators), layout)
 
 
-def _programs_of(resolved: Resolved, layout: Layout) -> programs.Store | None:
-    """Only for a command: in someone else's process, code can change while no file does."""
-    if not process.command_began() or jax.process_count() > 1:
-        return None
-    config = decisive(resolved.config.model_dump(mode="json"))
-    compiled_in = {k: x for k, x in config.items() if not lies_in(k, "seed", "scheduler", "space")}
-    shapes = sorted(resolved.hyperparameters), resolved.scheduler.team_size
-    compiled_for = layout.describe(), resolved.config.numerics.model_dump()
-    return programs.store_for([compiled_in, resolved.computations, shapes], compiled_for)
-
-
 def job_of(
     resolved: Resolved, learner: Learner | None, population: Population, layout: Layout | Placement
 ) -> Job:
@@ -98,9 +83,8 @@ def job_of(
         path=resolved.path,
         name=resolved.name,
         fingerprint=resolved.fingerprint,
-        computations=resolved.computations,
         config=resolved.as_dict(),
-        defaults=at_defaults(resolved.as_dict(), resolved.as_dict(exclude_defaults=True)),
+        defaults=resolved.defaults,
         plan=resolved.config,
         learner=learner,
         population=population,
@@ -110,14 +94,7 @@ def job_of(
     )
 
 
-def build_learner(config: Config) -> Learner | None:
-    """Raises `InputError` if the learner does not fit the environment. A trainer has none."""
-    if isinstance(config.learner, trainer.Config):
-        return None
-    return _learner_on(_task_for(config), config, devices_per_member=1)
-
-
-def _task_for(config: Config) -> Env | None:
+def task_for(config: Config) -> Env | None:
     """A learner of the user's own takes the environment as it is."""
     env = build_env(config.env) if config.learner.uses_env() else None
     if env and not isinstance(config.learner, custom.Config):
@@ -131,7 +108,7 @@ def _task_for(config: Config) -> Env | None:
     return env
 
 
-def _learner_on(task: Env | None, config: Config, devices_per_member: int) -> Learner:
+def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) -> Learner:
     build = find_module(learners, config.learner.kind, "learner.kind").build
     learner: Learner = build(config.learner, task, Split(devices_per_member))
     return starting_from(config.init_policy, learner) if config.init_policy else learner

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import json
 import logging
 import zlib
@@ -19,6 +20,7 @@ from evosweep.engine.loop import Attempt
 from evosweep.engine.progress import Progress
 from evosweep.engine.start import Start, find_start
 from evosweep.record import layout, retraining
+from evosweep.record.identity import Code, Comparison
 from evosweep.record.lock import locked
 from evosweep.record.policy import read_champion
 from evosweep.record.reader import Run, champion_generation, load_run
@@ -26,7 +28,8 @@ from evosweep.record.writer import record_new_score
 from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
 from evosweep.run.display import progress_display
-from evosweep.run.folder import existing_run, has_ended, is_finished
+from evosweep.run.folder import Word, choose, existing_run, has_ended, is_finished
+from evosweep.run.identity import identify
 from evosweep.run.prepare import prepare, resolve_here
 from evosweep.trackers.live import tracking
 
@@ -38,35 +41,47 @@ def train_run(
     stop: Callable[[], int] = signals.received,
     callback: Callable[[Any], object] | None = None,
     actors: Mapping[str, Any] | None = None,
+    word: Word = Word.NONE,
 ) -> Run:
     """Starts the run, resumes it, or finds it finished."""
     hosts.join()
     resolved = dataclasses.replace(resolve_here(composed), callback=callback, actors=actors)
-    places = complete(resolved, stop)
-    run = load_run(resolved.path)
+    return train_resolved(resolved, stop, word)
+
+
+def train_resolved(
+    resolved: Resolved, stop: Callable[[], int] = signals.received, word: Word = Word.NONE
+) -> Run:
+    code = functools.cache(lambda: identify(resolved))
+    with hosts.together():
+        choice = choose(resolved, code, word)
+        code()  # whose mistakes all processes must learn of
+    if choice.near_match and hosts.is_first():
+        logger.info("Training anew in %s: %s", choice.folder, choice.near_match)
+    places = complete(dataclasses.replace(resolved, folder=choice.folder), code(), stop, word)
+    run = load_run(choice.folder)
     if hosts.is_first():
         logger.info("%s", messages.ending(run, places))
     return run
 
 
-def complete(resolved: Resolved, stop: Callable[[], int] = signals.received) -> dict[str, str]:
-    """Trains what the run lacks, and returns where to look, by tracker.
+def complete(resolved: Resolved, code: Code, stop: Callable[[], int], word: Word) -> dict[str, str]:
+    """Trains what the run in the chosen folder lacks, and returns where to look, by tracker.
 
     Args:
         stop: Asked after each generation for the number of a signal to stop at, or 0.
     """
     _check_same_run(resolved)
-    if _is_finished(resolved):
-        logger.info("%s is finished already.", resolved.name)
+    if _is_reused(resolved, _compared(resolved, code, word)):
         return {}
     with signals.deferred(), hosts.noticing_loss(), contextlib.ExitStack() as held:
         with hosts.together():
-            job = prepare(resolved)
+            job = dataclasses.replace(prepare(resolved), code=code)
             held.callback(job.population.close)
         if number := int(hosts.gather(stop()).max()):  # before there is anything to keep
             raise Interrupted(number)
         try:
-            places = _train(resolved, job, stop)
+            places = _train(resolved, job, stop, word)
         except Interrupted:
             hosts.wait_for_all()
             raise
@@ -78,12 +93,13 @@ def complete(resolved: Resolved, stop: Callable[[], int] = signals.received) -> 
     return places
 
 
-def _train(resolved: Resolved, job: Job, stop: Callable[[], int]) -> dict[str, str]:
+def _train(resolved: Resolved, job: Job, stop: Callable[[], int], word: Word) -> dict[str, str]:
     with contextlib.ExitStack() as held:
         _hold(held, job.path)
         _by_first(retraining.adopt_if_finished, job.path)
         # Again, because another command may have had the folder since the first look.
-        if _is_finished(resolved):
+        job = dataclasses.replace(job, comparison=_compared(resolved, job.code, word))
+        if _is_reused(resolved, job.comparison):
             return {}
         run = existing_run(resolved)
         if run and has_ended(run, resolved):
@@ -134,11 +150,15 @@ def _score_again(job: Job, run: Run) -> dict[str, str]:
         _, weights = read_champion(run.path)
     when = Purpose.CHAMPION, run.summary["generations"]
     episodes = job.population.score(weights, job.plan.eval.episodes, *when)
-    origin = job.layout.describe(), job.numerics()
+    origin = job.layout.describe(), job.numerics(), job.code, job.comparison.differences
     _by_first(record_new_score, run, job.config, rows.score(episodes), *origin)
     if not hosts.is_first():
         return {}
-    logger.info("Scored the champion of %s again. Nothing was trained.", job.name)
+    logger.info(
+        "Scored the champion of %s again, %s. Nothing was trained.",
+        job.path,
+        job.comparison.grounds,
+    )
     with tracking(job.path) as places:
         return places
 
@@ -155,10 +175,19 @@ def _by_first(change: Callable[..., object], *args: Any) -> None:
             change(*args)
 
 
-def _is_finished(resolved: Resolved) -> bool:
+def _compared(resolved: Resolved, code: Code, word: Word) -> Comparison:
+    """Refuses a folder whose run has another config or other code."""
+    with hosts.together():
+        return choose(resolved, lambda: code, word).comparison
+
+
+def _is_reused(resolved: Resolved, comparison: Comparison) -> bool:
     with hosts.together():
         finished = is_finished(existing_run(resolved), resolved)
-    return bool(hosts.gather(finished).all())
+    if not hosts.gather(finished).all():
+        return False
+    logger.info("%s", messages.reuse(resolved.path, comparison))
+    return True
 
 
 def _check_same_run(resolved: Resolved) -> None:

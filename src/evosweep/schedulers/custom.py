@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, Update, first_points, no_op
+from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, Update, first_points
 from evosweep.core.space import Space
-from evosweep.plugins import digests
 from evosweep.plugins.factory import Factory
 from evosweep.schedulers import SchedulerConfig
 
@@ -46,14 +45,6 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
     return replace(
         own, init=own.init and init, update=checked(own.update), warm_up=checked(own.warm_up)
     )
-
-
-def computation(config: Config, space: Space, population: int) -> str:
-    """A hash of the scheduler's functions and of all that they read."""
-    own = _made(config, space, population)
-    functions = own.init, own.update, own.warm_up
-    own_functions = [None if function is no_op else function for function in functions]
-    return digests.of_value([*own_functions, own.per_episode])
 
 
 def _made(config: Config, space: Space, population: int) -> Scheduler:

@@ -54,11 +54,20 @@ class Decider:
         related = self.store.related(order)
         related += [entry for entry in delivered if recipes.key(entry.recipe) == course]
         related = [entry for entry in related if not (again and entry.is_delivered)]
+        present = (entry for entry in delivered if entry.path == trial.folder)
+        previous = next(present, None) or self.store.latest(trial.folder)
+        related = [entry for entry in related if _has_same_code(entry, order, previous)]
         related.sort(key=lambda e: (e.path != self.store.kept(order), e.owner != trial.folder))
         if related:
             return least_work(order.recipe, related)
-        present = (entry for entry in delivered if entry.path == trial.folder)
-        return from_the_start(order.recipe, next(present, None) or self.store.latest(trial.folder))
+        return from_the_start(order.recipe, previous)
+
+
+def _has_same_code(entry: Entry, order: Order, previous: Entry | None) -> bool:
+    """Where other hardware leaves a doubt, DVC's word holds for the run that it had last."""
+    comparison = recipes.compare_code(entry.recipe, order.recipe)
+    is_last = not entry.is_finished or (previous is not None and entry.recipe == previous.recipe)
+    return not comparison.changes and (is_last or not comparison.doubts)
 
 
 def _origin(folder: Path) -> str:

@@ -20,7 +20,6 @@ CONFIGS = STUDY / "configs"
 ARMS = STUDY / "arms.yaml"
 TRACES = STUDY / "traces.yaml"
 TRACKING = STUDY / "tracking.yaml"
-CODE = STUDY / "code.txt"  # only in the pipelines of evosweep 0.1
 SCHEDULES = STUDY / "schedules"
 RUNS = STUDY / "runs"
 REPORT = STUDY / "report"

@@ -1,7 +1,9 @@
 """What the project's `dvc.yaml` and `dvc.lock` say."""
 
+import contextlib
 import functools
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,8 @@ from ruamel.yaml import YAML, YAMLError
 
 from evosweep.core.errors import InputError
 from evosweep.core.validation import section
-from evosweep.plugins import reads
+from evosweep.plugins import syntax
+from evosweep.record.identity import digest
 from evosweep.study import files
 
 Locked = Mapping[str, Any]
@@ -18,40 +21,63 @@ Locked = Mapping[str, Any]
 
 
 def dependencies(stage: str) -> list[Path]:
-    definition = _stages(*reads.digests([str(files.PIPELINE)]).values()).get(stage)
+    return [Path(dep) for dep in _definition(stage).get("deps", ())]
+
+
+def outputs(stage: str) -> list[Path]:
+    listed = _definition(stage).get("outs", ())
+    return [Path(name) for out in listed for name in ([out] if isinstance(out, str) else out)]
+
+
+def _definition(stage: str) -> Mapping[str, Any]:
+    definition = _stages(_hash_of(files.PIPELINE)).get(stage)
     if not isinstance(definition, dict):
         raise InputError(f"{files.PIPELINE} lacks the stage {stage}, which `evosweep init` writes.")
-    return [Path(dep) for dep in definition.get("do", definition).get("deps", ())]
+    return dict(definition.get("do", definition))
 
 
 def watches(stage: str, path: Path) -> bool:
     return any(path.resolve().is_relative_to(dep.resolve()) for dep in dependencies(stage))
 
 
-def data_files() -> dict[str, str]:
-    """The hashes of the files that `compose` depends on, other than code, presets and notes."""
-    tops = set(dependencies("compose")) - {Path("conf"), files.WATCHED}
-    found = (path for top in tops for path in (top, *top.rglob("[!.]*")))
-    return reads.digests(p.as_posix() for p in found if p.suffix not in (".py", ".pyc", ".md"))
+def declared_files() -> dict[str, str]:
+    """A hash of each of the user's files that a stage depends on, and one of their names.
+
+    Presets are left out, since they are in the config.
+    """
+    tops = [top for stage in ("compose", "train") for top in dependencies(stage)]
+    found = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file())
+    names = sorted({path.as_posix() for path in found if _is_users(path)})
+    return {name: _hash_of(Path(name)) for name in names} | {"the list of deps": digest(names)}
 
 
-def is_first_release() -> bool:
-    """Whether the stages are those that evosweep 0.1 gave a project."""
-    return files.CODE in dependencies("train")
+def _is_users(file: Path) -> bool:
+    is_preset = file.is_relative_to("conf") and file.suffix == ".yaml"
+    is_pipelines = file.is_relative_to(files.STUDY) or file.is_relative_to("pipelines")
+    is_litter = file.suffix == ".pyc" or any(re.match(r"\.[^.]", part) for part in file.parts)
+    return not (is_preset or is_pipelines or is_litter)
+
+
+def _hash_of(file: Path) -> str:
+    if file.suffix == ".py":
+        with contextlib.suppress(SyntaxError):  # in a draft that no arm imports
+            return syntax.of_file(file)
+    status = file.stat()
+    return _hash_of_content(file.absolute(), status.st_size, status.st_ctime_ns)
+
+
+@functools.cache  # by the file's version, because each arm asks
+def _hash_of_content(file: Path, *version: int) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:16]
 
 
 def read_lock() -> dict[str, Locked]:
-    """The entries of training stages, without those of stages that newer ones have replaced."""
     try:
         stages: dict[str, Locked] = YAML(typ="safe").load(files.LOCK)["stages"]
     except (OSError, YAMLError, KeyError, TypeError):
         return {}
-    first = is_first_release()
-    return {
-        name: stage
-        for name, stage in stages.items()
-        if (files.CODE.as_posix() in _hashes(stage)) == first
-    }
+    return stages
 
 
 def has_run_with(locked: Locked, path: Path, content: bytes) -> bool:
@@ -68,7 +94,7 @@ def edited_files(locked: Locked) -> list[str]:
 
 
 @functools.cache  # by the file's hash, because every run of a grid asks several times
-def _stages(*version: str) -> dict[str, Any]:
+def _stages(version: str) -> dict[str, Any]:
     return section(files.read_yaml(files.PIPELINE), "stages")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evosweep.run import overview
-from evosweep.study import disk, files, pipeline, recipes, store
+from evosweep.study import disk, files, recipes, store
 from evosweep.study.deciding import Decider
 from evosweep.study.design import Study, Trial
 from evosweep.study.recipes import Orders
@@ -48,8 +48,6 @@ def _is_settled(trial: Trial, plan: Mapping[Trial, Step]) -> bool:
 def describe(rows: Sequence[Mapping[str, str]]) -> str:
     """The plan as a table, and what the kept checkpoints cost."""
     lines = [overview.table(rows), "", f"{overview.tally(row['action'] for row in rows)}."]
-    if pipeline.is_first_release():
-        lines.append("With the stages of evosweep 0.1, `dvc repro` does this once compose runs.")
     if kept := disk.checkpoints():
         lines.append(
             f"The checkpoints of {len(kept)} finished run(s) take {disk.size(kept)} in "

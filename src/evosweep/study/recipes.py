@@ -1,7 +1,7 @@
-"""A recipe is all that decides a run's result and nothing else, by dotted key.
+"""A recipe is all that decides a run's result and nothing else: its settings and its code.
 
-DVC starts a training stage when its recipes change. Two runs whose recipes have the same `key`
-take the same course, and can differ only in where they end and in how their champion is scored.
+DVC starts a training stage when its recipes change. Runs whose recipes have the same `key` differ
+only in where they end, in how their champion is scored, and perhaps in their code.
 """
 
 import json
@@ -12,16 +12,16 @@ from evosweep.core.errors import RunError
 from evosweep.core.nested import lies_in
 from evosweep.core.stopping import StopRules
 from evosweep.record.files import write_bytes
-from evosweep.record.identity import FILE, digest
+from evosweep.record.identity import Code, Comparison, compare, digest, setting_changes
 from evosweep.study import files
 from evosweep.study.design import Arm, Trial
 
 Recipe = dict[str, Any]
 
 RESULTS = "evosweep.results"
-COMPUTES = "computes"
+CODE = "code"
 ENDING = ("generations", "stop", "eval.episodes")
-COMPOSE_AGAIN = "Run `dvc repro --force --single-item compose`, and then `dvc repro`."
+COMPOSE_AGAIN = "Run `dvc repro`."
 
 
 class Order(NamedTuple):
@@ -39,12 +39,20 @@ Orders = Mapping[str, Order]
 """By the name of their cell."""
 
 
+def settings(recipe: Recipe) -> Recipe:
+    return {name: value for name, value in recipe.items() if name != CODE}
+
+
 def course(recipe: Recipe) -> Recipe:
-    return {name: value for name, value in recipe.items() if not lies_in(name, *ENDING)}
+    return {name: value for name, value in settings(recipe).items() if not lies_in(name, *ENDING)}
 
 
 def key(recipe: Recipe) -> str:
     return digest(course(recipe))
+
+
+def compare_code(old: Recipe, new: Recipe) -> Comparison:
+    return compare(Code.of(old), Code.of(new))
 
 
 def stop_rules(recipe: Recipe) -> StopRules:
@@ -54,23 +62,19 @@ def stop_rules(recipe: Recipe) -> StopRules:
 
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
-    """In words. What the code computes is named only if nothing else explains that it changed."""
-    names = [name for name in old | new if old.get(name) != new.get(name)]
-    for name in [name for name in names if name != COMPUTES] or names:
-        if name == RESULTS:
-            yield "evosweep gives other results now"
-        elif name == COMPUTES:
-            yield "your code computes something else"
-        elif name.startswith(FILE):
-            yield f"{name.removeprefix(FILE)} has changed"
-        elif name.endswith("source"):
-            yield f"the {name.removesuffix('source')[:-1]}'s code has changed"
-        elif name == "anneal_generations" and name in old and name in new:
+    """Those of the settings, in words."""
+    if old.get(RESULTS) != new.get(RESULTS):
+        yield "evosweep gives other results now"
+        return
+    for name in settings(old | new):
+        if old.get(name) == new.get(name):
+            continue
+        if name == "anneal_generations" and old.get(name) and new.get(name):
             yield f"annealing lasts {new[name]} generations instead of {old[name]}"
         elif lies_in(name, "scheduler.schedule"):
             yield "the schedule has changed"
         else:
-            yield f"{name} {old.get(name, 'unset')} → {new.get(name, 'unset')}"
+            yield from setting_changes({name: old.get(name)}, {name: new.get(name)})
 
 
 def for_dvc(arm: Arm, orders: Orders) -> dict[str, Any]:

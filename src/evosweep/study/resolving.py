@@ -1,28 +1,27 @@
 """From an arm's overrides to what its stage is to train."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep.config import defaults
 from evosweep.config.compose import compose
 from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.validation import section
-from evosweep.learners import trainer
-from evosweep.plugins import importing, inputs, sources
-from evosweep.record.identity import FILE, code_hashes, decisive, file_hashes
-from evosweep.run.prepare import build_learner, resolve_here
-from evosweep.study import composing, files, pipeline, recipes, release
+from evosweep.plugins import importing, sources
+from evosweep.record.identity import RESULTS, Code, decisive
+from evosweep.run.identity import factories, identify
+from evosweep.run.prepare import resolve_here
+from evosweep.study import composing, files, pipeline, recipes
 from evosweep.study.design import Study, Trial
 from evosweep.study.params import TRACKING_KEYS
 from evosweep.study.recipes import Order, Orders, Recipe
-from evosweep.study.traces import Traces
 
 logger = logging.getLogger(__name__)
 
@@ -31,14 +30,8 @@ class Resolver:
     """Resolves the arms of one study. It writes nothing."""
 
     def __init__(self, study: Study) -> None:
-        self.traces, self.tracking = Traces(), _tracking(study)
+        self._study, self.tracking = study, _tracking(study)
         self.notes: dict[str, None] = {}
-        self._study, self._is_first_release = study, pipeline.is_first_release()
-        if self._is_first_release and any(a.stage == "confirm" for a in study.arms.values()):
-            raise InputError(
-                f"{files.PARAMS}: confirm needs stages that this {files.PIPELINE} lacks. "
-                f"evosweep's docs/studies.md says how an older project takes the new stages."
-            )
 
     def searches(self) -> dict[str, Orders]:
         """The orders of the arms that draw on no other. The rest are checked as far as they can."""
@@ -63,42 +56,23 @@ class Resolver:
 
     def _order(self, trial: Trial, composed: dict[str, Any]) -> Order:
         importing.forget_all()  # or this arm would seem not to read what another has cached
-        if self._is_first_release:
-            composed = defaults.filled_in(composed, release.FIRST)  # what it asked for then
-        # With no run_dir, a run in runs/ could lend the arm an older release's defaults.
-        resolved = resolve_here(composed | self.tracking | {"run_dir": files.RUNS.as_posix()})
+        resolved = resolve_here(composed | self.tracking)
         _check_watched(resolved, "schedule" if trial.arm.of else "compose")
         if trial.arm.cells[trial.cell].env_steps:
             _check_budget(composed, resolved.config)
-        build_learner(resolved.config)  # the last check that holds on any machine
         self.notes |= dict.fromkeys(f"{trial.arm.name}: {note}" for note in resolved.notes)
         left_out = *TRACKING_KEYS, "seed", "run_dir"
         config = {key: value for key, value in resolved.as_dict().items() if key not in left_out}
-        return Order(config, recipe_of(resolved, self.traces))
+        return Order(config, recipe_of(resolved, identify(resolved)))
 
 
-def recipe_of(resolved: Resolved, traces: Traces) -> Recipe:
-    """Settings at their defaults are left out, so that a release that adds a key changes none."""
-    given, hashes = resolved.as_dict(exclude_defaults=True), dict(resolved.computations)
-    ending = {key: value for key, value in flatten(given).items() if lies_in(key, *recipes.ENDING)}
-    data = file_hashes(hashes)
-    if isinstance(resolved.config.learner, trainer.Config):  # it reads only once it trains
-        data |= pipeline.data_files()
-    portable = code_hashes(hashes) | {FILE + path: digest for path, digest in data.items()}
-    recipe = decisive(given) | ending | portable
-    del recipe["seed"]
-    if toolchain := hashes.pop("toolchain", None):
-        traced = {name: digest for name, digest in hashes.items() if name not in portable}
-        own_scheduler = ("scheduler", "space", "population") if "scheduler" in traced else ()
-        constants = [f"learner.{name}" for name in resolved.constants]
-        subject = {
-            key: value
-            for key, value in recipe.items()
-            if lies_in(key, "env", "scoring", "learner", *own_scheduler, *portable)
-            and key not in constants
-        }
-        recipe[recipes.COMPUTES] = traces.name(subject, traced, toolchain)
-    return recipe | {recipes.RESULTS: release.results()}
+def recipe_of(resolved: Resolved, code: Code) -> Recipe:
+    """The files that DVC is told of count among the sources."""
+    config = resolved.as_dict()
+    ending = {key: value for key, value in flatten(config).items() if lies_in(key, *recipes.ENDING)}
+    settings = {key: value for key, value in (decisive(config) | ending).items() if key != "seed"}
+    declared = dataclasses.replace(code, sources=code.sources | pipeline.declared_files())
+    return settings | {recipes.RESULTS: RESULTS, recipes.CODE: dataclasses.asdict(declared)}
 
 
 def _blaming(trial: Trial) -> contextlib.AbstractContextManager[None]:
@@ -142,14 +116,11 @@ def _check_watched(resolved: Resolved, stage: str) -> None:
             shown = path.relative_to(Path.cwd())
             raise InputError(f"{key}: DVC would not notice an edit of {shown}. {advice}")
         logger.warning("%s is outside the project, so DVC will not notice an edit of it.", path)
-    for name in file_hashes(resolved.computations):
-        if pipeline.is_first_release() and not pipeline.watches(stage, Path(name)):  # no `watch`
-            logger.warning("DVC will not notice an edit of %s. %s", name, advice)
 
 
 def _inputs(config: Config, stage: str) -> Iterator[tuple[str, str | Path]]:
     """The source files and folders that went into the config, each with the key that names it."""
-    for _, part in inputs.factories(config):
+    for part in factories(config).values():
         key = part.section if "." in part.section else f"{part.section}.factory"
         yield from ((key, file) for file in part.files().values())
     if config.init_policy:

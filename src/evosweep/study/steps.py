@@ -43,7 +43,8 @@ def from_the_start(recipe: Recipe, previous: Entry | None) -> Step:
     if previous is None:
         return Step(Action.TRAIN, "it is new")
     changes = _changes(recipes.course(previous.recipe), recipes.course(recipe))
-    return Step(Action.TRAIN, changes or "DVC was told to run it again")
+    code = recipes.compare_code(previous.recipe, recipe).differences
+    return Step(Action.TRAIN, changes or "; ".join(code[:3]) or "DVC was told to run it again")
 
 
 def _step_from(entry: Entry, recipe: Recipe) -> Step:
@@ -54,7 +55,8 @@ def _step_from(entry: Entry, recipe: Recipe) -> Step:
     if entry.is_finished and done == end:
         if entry.run.summary["champion"]["episodes"] != recipe["eval.episodes"]:
             return Step(Action.SCORE, changes, entry)
-        return Step(Action.REUSE, f"it was trained for {entry.owner}", entry)
+        grounds = f"will do {recipes.compare_code(entry.recipe, recipe).grounds}"
+        return Step(Action.REUSE, f"it was trained for {entry.owner}, and {grounds}", entry)
     if not entry.has_checkpoint:
         reason = f"there is no checkpoint of generation {done} here, so it starts again"
         return Step(Action.TRAIN, reason if done else "it stopped before its first checkpoint")

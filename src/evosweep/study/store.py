@@ -179,8 +179,8 @@ class Store:
         run.path.rename(kept)
         replaced = [e for e in earlier if e.id == run.manifest["run_id"] and e.path != kept]
         for entry in replaced if (kept / layout.CHECKPOINTS).exists() else ():
-            was_renamed = entry.recipe == order.recipe
-            remove(entry.path if was_renamed else entry.path / layout.CHECKPOINTS)
+            is_copy = entry.attempts == len(run.manifest["attempts"])
+            remove(entry.path if is_copy else entry.path / layout.CHECKPOINTS)
         return kept
 
     def _finished(self, pattern: str) -> list[Entry]:
@@ -261,7 +261,7 @@ def _entries(top: Path, pattern: str) -> list[Entry]:
 @contextlib.contextmanager
 def _building(folder: Path) -> Iterator[Path]:
     """Yields a hidden folder, which takes the other's place once it is complete."""
-    partial = folder.with_name(f".{folder.name}.partial")
+    partial = folder.with_name(f".{folder.name}.partial")  # which the store's lock guards
     shutil.rmtree(partial, ignore_errors=True)
     yield partial
     remove(folder)

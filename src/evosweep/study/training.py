@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.study import files, pipeline, recipes, store
+from evosweep.study import files, recipes, store
 from evosweep.study.deciding import Decider
 from evosweep.study.design import Study, Trial
 from evosweep.study.launching import LAUNCHER, RUN, launch
@@ -27,25 +27,15 @@ def train(arm: str, seed: str | None = None) -> None:
         trials = [trial for trial in trials if trial.name == only]
     if not trials:
         raise InputError(f"{files.PARAMS} has no run {only or f'of {arm} with seed {seed}'}.")
-    orders = {trial: _order(trial) for trial in trials}
+    orders = {trial: recipes.read_order(trial) for trial in trials}
 
     if only:  # the process that started this one delivers it
         _work_here(study, orders)
         return
-    # The first pipelines put the launcher before the whole stage, which may be several processes.
-    is_launched = os.environ.get(LAUNCHER) and pipeline.is_first_release()
-    if _work_here(study, orders) if is_launched else _work(study, orders):
+    if _work(study, orders):
         decider = Decider(study)
         for trial, order in orders.items():
             _deliver(decider, trial, order)
-
-
-def _order(trial: Trial) -> Order:
-    if pipeline.is_first_release() and not files.complete(trial.recipes).exists():
-        from evosweep.study.worker import order_of_first_release
-
-        return order_of_first_release(trial)
-    return recipes.read_order(trial)
 
 
 def _work(study: Study, orders: Mapping[Trial, Order]) -> bool:

@@ -3,52 +3,44 @@
 import contextlib
 import dataclasses
 import logging
-from pathlib import Path
 
 from evosweep.config.resolve import Resolved
 from evosweep.core.errors import RunError
 from evosweep.engine import hosts
 from evosweep.plugins import importing
 from evosweep.record import layout
+from evosweep.record.identity import Code, compare
 from evosweep.record.reader import load_run
-from evosweep.run import messages
+from evosweep.run import messages, signals
+from evosweep.run.folder import Word
+from evosweep.run.identity import identify
 from evosweep.run.prepare import resolve_here
 from evosweep.run.training import complete
 from evosweep.study import disk, files, recipes
 from evosweep.study.deciding import Decider
 from evosweep.study.design import Study, Trial
-from evosweep.study.recipes import Order
+from evosweep.study.recipes import Order, Recipe
 from evosweep.study.resolving import recipe_of
-from evosweep.study.traces import Traces
+from evosweep.study.steps import Action, Step
 
 logger = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Staged(Resolved):
-    """Trains in one folder, and names another in its record."""
-
-    staging: Path
-
-    @property
-    def path(self) -> Path:
-        return self.staging
 
 
 def work_on(study: Study, trial: Trial, order: Order) -> bool:
     """Leaves the finished run in the store. Returns whether this is the run's first process."""
     resolved, decider = _resolve(order), Decider(study)
-    _check_unchanged(order, resolved)
-    store = decider.store
+    code, store = identify(resolved), decider.store
+    _check_unchanged(order, recipe_of(resolved, code))
     with contextlib.ExitStack() as held:
         with hosts.together():
             if hosts.is_first():
                 held.enter_context(store.holding(order))
                 with store.guarded():
-                    step = decider.in_stage(trial, order)
+                    step = _checked_here(decider.in_stage(trial, order), code)
                     store.stage(order, step.source)
                 logger.info("%s: %s (%s).", trial.name, step.action, step.reason)
-        places = complete(_Staged(**vars(resolved), staging=store.staging(order)))
+        staged = dataclasses.replace(resolved, folder=store.staging(order))
+        places = complete(staged, code, signals.received, Word.RESUMED)
         if not hosts.is_first():
             return False
         with store.guarded():
@@ -60,29 +52,24 @@ def work_on(study: Study, trial: Trial, order: Order) -> bool:
     return True
 
 
-def order_of_first_release(trial: Trial) -> Order:
-    """Its `compose` stage wrote a whole config where today's writes a recipe."""
-    config = files.read_yaml(trial.recipes)
-    resolved = _resolve(Order(config, {}).with_seed(trial))
-    return Order(resolved.as_dict(), recipe_of(resolved, Traces())).with_seed(trial)
-
-
 def _resolve(order: Order) -> Resolved:
     hosts.join()
     importing.forget_all()
     return resolve_here(order.config | files.read_yaml(files.TRACKING))
 
 
-def _check_unchanged(order: Order, resolved: Resolved) -> None:
+def _check_unchanged(order: Order, now: Recipe) -> None:
     """DVC would file a run of newer code under the recipe of the code that was composed."""
-    now = recipe_of(resolved, Traces()) | {"seed": resolved.config.seed}
-    if now == order.recipe:
-        return
-    change = "; ".join(recipes.differences(order.recipe, now))
-    if now | {recipes.COMPUTES: ""} != order.recipe | {recipes.COMPUTES: ""}:
-        raise RunError(f"since the compose stage ran, {change}. {recipes.COMPOSE_AGAIN}")
-    # Another processor may trace the same code to another program, so this is no proof of an edit.
-    logger.warning(
-        "Since the compose stage ran, %s. If it draws random numbers as it is made, seed them.",
-        change,
-    )
+    changes = recipes.compare_code(order.recipe, now).changes
+    changes += recipes.differences(order.recipe, now | {"seed": order.recipe["seed"]})
+    if changes:
+        raise RunError(
+            f"since the compose stage ran, {'; '.join(changes)}. Run `dvc repro` again. If your "
+            f"code draws random numbers as it is made, seed them."
+        )
+
+
+def _checked_here(step: Step, code: Code) -> Step:
+    """The machine that trains may see a change that the one which composed could not."""
+    changes = step.source and compare(Code.of(step.source.run.manifest), code).changes
+    return Step(Action.TRAIN, "; ".join(changes)) if changes else step

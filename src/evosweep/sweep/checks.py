@@ -1,8 +1,9 @@
 """Checking jobs before any starts. Nothing is compiled or written."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,10 @@ from evosweep.engine.devices import Layout, configure_jax
 from evosweep.engine.memory import bytes_per_device, check_fits
 from evosweep.envs import build_env
 from evosweep.learners import trainer
-from evosweep.run.folder import existing_run, is_finished
+from evosweep.record.identity import Code
+from evosweep.record.layout import MANIFEST
+from evosweep.run.folder import Choice, Word, choose, existing_run, free_folder, is_finished
+from evosweep.run.identity import identify
 from evosweep.run.prepare import build_job, layout_for
 
 
@@ -40,14 +44,21 @@ class Cost:
 
 @dataclass(frozen=True)
 class Checked:
+    """Attributes:
+    choice: The folder that this machine would give it.
+    anew: The one that its job takes if it finds that a stored run will not do.
+    """
+
     label: str
     overrides: Sequence[str]
     resolved: Resolved
     cost: Cost
+    choice: Choice
+    anew: Path
 
     @property
     def path(self) -> Path:
-        return self.resolved.path
+        return self.anew if (self.anew / MANIFEST).exists() else self.choice.folder
 
     @property
     def is_hosted(self) -> bool:
@@ -55,11 +66,15 @@ class Checked:
 
     def status(self) -> str:
         """That of its run, or `new`, or `unfinished` for a finished one that is to go further."""
-        run = existing_run(self.resolved)
+        run = existing_run(replace(self.resolved, folder=self.path))
         if run is None:
             return "new"
-        goes_on = run.status == "finished" and not is_finished(run, self.resolved)
-        return "unfinished" if goes_on else run.status
+        if run.status != "finished":
+            return run.status
+        if not is_finished(run, self.resolved):
+            return "unfinished"
+        is_in_doubt = self.choice.comparison.doubts and self.path == self.choice.folder
+        return "to be checked" if is_in_doubt else "finished"
 
 
 class Checker:
@@ -70,6 +85,7 @@ class Checker:
     def __init__(self, loader: ConfigLoader, sweep: DictConfig, runs_here: bool) -> None:
         self._loader, self._sweep, self._runs_here = loader, sweep, runs_here
         self._costs: dict[str, Cost] = {}
+        self._codes: dict[str, Code] = {}
         self.most_devices = 1
 
     def check(self, jobs: Sequence[Sequence[str]], labels: Sequence[str]) -> list[Checked]:
@@ -87,8 +103,11 @@ class Checker:
         for overrides, label, config in zip(jobs, labels, composed, strict=True):
             with _blaming(label):
                 resolved = resolve(config)
-                existing_run(resolved)
-                checked.append(Checked(label, overrides, resolved, self._cost(resolved)))
+                # What this machine leaves in doubt, the job decides on its own.
+                choice = choose(resolved, functools.partial(self._code, resolved), Word.RESUMED)
+                anew = resolved.path if resolved.config.run_dir else free_folder(resolved)
+                cost = self._cost(resolved)
+                checked.append(Checked(label, overrides, resolved, cost, choice, anew))
         return checked
 
     def _compose(self, overrides: Sequence[str]) -> dict[str, Any]:
@@ -98,6 +117,13 @@ class Checker:
                 if _choices(config, group, part) != _choices(self._sweep, group, part):
                     raise InputError(f"{group}: all jobs share one {part}, which cannot be swept.")
             return to_plain(without_hydra(config))
+
+    def _code(self, resolved: Resolved) -> Code:
+        """Once for jobs that differ only in their seed."""
+        key = resolved.config.model_dump_json(exclude={"seed", "study", "run_dir"})
+        if key not in self._codes:
+            self._codes[key] = identify(resolved)
+        return self._codes[key]
 
     def _cost(self, resolved: Resolved) -> Cost:
         """Builds the learner and traces its state, once for jobs that differ only in values."""

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from evosweep import process
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.engine import hosts
-from evosweep.run import overview, signals
+from evosweep.run import messages, overview, signals
 from evosweep.sweep.checks import Checked, Checker, distinct
 from evosweep.sweep.launchers import Launcher, ProcessKilled
 from evosweep.sweep.task import KILLED, Place
@@ -132,10 +132,12 @@ class Sweep:
 
     def _run(self, jobs: Sequence[Checked]) -> None:
         reasons: dict[Path, str | None] = {}
+        for job in (job for job in jobs if job.status() == "finished"):
+            logger.info("%s", messages.reuse(job.path, job.choice.comparison))
         try:
             self._launch([job for job in jobs if job.status() not in _NEEDS_NO_JOB], reasons)
         finally:
-            self._rows += [(job.label, _row(job, reasons.get(job.path))) for job in jobs]
+            self._rows += [(job.label, _row(job, reasons.get(job.anew))) for job in jobs]
 
     def _launch(self, jobs: Sequence[Checked], reasons: dict[Path, str | None]) -> None:
         # On Ray, a trainer's members are spread over the cluster, and not its runs.
@@ -152,7 +154,7 @@ class Sweep:
                 )
             except ProcessKilled:
                 if len(batch) == 1:
-                    reasons[batch[0].path] = KILLED
+                    reasons[batch[0].anew] = KILLED
                     continue
                 # It took the running jobs with it. Each is tried alone, after those that waited.
                 logger.warning("A job's process was killed. The other jobs go on.")
@@ -160,7 +162,7 @@ class Sweep:
                 running = self._launcher.workers
                 batches += [*([job] for job in left[:running]), left[running:]]
             else:
-                reasons.update(zip((job.path for job in batch), returned, strict=True))
+                reasons.update(zip((job.anew for job in batch), returned, strict=True))
 
     def _scored(self) -> list[tuple[str, overview.Row]]:
         return [(label, row) for label, row in self._rows if _has_score(row)]

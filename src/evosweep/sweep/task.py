@@ -98,6 +98,7 @@ class Task:
         import jax  # only now that the process has its cores and GPUs
 
         from evosweep.engine.devices import configure_jax
+        from evosweep.run.folder import Word
         from evosweep.run.training import train_run
 
         if self._reuses_process:
@@ -105,7 +106,7 @@ class Task:
         with explaining_errors():
             composed = to_plain(config)
         try:
-            train_run(composed, self._stop, actors=self.actors)
+            train_run(composed, self._stop, actors=self.actors, word=Word.NAMED)
         finally:
             # The next job finds what it can use in the persistent cache.
             jax.clear_caches()

@@ -1,1 +1,0 @@
-"""Forwards the names that older projects and installed commands import."""

@@ -1,0 +1,191 @@
+"""Finding out what a resolved config's code is and computes. `record/identity.py` compares that."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evosweep.config.resolve import Resolved
+from evosweep.config.schema import Config
+from evosweep.core.axes import LOCAL, POP
+from evosweep.core.learner import HyperValues, Learner, play, policies
+from evosweep.core.space import decode
+from evosweep.engine.devices import numerics
+from evosweep.engine.hosted.team import Host, Origin, Team, place
+from evosweep.envs import build_env
+from evosweep.learners import trainer
+from evosweep.plugins import sources, syntax
+from evosweep.plugins.factory import Factory
+from evosweep.record import provenance
+from evosweep.record.identity import (
+    CALLBACK,
+    OWN_CALLBACK,
+    OWN_SCHEDULER,
+    PROGRAM,
+    RESULTS,
+    SOURCES,
+    TRIAL,
+    Code,
+    digest,
+)
+from evosweep.run.prepare import learner_on, task_for
+from evosweep.simulators.simulator import simulators_of
+from evosweep.workers import Failure
+from evosweep.workers.shares import cores
+
+_PYTHON_CALLBACK = re.compile(r"@xla\w*_python_\w*callback")
+_SIMULATOR = "a simulator"
+_TRIAL_SCORE = f"{TRIAL}'s score"
+
+
+def identify(resolved: Resolved) -> Code:
+    """Traces one member, and tries out what cannot be traced. Mistakes in the code show here."""
+    config, hp = resolved.config, _middle_of_the_space(resolved)
+    if isinstance(config.learner, trainer.Config):
+        python, results = ["a trainer"], _of_trainer(resolved, hp)
+    else:
+        python, results = _of_learner(resolved, hp)
+    python += [OWN_SCHEDULER] * isinstance(config.scheduler, Factory)
+    python += [OWN_CALLBACK] * (resolved.callback is not None)
+    results["the learner's defaults"] = digest(config.learner.defaults())
+    results["evosweep's own algorithm"] = str(RESULTS)
+
+    files = _own_files(resolved, is_simulator=_SIMULATOR in python)
+    libraries = provenance.versions_of(sources.imported_by(files))
+    toolchain = digest([provenance.computing_versions(), libraries, numerics()])
+    return Code(python, _sources(resolved, files), results, libraries, toolchain)
+
+
+def factories(config: Config) -> dict[str, Factory]:
+    """The user's own parts, each by the key at which the config notes its source."""
+    parts = config.env, config.learner, getattr(config.learner, "trunk", None), config.scheduler
+    return {k: part for k, part in zip(SOURCES, parts, strict=True) if isinstance(part, Factory)}
+
+
+def _middle_of_the_space(resolved: Resolved) -> dict[str, Any]:
+    space = resolved.scheduler.space
+    middle = decode(space, np.full((1, len(space)), 0.5))
+    return resolved.constants | {name: values.tolist()[0] for name, values in middle.items()}
+
+
+# Source code
+
+
+def _objects(resolved: Resolved) -> dict[str, Any]:
+    """What was passed from Python."""
+    parts = factories(resolved.config).items()
+    objects = {key: part.given() for key, part in parts if part.is_object}
+    return objects | ({CALLBACK: resolved.callback} if resolved.callback else {})
+
+
+def _own_files(resolved: Resolved, is_simulator: bool) -> dict[str, Path]:
+    """The script, the user's loaded modules, and those that their parts may import later."""
+    config, objects = resolved.config, _objects(resolved).values()
+    modules = [part.module for part in factories(config).values() if not part.is_object]
+    modules += [module for thing in objects for module in syntax.modules_of(thing)]
+    modules += filter(None, [config.env.imports()])
+    if not (modules or objects or is_simulator):
+        return {}
+    files = sources.loaded_own_files() | sources.script_files()
+    for module in set(modules) - {"__main__"}:
+        files |= sources.own_files(module)
+    return {name: file for name, file in files.items() if not sources.is_installed(file)}
+
+
+def _sources(resolved: Resolved, files: Mapping[str, Path]) -> dict[str, str]:
+    parts = factories(resolved.config).items()
+    named = {key: syntax.of_files(part.files()) for key, part in parts if not part.is_object}
+    passed = {key: syntax.of_object(thing) for key, thing in _objects(resolved).items()}
+    modules = {_as_file(name, file): syntax.of_file(file) for name, file in files.items()}
+    return named | passed | dict(sorted(modules.items()))
+
+
+def _as_file(module: str, file: Path) -> str:
+    """Such as `tasks/maze.py`, wherever the project lies."""
+    depth = module.count(".") + 1 + (file.name == "__init__.py")
+    return "/".join(file.parts[-depth:])
+
+
+# Code that JAX can trace
+
+
+def _of_learner(resolved: Resolved, hp: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
+    config = resolved.config
+    task = task_for(config)
+    learner = learner_on(task, config)
+    if simulators_of(task):
+        trials = [build_env(config.env).computation]  # type: ignore
+        return [_SIMULATOR], {TRIAL: digest(trials)} if all(trials) else {}
+
+    member = partial(_one_step, learner, config.fitness_episodes // config.fitness_rounds)
+    jitted, values = jax.jit(member), jax.tree.map(np.float32, dict(hp))
+    program = jitted.trace(values).lower(lowering_platforms=("cpu",)).as_text()
+    results = {PROGRAM: digest([program, dict(learner.description)])}
+    if not _PYTHON_CALLBACK.search(program):
+        return [], results
+    first, second = (_digest_of_arrays(jitted(values)) for _ in range(2))
+    return ["a call of Python from JAX"], results | ({TRIAL: first} if first == second else {})
+
+
+def _one_step(learner: Learner, episodes: int, hp: HyperValues) -> Any:
+    """All that a member does. A step takes gradients, so their rules are part of the program."""
+    key = jax.random.key(0)
+    shared = learner.init_pool(key)[:1] if learner.init_pool else ()
+    first = jax.tree.map(jnp.asarray, learner.init(key, hp, *shared))
+    if shared:
+        state, pool, metrics = _alone(lambda: learner.step(key, first, hp, *shared, jnp.int32(0)))
+        if learner.learn:
+            state, learned = _alone(partial(learner.learn, key, state, hp, pool))
+            metrics = metrics, learned, pool
+    else:
+        state, metrics = learner.step(key, first, hp)
+    scores = [play(learner, key, policy, episodes) for policy in policies(learner, state)]
+    return learner.inherit(state, first), state, metrics, scores
+
+
+def _alone(step: Callable[[], Any]) -> Any:
+    """Members that share a pool talk across named axes, of which a single one needs size 1."""
+    on_device = jax.vmap(step, axis_name=LOCAL, axis_size=1)
+    results = jax.vmap(on_device, axis_name=POP, axis_size=1)()
+    return jax.tree.map(lambda x: x[0, 0], results)
+
+
+def _digest_of_arrays(tree: Any) -> str:
+    hashed = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        hashed.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+    return hashed.hexdigest()[:12]
+
+
+# Trainers
+
+
+def _of_trainer(resolved: Resolved, hp: Mapping[str, Any]) -> dict[str, str]:
+    """What two new instances agree on after one step. Nothing, if their scores differ."""
+    config = resolved.config
+    assert isinstance(config.learner, trainer.Config)
+
+    def trial(host: Host) -> dict[str, str]:
+        host.make("trial", Origin(0, hp))
+        metrics = host.train("trial", 1, hp, 1)
+        seen = {f"{TRIAL}'s metric {name}": repr(value) for name, value in metrics.items()}
+        return seen | {_TRIAL_SCORE: repr(host.score("trial", 2, 4))}
+
+    # Only the first worker starts. It has one core, since rounding follows the number of threads.
+    placement = place(len(cores()), len(cores()), resolved.actors)
+    team = Team(trainer.parcel(config.learner), placement, config.trainer.timeout)
+    with contextlib.closing(team):
+        try:
+            [(first, second)] = team.share_out([lambda host: (trial(host), trial(host))])
+        except Failure:  # with other values it may work, and else training will say so
+            return {}
+    repeated = dict(first.items() & second.items())
+    return dict(sorted(repeated.items())) if _TRIAL_SCORE in repeated else {}

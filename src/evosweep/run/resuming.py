@@ -1,0 +1,87 @@
+"""Continuing a run from the config that it stores. Its folder may be someone else's."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from evosweep import envs
+from evosweep.config.resolve import devices_asked, resolve
+from evosweep.core.errors import InputError
+from evosweep.core.nested import flatten, merged
+from evosweep.core.validation import section, validate
+from evosweep.engine import hosts
+from evosweep.engine.devices import configure_jax
+from evosweep.envs import custom as custom_env
+from evosweep.learners import custom as custom_learner
+from evosweep.plugins.factory import OBJECT, Factory
+from evosweep.plugins.trust import admit, admit_module
+from evosweep.record.reader import Run
+from evosweep.rl.trunk import Trunk
+from evosweep.run.folder import Word
+from evosweep.run.training import train_resolved
+from evosweep.schedulers import custom as custom_scheduler
+
+_OWN_PARTS: tuple[type[Factory], ...] = (
+    custom_env.Config,
+    custom_learner.Config,
+    custom_scheduler.Config,
+)
+_BUDGETS = ("stop.env_steps", "stop.seconds")
+
+
+def resume_run(
+    run: Run,
+    settings: Mapping[str, Any],
+    *,
+    objects: Mapping[str, Any] = {},
+    callback: Callable[[Any], object] | None = None,
+    changed_code: bool = False,
+    trust: bool = False,
+) -> Run:
+    """`objects` are the user's own by section, for a run that was given them from Python."""
+    config = _with_settings(run.config, settings)
+    hosts.join()
+    configure_jax(devices_asked(config))  # before any of the user's code is imported
+    config = _with_code(config, run, objects, trust)
+    resolved = dataclasses.replace(resolve(config), folder=run.path, callback=callback)
+    return train_resolved(resolved, word=Word.CHANGED_CODE if changed_code else Word.RESUMED)
+
+
+def _with_settings(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    if "run_dir" in settings:
+        raise InputError("run_dir: a run is resumed where it is. To branch off, copy its folder.")
+    has_budget = any(flatten(settings).get(key) for key in _BUDGETS)
+    # As in a new run, a budget takes the place of `generations` unless both are given.
+    return dict(merged(stored, {"generations": None, **settings} if has_budget else settings))
+
+
+def _with_code(
+    config: dict[str, Any], run: Run, objects: Mapping[str, Any], trust: bool
+) -> dict[str, Any]:
+    """Imports what the config names, if that is the user's own or they trust it."""
+    for schema in _OWN_PARTS:
+        name, given = schema.section, section(config, schema.section)
+        if name in objects:
+            config = config | {name: given | {"factory": objects[name]}}
+        elif "factory" in given:
+            keys = {key: value for key, value in given.items() if key in schema.model_fields}
+            factory = _admitted(validate(schema, keys, name), run, trust)
+            config = config | {name: given | {"factory": factory}}
+    if network := section(config, "learner").get("network"):
+        admit(
+            Trunk(factory=network, params=config["learner"].get("network_params", {})),
+            run.path,
+            trust,
+        )
+    if "factory" not in section(config, "env") and (module := envs.env_config(config).imports()):
+        admit_module("env.name", module, run.path, trust)
+    return config
+
+
+def _admitted(recorded: Factory, run: Run, trust: bool) -> Any:
+    """Its name, or its function if that was passed from Python and lies in a module."""
+    is_importable = recorded.is_object and recorded.module
+    name = recorded.factory.removeprefix(OBJECT) if is_importable else recorded.factory
+    named = recorded.model_copy(update={"factory": name, "source": None})
+    admit(named, run.path, trust)
+    return named.function() if is_importable else name
