@@ -30,8 +30,8 @@ markdown_extensions:
 nav:
   - Get started: [index.md, tutorial.md, python.md, migrating.md]
   - Bring a task: [environments.md, simulators.md, trainers.md, custom-learners.md, goals.md]
-  - Tune: [config.md, algorithms.md, schedulers.md, troubleshooting.md]
+  - Tune: [config.md, resuming.md, algorithms.md, schedulers.md, troubleshooting.md]
   - Run a study: [studies.md, tracking.md, report.md]
   - Scale out: [sweeps.md, clusters.md]
   - Deploy: [policies.md]
-  - Reference: [api.md, keys.md, record.md, benchmarks.md, architecture.md]
+  - Reference: [api.md, keys.md, record.md, benchmarks.md, architecture.md, changelog.md]

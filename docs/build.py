@@ -37,8 +37,13 @@ def main() -> None:
     shutil.copytree(ROOT / "examples", PAGES / "examples", ignore=shutil.ignore_patterns("__*"))
     pages = {file.name: file.read_text("utf-8") for file in (ROOT / "docs").glob("*.md")}
     readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
-    for name, text in (pages | {"index.md": readme, "api.md": _api(), "keys.md": _keys()}).items():
+    changes = (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
+    pages |= {"index.md": readme, "changelog.md": changes, "api.md": _api(), "keys.md": _keys()}
+    for name, text in pages.items():
         linked = text.replace("](../examples/", "](examples/").replace("](../README", "](index")
+        linked = linked.replace("](CHANGELOG", "](changelog").replace(
+            "](../CHANGELOG", "](changelog"
+        )
         (PAGES / name).write_text(linked, "utf-8")
 
 

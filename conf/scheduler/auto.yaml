@@ -1,4 +1,4 @@
-# noise_aware. It is pbt if one of pbt's keys is set, or a stored run for the same command used it.
+# noise_aware. It is pbt if one of pbt's keys is set.
 defaults:
   - noise_aware@presets.noise_aware
   - pbt@presets.pbt

@@ -2,8 +2,8 @@
 
 A page's blocks are run in order, in a folder that holds only `examples/`. A block with a `title` is
 a file to write. One that follows a comment such as `<!-- needs a cluster -->` cannot run just
-anywhere, so its commands are only checked here. `tests/clusters` and `tests/study` run the batch
-script and the upgrade, and the tutorial too.
+anywhere, so its commands are only checked here. `tests/clusters` runs the batch script, and
+`tests/study` the tutorial.
 """
 
 import re
@@ -37,6 +37,7 @@ OUTCOMES = {
     "python.md": "run.summary['stopped_by'] == 'callback' and Path('fitness.png').is_file()",
     "migrating.md": "run.summary['stopped_by'] == 'stop.env_steps' and action in (0, 1)",
     "simulators.md": "done",
+    "resuming.md": "'\"resumed_from\": 2' in Path('runs/first/manifest.json').read_text()",
     "trainers.md": "abs(champion.x - 3) < 0.5",
     "troubleshooting.md": "Path('report/index.html').is_file()",
     "tracking.md": "Path('mlflow.db').is_file() and any(Path('wandb').glob('offline-run-*'))",

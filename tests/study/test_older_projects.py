@@ -1,13 +1,12 @@
-"""A project that `evosweep init` of release 0.1 made, and in which that release ran `dvc repro`.
+"""Projects that `evosweep init` of an earlier release made, and in which it ran `dvc repro`.
 
-The archive has its files, its DVC cache and its outputs, with a smaller study than the sample.
-The last of its four runs, `sac/seed-1`, is still to be trained.
+An archive has the project's files, its DVC cache and its outputs, with a small study. That of 0.1
+has still to train the last of its four runs, `sac/seed-1`.
 """
 
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from study.projects import Project, shell_blocks
 
@@ -16,44 +15,35 @@ pytestmark = pytest.mark.slow
 OWN_FILES = ("dvc.yaml", "pipelines/*", ".dvcignore")
 
 
-@pytest.fixture
-def project(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("project_of_0.1.tar.gz"), tmp_path / "old")
+def project_of(release, tmp_path):
+    shutil.unpack_archive(
+        Path(__file__).with_name(f"project_of_{release}.tar.gz"), tmp_path / "old"
+    )
     project = Project(tmp_path / "old")
     project.commit()
     return project
 
 
-def has_mixed_versions(project):
-    flags = pd.read_csv(project.root / "study/report/comparison.csv")["flags"]
-    return flags.str.contains("mixed versions").any()
+def test_one_of_0_2_works_as_it_is_and_then_takes_the_new_stages_without_training(tmp_path):
+    project = project_of("0.2", tmp_path)
+    assert project.work() == dict.fromkeys(["pbt/seed-0", "reads/seed-0"], "trained")
 
-
-def test_it_reproduces_unchanged_and_then_takes_the_new_stages_without_training(project):
-    assert project.work() == {"sac/seed-1": "trained"}
-    assert has_mixed_versions(project)
-
-    with project.params() as params:  # any edit has `compose` see the new release
-        params["seeds"] = [1]
-        params["arms"]["sac"]["generations"] = 3
-    assert project.work("train") == {"pbt/seed-1": "trained", "sac/seed-1": "continued"}
-    assert project.record("sac", 1).config["learner"]["normalize_observations"] is False
+    (project.root / "tasks/peak.json").rename(project.root / "peak.json")
+    project.edit("tasks/toy.py", "tasks/peak.json", "peak.json")
+    assert project.work("train") == {}
+    project.edit("peak.json", "50", "0.5")  # on which no stage depends
+    assert project.work("train") == {"reads/seed-0": "trained"}
     assert project.run("git", "status", "--porcelain", *OWN_FILES) == ""
 
-    project.run("bash", "-euc", shell_blocks("studies.md", "## A project of evosweep 0.1")[0])
-    with project.params() as params:  # as the manual says
-        params["common"].update(first_draw="uniform", fitness_rounds=1, champion={"finalists": 1})
-        params["arms"]["sac"]["learner"] = dict(
-            normalize_observations=False, normalize_rewards=False
-        )
+    project.run("bash", "-euc", shell_blocks("../CHANGELOG.md", "### Studies")[0])
     assert project.work() == {}
-    assert not has_mixed_versions(project)
-    assert (project.root / "study/watched.txt").is_file()
 
 
-def test_its_results_can_be_kept(project):
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_its_results_can_be_kept(release, tmp_path):
+    project = project_of(release, tmp_path)
     with project.params() as params:
-        del params["arms"]["sac"]
-    take, keep = shell_blocks("studies.md", "## A project of evosweep 0.1")
+        params["arms"].pop("sac", None)
+    take, keep = shell_blocks("../CHANGELOG.md", "### Studies")
     project.run("bash", "-euc", take + keep)
     assert project.repro("train") == set()

@@ -23,7 +23,7 @@ def train(
     callback: "Callable[[GenerationReport], object] | None" = None,
     **config: Any,
 ) -> Run:
-    """Trains a population, as `evosweep train` does. The same call again resumes the run.
+    """Trains a population, as `evosweep train` does. The same call resumes an unfinished run.
 
     Args:
         overrides: Settings as they are typed after the command, such as `"learner.lr=1e-3"`.

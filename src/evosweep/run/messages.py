@@ -17,7 +17,7 @@ from evosweep.engine.job import Job
 from evosweep.record.identity import Comparison
 from evosweep.record.reader import Run
 
-_CALLBACK = "the callback; to go on, raise generations or leave the callback out"
+_CALLBACK = "the callback; to go on, resume it without that"
 
 
 def reuse(folder: Path, comparison: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""Train a population, or a sweep of them. The same command again resumes.
+"""Train a population, or a sweep of them. The same command again resumes what is unfinished.
 
 evosweep train learner=ppo env=pendulum seed=1
 evosweep train learner.lr=1e-3 'space.clip={low:0.1,high:0.3}'
