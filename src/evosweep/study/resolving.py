@@ -15,7 +15,7 @@ from evosweep.core.errors import InputError, blaming
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.validation import section
 from evosweep.plugins import importing, sources
-from evosweep.record.identity import RESULTS, Code, decisive
+from evosweep.record.identity import RESULTS, SOURCES, Code, decisive
 from evosweep.run.identity import factories, identify
 from evosweep.run.prepare import resolve_here
 from evosweep.study import composing, files, pipeline, recipes
@@ -67,11 +67,12 @@ class Resolver:
 
 
 def recipe_of(resolved: Resolved, code: Code) -> Recipe:
-    """The files that DVC is told of count among the sources."""
+    """Its sources are the files that DVC is told of, whichever modules this stage has loaded."""
     config = resolved.as_dict()
     ending = {key: value for key, value in flatten(config).items() if lies_in(key, *recipes.ENDING)}
     settings = {key: value for key, value in (decisive(config) | ending).items() if key != "seed"}
-    declared = dataclasses.replace(code, sources=code.sources | pipeline.declared_files())
+    parts = {key: text for key, text in code.sources.items() if key in SOURCES}
+    declared = dataclasses.replace(code, sources=parts | pipeline.declared_files())
     return settings | {recipes.RESULTS: RESULTS, recipes.CODE: dataclasses.asdict(declared)}
 
 
