@@ -120,7 +120,6 @@ def test_without_environment_steps_curves_and_budgets_go_by_generations(tmp_path
         ({"status": "interrupted"}, "unfinished runs"),
         ({"status": "running"}, "unfinished runs"),
         ({"status": "running", "fitness": np.ones((0, 4)), "generations": 8}, "unfinished runs"),
-        ({"seed": 0, "study": "again"}, "repeated seeds"),
     ],
 )
 def test_runs_that_do_not_count_are_named(pbt, tmp_path, extra, flag):
@@ -128,6 +127,13 @@ def test_runs_that_do_not_count_are_named(pbt, tmp_path, extra, flag):
     (row,) = table([*pbt, extra]).itertuples()
     assert (row.seeds, row.return_mean, row.flags) == (5, 4, flag)
     assert "extra (" in row.runs_left_out and "extra" not in row.runs
+
+
+def test_of_two_runs_with_one_seed_the_later_counts(pbt, tmp_path):
+    later = write_run(tmp_path / "later", score=1e6, seed=0)
+    for runs in ([*pbt, later], [later, *pbt]):
+        (row,) = table(runs).itertuples()
+        assert (row.seeds, row.flags) == (5, "repeated seeds") and row.return_mean > 1e5
 
 
 def test_a_finished_run_stands_for_a_seed_that_also_failed(tmp_path):

@@ -23,6 +23,7 @@ from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import run_figures
 from evosweep.analysis.tables import table_files
 from evosweep.config.compose import compose
+from evosweep.record.identity import Code
 from evosweep.record.reader import load_run
 from evosweep.record.writer import Recorder
 from evosweep.run.prepare import prepare, resolve_here
@@ -154,17 +155,22 @@ def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
     assert compared([*runs, stopping])[0].arms == ["stop.patience=5", "stop.patience=null"]
 
 
-def test_sources_that_differ_only_in_comments_are_one_environment_and_other_data_is_flagged():
-    def run(seed, text, code, data="d"):
-        hashes = {"computations": {"env.source": code, "file:map.json": data}}
-        env = {"name": "maze", "source": text}
-        return write_run(Path(str(seed)), seed=seed, env=env, manifest=hashes if code else None)
+def test_comments_make_no_other_environment_but_code_and_data_tell_runs_apart():
+    def run(seed, text, code, trial="a"):
+        known = Code(["a simulator"], {"env.source": code}, {"the trial": trial})
+        env, folder = {"name": "maze", "source": text}, Path(f"{seed}{trial}")
+        return write_run(folder, seed=seed, env=env, manifest={"code": known} if code else None)
 
     runs = [run(0, "t0", None), run(1, "t0", "c"), run(2, "t1", "c")]
     comparison, caveats, _ = compared(runs)
-    assert [c.environment for c in comparison.contests] == ["maze"] and "mixed data" not in caveats
+    assert [c.environment for c in comparison.contests] == ["maze"] and "mixed code" not in caveats
+    assert len(comparison.rows) == 1
     assert len(compared([*runs, run(3, "t2", "edited")])[0].contests) == 2
-    assert "map.json" in compared([*runs, run(4, "t1", "c", data="e")])[1]["mixed data"]
+
+    runs = [runs[2], run(2, "t1", "c", trial="b")]  # trained anew after an edit of its data
+    assert [len(row.counted) for row in compared(runs)[0].rows] == [1, 1]
+    runs[1] = run(4, "t1", "c", trial="b")
+    assert compared(runs, dict.fromkeys(runs, "arm"))[1]["mixed code"].endswith("trial differs.")
 
 
 def test_mixed_versions_are_flagged():

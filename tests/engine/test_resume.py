@@ -80,7 +80,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(three, whole, damage)
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("learner.epochs=3", r"^run_dir: .* differs in learner.epochs \(2 there, 3 here\)\.$"),
+        ("learner.epochs=3", r"^run_dir: .* differs in learner.epochs 2 → 3\. Choose"),
         ("generations=2", "^generations: .* never shortened"),
     ],
 )

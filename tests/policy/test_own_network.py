@@ -22,7 +22,9 @@ from evosweep.config.resolve import resolve
 from evosweep.policy.agreement import check_agreement
 from evosweep.policy.loaded import load_actor
 from evosweep.policy.onnx import to_onnx
+from evosweep.record.identity import PROGRAM
 from evosweep.rl.trunk import Trunk
+from evosweep.run.identity import identify
 
 SOURCE = inspect.getsource(toy_networks)
 RESIDUAL = "learner.network=nets.Residual", "learner.network_params.width=3"
@@ -76,14 +78,13 @@ def test_an_operation_that_cannot_be_exported_is_named():
         to_onnx(one, random_parameters(one))
 
 
-def test_the_fingerprint_covers_the_source_and_the_arguments():
-    def fingerprint(*overrides):
-        return resolve(compose(tiny("ppo", *overrides))).fingerprint
+def test_the_traced_program_covers_the_network_and_its_arguments():
+    def program(*overrides):
+        return identify(resolve(compose(tiny("es", *overrides)))).results[PROGRAM]
 
-    found = [fingerprint(), fingerprint(RESIDUAL[0]), fingerprint(*RESIDUAL)]
-    assert fingerprint(*RESIDUAL) == found[-1]
+    found = [program(RESIDUAL[0]), program(*RESIDUAL)]
     Path("nets.py").write_text(SOURCE.replace("gelu", "relu"))
-    assert len({*found, fingerprint(*RESIDUAL)}) == 4
+    assert len({*found, program(*RESIDUAL)}) == 3
 
 
 @pytest.mark.parametrize(

@@ -188,6 +188,15 @@ def test_jax_code_that_calls_python_is_tried_out():
         evosweep.train(ADDING, **asked)
 
 
+def test_printing_from_jax_leaves_the_program_a_proof():
+    def step(key, state, hp):
+        jax.debug.print("{}", state)
+        return state, {}
+
+    learner = dataclasses.replace(toy_learners.adding(), step=step)
+    assert identify(resolve(compose_with(ADDING, {"learner": learner}))).python == []
+
+
 def test_a_run_that_a_callback_ended_stands_only_for_that_callback():
     def until(last):
         return lambda report: report.generation == last

@@ -37,7 +37,7 @@ def test_the_same_command_skips_resumes_and_adds(config, capsys):
     assert written() == ["runs"]
     assert [path.name for path in Path("runs").iterdir()] == ["été 1"]
 
-    assert train(*config, "seed=0", "study=été 1", "generations=3") == 0
+    assert main(["resume", str(runs()[0].path), "generations=3"]) == 0
     assert train(*config, "seed=range(3)", "study=été 1", "generations=3", "-m") == 0
     assert column(capsys.readouterr().out, "generations") == ["3/3"] * 3
     first, second, third = runs()

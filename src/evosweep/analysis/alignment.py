@@ -1,11 +1,14 @@
-"""Writing configs alike that differ only in when they were recorded."""
+"""Writing configs so that they differ if and only if their runs do."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from evosweep.analysis.arms import settings
 from evosweep.core.nested import flatten
-from evosweep.record.identity import SOURCES, Code
+from evosweep.record.identity import SOURCES, Code, compare, digest
 
 Record = Mapping[str, Any]
 
@@ -13,10 +16,11 @@ _KIND = {"learner": "kind", "scheduler": "name", "env": "suite"}
 
 
 def aligned(configs: Sequence[Record], manifests: Sequence[Record]) -> list[dict[str, Any]]:
-    """Copies of the configs in which two differences that change no result are gone.
+    """Copies of the configs without the differences that change no result, and with those that do.
 
     A key that is newer than a run gets the default that a newer run's manifest gives for it.
-    Sources that differ only in comments or layout get one hash.
+    Sources that differ only in comments or layout get one hash. Runs with the same settings whose
+    code was seen to compute something else get a key `code`.
     """
     defaults: dict[tuple[str, Any], Any] = {}
     code_of_text: dict[Any, str] = {}
@@ -38,7 +42,23 @@ def aligned(configs: Sequence[Record], manifests: Sequence[Record]) -> list[dict
             if key.endswith("source") and isinstance(value, str) and value in code_of_text:
                 section, name = _place(config, key)
                 section[name] = text_of_code[code_of_text[value]]
-    return copies
+    return _told_apart(copies, [Code.of(manifest) for manifest in manifests])
+
+
+def _told_apart(configs: list[dict[str, Any]], codes: Sequence[Code]) -> list[dict[str, Any]]:
+    alike = defaultdict(list)
+    for config, code in zip(configs, codes, strict=True):
+        for key in SOURCES.keys() & code.sources.keys():  # an object has no text in the config
+            section, name = _place(config, key)
+            section[name] = section.get(name) or code.sources[key]
+        if code.results:
+            alike[digest(settings(config))].append((config, replace(code, sources={})))
+    for runs in alike.values():
+        firsts = [next(x for _, x in runs if not compare(x, code).changes) for _, code in runs]
+        names = [digest(code.results)[:6] for code in firsts]
+        for (config, _), name in zip(runs, names, strict=True) if len(set(names)) > 1 else ():
+            config["code"] = name
+    return configs
 
 
 def _kind(config: Record, key: str) -> Any:

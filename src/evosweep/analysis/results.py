@@ -175,13 +175,18 @@ def _curve(rows: pd.DataFrame, values: Any, returns: Any) -> pd.DataFrame:
 
 
 def _mark_duplicates(results: Sequence[Result]) -> list[Result]:
-    """The same seed twice in an arm is one seed. The first finished run stands for it."""
-    first: dict[tuple[str, str, int], Result] = {}
+    """The same seed twice in an arm is one seed. The run that began last stands for it."""
+
+    def place(result: Result) -> tuple[str, str, int]:
+        return result.arm, result.environment, result.seed
+
+    counted = (result for result in results if result.counts)
+    by_age = sorted(counted, key=lambda result: result.manifest["attempts"][0]["started"])
+    latest = {place(result): result for result in by_age}
     marked = []
     for result in results:
-        key = (result.arm, result.environment, result.seed)
-        if result.counts and first.setdefault(key, result) is not result:
-            reason = f"it repeats seed {result.seed} of {first[key].name}"
+        if result.counts and latest[place(result)] is not result:
+            reason = f"it repeats seed {result.seed} of {latest[place(result)].name}"
             result = replace(result, status="duplicate", reason=reason)
         marked.append(result)
     return marked

@@ -40,7 +40,8 @@ from evosweep.simulators.simulator import simulators_of
 from evosweep.workers import Failure
 from evosweep.workers.shares import cores
 
-_PYTHON_CALLBACK = re.compile(r"@xla\w*_python_\w*callback")
+# One without a result, such as `jax.debug.print`, changes nothing.
+_PYTHON_CALLBACK = re.compile(r"= stablehlo\.custom_call @xla\w*_python_\w*callback")
 _SIMULATOR = "a simulator"
 _TRIAL_SCORE = f"{TRIAL}'s score"
 
