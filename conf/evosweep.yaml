@@ -4,7 +4,7 @@ defaults:
   - _self_
   - learner: ppo
   - env: cartpole
-  - optional tuning: ${learner}_on_${env}  # where the learner's own defaults do not suit
+  - tuning: auto  # where the learner's own defaults do not suit the environment
   - cluster: null
   - sweeper: null
   - experiment: null  # last, since a file can override only the groups before it
@@ -32,12 +32,14 @@ scoring:
   params: {}  # those of env.params that differ in scoring
 
 anneal: {}  # hyperparameter: its factor at the end, such as 0
-anneal_generations: null  # how long annealing takes; by default the whole run
+anneal_generations: null  # how long annealing takes; by default the whole run, whatever ends it
+anneal_env_steps: null  # the same in environment steps
+anneal_seconds: null  # the same in seconds
 
 stop:
   fitness: null  # ends the run once a member has reached this fitness
-  env_steps: null  # ends it after this many environment steps, scoring included
-  seconds: null  # ends it after training for this long, over all attempts
+  env_steps: null  # a budget of environment steps, scoring included, in place of the default generations
+  seconds: null  # a budget of time, over all attempts, in place of the default generations
   patience: null  # ends it after this many generations without a new best fitness
 
 eval:

@@ -17,7 +17,8 @@ from evosweep.run import identity
 
 NOT_COMPILED = (
     *("seed", "generations", "warmup_generations", "stop", "scheduler", "space"),
-    *("anneal", "anneal_generations", "checkpoint", "devices", "devices_per_member"),
+    *("anneal", "anneal_generations", "anneal_env_steps", "anneal_seconds"),
+    *("checkpoint", "devices", "devices_per_member"),
     *("study", "run_dir", "trackers", "wandb", "champion", "first_draw", "eval"),
 )
 TOYS = ("toy_envs.", "toy_learners.")

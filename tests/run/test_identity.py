@@ -334,6 +334,36 @@ def test_resume_finds_objects_in_the_run_in_their_module_or_in_its_arguments():
     assert main(["resume", "found", "generations=2"]) == 0
 
 
+def test_resume_takes_a_budget_in_place_of_the_generations():
+    evosweep.train(ADDING, generations=1)
+    each = 4 * (3 + 2 * 5)
+    run = evosweep.resume("run", stop={"env_steps": 6 * each})
+    assert (run.summary["generations"], run.config["generations"]) == (6, None)
+
+
+def test_resume_reads_a_variable_again_but_not_for_a_stranger_s_run(monkeypatch):
+    monkeypatch.setenv("PEAK", "0.25")
+    evosweep.train([*ADDING, "learner.params.peak=${oc.env:PEAK}"], generations=1)
+    assert score(evosweep.resume("run", generations=2)) == 0.25
+    monkeypatch.setenv("PEAK", "0.125")
+    with pytest.raises(InputError, match="the traced program differs"):
+        evosweep.resume("run", generations=3)
+    stored = Path("run/config.yaml")
+    stored.write_text(stored.read_text().replace("PEAK", "HOME"))
+    with pytest.raises(InputError, match="asks to read your environment"):
+        evosweep.resume("run", generations=3)
+
+
+def test_resume_takes_from_the_run_an_argument_that_no_record_holds():
+    def make(table):
+        return toy_learners.adding(peak=table[0])
+
+    given = {"factory": make, "params": {"table": np.full(1000, 0.25)}}
+    run = evosweep.train(ADDING, learner=given, generations=1)
+    assert starts(evosweep.resume(run, generations=2)) == [0, 1]
+    assert starts(evosweep.resume("run", learner=given, generations=3)) == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     "stranger",
     [

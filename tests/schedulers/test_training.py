@@ -1,5 +1,6 @@
 """Schedulers through the config and in real runs: replay, and resuming."""
 
+import json
 import logging
 import shutil
 from pathlib import Path
@@ -44,6 +45,18 @@ def test_a_replay_takes_the_champion_s_line_and_the_recorded_budget():
     assert not {"lr", "clip"} & set(replay.constants) and not replay.notes
     config = resolved(*REPLAY, "generations=5", "steps_per_generation=2").config
     assert (config.generations, config.steps_per_generation) == (5, 2)
+    assert resolved(*REPLAY, "stop.env_steps=1e6").config.generations is None
+
+
+def test_a_replay_is_as_long_as_the_champion_s_line_and_not_as_what_was_planned():
+    source = write_source()
+    config, summary = source / "config.yaml", source / "summary.json"
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"generations": 99}))
+    assert resolved(*REPLAY).config.generations == 3
+    written = json.loads(summary.read_text())
+    written["champion"]["generation"] = 2
+    summary.write_text(json.dumps(written))
+    assert resolved(*REPLAY).config.generations == 2
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,6 @@ def test_other_spellings_give_the_same_configs():
         ("replays: {}", "grid: {population: [0]}", "arm 'one' at population=0: population"),
         ("0.001}", "0.001}\n    grid: {learner.sigma: [1]}", "arms.one.learner.sigma: .*grid sets"),
         ("generations: 1000", "env_steps: 0", "common.env_steps: expected greater"),
-        ("generations: 1000", "generations: 9\n  env_steps: 9", "common: both generations and"),
-        ("generations: 1000", "env_steps: 9\n  anneal: {sigma: 0.5}", "anneal_generations: a va"),
         ("replays: {}", "confirm: {b: {of: one}}", "confirm.b.take: expected values or schedule"),
         ("replays: {}", "confirm: {b: {of: one, take: values, seeds: [10]}}", "has used 10"),
     ],

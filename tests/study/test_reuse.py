@@ -4,15 +4,18 @@ import dataclasses
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from analysis.records import write_run
 from study.projects import COMMON, ODD, STEPS_PER_GENERATION, Project, starts, toy_project
 from tiny import results
 
 from evosweep import InputError, RunError
 from evosweep.cli.main import main
+from evosweep.config.resolve import resolve
 from evosweep.record.identity import PROGRAM, RESULTS
 from evosweep.run.identity import identify
-from evosweep.study import configs, disk, files, recipes, training
+from evosweep.study import composing, configs, disk, files, recipes, training
 from evosweep.study.params import read_study
 from evosweep.study.plan import make_plan
 
@@ -266,6 +269,37 @@ def test_a_budget_ends_each_arm_with_the_first_generation_that_reaches_it(projec
     )
 
 
+def test_an_arm_that_gives_both_limits_ends_at_the_first(project):
+    set_arms(project, both={"generations": 2, "env_steps": 1000}, steps={"env_steps": 1000})
+    configs.write_arms()
+    both, steps = (recipes.read_order(trial).config for trial in read_study().trials())
+    assert (both["generations"], steps["generations"]) == (2, None)
+    assert both["stop"]["env_steps"] == steps["stop"]["env_steps"] == 1000
+
+
+@pytest.mark.parametrize(
+    "limit", [{"generations": 3}, {"env_steps": 150}, {"stop": {"env_steps": 150, "patience": 9}}]
+)
+def test_what_ended_a_search_does_not_cut_short_those_who_draw_on_it(project, limit):
+    """The champion's line trained 1 + 2 + 2 times, in teams of two from the second generation."""
+    columns = {"turn": np.array([[0, 0], [0, 1], [0, 1]])}
+    source = write_run(
+        Path("source"), fitness=[[1, 2]] * 3, columns=columns, steps_per_generation=1
+    )
+    with project.params() as params:
+        params["common"] = limit
+        outside = {"use": {"scheduler": "replay"}, "scheduler": {"run": "source"}}
+        params["arms"] = {"pbt": {}, "outside": outside}
+        params["replays"] = {"again": {"of": "pbt"}, "own": {"of": "pbt", "env_steps": 99}}
+        params["confirm"] = {"tuned": {"of": "pbt", "take": "values"}}
+    ends = {}
+    for trial in read_study().trials()[1:]:
+        config = resolve(composing.composed(trial, lambda _: source)).config
+        ends[trial.arm.name] = config.generations, config.stop.model_dump(exclude_none=True)
+    whole = dict.fromkeys(["outside", "again", "tuned"], (5, {}))
+    assert ends == whole | {"own": (None, {"env_steps": 99})}
+
+
 @pytest.mark.slow
 def test_fresh_seeds_confirm_the_values_or_the_schedule_of_the_best_seed(project):
     with project.params() as params:
@@ -294,9 +328,12 @@ def test_fresh_seeds_confirm_the_values_or_the_schedule_of_the_best_seed(project
     assert planned()["tuned/seed-7"][1] == "after pbt, and only if that changes what it takes"
 
 
-def test_a_value_that_was_annealed_is_taken_as_it_was_before(project):
+@pytest.mark.parametrize("budget", [{}, {"env_steps": 4 * STEPS_PER_GENERATION}])
+def test_a_value_that_was_annealed_is_taken_as_it_was_before(project, budget):
     with project.params() as params:
-        params["arms"] = {"fading": {"use": {"scheduler": "random"}, "anneal": {"rate": 0}}}
+        params["arms"] = {
+            "fading": {"use": {"scheduler": "random"}, "anneal": {"rate": 0}} | budget
+        }
         params["confirm"] = {"tuned": {"of": "fading", "take": "values", "population": 1}}
     run_stages()
     found, tuned = (project.record(*run).schedule() for run in [("fading", 0), ("tuned", 1000)])

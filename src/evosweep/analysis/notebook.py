@@ -51,10 +51,10 @@ def figure_of(run: Run, name: str) -> ShownFigure:
 
 def card_of(run: Run) -> str:
     """The summary as a table, above the learning curves."""
-    summary = run.summary
+    summary, planned = run.summary, run.config["generations"]
     facts = {
         "Status": ": ".join(filter(None, [run.status, summary.get("reason")])),
-        "Generations": f"{summary['generations']:,} of {run.config['generations']:,}",
+        "Generations": f"{summary['generations']:,}" + (f" of {planned:,}" if planned else ""),
         "Stopped by": summary.get("stopped_by"),
         "Environment steps": f"{summary['env_steps']:,}",
         "Folder": str(run.path),

@@ -64,8 +64,9 @@ def _run_flags(run: Run, result: Result) -> list[Flag]:
     if result.counts:
         return list(result.warnings)
     reason = f" ({result.reason})" if result.reason else ""
+    planned = f" of {result.config['generations']}" if result.config["generations"] else ""
     text = (
-        f"This run has done {result.generations} of {result.config['generations']} generations and "
+        f"This run has done {result.generations}{planned} generations and "
         f"has no scored champion{reason}. The leader, the latest fittest member, stands in for it."
     )
     if earlier := run.summary.get("champion_generation"):

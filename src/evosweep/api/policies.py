@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from evosweep import process
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions
 from evosweep.core.plan import EpisodeCount
@@ -59,7 +60,7 @@ def evaluate(
         validate(EpisodeCount | None, episodes, "episodes"),
         validate(Natural, seed, "seed"),
     )
-    changes = validate(dict[str, Any] | None, params, "params") or {}
+    changes = Arguments.from_python(validate(dict[str, Any] | None, params, "params") or {})
     actions = validate(Actions | None, actions, "actions")
     with _as_a_library():
         from evosweep.policy import evaluation

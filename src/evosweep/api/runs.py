@@ -28,7 +28,8 @@ class Run(reader.Run):
         config: The resolved config.
         manifest: Its identity, and the libraries and devices that it was trained with.
         summary: Its status, its totals and its champion.
-        objects: The environment, learner and scheduler that were passed to `train`, by keyword.
+        objects: The environment, learner and scheduler that were passed to `train`, by keyword,
+            and those of their arguments that the record cannot hold.
             They are not stored, so a loaded run has none.
 
     Examples:

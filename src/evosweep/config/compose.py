@@ -1,11 +1,12 @@
 """Composing the config with Hydra, from the package's `conf/` and the working folder's."""
 
 import contextlib
+import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from unittest import mock
 
 import hydra
@@ -25,15 +26,17 @@ from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from hydra.version import VersionBase
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from evosweep.config.keys import CONFIG_DIR
+from evosweep.config.references import to_plain, with_references
 from evosweep.config.schema import Config
 from evosweep.config.search import is_contradictory, own_fields
 from evosweep.core import limits
 from evosweep.core.errors import InputError, blaming, suggest
-from evosweep.core.nested import flatten
+from evosweep.core.nested import changed, flatten, lies_in
+from evosweep.core.stopping import BUDGETS
 
 CONFIG_NAME = "evosweep"
 
@@ -44,11 +47,24 @@ _OPEN_SECTIONS = (
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
 _SPACES = ("space", "space.reward", "learner.default_space")
 _SWEEP_GROUPS = ("cluster", "sweeper")
+_FACTORIES_SUITES = ("gymnasium", "brax", "playground")  # those with defaults of their own
+_TUNED_LIKE = {"envpool": "gymnasium"}
 _EXTRAS = {
     "hydra/launcher/submitit_slurm": "slurm",
     "hydra/launcher/ray": "ray",
     "hydra/sweeper/optuna": "optuna",
 }
+
+
+class _Layer(NamedTuple):
+    """The keys that a file or some overrides set, and the file's name, such as `learner/ppo`."""
+
+    keys: set[str]
+    file: str = ""
+
+    @property
+    def holds_defaults(self) -> bool:
+        return self.file == CONFIG_NAME or self.file.startswith("learner/")
 
 
 class ProjectFiles(FileConfigSource):
@@ -89,13 +105,47 @@ class Loader(ConfigLoaderImpl):
         config = super().load_configuration(config_name, overrides, run_mode, *args, **kw)
         with blaming("the config"):
             limits.check_interpolations(OmegaConf.to_container(config))
+        layers = functools.cache(lambda: list(self._layers(config_name, overrides, run_mode)))
         # Hydra merges field by field, but a whole entry drops inherited ones that contradict it.
         for key, entry in _contradictory_entries(config).items():
-            layers = self._layers(config_name, overrides, run_mode)
-            own = own_fields([name for name in entry if f"{key}.{name}" in keys] for keys in layers)
+            own = own_fields([k for k in entry if f"{key}.{k}" in layer.keys] for layer in layers())
             if own:
                 OmegaConf.update(config, key, {k: entry[k] for k in entry if k in own}, merge=False)
+        with open_dict(config):
+            self._tune(config, layers)
+            if _budget_replaces_generations(config, layers):
+                config.generations = None
         return config
+
+    def _tune(self, config: DictConfig, layers: Callable[[], list[_Layer]]) -> None:
+        """Gives the keys that are still at the learner's defaults those of the environment's suite.
+
+        For a factory, `tuning` gets them by suite, until it is known what the factory makes.
+        """
+        suite = _selected(config, "env.suite")
+        suites = _FACTORIES_SUITES if suite == "custom" else [suite]
+        by_suite = {name: self._suite_defaults(config, str(name)) for name in suites}
+        if not any(by_suite.values()):
+            return
+        given = {key for layer in layers() if not layer.holds_defaults for key in layer.keys}
+        for name, defaults in by_suite.items():
+            for key, value in defaults.items():
+                if not lies_in(key, "env", *given):
+                    where = f"tuning.{name}.{key}" if suite == "custom" else key
+                    OmegaConf.update(config, where, value, force_add=True)
+
+    def _suite_defaults(self, config: DictConfig, suite: str) -> dict[str, Any]:
+        """What the suite's own preset sets for the whole run, and the learner's tuning for it."""
+        choices, files = config.hydra.runtime.choices, [f"env/{suite}"]
+        if choices.get("tuning") == "auto":
+            tasks = _TUNED_LIKE.get(suite, suite), choices.get("env")
+            files += [f"tuning/{choices.get('learner')}_on_{task}" for task in tasks]
+        defaults: dict[str, Any] = {}
+        for file in filter(self.repository.config_exists, files):
+            loaded = self.repository.load_config(file)
+            if loaded and loaded.header["package"] == "_global_":
+                defaults |= flatten(cast(dict[str, Any], OmegaConf.to_container(loaded.config)))
+        return defaults
 
     def _compose_config_from_defaults_list(
         self, defaults: list[ResultDefault], repo: IConfigRepository
@@ -110,17 +160,17 @@ class Loader(ConfigLoaderImpl):
 
     def _layers(
         self, config_name: str | None, overrides: list[str], run_mode: RunMode
-    ) -> Iterator[set[str]]:
+    ) -> Iterator[_Layer]:
         """The keys set by each file, each override with braces, and each row of other overrides."""
         _, repo = self._parse_overrides_and_create_caching_repo(config_name, overrides)
         chosen = self.compute_defaults_list(config_name, overrides, run_mode)
         for file in chosen.defaults:
             content = OmegaConf.to_container(self._load_single_config(file, repo).config)
-            yield set(flatten(cast(dict[str, Any], content)))
+            yield _Layer(set(flatten(cast(dict[str, Any], content))), str(file.config_path))
         given = ({item.key_or_group: item.value()} for item in chosen.config_overrides)
         for braces, row in itertools.groupby(given, lambda item: flatten(item) != item):
             keys = [set(flatten(item)) for item in row]
-            yield from keys if braces else [set().union(*keys)]
+            yield from map(_Layer, keys if braces else [set().union(*keys)])
 
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
@@ -135,7 +185,7 @@ def compose(overrides: Sequence[str]) -> dict[str, Any]:
                     f"a preset chooses {group}={choice}, but sweeps and launchers need the "
                     f"command, evosweep train."
                 )
-        return to_plain(without_hydra(config))
+        return for_resolving(config)
 
 
 @contextlib.contextmanager
@@ -156,8 +206,16 @@ def presets(group: str) -> list[str]:
         return list(session.config_loader.get_group_options(group))
 
 
-def to_plain(config: DictConfig) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+def for_resolving(config: DictConfig) -> dict[str, Any]:
+    """What the loader has composed, as the plain data that `resolve` takes."""
+    config = without_hydra(config)
+    plain = with_references(config)
+    if "tuning" in plain and "${" in str(OmegaConf.to_container(config)):
+        for suite in plain["tuning"]:  # other keys may refer to those that it changes
+            tuned = cast(DictConfig, OmegaConf.merge(config, config.tuning[suite]))
+            differences = changed(plain, with_references(tuned))
+            plain["tuning"][suite] = {k: x for k, x in differences.items() if k != "tuning"}
+    return plain
 
 
 def without_hydra(config: DictConfig) -> DictConfig:
@@ -204,6 +262,21 @@ def explaining_errors() -> Iterator[None]:
         if not str(error).startswith("Config group override"):
             raise
         raise InputError("a group such as env= takes a name. To drop one: '~group'.") from None
+
+
+def _budget_replaces_generations(config: DictConfig, layers: Callable[[], list[_Layer]]) -> bool:
+    """It does unless the user gave `generations`, or a preset gave it along with the budget."""
+    budgets = {f"stop.{name}" for name in BUDGETS if _selected(config, f"stop.{name}") is not None}
+    if not budgets:
+        return False
+    setting = [layer for layer in layers() if "generations" in layer.keys]
+    return not setting or (setting[-1].holds_defaults and not budgets <= setting[-1].keys)
+
+
+def _selected(config: DictConfig, key: str) -> Any:
+    with contextlib.suppress(OmegaConfBaseException):  # which resolving the config reports
+        return OmegaConf.select(config, key)
+    return None
 
 
 def _contradictory_entries(config: DictConfig) -> dict[str, dict[str, Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from evosweep.config.schema import Config
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.goal import TASK_WEIGHT, WEIGHT, Goal, as_key
 from evosweep.core.settings import Hyperparameter
@@ -58,8 +59,9 @@ def checked(config: Config, weight_names: Collection[str]) -> Config:
     task = build_task(config.env, build_env(config.env), config, weight_names)
     scoring = config.scoring
     if scoring.params:
-        params = with_params(config.env, scoring.params, "scoring.params").model_dump()["params"]
-        scoring = scoring.model_copy(update={"params": {k: params[k] for k in scoring.params}})
+        params = dict(with_params(config.env, scoring.params, "scoring.params"))["params"]
+        params = Arguments.from_config(params).only(scoring.params)
+        scoring = scoring.model_copy(update={"params": params})
     metrics = {name: how for name, how in config.metrics.items() if how != "sum"}
     return config.model_copy(
         update={"fitness": task.fitness, "metrics": metrics, "scoring": scoring}

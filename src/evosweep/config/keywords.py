@@ -1,4 +1,7 @@
-"""The keywords of `evosweep.train`. They become overrides, so that both are validated alike."""
+"""The keywords of `evosweep.train`. They become overrides, so that both are validated alike.
+
+The user's objects, and the arguments for their code, are put in afterwards as they were given.
+"""
 
 import os
 import re
@@ -7,11 +10,13 @@ from typing import Any
 
 from evosweep.config.compose import compose, presets
 from evosweep.config.overrides import as_overrides
-from evosweep.core.errors import InputError
+from evosweep.core.arguments import PYTHON, Arguments, is_section
+from evosweep.core.errors import InputError, blaming
 from evosweep.core.limits import MAX_DEPTH
 from evosweep.plugins.factory import is_object
 
 _PARTS = ("env", "learner", "scheduler")
+_ARGUMENTS = (*((key, "params") for key in (*_PARTS, "scoring")), ("learner", "network_params"))
 _OPTIONAL_GROUPS = ("experiment", "tuning")
 
 
@@ -23,7 +28,10 @@ def compose_with(overrides: Sequence[str], keywords: Mapping[str, Any]) -> dict[
     if isinstance(overrides, Mapping) or not all(isinstance(text, str) for text in texts):
         raise InputError("overrides: expected a list of strings. Pass anything else by keyword.")
 
-    objects = objects_in(keywords)
+    objects, arguments = _factories_in(keywords), _arguments_in(keywords)
+    keywords = dict(keywords)
+    for (key, name), given in arguments.items():
+        keywords[key] = {**keywords[key], name: _escaped(given.record)}
     for key, value in keywords.items():
         if key in _PARTS:
             texts += _part(key, value, has_object=key in objects)
@@ -35,10 +43,45 @@ def compose_with(overrides: Sequence[str], keywords: Mapping[str, Any]) -> dict[
         if re.match(r"-|\+*(cluster|sweeper)=", text):
             raise InputError(f"{text}: sweeps and launchers need the command, evosweep train.")
     composed = compose(texts)
+    for (key, name), given in arguments.items():
+        of_gymnax = key in ("env", "scoring") and composed["env"].get("suite") == "gymnax"
+        changes = _plain(given, f"{key}.{name}") if of_gymnax else given  # it takes only numbers
+        composed[key][name] = Arguments(composed[key].get(name) or {}).updated(changes)
     return composed | {key: composed[key] | {"factory": made} for key, made in objects.items()}
 
 
 def objects_in(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What a record cannot give back: objects by section, and arguments under `env.params`, say."""
+    arguments = {
+        ".".join(path): x.only(x.unrecorded()) for path, x in _arguments_in(keywords).items()
+    }
+    return _factories_in(keywords) | {key: given for key, given in arguments.items() if given}
+
+
+def _arguments_in(keywords: Mapping[str, Any]) -> dict[tuple[str, str], Arguments]:
+    arguments = {}
+    for key, name in _ARGUMENTS:
+        given = keywords[key].get(name) if isinstance(keywords.get(key), Mapping) else None
+        if given and isinstance(given, Mapping):
+            with blaming(f"{key}.{name}"):
+                if others := [x for x in given if not isinstance(x, str)]:
+                    raise InputError(f"an argument's name is text, and not {others[0]!r}.")
+                arguments[key, name] = Arguments.from_python(given)
+    return arguments
+
+
+def _escaped(record: Any) -> Any:
+    """So that Hydra keeps it as it is. There it fills a preset's `???`, and can be referred to."""
+    if isinstance(record, dict):
+        return {name: _escaped(part) for name, part in record.items() if is_section({name: part})}
+    if isinstance(record, list):
+        return list(map(_escaped, record))
+    if record == "???":
+        return f"{PYTHON}{record!r}"
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", record) if isinstance(record, str) else record
+
+
+def _factories_in(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The user's own objects by section, given alone or as its `factory`."""
     given = {key: keywords.get(key) for key in _PARTS}
     made = {k: v.get("factory") if isinstance(v, Mapping) else v for k, v in given.items()}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
-from evosweep.config import annealing, defaults, goal
+from evosweep.config import annealing, defaults, goal, tuning
 from evosweep.config.schema import Config
 from evosweep.config.search import fixed_values, search_space
 from evosweep.core.errors import InputError, blaming
@@ -84,7 +84,7 @@ class Resolved:
 
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
-    composed = defaults.filled_in(composed)
+    composed = defaults.filled_in(tuning.applied(composed))
     scheduler_name = section(composed, "scheduler").get("name")
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
     composed = scheduler_module.Config.complete(dict(composed))

@@ -5,8 +5,29 @@ import difflib
 import signal
 from collections.abc import Iterable, Iterator
 
+_SHORTEST_SECRET = 8  # anything shorter would also be found in other words and numbers
 
-class InputError(ValueError):
+_secrets: dict[str, str] = {}
+
+
+def keep_secret(text: str, stand_in: str) -> None:
+    """For text that the user's code is given, and that an error of its may quote."""
+    if len(text) >= _SHORTEST_SECRET:
+        _secrets[text] = stand_in
+
+
+def without_secrets(message: str) -> str:
+    for text in sorted(_secrets, key=len, reverse=True):
+        message = message.replace(text, _secrets[text])
+    return message
+
+
+class _Explained(Exception):
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
+
+
+class InputError(_Explained, ValueError):
     """Bad input. The message names the key or file at fault. Commands exit with status 2.
 
     Examples:
@@ -18,7 +39,7 @@ class InputError(ValueError):
     """
 
 
-class RunError(RuntimeError):
+class RunError(_Explained, RuntimeError):
     """Work failed for a known cause, which the message names. Commands exit with status 1.
 
     The run's record is kept, and the same call resumes it.

@@ -10,8 +10,9 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.settings import Number, Settings
 
@@ -27,7 +28,7 @@ Actions = Literal["greedy", "sampled"]
 
 class Scoring(Settings):
     actions: Actions = "greedy"
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
 
 
 class Goal(Settings):

@@ -21,13 +21,24 @@ def flatten(
     return flat
 
 
+def lies_in(key: str, *sections: str) -> bool:
+    """Whether a dotted key is one of these, or is inside one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
 def merged(old: Any, new: Any) -> Any:
-    """The new values in place of the old, section by section."""
-    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+    """`new`, where each dictionary also has the other entries of its counterpart in `old`."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     return {**old, **{name: merged(old.get(name), value) for name, value in new.items()}}
 
 
-def lies_in(key: str, *sections: str) -> bool:
-    """Whether a dotted key is one of these, or is inside one."""
-    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+def changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """The least that has to be merged into `old` to give it the values of `new`."""
+    return {
+        name: changed(old[name], value)
+        if isinstance(value, dict) and isinstance(old.get(name), dict)
+        else value
+        for name, value in new.items()
+        if name not in old or old[name] != value
+    }

@@ -1,14 +1,17 @@
 """The part of the config that the training loop reads, whatever it trains."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evosweep.core.settings import Count, Natural, Number, Settings
-from evosweep.core.stopping import StopRules
+from evosweep.core.errors import InputError
+from evosweep.core.settings import Count, LargeCount, Natural, Number, Settings
+from evosweep.core.stopping import BUDGETS, Standing, StopRules
 
 MAX_POPULATION = 2**16
 MAX_EPISODES = 2**20
+MAX_GENERATIONS = 2**31 - 1
 
 EpisodeCount = Annotated[Count, Field(le=MAX_EPISODES)]
 
@@ -37,7 +40,7 @@ class Numerics(Settings):
 class Plan(Settings):
     seed: Natural
     population: Annotated[Count, Field(le=MAX_POPULATION)]
-    generations: Count
+    generations: Count | None  # none if only `stop` ends the run
     steps_per_generation: Count
     warmup_generations: Natural
     fitness_episodes: EpisodeCount
@@ -49,7 +52,16 @@ class Plan(Settings):
     stop: StopRules = StopRules()
     numerics: Numerics = Numerics()
     anneal: dict[str, Annotated[Number, Field(ge=0)]] = {}  # noqa: RUF012 - pydantic copies defaults
-    anneal_generations: Count | None = None  # filled in where something is annealed
+    # Annealing ends with the first of these. They are filled in where something is annealed.
+    anneal_generations: Count | None = None
+    anneal_env_steps: LargeCount | None = None
+    anneal_seconds: Annotated[Number, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _check_end(self) -> Self:
+        if self.generations is None and self.stop == StopRules():
+            raise InputError("generations: a value is required, unless a rule under stop is set.")
+        return self
 
     @model_validator(mode="after")
     def _check_rounds(self) -> Self:
@@ -61,7 +73,31 @@ class Plan(Settings):
             )
         return self
 
-    def annealing(self, name: str, generation: int) -> float:
-        """A hyperparameter's factor. It goes from 1 to its end in equal steps, and stays there."""
-        elapsed = min((generation - 1) / (self.anneal_generations or self.generations), 1)
-        return 1 + (self.anneal.get(name, 1) - 1) * elapsed
+    @property
+    def most_generations(self) -> int:
+        return self.generations or MAX_GENERATIONS
+
+    def annealed_share(self, standing: Standing) -> float:
+        """How much of the annealing is over, by the limit that the run is closest to."""
+        shares = [0.0]
+        if self.anneal_generations:
+            shares.append(standing.generation / self.anneal_generations)
+        if self.anneal_env_steps:
+            shares.append(standing.env_steps / self.anneal_env_steps)
+        if self.anneal_seconds:
+            # Without compilation, which would make a distant limit seem the closest at first.
+            spent = standing.seconds - standing.first_seconds
+            available = self.anneal_seconds - standing.first_seconds
+            shares.append(spent / available if available > 0 else 1)
+        return max(shares)
+
+    def annealing(self, name: str, before: Standing) -> float:
+        """A hyperparameter's factor in the next generation. It goes from 1 to its end."""
+        return 1 + (self.anneal.get(name, 1) - 1) * min(self.annealed_share(before), 1)
+
+
+def has_length(config: Mapping[str, Any]) -> bool:
+    """Whether a config that is not validated yet sets generations, or a budget in their place."""
+    stop = config.get("stop")
+    budgets = [stop.get(name) for name in BUDGETS] if isinstance(stop, Mapping) else []
+    return any(limit is not None for limit in (config.get("generations"), *budgets))

@@ -11,11 +11,14 @@ from evosweep.core.learner import Learner
 from evosweep.core.plan import Plan
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import decode
+from evosweep.core.stopping import Standing
 from evosweep.engine import compiler
 from evosweep.engine.devices import Layout, numerics
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.population import Population
 from evosweep.record.identity import NOTHING_TO_COMPARE, Code, Comparison
+
+_AT_THE_START = Standing()
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,12 @@ class Job:
             self.layout.describe()["platform"], self.plan.numerics
         )
 
-    def hyperparameters(self, points: np.ndarray, generation: int = 1) -> dict[str, np.ndarray]:
-        """Every hyperparameter's value for each member in a generation, in natural units."""
+    def hyperparameters(
+        self, points: np.ndarray, before: Standing = _AT_THE_START
+    ) -> dict[str, np.ndarray]:
+        """Each member's values in the generation that follows `before`, in natural units."""
         constants = {name: np.full(len(points), value) for name, value in self.constants.items()}
         values = constants | decode(self.scheduler.space, points)
         for name in self.plan.anneal:
-            values[name] = values[name] * self.plan.annealing(name, generation)
+            values[name] = values[name] * self.plan.annealing(name, before)
         return dict(sorted(values.items()))

@@ -6,6 +6,7 @@ from typing import Any
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
 from evosweep.core.ranking import champion
+from evosweep.core.stopping import Standing
 from evosweep.engine import hosts, race, rows
 from evosweep.engine.job import Job
 from evosweep.engine.population import State, Weights
@@ -14,6 +15,7 @@ from evosweep.record import kept
 from evosweep.record.kept import Entry
 from evosweep.record.policy import policy_files, read_champion
 from evosweep.record.reader import load_run
+from evosweep.record.standings import standings
 from evosweep.record.writer import Recorder
 
 
@@ -24,6 +26,9 @@ class Keeper:
         self._job, self._record, self._choice = job, record, job.plan.champion
         leaders = kept.leaders(load_run(job.path)) if generation else {}
         self._leaders = {entry: x for entry, x in leaders.items() if entry.generation <= generation}
+        self._began = Standing()  # before the latest generation, whose annealing it decided
+        if generation and job.plan.anneal:
+            *_, self._began = standings(load_run(job.path), generation - 1)
 
     def wanted(self) -> list[Entry]:
         if self._choice.history:
@@ -31,8 +36,9 @@ class Keeper:
         finalists = self._choice.finalists
         return race.strongest(self._leaders, finalists) if finalists > 1 else []
 
-    def consider(self, state: State, progress: Progress) -> None:
+    def consider(self, state: State, progress: Progress, began: Standing) -> None:
         """Keeps the generation's fittest, if it may still be needed."""
+        self._began = began
         leader = Entry(progress.generation, champion(progress.fitness))
         self._leaders[leader] = float(progress.fitness[leader.member])
         if self._choice.history or leader in self.wanted():
@@ -81,6 +87,6 @@ class Keeper:
         self._record.keep(entry, policy_files(weights, self._job.population.description, hp))
 
     def _policy(self, state: State, progress: Progress, member: int) -> tuple[Weights, dict]:
-        values = self._job.hyperparameters(progress.points, progress.generation)
+        values = self._job.hyperparameters(progress.points, self._began)
         hp = {name: per_member[member].item() for name, per_member in values.items()}
         return self._job.population.policy(state, member, int(progress.contender[member])), hp

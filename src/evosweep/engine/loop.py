@@ -11,9 +11,10 @@ from typing import NoReturn
 import numpy as np
 
 from evosweep.core import stopping
-from evosweep.core.errors import Interrupted, RunError
+from evosweep.core.errors import Interrupted, RunError, without_secrets
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.metrics import CANDIDATES, Candidates
+from evosweep.core.plan import Plan
 from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import no_op, turns
 from evosweep.engine import hosts, rows
@@ -23,6 +24,7 @@ from evosweep.engine.keeper import Keeper
 from evosweep.engine.population import Outcome, State
 from evosweep.engine.progress import Progress
 from evosweep.engine.start import Start, checkpoints_of
+from evosweep.plugins import trust
 from evosweep.record import layout
 from evosweep.record.writer import Recorder, SilentRecorder
 
@@ -49,6 +51,7 @@ class Attempt:
         self._clock_zero = time.monotonic() - start.standing.seconds
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
         self._keeper = Keeper(job, self._record, start.progress.generation)
+        trust.note_as_own(job.config)
         hosts.wait_for_all()  # to have read the record, which now changes
         self._record.begin(
             job.config,
@@ -62,7 +65,8 @@ class Attempt:
             generation=start.progress.generation,
             env_steps=start.progress.env_steps,
             scoring_steps=start.progress.scoring_steps,
-            exact=start.exact,
+            # What is annealed by the clock would have had other values in an unbroken run.
+            exact=start.exact and not (job.plan.anneal_seconds and start.progress.generation),
         )
         self._checkpoints.clear_after(start.progress.generation)
 
@@ -96,11 +100,15 @@ class Attempt:
 
     def _generation(self, state: State, before: Progress) -> tuple[State, Progress, rows.Columns]:
         job, generation, started = self._job, before.generation + 1, time.perf_counter()
-        hp = job.hyperparameters(before.decision.points, generation)
-        parent, to_beat = before.decision.parent, self._standing.best_fitness
+        began = self._standing
+        hp = job.hyperparameters(before.decision.points, began)
+        parent, to_beat = before.decision.parent, began.best_fitness
         turn = turns(job.scheduler, before.scheduler_state, len(parent))
         in_teams = bool(turn.any())
         state, outcome = job.population.advance(state, generation, parent, hp, to_beat, in_teams)
+        if outcome.failures:
+            failures = [text and without_secrets(text) for text in outcome.failures]
+            outcome = outcome._replace(failures=failures)
         progress = _decide(job, before, outcome)
 
         members = rows.members(outcome, before.decision, hp, progress)
@@ -112,7 +120,8 @@ class Attempt:
         self._record_time(progress, time.perf_counter() - started, outcome.simulator_seconds)
         self._report_divergence(before, progress, outcome.failures or ())
         if not progress.is_lost:
-            self._keeper.consider(state, progress)
+            _check_can_end(job.plan, before, progress)
+            self._keeper.consider(state, progress, began)
             if job.plan.eval.every and generation % job.plan.eval.every == 0:
                 self._evaluate_fittest(state, progress)
         return state, progress, members
@@ -200,8 +209,18 @@ class Attempt:
             kind = "" if isinstance(error, RunError | Interrupted) else f"{type(error).__name__}: "
             # On a full disk this fails too, and must not hide the first error.
             with contextlib.suppress(OSError):
-                self._record.stop(status, f"{kind}{error}".removesuffix(": "))
+                self._record.stop(status, without_secrets(f"{kind}{error}").removesuffix(": "))
             raise
+
+
+def _check_can_end(plan: Plan, before: Progress, progress: Progress) -> None:
+    only_steps = plan.stop.env_steps and not (plan.generations or plan.stop.seconds)
+    if only_steps and progress.env_steps == before.env_steps:
+        raise RunError(
+            f"stop.env_steps: the learner counted no steps in generation {progress.generation}, so "
+            f"this budget would never be spent. Have it report the metric env_steps, or set "
+            f"generations or stop.seconds."
+        )
 
 
 def _all_lost(generation: int, failed: Mapping[int, str], path: Path) -> str:

@@ -38,7 +38,7 @@ def find_start(job: Job) -> Start:
     if run is None or run.members.empty:
         return Start(None, _first_progress(job))
     recorded = int(run.members["generation"].max())
-    restored = checkpoints_of(job).restore(at_most=min(recorded, job.plan.generations))
+    restored = checkpoints_of(job).restore(at_most=min(recorded, job.plan.most_generations))
     if restored is None:
         logger.warning("%s has no checkpoint to resume from, so it starts again.", job.path)
         return Start(None, _first_progress(job))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Goal
@@ -48,14 +49,8 @@ def scoring_env(
 def with_params(config: EnvConfig, params: Mapping[str, Any], key: str) -> EnvConfig:
     """The resolved config with these of its `params` changed. An error names them as `key`."""
     try:
-        merged = _merged(getattr(config, "params", {}), params)
+        merged = Arguments.from_config(getattr(config, "params", {})).updated(params)
         checked = validate(type(config).model_fields["params"].annotation, merged, "env.params")
         return config.model_copy(update={"params": checked}).resolved()
     except InputError as error:
         raise InputError(str(error).replace("env.params", key)) from None
-
-
-def _merged(old: Any, new: Any) -> Any:
-    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
-        return new
-    return {**old, **{name: _merged(old.get(name), value) for name, value in new.items()}}

@@ -4,8 +4,7 @@ import inspect
 import warnings
 from typing import Any, Literal
 
-from pydantic import JsonValue
-
+from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
@@ -15,7 +14,7 @@ EPISODE_LENGTH = 1000  # Brax's environments have none of their own; this is `cr
 
 class Config(EnvConfig):
     backend: Literal["generalized", "spring", "positional", "mjx"]
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
 
     def resolved(self) -> "Config":
         name = spelled_as_in(_registry(), self.name, "Brax")

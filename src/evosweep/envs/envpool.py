@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from pydantic import JsonValue
-
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._simulated import simulated
@@ -15,7 +14,7 @@ _OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_episo
 
 
 class Config(SimulatorSettings, EnvConfig):
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
 
     def resolved(self) -> "Config":
         envpool = import_suite("envpool", "envpool")

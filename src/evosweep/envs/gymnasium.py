@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import JsonValue
-
 from evosweep import process
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, import_suite, spelled_as_in
 from evosweep.envs._simulated import simulated
@@ -21,7 +20,7 @@ from evosweep.simulators.source import SimulatorSettings, Source
 class Config(SimulatorSettings, EnvConfig):
     """The name may be `module:Name-v0`, for a module that registers it when it is imported."""
 
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
 
     def resolved(self) -> "Config":
         module, colon, _ = self.name.rpartition(":")

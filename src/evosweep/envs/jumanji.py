@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pydantic import JsonValue
 
+from evosweep.core.arguments import Arguments
 from evosweep.core.env import Box, Discrete, Env, MultiDiscrete, Space
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
@@ -22,7 +22,7 @@ EPISODE_LENGTH = 1000  # for an environment that has no `time_limit`
 
 
 class Config(EnvConfig):
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
 
     def resolved(self) -> "Config":
         name = spelled_as_in(_jumanji().registered_environments(), self.name, "Jumanji")

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
+from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
@@ -15,7 +16,7 @@ _NEED_WARP = ("impl", "vision", "vision_config")
 
 
 class Config(EnvConfig):
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
     observed: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
     def resolved(self) -> "Config":

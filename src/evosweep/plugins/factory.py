@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import JsonValue, PrivateAttr, model_validator
+from pydantic import PrivateAttr, model_validator
 
 from evosweep import process
-from evosweep.core.errors import InputError, suggest
+from evosweep.core.arguments import Arguments
+from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.settings import Settings
 from evosweep.plugins import sources
 from evosweep.plugins.importing import import_current
@@ -33,7 +34,7 @@ class Factory(Settings):
     supplied: ClassVar[tuple[str, ...]] = ()  # arguments that do not come from `params`
 
     factory: str
-    params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    params: Arguments = Arguments()
     source: str | None = None
 
     _function: Callable[..., Any] | None = PrivateAttr(None)
@@ -134,8 +135,8 @@ def _name_of(made: Any) -> str:
 
 
 def _arguments(
-    function: Callable[..., Any], given: Mapping[str, Any], key: str, supplied: Collection[str]
-) -> dict[str, Any]:
+    function: Callable[..., Any], given: Arguments, key: str, supplied: Collection[str]
+) -> Arguments:
     parameters = inspect.signature(function).parameters.values()
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     named = {
@@ -150,10 +151,11 @@ def _arguments(
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in given:
             raise InputError(f"{key}.{name}: a value is required.")
-    return {
-        name: as_declared(value, _declared_type(named.get(name)), f"{key}.{name}")
-        for name, value in given.items()
-    }
+    with blaming(key):
+        given.rebuild()
+    return given.converted(
+        lambda name, value: as_declared(value, _declared_type(named.get(name)), f"{key}.{name}")
+    )
 
 
 def _declared_type(parameter: inspect.Parameter | None) -> type | None:

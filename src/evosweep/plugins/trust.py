@@ -2,20 +2,37 @@
 
 A config can name any function and its arguments. So only the user's own code is called unasked:
 not what lies in the run folder, and not what is installed, such as `os.system`.
+
+An argument can name a variable of the reader's environment, and another one where to send it. So
+such arguments are filled in unasked only for a call that this user has trained with before.
 """
 
+import contextlib
+import hashlib
 import inspect
+import json
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from evosweep import process
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.plugins import sources
 from evosweep.plugins.factory import Factory
 
 logger = logging.getLogger(__name__)
+
+# The keys that together say what is called, and with what.
+_CALLS = (
+    ("env.params", "scoring.params", "env.suite", "env.name", "env.factory"),
+    ("learner.params", "learner.factory"),
+    ("learner.network_params", "learner.network"),
+    ("scheduler.params", "scheduler.factory"),
+)
 
 
 def admit(factory: Factory, run: Path, trust: bool) -> None:
@@ -43,6 +60,38 @@ def admit_module(key: str, module: str, run: Path, trust: bool) -> None:
 
     if not trust and (reason := _doubt(module, find_files, run)):
         raise _refusal(f"{key}: {run} asks to import {module!r}", reason)
+
+
+def admit_arguments(config: Mapping[str, Any], run: Path, trust: bool) -> None:
+    """For a stored config, or some of its sections, before anything is built from it."""
+    for key, call in _calls_that_reach_out(config).items():
+        if not trust and not _mark_of(call).exists():
+            raise _refusal(
+                f"{key}: {run} asks to read your environment or to import something for {call}",
+                "which you have not trained with on this machine",
+            )
+
+
+def note_as_own(config: Mapping[str, Any]) -> None:
+    """Notes that this user trains with the config, outside any folder that others may be given."""
+    for mark in map(_mark_of, _calls_that_reach_out(config).values()):
+        with contextlib.suppress(OSError):  # without a home folder, opening the run takes --trust
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+
+def _calls_that_reach_out(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    def recorded(key: str) -> Any:
+        section, _, name = key.partition(".")
+        return config[section].get(name) if isinstance(config.get(section), Mapping) else None
+
+    calls = {keys[0]: {key: recorded(key) for key in keys if recorded(key)} for keys in _CALLS}
+    return {key: call for key, call in calls.items() if Arguments(call).reaches_out()}
+
+
+def _mark_of(call: Mapping[str, Any]) -> Path:
+    digest = hashlib.sha256(json.dumps(call, sort_keys=True, default=repr).encode()).hexdigest()
+    return platformdirs.user_state_path("evosweep") / "own-calls" / digest
 
 
 def _doubt(module: str, find_files: Callable[[], Mapping[str, Path]], run: Path) -> str | None:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from evosweep.core.env import Env, Space
 from evosweep.core.errors import InputError
-from evosweep.plugins.trust import admit
+from evosweep.plugins.trust import admit, admit_arguments
 from evosweep.policy.acting import ONLY_WEIGHTS, Policy, as_tree
 from evosweep.record.kept import policy_folder
 from evosweep.record.policy import read_policy
@@ -91,6 +91,8 @@ def _parameters(
     if actor.trunk:
         with naming_learner_keys():
             admit(actor.trunk, path, trust)
+        network = {"network": actor.trunk.factory, "network_params": actor.trunk.params.record}
+        admit_arguments({"learner": network}, path, trust)
     parameters: ActorParameters = as_tree(
         jax.eval_shape(lambda: actor.init(jax.random.key(0))), weights
     )

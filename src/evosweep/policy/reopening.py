@@ -1,14 +1,17 @@
 """Building a stored run's environment or learner again. Its folder may be someone else's.
 
-`objects` holds the user's own, by section, to be used in place of what the run names.
+`objects` holds the user's own, by section, to be used in place of what the run names. Under
+`env.params`, say, it holds arguments that the record cannot give back.
 """
 
+import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from evosweep import envs
+from evosweep.core.arguments import Arguments
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.goal import Actions, Goal, Scoring
@@ -21,7 +24,7 @@ from evosweep.learners import custom as custom_learner
 from evosweep.learners import trainer
 from evosweep.plugins import syntax
 from evosweep.plugins.factory import OBJECT, Factory
-from evosweep.plugins.trust import admit, admit_module
+from evosweep.plugins.trust import admit, admit_arguments, admit_module
 from evosweep.policy.loaded import check_suits
 from evosweep.record.identity import Code
 from evosweep.record.policy import read_trainer
@@ -38,7 +41,9 @@ _Factory = TypeVar("_Factory", bound=Factory)
 def reopen_env(
     run: Run, trust: bool, objects: Mapping[str, Any] = {}
 ) -> tuple[envs.EnvConfig, Env]:
-    config = envs.env_config(run.config)
+    if "env" not in objects or callable(objects["env"]):  # a finished object takes no params
+        admit_arguments({key: run.config.get(key) for key in ("env", "scoring")}, run.path, trust)
+    config = envs.env_config({"env": _section(run, "env", objects)})
     if isinstance(config, Factory):
         config = _found(config, run, trust, objects)
     elif "env" in objects:
@@ -58,11 +63,14 @@ def reopen_scoring_task(
     actions: Actions | None = None,
 ) -> Task:
     """The task that the run was scored on, with any of its params or its actions changed."""
-    goal = validate(Goal, {key: run.config[key] for key in Goal.model_fields if key in run.config})
+    stored = {key: run.config[key] for key in Goal.model_fields if key in run.config}
+    if "scoring" in stored:
+        stored["scoring"] = _section(run, "scoring", objects)
+    goal = validate(Goal, stored)
     config, env = reopen_env(run, trust, objects)
     check_suits(actor, env)
     if "env" not in objects or callable(objects["env"]):  # a finished object takes no params
-        params = {**goal.scoring.params, **params}
+        params = goal.scoring.params.updated(params)
     scoring = Scoring(actions=actions or goal.scoring.actions)
     env = scoring_env(config, env, params, key="params")
     return in_network_units(env, goal.model_copy(update={"scoring": scoring}))
@@ -71,7 +79,8 @@ def reopen_scoring_task(
 def reopen_custom_learner(
     run: Run, trust: bool, objects: Mapping[str, Any] = {}
 ) -> tuple[Learner, Env | None]:
-    given = section(run.config, "learner")
+    admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
+    given = _section(run, "learner", objects)
     settings = {k: v for k, v in given.items() if k in custom_learner.Config.model_fields}
     config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
     env = reopen_env(run, trust, objects)[1] if config.uses_env() else None
@@ -82,7 +91,8 @@ def reopen_custom_learner(
 def reopen_trainer(
     run: Run, trust: bool, objects: Mapping[str, Any] = {}, policy: Path | None = None
 ) -> Trainer:
-    saved, given = read_trainer(policy or run.path), section(run.config, "learner")
+    admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
+    saved, given = read_trainer(policy or run.path), _section(run, "learner", objects)
     settings = {k: v for k, v in given.items() if k in trainer.Config.model_fields}
     config = _found(validate(trainer.Config, settings, "learner"), run, trust, objects).resolved()
     champion: Trainer = config.make(seed=saved.seed, hp=dict(saved.hp))
@@ -90,11 +100,28 @@ def reopen_trainer(
     return champion
 
 
+def _section(run: Run, key: str, objects: Mapping[str, Any]) -> dict[str, Any]:
+    """As it is stored, with those of its arguments that only the caller of `train` has."""
+    stored = section(run.config, key)
+    if given := objects.get(f"{key}.params"):
+        stored["params"] = Arguments.from_config(stored["params"]).updated(given)
+    return stored
+
+
+def _still_needed(params: Arguments, function: Callable[..., Any]) -> Arguments:
+    """Without those that cannot be rebuilt, if the function has them bound or needs none."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    bound = getattr(function, "keywords", {})
+    spare = [k for k in params.unrecorded() if k in bound or not (k in parameters or takes_any)]
+    return params.only(params.keys() - spare)
+
+
 def _found(recorded: _Factory, run: Run, trust: bool, objects: Mapping[str, Any]) -> _Factory:
     """The section with the object that is given for it, or else with its factory admitted."""
     if (made := objects.get(recorded.section)) is not None:
         _warn_if_changed(run, recorded.section, made)
-        params = recorded.params if callable(made) else {}
+        params = _still_needed(recorded.params, made) if callable(made) else Arguments()
         return recorded.model_validate(recorded.model_dump() | {"factory": made, "params": params})
     if recorded.is_object and recorded.module:  # a function that a module of the user's holds
         named = {"factory": recorded.factory.removeprefix(OBJECT), "source": None}

@@ -1,6 +1,9 @@
 """Whether a recorded run falls short of what a config asks for, meets it, or has gone beyond."""
 
+import math
+
 from evosweep.core import stopping
+from evosweep.core.plan import MAX_GENERATIONS, Plan
 from evosweep.record.reader import Run
 from evosweep.record.standings import standings
 
@@ -14,7 +17,20 @@ def first_stop(run: Run, rules: stopping.StopRules) -> tuple[str, int] | None:
     return None
 
 
-def last_generation(run: Run, generations: int, rules: stopping.StopRules) -> int:
-    """Where these settings end the run, as far as its record can tell."""
-    stop = first_stop(run, rules)
-    return min(stop[1], generations) if stop else generations
+def last_generation(run: Run, generations: int | None, rules: stopping.StopRules) -> int:
+    """Where these settings end the run, or a bound on that if its record cannot tell."""
+    stop, most = first_stop(run, rules), generations or MAX_GENERATIONS
+    return min(stop[1], most) if stop else most
+
+
+def has_reached_end(run: Run, plan: Plan) -> bool:
+    """Whether the plan asks for no generation beyond those that the run holds."""
+    return bool(run.summary["generations"] >= last_generation(run, plan.generations, plan.stop))
+
+
+def is_longer(plan: Plan, run: Run) -> bool:
+    """Whether the plan raises or lifts a limit on the length that the run was given."""
+    stop = run.config.get("stop", {})
+    limits = [(run.config["generations"], plan.generations)]
+    limits += [(stop.get(name), getattr(plan.stop, name)) for name in stopping.BUDGETS]
+    return any((now or math.inf) > (then or math.inf) for then, now in limits)

@@ -1,11 +1,12 @@
 """The settings that every reinforcement learner has for its actor."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
-from pydantic import JsonValue, model_validator
+from pydantic import model_validator
 
+from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
 from evosweep.plugins import sources
@@ -20,7 +21,7 @@ class ActorConfig(Architecture):
     normalize_observations: bool
     privileged: tuple[str, ...] = ()
     network: str | None = None
-    network_params: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    network_params: Arguments = Arguments()
     network_source: str | None = None  # filled in: a hash of that module's text
 
     @model_validator(mode="before")
@@ -35,6 +36,16 @@ class ActorConfig(Architecture):
             return given
         with naming_learner_keys():
             return {**given, "network_source": sources.digest(Trunk(factory=network).files())}
+
+    @model_validator(mode="after")
+    def _check_network_params(self) -> Self:
+        if names := self.network_params.unrecorded():
+            raise InputError(
+                f"learner.network_params.{names[0]}: a stored policy could not be loaded again, "
+                f"since its record cannot hold this object. Give plain data or a function of a "
+                f"module, or make the object in your network."
+            )
+        return self
 
     @property
     def trunk(self) -> Trunk | None:

@@ -12,6 +12,8 @@ import numpy as np
 import rich.console
 import rich.progress
 
+from evosweep.core.plan import Plan
+from evosweep.core.stopping import Standing
 from evosweep.engine.cadence import Cadence
 from evosweep.engine.progress import Progress
 
@@ -19,17 +21,14 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_PER_LINE = 2.0
 _GENERATIONS_IN_PACE = 20
+_LONGEST = 1e13  # seconds, which a timedelta can still hold
 
 
 @contextlib.contextmanager
-def progress_display(
-    first: int, last: int, env_steps: int | None = None
-) -> Iterator[Callable[[Progress], None]]:
-    """Yields the function to call after each of the generations from `first` to `last`.
-
-    With `env_steps`, it counts towards the generation that is expected to reach so many steps.
-    """
-    console, describe = rich.console.Console(stderr=True), _Describer(last, env_steps)
+def progress_display(plan: Plan, start: Standing) -> Iterator[Callable[[Progress], None]]:
+    """Yields the function to call after each generation that follows `start`."""
+    console, describe = rich.console.Console(stderr=True), _Describer(plan, start)
+    first = start.generation + 1
     if console.is_jupyter:
         yield from _notebook_bar(describe, first)
         return
@@ -43,7 +42,7 @@ def progress_display(
         rich.progress.TextColumn("{task.description}", markup=False),
     )
     with rich.progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
-        task = bar.add_task("compiling", total=last, completed=first - 1)
+        task = bar.add_task("compiling", total=describe.last, completed=first - 1)
         yield lambda now: bar.update(
             task, description=describe(now), completed=now.generation, total=describe.last
         )
@@ -54,10 +53,11 @@ def _notebook_bar(describe: "_Describer", first: int) -> Iterator[Callable[[Prog
     from IPython.display import display
 
     def bar(done: int, text: str) -> dict[str, str]:
-        line = f"{done}/{describe.last}  {text}"
+        line = f"{done}/{describe.last or '?'}  {text}"
+        filled = f' value="{done}" max="{describe.last}"' if describe.last else ""
         return {
             "text/plain": line,
-            "text/html": f'<progress value="{done}" max="{describe.last}"></progress> {line}',
+            "text/html": f"<progress{filled}></progress> {line}",
         }
 
     latest, cadence = bar(first - 1, "compiling"), Cadence(seconds=0.25)
@@ -83,31 +83,57 @@ def _plain_lines(describe: "_Describer") -> Callable[[Progress], None]:
         nonlocal next_line
         text, last = describe(progress), describe.last
         if time.monotonic() >= next_line or progress.generation == last:
-            logger.info("generation %d/%d  %s", progress.generation, last, text)
+            logger.info("generation %d/%s  %s", progress.generation, last or "?", text)
             next_line = time.monotonic() + _SECONDS_PER_LINE
 
     return show
 
 
-class _Describer:
-    """The pace is taken between the ends of generations, which leaves compilation out of it."""
+def generations_left(plan: Plan, now: Standing, steps: float, seconds: float) -> int | None:
+    """Until the first limit is reached, if each generation takes so many steps and seconds."""
+    limits = (
+        (plan.generations, now.generation, 1),
+        (plan.stop.env_steps, now.env_steps, steps),
+        (plan.stop.seconds, now.seconds, seconds),
+    )
+    left = [
+        math.ceil((limit - spent) / pace) if spent < limit else 0
+        for limit, spent, pace in limits
+        if limit and (pace or spent >= limit)
+    ]
+    return min(left, default=None)
 
-    def __init__(self, last: int, env_steps: int | None = None) -> None:
-        self.last, self._bound, self._budget = last, last, env_steps
-        self._recent: deque[tuple[float, int]] = deque(maxlen=_GENERATIONS_IN_PACE + 1)
+
+class _Describer:
+    """The pace is taken between the ends of generations, which leaves compilation out of it.
+
+    Attributes:
+        last: The generation that is expected to end the run, once that can be told.
+    """
+
+    def __init__(self, plan: Plan, start: Standing) -> None:
+        self.last, self._plan = plan.generations, plan
+        self._clock_zero = time.monotonic() - start.seconds
+        self._recent: deque[Standing] = deque(maxlen=_GENERATIONS_IN_PACE + 1)
 
     def __call__(self, progress: Progress) -> str:
-        if self._budget and progress.env_steps:
-            expected = math.ceil(progress.generation * self._budget / progress.env_steps)
-            self.last = min(max(expected, progress.generation), self._bound)
+        now = Standing(progress.generation, progress.env_steps, time.monotonic() - self._clock_zero)
+        self._recent.append(now)
+        then = self._recent[0]
+        if count := now.generation - then.generation:
+            steps = (now.env_steps - then.env_steps) / count
+            seconds = (now.seconds - then.seconds) / count
+        else:
+            steps, seconds = now.env_steps / now.generation, 0
+        left = generations_left(self._plan, now, steps, seconds)
+        self.last = None if left is None else now.generation + left
+
         fitness = progress.fitness[np.isfinite(progress.fitness)]
         text = (
             f"best {fitness.max():.5g}  mean {fitness.mean():.5g}" if fitness.size else "diverged"
         )
-        self._recent.append((time.perf_counter(), progress.env_steps))
-        if len(self._recent) < 2:
-            return text
-        seconds, steps = np.subtract(self._recent[-1], self._recent[0])
-        left = seconds / (len(self._recent) - 1) * (self.last - progress.generation)
-        clock = datetime.timedelta(seconds=round(left))
-        return f"{text}  {steps / seconds:,.0f} steps/s  {clock} left"
+        if seconds:
+            text += f"  {steps / seconds:,.0f} steps/s"
+        if seconds and left is not None:
+            text += f"  {datetime.timedelta(seconds=round(min(left * seconds, _LONGEST)))} left"
+        return text

@@ -15,7 +15,7 @@ from evosweep.core import stopping
 from evosweep.core.errors import InputError
 from evosweep.plugins import syntax
 from evosweep.record import layout, retraining
-from evosweep.record.ending import first_stop, last_generation
+from evosweep.record.ending import first_stop, has_reached_end, is_longer
 from evosweep.record.identity import (
     CALLBACK,
     NOTHING_TO_COMPARE,
@@ -167,9 +167,9 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
     if summary["status"] != "finished":
         return False
     by_callback = summary.get("stopped_by") == stopping.CALLBACK and _has_callback_of(run, resolved)
-    if by_callback and run.config["generations"] >= config.generations:
+    if by_callback and not is_longer(config, run):
         return True
-    return bool(summary["generations"] >= last_generation(run, config.generations, config.stop))
+    return has_reached_end(run, config)
 
 
 def _has_callback_of(run: Run, resolved: Resolved) -> bool:
@@ -188,7 +188,7 @@ def is_finished(run: Run | None, resolved: Resolved) -> bool:
 
 def _check_not_shortened(run: Run, resolved: Resolved) -> None:
     done = run.summary["generations"]
-    if done > resolved.config.generations:
+    if done > resolved.config.most_generations:
         raise InputError(
             f"generations: {resolved.path} already holds {done}, and a run is never "
             f"shortened. Ask for at least that many, or choose another run_dir."

@@ -10,6 +10,7 @@ import jax
 from evosweep.config.resolve import Resolved
 from evosweep.core import stopping
 from evosweep.core.goal import RETURN
+from evosweep.core.plan import Plan
 from evosweep.core.words import count
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
@@ -26,10 +27,7 @@ def reuse(folder: Path, comparison: Comparison) -> str:
 
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
-    steps = config.stop.env_steps
-    by_steps = steps is not None and steps <= config.generations  # which it reaches first
-    length = f"{steps:,} environment steps" if by_steps else count(config.generations, "generation")
-    lines = [f"Training {job.name}: {config.population} member(s), {length}."]
+    lines = [f"Training {job.name}: {config.population} member(s), {_length(config)}."]
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
     if isinstance(layout, Placement):
@@ -52,6 +50,16 @@ def beginning(resolved: Resolved, job: Job) -> str:
             f"is made, or set JAX_NUM_CPU_DEVICES={idle + 1}."
         )
     return "\n".join(lines)
+
+
+def _length(plan: Plan) -> str:
+    steps, seconds = plan.stop.env_steps, plan.stop.seconds
+    limits = [
+        count(plan.generations, "generation") if plan.generations else "",
+        f"{steps:,} environment steps" if steps else "",
+        f"{seconds:,g} seconds" if seconds else "",
+    ]
+    return " or ".join(filter(None, limits)) or "until a rule under stop is met"
 
 
 def _teams(population: int, size: int, groups: int) -> str:

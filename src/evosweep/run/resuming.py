@@ -6,15 +6,17 @@ from typing import Any
 
 from evosweep import envs
 from evosweep.config.resolve import devices_asked, resolve
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten, merged
+from evosweep.core.stopping import BUDGETS
 from evosweep.core.validation import section, validate
 from evosweep.engine import hosts
 from evosweep.engine.devices import configure_jax
 from evosweep.envs import custom as custom_env
 from evosweep.learners import custom as custom_learner
 from evosweep.plugins.factory import OBJECT, Factory
-from evosweep.plugins.trust import admit, admit_module
+from evosweep.plugins.trust import admit, admit_arguments, admit_module
 from evosweep.record.reader import Run
 from evosweep.rl.trunk import Trunk
 from evosweep.run.folder import Word
@@ -26,12 +28,11 @@ _OWN_PARTS: tuple[type[Factory], ...] = (
     custom_learner.Config,
     custom_scheduler.Config,
 )
-_BUDGETS = ("stop.env_steps", "stop.seconds")
 
 
 def resume_run(
     run: Run,
-    settings: Mapping[str, Any],
+    settings: dict[str, Any],
     *,
     objects: Mapping[str, Any] = {},
     callback: Callable[[Any], object] | None = None,
@@ -47,18 +48,23 @@ def resume_run(
     return train_resolved(resolved, word=Word.CHANGED_CODE if changed_code else Word.RESUMED)
 
 
-def _with_settings(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def _with_settings(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     if "run_dir" in settings:
         raise InputError("run_dir: a run is resumed where it is. To branch off, copy its folder.")
-    has_budget = any(flatten(settings).get(key) for key in _BUDGETS)
+    has_budget = any(flatten(settings).get(f"stop.{name}") for name in BUDGETS)
     # As in a new run, a budget takes the place of `generations` unless both are given.
-    return dict(merged(stored, {"generations": None, **settings} if has_budget else settings))
+    return dict(merged(stored, {"generations": None} | settings if has_budget else settings))
 
 
 def _with_code(
     config: dict[str, Any], run: Run, objects: Mapping[str, Any], trust: bool
 ) -> dict[str, Any]:
     """Imports what the config names, if that is the user's own or they trust it."""
+    admit_arguments(run.config, run.path, trust)
+    for key in (key for key in objects if "." in key):  # arguments that no record can hold
+        name, _, field = key.partition(".")
+        given = Arguments.from_config(config[name][field]).updated(objects[key])
+        config = config | {name: config[name] | {field: given}}
     for schema in _OWN_PARTS:
         name, given = schema.section, section(config, schema.section)
         if name in objects:

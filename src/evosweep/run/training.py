@@ -133,8 +133,7 @@ def _attempt(
         return {}
 
     call_back = callback and reporting_to(callback, load_run(job.path).members)
-    extent = start.progress.generation + 1, job.plan.generations, job.plan.stop.env_steps
-    with tracking(job.path) as places, progress_display(*extent) as show:
+    with tracking(job.path) as places, progress_display(job.plan, start.standing) as show:
 
         def watch(progress: Progress, members: Mapping[str, Any]) -> bool:
             show(progress)

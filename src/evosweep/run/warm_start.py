@@ -54,5 +54,5 @@ def _settings(actor: Actor) -> Mapping[str, Any]:
         "memory_size": actor.memory_size,
         "privileged": actor.privileged,
         "network": actor.trunk and actor.trunk.factory,
-        "network_params": actor.trunk.params if actor.trunk else {},
+        "network_params": actor.trunk.params.record if actor.trunk else {},
     }

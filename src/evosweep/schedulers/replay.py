@@ -10,6 +10,7 @@ from pydantic import Field
 
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import config_key
+from evosweep.core.plan import has_length
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.space import Space, choices_for, is_label
@@ -21,7 +22,7 @@ from evosweep.schedulers import SchedulerConfig
 
 logger = logging.getLogger(__name__)
 
-_BUDGET = ("generations", "steps_per_generation")
+_STEPS = "steps_per_generation"
 
 
 class Config(SchedulerConfig):
@@ -38,15 +39,20 @@ class Config(SchedulerConfig):
         source, schedule = section.get("run"), section.get("schedule")
         if schedule is not None:
             _warn_if_not_from(source, schedule)
-            if unset := [key for key in _BUDGET if config.get(key) is None]:
-                raise InputError(f"{unset[0]}: a value is required with scheduler.schedule.")
+            if not has_length(config):
+                raise InputError("generations: a value is required with scheduler.schedule.")
+            if config.get(_STEPS) is None:
+                raise InputError(f"{_STEPS}: a value is required with scheduler.schedule.")
             return config
         if not source:
             raise InputError("scheduler.run: name the folder of the run to replay.")
         run = _finished_run(source)
-        usual = run.config | {"generations": run.config["generations"] + further_turns(run)}
-        budget = {key: usual[key] for key in _BUDGET if config.get(key) is None}
-        return config | budget | {"scheduler": section | {"schedule": _schedule_of(run)}}
+        taken: dict[str, Any] = {"scheduler": section | {"schedule": _schedule_of(run)}}
+        if not has_length(config):
+            taken["generations"] = length_of(run)
+        if config.get(_STEPS) is None:
+            taken[_STEPS] = run.config[_STEPS]
+        return config | taken
 
     def for_learner(
         self, known: Mapping[str, Hyperparameter], fixed: Mapping[str, float]
@@ -102,9 +108,9 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
     return Scheduler(exact, lambda _, size: ({}, points_after(0, size)), update, warm_up=update)
 
 
-def further_turns(run: Run) -> int:
-    """How many more generations a lone member needs to train as long as the champion did."""
-    return len(turn_by_turn(schedule := run.schedule())) - len(schedule)
+def length_of(run: Run) -> int:
+    """The generations in which a lone member trains as long as the champion's ancestors did."""
+    return len(turn_by_turn(run.schedule()))
 
 
 def _finished_run(source: object) -> Run:

@@ -16,12 +16,12 @@ class Cell(NamedTuple):
     Attributes:
         label: Its arm in the report, which the cells of all environments share.
         overrides: As for `evosweep train`.
-        env_steps: The budget, if that and not `generations` ends a run.
+        budget: The overrides that `env_steps` stands for. They come last.
     """
 
     label: str
     overrides: tuple[str, ...] = ()
-    env_steps: int | None = None
+    budget: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

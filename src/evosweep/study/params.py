@@ -10,6 +10,7 @@ from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.settings import LargeCount, Natural
+from evosweep.core.stopping import StopRules
 from evosweep.core.validation import validate
 from evosweep.study import files, grid
 from evosweep.study.design import Arm, Cell, Study, Take
@@ -20,6 +21,14 @@ FRESH_SEEDS = 1000  # is added to each of the study's, for an arm under `confirm
 _SECTIONS = ("arms", "replays", "confirm")
 _KEYS = (*TRACKING_KEYS, "seeds", "common", "grid", *_SECTIONS)
 _NO_SEARCH = {"schedule": ["scheduler=replay"], "values": ["scheduler=fixed", "space=null"]}
+# What ended a search would cut short the members that are to train as long as its champion did.
+_NO_LIMITS = tuple(
+    f"{key}=null"
+    for key in (
+        *("generations", "anneal_env_steps", "anneal_seconds"),
+        *(f"stop.{rule}" for rule in StopRules.model_fields),
+    )
+)
 _SET_ELSEWHERE = {
     **dict.fromkeys(TRACKING_KEYS, "It holds for the whole study: set it at the top level."),
     **dict.fromkeys(("seed", "seeds"), "List it in seeds."),
@@ -107,6 +116,8 @@ def _cells(name: str, arm: Any, common: Cell, shared: grid.Axes) -> dict[str, Ce
     if both := fixed & own_axes.keys():
         raise InputError(f"{where}.{min(both)}: the arm's grid sets this too. Drop one of them.")
     axes = {key: values for key, values in shared.items() if not lies_in(key, *fixed)} | own_axes
+    if "scheduler.run" in fixed | axes.keys():  # a replay of a run from outside the study
+        common = Cell(common.label, (*common.overrides, *_NO_LIMITS))
     cells = {}
     for point in grid.points(axes, where):
         cell = _with(_with(common, point.settings, "grid"), own, where)
@@ -121,9 +132,8 @@ def _taking(name: str, arm: Any, arms: Mapping[str, Arm], where: str, take: Take
         raise InputError(f"{where}.of: there is no arm '{of}'. {suggest(of, arms)}")
     cells = {}
     for key, cell in arms[of].cells.items():
-        left_out = r"(scheduler|space)[.=]" + ("|generations=" if cell.env_steps else "")
-        kept = [text for text in cell.overrides if not re.match(left_out, text)]
-        start = Cell(name + cell.label.removeprefix(of), (*kept, *_NO_SEARCH[take]))
+        kept = [text for text in cell.overrides if not re.match(r"(scheduler|space)[.=]", text)]
+        start = Cell(name + cell.label.removeprefix(of), (*kept, *_NO_SEARCH[take], *_NO_LIMITS))
         cells[key] = _with(start, own, where)
     return Arm(name, "replay", arms[of].seeds, cells, arms[of], take)
 
@@ -144,13 +154,12 @@ def _confirmation(name: str, arm: Any, arms: Mapping[str, Arm]) -> Arm:
 
 
 def _with(cell: Cell, more: Any, where: str) -> Cell:
-    """With further settings, which win. Either kind of budget replaces the other."""
+    """With further settings, which win. Either kind of budget replaces an inherited one."""
     settings = _section(more, where)
-    if "generations" in settings and settings.get("env_steps") is not None:
-        raise InputError(f"{where}: both generations and env_steps set the budget. Drop one.")
-    budget = settings.pop("env_steps", None if "generations" in settings else cell.env_steps)
-    if budget is not None:
-        budget = validate(LargeCount, budget, f"{where}.env_steps")
+    budget = () if settings.keys() & {"generations", "env_steps"} else cell.budget
+    if (steps := settings.pop("env_steps", None)) is not None:
+        budget = (f"stop.env_steps={validate(LargeCount, steps, f'{where}.env_steps')}",)
+        budget += () if "generations" in settings else ("generations=null",)
     # Choices have a section of their own so that `dvc exp run -S` can add `learner.lr` beside them.
     choices = _section(settings.pop("use", None), f"{where}.use")
     overrides = *cell.overrides, *_spelled(choices, f"{where}.use"), *_spelled(settings, where)

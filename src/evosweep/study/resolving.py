@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +58,6 @@ class Resolver:
         importing.forget_all()  # or this arm would seem not to read what another has cached
         resolved = resolve_here(composed | self.tracking)
         _check_watched(resolved, "schedule" if trial.arm.of else "compose")
-        if trial.arm.cells[trial.cell].env_steps:
-            _check_budget(composed, resolved.config)
         self.notes |= dict.fromkeys(f"{trial.arm.name}: {note}" for note in resolved.notes)
         left_out = *TRACKING_KEYS, "seed", "run_dir"
         config = {key: value for key, value in resolved.as_dict().items() if key not in left_out}
@@ -79,19 +77,6 @@ def recipe_of(resolved: Resolved, code: Code) -> Recipe:
 def _blaming(trial: Trial) -> contextlib.AbstractContextManager[None]:
     place = f" at {trial.cell}" if trial.cell else ""
     return blaming(f"{files.PARAMS}, arm '{trial.arm.name}'{place}")
-
-
-def _check_budget(composed: Mapping[str, Any], config: Config) -> None:
-    if not config.learner.uses_env():
-        raise InputError(
-            "env_steps: this learner takes no environment, so the budget might never be reached. "
-            "Set generations, and stop.env_steps if the learner counts steps of its own."
-        )
-    if config.anneal and composed.get("anneal_generations") is None:
-        raise InputError(
-            "anneal_generations: a value is required with anneal and env_steps. Annealing counts "
-            "generations, and how many the budget lasts for is not known beforehand."
-        )
 
 
 def _tracking(study: Study) -> dict[str, Any]:

@@ -74,7 +74,5 @@ def _work(step: Step, entry: Entry) -> tuple[int, int, bool]:
 
 
 def _changes(old: Recipe, new: Recipe) -> str:
-    if new.get("stop.env_steps") is not None:  # the bound on generations only follows from it
-        old = old | {"generations": new["generations"]}
     texts = list(dict.fromkeys(recipes.differences(old, new)))
     return "; ".join([*texts[:3], *[f"and {len(texts) - 3} more"] * (len(texts) > 3)])

@@ -11,7 +11,7 @@ import jax
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
-from evosweep.config.compose import explaining_errors, to_plain, without_hydra
+from evosweep.config.compose import explaining_errors, for_resolving
 from evosweep.config.resolve import Resolved, resolve
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
@@ -116,7 +116,7 @@ class Checker:
             for group, part in (("cluster", "launcher"), ("sweeper", "sweeper")):
                 if _choices(config, group, part) != _choices(self._sweep, group, part):
                     raise InputError(f"{group}: all jobs share one {part}, which cannot be swept.")
-            return to_plain(without_hydra(config))
+            return for_resolving(config)
 
     def _code(self, resolved: Resolved) -> Code:
         """Once for jobs that differ only in their seed."""
@@ -158,12 +158,20 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
     if runs_here:
         check_fits(job.abstract_state, layout)
 
-    turns = config.population * config.generations
+    budget = config.stop.env_steps
     length = build_env(config.env).max_steps if config.learner.uses_env() else 0
-    steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
-    if steps is not None:
-        contenders = 2 if job.learner and job.learner.second_policy else 1
-        steps += turns * contenders * config.fitness_episodes * length
+    contenders = 2 if job.learner and job.learner.second_policy else 1
+
+    def most_steps(generations: int) -> int | None:
+        turns = config.population * generations
+        steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
+        scoring = turns * contenders * config.fitness_episodes * length
+        return None if steps is None else steps + scoring
+
+    bounds = [most_steps(config.generations)] if config.generations else []
+    if budget and (one := most_steps(1)):  # the generation that reaches it is finished
+        bounds.append(budget + one)
+    steps = min((bound for bound in bounds if bound is not None), default=None)
     return Cost(steps, layout.count, sum(bytes_per_device(job.abstract_state, layout)))
 
 

@@ -14,10 +14,9 @@ from omegaconf import DictConfig, OmegaConf
 from evosweep.config.compose import (
     CONFIG_NAME,
     explaining_errors,
+    for_resolving,
     hydra_session,
     quote_text,
-    to_plain,
-    without_hydra,
 )
 from evosweep.core.errors import InputError
 from evosweep.core.limits import check_override
@@ -44,7 +43,7 @@ def train(overrides: Sequence[str], *, multirun: bool, dry_run: bool) -> None:
             callbacks.on_multirun_end(config=config, config_name=CONFIG_NAME)
         else:
             with explaining_errors():
-                composed = to_plain(without_hydra(config))
+                composed = for_resolving(config)
 
             from evosweep.run.training import train_run  # loads JAX, so only now
 

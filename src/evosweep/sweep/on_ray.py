@@ -20,7 +20,7 @@ from omegaconf import DictConfig, open_dict
 from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
 from evosweep import process
-from evosweep.config.compose import to_plain
+from evosweep.config.references import to_plain
 from evosweep.sweep import sharing
 from evosweep.sweep.task import KILLED, Place, Task
 from evosweep.workers import shares

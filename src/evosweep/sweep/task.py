@@ -5,6 +5,7 @@ import enum
 import functools
 import gc
 import logging
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,8 @@ from typing import Any
 from omegaconf import DictConfig
 
 from evosweep import process
-from evosweep.config.compose import explaining_errors, to_plain
-from evosweep.core.errors import InputError, Interrupted, RunError
+from evosweep.config.compose import explaining_errors, for_resolving
+from evosweep.core.errors import InputError, Interrupted, RunError, without_secrets
 from evosweep.record.files import write_bytes
 from evosweep.run import signals
 from evosweep.sweep import sharing
@@ -73,8 +74,8 @@ class Task:
             except (Exception, SystemExit) as error:  # a user's own code may call `sys.exit`
                 if not self._reuses_process and isinstance(error, SystemExit):
                     raise  # from the launcher's signal handler
-                logger.warning("The job failed:", exc_info=True)
-                return f"{type(error).__name__}: {error}"
+                logger.warning("The job failed:\n%s", without_secrets(traceback.format_exc()))
+                return without_secrets(f"{type(error).__name__}: {error}")
         return None
 
     def ask_to_stop(self, signal: int) -> None:
@@ -104,7 +105,7 @@ class Task:
         if self._reuses_process:
             configure_jax(self.most_devices)
         with explaining_errors():
-            composed = to_plain(config)
+            composed = for_resolving(config)
         try:
             train_run(composed, self._stop, actors=self.actors, word=Word.NAMED)
         finally:

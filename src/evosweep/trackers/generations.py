@@ -64,8 +64,6 @@ def generations_after(run: Run, held: int) -> list[Generation]:
         for number, histogram in histograms(_finite(values), dimension(fields) if fields else None):
             binned[number][f"histograms/{name}"] = histogram
 
-    planned = max(run.config["generations"], last)
-    stride = math.ceil(planned / MILESTONES)
     names = list(metrics.columns)
     ended = timings["ended"].to_dict() if len(timings) else {}
     env_steps = members["env_steps"].groupby(level=0).last().to_dict()
@@ -77,10 +75,18 @@ def generations_after(run: Run, held: int) -> list[Generation]:
             metrics={GENERATION: number, ENV_STEPS: env_steps[number]}
             | {name: value for name, value in zip(names, row, strict=True) if math.isfinite(value)},
             histograms=binned[number],
-            milestone=number in (1, planned) or number % stride == 0,
+            milestone=_is_milestone(number, run, last),
         )
         for number, row in zip(metrics.index.tolist(), metrics.to_numpy().tolist(), strict=True)
     ]
+
+
+def _is_milestone(number: int, run: Run, last: int) -> bool:
+    """Evenly spread, or at each doubling if the number of generations is not known beforehand."""
+    if run.config["generations"] is None:
+        return number.bit_count() == 1 or (number == last and run.status == "finished")
+    planned = max(run.config["generations"], last)
+    return number in (1, planned) or number % math.ceil(planned / MILESTONES) == 0
 
 
 def _metrics(

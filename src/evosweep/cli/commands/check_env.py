@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
 
     composed = compose(args.overrides)
 
-    from evosweep.config import goal
+    from evosweep.config import goal, tuning
     from evosweep.core.goal import Goal
     from evosweep.core.validation import validate
     from evosweep.engine.devices import configure_jax
@@ -37,6 +37,7 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.simulators.simulator import using
 
     configure_jax(1)
+    composed = tuning.applied(composed)
     config = env_config(composed).resolved()
     env = build_env(config)
     flat = goal.with_flat_weights(composed, learners_own=())
