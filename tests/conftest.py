@@ -24,6 +24,7 @@ os.environ.update(
 os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"evosweep-tests-{os.getuid()}")
 )
+os.environ["XDG_STATE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] + "-state"
 for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_STAGE", "DVC_EXP_NAME", "WANDB_DIR"):
     os.environ.pop(name, None)
 

@@ -58,7 +58,7 @@ def traced(resolved, hp):
 def _compiled_from(config):
     settings = flatten(config.model_dump(mode="json"))
     code = [x for name, x in settings.items() if name.endswith(("factory", "network")) and x]
-    if not all(str(name).startswith(TOYS) for name in code):
+    if not all(str(name).startswith(TOYS) for name in code) or "${" in str(settings):
         return None
     compiled = {name: x for name, x in settings.items() if not lies_in(name, *NOT_COMPILED)}
     return json.dumps(compiled), jax.config.jax_enable_x64

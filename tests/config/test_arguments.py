@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tiny
 import toy_learners
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,7 +36,7 @@ REBUILT = {
     "small": np.arange(6, dtype=np.int8).reshape(2, 3),
     "on_device": jnp.array([0.1, 0.2]),
     "scalar": np.float32(0.1),
-    "named": [HTTPStatus.OK, dict, jax.nn.relu, jnp.bfloat16, toy_learners.adding],
+    "named": [HTTPStatus.OK, dict, jax.nn.relu, jnp.bfloat16, tiny.values],
 }
 UNUSED = [text for text in ADDING if not text.startswith("learner")]
 

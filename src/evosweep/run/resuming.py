@@ -63,8 +63,8 @@ def _with_code(
     admit_arguments(run.config, run.path, trust)
     for key in (key for key in objects if "." in key):  # arguments that no record can hold
         name, _, field = key.partition(".")
-        given = Arguments.from_config(config[name][field]).updated(objects[key])
-        config = config | {name: config[name] | {field: given}}
+        arguments = Arguments.from_config(config[name][field]).updated(objects[key])
+        config = config | {name: config[name] | {field: arguments}}
     for schema in _OWN_PARTS:
         name, given = schema.section, section(config, schema.section)
         if name in objects:
