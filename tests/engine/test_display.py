@@ -4,11 +4,16 @@ import pty
 import re
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
+import pytest
+from tiny import tiny
 from toy_learners import ADDING
 
 import evosweep
+from evosweep.run import display
 
 PACE = r"best -?[\d.]+  mean -?[\d.]+  [\d,]+ steps/s  \d:\d\d:\d\d left"
 
@@ -20,6 +25,26 @@ def test_a_log_gets_plain_lines_and_a_summary(messages):
     assert re.search(f"generation 4/4  {PACE}", lines)
     assert f"return {run.summary['champion']['return_mean']:.5g}" in lines
     assert f"evosweep report {run.path}" in lines and "\x1b" not in lines
+
+
+def test_a_long_wait_says_that_it_is_working_until_it_is_over(messages, monkeypatch):
+    monkeypatch.setattr(display, "_SECONDS_OF_SILENCE", 0.001)
+    threads = set(threading.enumerate())
+    with display.working("Compiling"):
+        [telling] = set(threading.enumerate()) - threads
+        while len(messages.messages) < 2:
+            assert telling.is_alive()
+            time.sleep(0.001)
+    telling.join()
+    assert re.fullmatch(r"Compiling: \d+ s so far\.", messages.messages[-1])
+
+
+@pytest.mark.parametrize("learner", ["ppo", "sac"])
+def test_the_opening_says_how_many_steps_a_member_and_the_run_will_take(learner, messages):
+    run = evosweep.train(tiny(learner))
+    said = re.search(r"trains for (\d+) env.*trains for (\d+) steps.*for (\d+)\.", messages.text)
+    steps = run.members.groupby("member")["train.env_steps"]
+    assert list(map(int, said.groups())) == [steps.first()[0], steps.sum()[0], steps.sum().sum()]
 
 
 def test_a_terminal_gets_a_bar():

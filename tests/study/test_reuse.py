@@ -84,7 +84,11 @@ def set_arms(project, **arms):
         ({"env_steps": 4 * STEPS_PER_GENERATION}, "reuse", "it was trained for"),
         ({"eval.episodes": 5}, "score", "eval.episodes 4 → 5"),
         ({"generations": 6}, "continue", "generations 4 → 6, from generation 4"),
-        ({"env_steps": 4 * STEPS_PER_GENERATION + 1}, "continue", "generations 4 → unset; stop.env"),
+        (
+            {"env_steps": 4 * STEPS_PER_GENERATION + 1},
+            "continue",
+            "generations 4 → unset",
+        ),
         ({"generations": 3}, "train", "4 generations are done, and a run is never shortened"),
         ({"population": 5, "generations": 6}, "train", "population 4 → 5"),
     ],

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import logging
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -20,8 +21,28 @@ from evosweep.engine.progress import Progress
 logger = logging.getLogger(__name__)
 
 _SECONDS_PER_LINE = 2.0
+_SECONDS_OF_SILENCE = 5.0
 _GENERATIONS_IN_PACE = 20
+_FIRST = "Compiling, and the first generation"
 _LONGEST = 1e13  # seconds, which a timedelta can still hold
+
+
+@contextlib.contextmanager
+def working(what: str) -> Iterator[Callable[[], None]]:
+    """Says now and then how long the body has taken, until it ends or calls what this yields."""
+    done, began = threading.Event(), time.monotonic()
+
+    def tell() -> None:
+        pause = _SECONDS_OF_SILENCE
+        while not done.wait(pause):
+            logger.info("%s: %.0f s so far.", what, time.monotonic() - began)
+            pause = min(2 * pause, 12 * _SECONDS_OF_SILENCE)
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield done.set
+    finally:
+        done.set()
 
 
 @contextlib.contextmanager
@@ -33,16 +54,19 @@ def progress_display(plan: Plan, start: Standing) -> Iterator[Callable[[Progress
         yield from _notebook_bar(describe, first)
         return
     if not (console.is_terminal and console.file.isatty()):
-        yield _plain_lines(describe)
+        with working(_FIRST) as end_of_waiting:
+            yield _plain_lines(describe, end_of_waiting)
         return
 
     columns = (
+        rich.progress.SpinnerColumn(),
+        rich.progress.TimeElapsedColumn(),
         rich.progress.BarColumn(bar_width=None),
         rich.progress.MofNCompleteColumn(),
         rich.progress.TextColumn("{task.description}", markup=False),
     )
     with rich.progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
-        task = bar.add_task("compiling", total=describe.last, completed=first - 1)
+        task = bar.add_task(_FIRST, total=describe.last, completed=first - 1)
         yield lambda now: bar.update(
             task, description=describe(now), completed=now.generation, total=describe.last
         )
@@ -54,13 +78,14 @@ def _notebook_bar(describe: "_Describer", first: int) -> Iterator[Callable[[Prog
 
     def bar(done: int, text: str) -> dict[str, str]:
         line = f"{done}/{describe.last or '?'}  {text}"
-        filled = f' value="{done}" max="{describe.last}"' if describe.last else ""
+        is_known = describe.last and done >= first  # without a value, a browser animates it
+        filled = f' value="{done}" max="{describe.last}"' if is_known else ""
         return {
             "text/plain": line,
             "text/html": f"<progress{filled}></progress> {line}",
         }
 
-    latest, cadence = bar(first - 1, "compiling"), Cadence(seconds=0.25)
+    latest, cadence = bar(first - 1, _FIRST), Cadence(seconds=0.25)
     shown = display(latest, raw=True, display_id=True)
 
     def show(progress: Progress) -> None:
@@ -76,11 +101,14 @@ def _notebook_bar(describe: "_Describer", first: int) -> Iterator[Callable[[Prog
         shown.update(latest, raw=True)
 
 
-def _plain_lines(describe: "_Describer") -> Callable[[Progress], None]:
+def _plain_lines(
+    describe: "_Describer", end_of_waiting: Callable[[], None]
+) -> Callable[[Progress], None]:
     next_line = 0.0
 
     def show(progress: Progress) -> None:
         nonlocal next_line
+        end_of_waiting()
         text, last = describe(progress), describe.last
         if time.monotonic() >= next_line or progress.generation == last:
             logger.info("generation %d/%s  %s", progress.generation, last or "?", text)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from evosweep.config.resolve import Resolved
+from evosweep.config.schema import Config
 from evosweep.core import stopping
 from evosweep.core.goal import RETURN
 from evosweep.core.plan import Plan
@@ -28,6 +29,7 @@ def reuse(folder: Path, comparison: Comparison) -> str:
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
     lines = [f"Training {job.name}: {config.population} member(s), {_length(config)}."]
+    lines.append(_division(config))
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
     if isinstance(layout, Placement):
@@ -60,6 +62,32 @@ def _length(plan: Plan) -> str:
         f"{seconds:,g} seconds" if seconds else "",
     ]
     return " or ".join(filter(None, limits)) or "until a rule under stop is met"
+
+
+def _division(config: Config) -> str:
+    """What the budget means for one member, whose training is all that the champion gets."""
+    steps, episodes = _training_steps(config), count(config.fitness_episodes, "episode")
+    taken = count(config.steps_per_generation, "step") + " of the learner"
+    taken = count(steps, "environment step") if steps else taken
+    played = f"up to {episodes}" if config.fitness_rounds > 1 else episodes
+    text = f"In each generation, every member trains for {taken} and is then scored on {played}."
+    budget, members = config.stop.env_steps, config.population
+    if steps and config.generations and not (budget or config.stop.seconds):
+        each = steps * config.generations
+        together = f", and the {members} together for {members * each:,}" * (members > 1)
+        return f"{text} In all, a member trains for {each:,} steps{together}."
+    if budget:
+        return f"{text} A member has {budget // members:,} steps of the budget for both."
+    if config.stop.seconds and members > 1:
+        return f"{text} All {members} share the time."
+    return text
+
+
+def _training_steps(config: Config) -> int | None:
+    """Those of one member in a generation, unless they depend on how long episodes last."""
+    most, steps = config.learner.most_env_steps, config.steps_per_generation
+    short, long = ((most(steps, length) or 0) - (most(0, length) or 0) for length in (1, 2))
+    return short if short and short == long else None
 
 
 def _teams(population: int, size: int, groups: int) -> str:

@@ -27,7 +27,7 @@ from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.writer import record_new_score
 from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
-from evosweep.run.display import progress_display
+from evosweep.run.display import progress_display, working
 from evosweep.run.folder import Word, choose, existing_run, has_ended, is_finished
 from evosweep.run.identity import identify
 from evosweep.run.prepare import prepare, resolve_here
@@ -53,7 +53,7 @@ def train_resolved(
     resolved: Resolved, stop: Callable[[], int] = signals.received, word: Word = Word.NONE
 ) -> Run:
     code = functools.cache(lambda: identify(resolved))
-    with hosts.together():
+    with hosts.together(), working("Tracing and trying the code"):
         choice = choose(resolved, code, word)
         code()  # whose mistakes all processes must learn of
     if choice.near_match and hosts.is_first():
