@@ -15,7 +15,7 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Count, Settings
 from evosweep.core.validation import section, validate
-from evosweep.plugins.extras import require
+from evosweep.plugins.extras import naming_extras, require
 from evosweep.plugins.factory import as_declared
 from evosweep.plugins.modules import find_module
 
@@ -46,14 +46,15 @@ def env_config(config: Mapping[str, Any]) -> EnvConfig:
 
 
 def build_env(config: EnvConfig) -> Env:
-    env: Env = find_module(sys.modules[__name__], config.suite, "env.suite").build(config)
+    with naming_extras("env: it"):
+        env: Env = find_module(sys.modules[__name__], config.suite, "env.suite").build(config)
     return env
 
 
 def import_suite(module: str, extra: str) -> ModuleType:
     require(extra, module.partition(".")[0], purpose=f"env={extra}")
     # MJX prints which of its back ends it lacks, and standard output is for data.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), naming_extras(f"env={extra}", extra):
         return importlib.import_module(module)
 
 
