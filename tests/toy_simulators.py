@@ -118,3 +118,56 @@ class Doors(gymnasium.Env):
 
 def doors(by_method=False):
     return TimeLimit(Doors(by_method), 4)
+
+
+class Corridor(gymnasium.Env):
+    """It observes its age, pays `pay()` at each step, and ends after `length` of them."""
+
+    observation_space = spaces.Box(0, 1e6, (1,))
+    action_space = spaces.Discrete(2)
+    length, episodes = 5, 0
+
+    def pay(self):
+        return 1.0
+
+    def observe(self):
+        return np.float32([self.age])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.age += 1
+        return self.observe(), self.pay(), self.age >= self.length, False, {}
+
+
+def corridor(**attributes):
+    """A class like `Corridor`, with these attributes and methods."""
+    return type("Changed", (Corridor,), attributes)
+
+
+WORLD = {}
+
+
+def in_the_world(name):
+    return property(lambda self: WORLD[name], lambda self, value: WORLD.update({name: value}))
+
+
+class OneWorld(Corridor):
+    age = in_the_world("age")
+
+
+class Curriculum(Corridor):
+    """From its episode number `after` on, it pays double."""
+
+    def __init__(self, after=10**6):
+        self.after = after
+
+    def pay(self):
+        return 1.0 + (self.episodes >= self.after)
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        return super().reset(seed=seed)

@@ -1,7 +1,8 @@
 suite: gymnasium
 name: ???  # a registered name, or module:name if that module registers it
 params: {}  # the keyword arguments of gymnasium.make
-max_steps: null  # the longest episode; by default the environment's own limit, or 1,000
+max_steps: null  # the longest episode; by default the environment's own limit, if it has one
+observed: null  # the parts of a dictionary observation that the policy sees; all by default
 workers: auto  # processes for the simulator, or 0 for none; auto: one for each core, unless steps are very quick
 instances: null  # the most instances of the simulator that exist at once
 memory_gb: null  # the most memory for all workers together

@@ -77,7 +77,7 @@ def test_the_limit_on_memory_says_how_many_fit():
 @pytest.mark.parametrize(("make", "replays"), [(walk, True), (partial(walk, seeded=False), False)])
 def test_the_probe_finds_the_metrics_and_whether_episodes_repeat(make, replays):
     found = Probe(partial(GymnasiumInstances, make)).describe()
-    assert (found.replays, found.time_limit) == (replays, 8)
+    assert (found.replays, found.limit) == (replays, ("TimeLimit", 8))
     assert found.metrics == {"arrived", "costs/push"}
 
 

@@ -1,6 +1,7 @@
 """What cannot be trained on is refused before a run's folder is made."""
 
 import re
+import sys
 import threading
 from pathlib import Path
 
@@ -19,22 +20,20 @@ def changed(**attributes):
     return type("Changed", (Walk,), attributes)
 
 
-def endless(self, action):
-    return np.zeros(2), 0, False, False, {}
-
-
 @pytest.mark.parametrize(
     ("factory", "told"),
     [
         (walk(), "give a function that makes a new one"),
         (lambda: gymnasium.make_vec("CartPole-v1"), "Return a single environment"),
-        (changed(observation_space=spaces.Text(5)), "observation_space is Text"),
-        (changed(observation_space=spaces.Box(0, 1, (3,))), "obs has shape (2,), but its space"),
+        (
+            changed(action_space=property(lambda _: spaces.Text(5), lambda *_: None)),
+            "space is Text",
+        ),
+        (changed(step=lambda self, a: (np.zeros(3), 0, 0, 0, {})), "obs has shape (3,), but its"),
         (changed(step=lambda self, action: (0, 0, 0, {})), "step must return obs, reward, term"),
         (changed(reset=lambda self, seed: np.zeros(2)), "reset must return obs, info"),
         (changed(step=lambda self, a: (np.zeros(2), [1, 2], 1, 0, {})), "as one value each"),
         (changed(step=lambda self, action: 1 / 0), "in <lambda>"),
-        (changed(step=endless), "env.max_steps: a value is required"),
     ],
 )
 def test_a_fault_of_the_simulator_is_named(factory, told):
@@ -77,17 +76,16 @@ def test_a_metric_that_random_play_never_meets_can_be_named():
     assert "won" in task_of(walk, metrics=["won"]).metrics
 
 
-def test_a_file_that_only_reset_reads_belongs_to_the_run():
-    Path("lake.py").write_text(
-        "import toy_simulators\n"
-        "class Lake(toy_simulators.Walk):\n"
-        "    def reset(self, *, seed=None, options=None):\n"
-        "        self.stride = float(open('stride.txt').read())\n"
-        "        return super().reset(seed=seed)\n"
-    )
-    hashes = []
-    for stride in ("0.2", "0.3"):
-        Path("stride.txt").write_text(stride)
-        job = job_of(simulated("ppo", "env.factory=lake.Lake", "env.max_steps=8"))
-        hashes.append(job.computations["file:stride.txt"])
-    assert hashes[0] != hashes[1]
+@pytest.mark.parametrize(
+    ("module", "name", "extra"),
+    [("imageio", "Hopper-v5", "mujoco"), ("mujoco", "Ant-v5", "mujoco")],
+)
+def test_a_missing_extra_names_itself(module, name, extra, monkeypatch):
+    for loaded in [x for x in sys.modules if x.startswith("gymnasium.envs.mujoco")]:
+        monkeypatch.delitem(sys.modules, loaded)
+    monkeypatch.setitem(sys.modules, module, None)
+    told = re.escape(f"needs {module}: pip install 'evosweep[{extra}]'")
+    with pytest.raises(InputError, match=told):
+        job_of(["env=gymnasium", f"env.name={name}", "env.workers=0"])
+    with pytest.raises(InputError, match=told):
+        task_of(lambda: gymnasium.make(name))

@@ -44,7 +44,7 @@ def test_a_run_survives_an_exception_and_its_policy_plays_in_a_plain_loop(messag
     run = evosweep.train([*overrides, "env.workers=0"])
     assert exactness(run) == [(0, True), (2, True)]
     assert run.members["fitness"].equals(run.members["metric.arrived"])
-    assert "instance(s) of the simulator run in 2 worker(s), which take" in messages.text
+    assert "instance(s) of the simulator run in 2 worker(s), with" in messages.text
 
     policy, env = evosweep.load_policy(run), walk(discrete=True)
     action, _ = policy.act(env.reset(seed=0)[0])

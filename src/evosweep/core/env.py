@@ -1,7 +1,7 @@
 """The environment protocol."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -130,6 +130,8 @@ class Env:
         action_space: Likewise.
         max_steps: Episodes are truncated after this many steps, whatever `step` says.
         render: `state -> image`, as RGB bytes of shape `[height, width, 3]`. It is never traced.
+        open_ended: Whether `max_steps` is no part of the task, but a cap that it is an error to
+            reach in scoring.
 
     Examples:
         Walk along a line to 0:
@@ -150,3 +152,4 @@ class Env:
     action_space: Space
     max_steps: int
     render: Callable[[Any], ArrayLike] | None = None
+    open_ended: bool = field(default=False, kw_only=True)

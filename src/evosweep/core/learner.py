@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from evosweep.core.errors import RunError
 from evosweep.core.trees import all_finite
 
 State = Any
@@ -21,6 +23,20 @@ class Episodes(NamedTuple):
     lengths: jax.Array | None = None  # none where the task has no environment steps
     metrics: Mapping[str, jax.Array] | None = None  # the task's own
     fitness: jax.Array | None = None  # none where it is the return
+    unfinished: jax.Array | None = None  # whether each reached the cap of a task without a limit
+
+
+def check_finished(episodes: Episodes) -> Episodes:
+    """On the host. What such an episode earned until the cap is not its return."""
+    if episodes.unfinished is None:
+        return episodes
+    if (np.asarray(episodes.unfinished) & np.isfinite(episodes.returns)).any():
+        raise RunError(
+            f"a scoring episode had not ended after {np.max(np.asarray(episodes.lengths)):,} "
+            f"steps, so it has no return. The environment declares no time limit. Say with "
+            f"env.max_steps how long an episode may last."
+        )
+    return episodes
 
 
 def take_all(parent: State, own: State) -> State:
@@ -93,4 +109,4 @@ def void_unless_finite(weights: Any, played: Episodes) -> Episodes:
     """Weights of NaN still pick a discrete action, and must not earn a return by it."""
     finite, scores = all_finite(weights), (played.returns, played.metrics, played.fitness)
     returns, metrics, fitness = jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), scores)
-    return Episodes(returns, played.lengths, metrics, fitness)
+    return played._replace(returns=returns, metrics=metrics, fitness=fitness)

@@ -21,6 +21,7 @@ from evosweep.core.learner import (
     Learner,
     Parameters,
     State,
+    check_finished,
     play,
     policies,
 )
@@ -122,6 +123,7 @@ class CompiledPopulation:
         given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat), in_teams
         state, outcome = self.generation(state, Orders(self._plan.seed, generation, *given))
         outcome = jax.device_get(outcome)
+        check_finished(outcome.episodes)
         if outcome.played is not None:
             episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
             outcome = outcome._replace(episodes=episodes, played=None)
@@ -138,7 +140,7 @@ class CompiledPopulation:
             )
         parameters = from_paths(self._abstract_policy, dict(weights))
         when = self._plan.seed, int(purpose), index
-        return jax.device_get(self._scorers[episodes](parameters, *when))
+        return check_finished(jax.device_get(self._scorers[episodes](parameters, *when)))
 
     def save(self, folder: Path, state: PopulationState, progress: Mapping[str, Any]) -> None:
         from evosweep.engine import orbax_files  # slow to import, and a refused config needs none
@@ -156,11 +158,18 @@ class CompiledPopulation:
         leaves = by_path(like.members)
         unknown = {} if progress.get("has_task_metrics") else _unknown_metrics(leaves)
         stored = {name: leaf for name, leaf in leaves.items() if name not in unknown}
-        leaves = orbax_files.read_tree(folder, "members", stored) | unknown
+        leaves = self._read_members(folder, progress, stored) | unknown
         return PopulationState(from_paths(like.members, leaves), pool), progress
 
     def close(self) -> None:
         """Its arrays go with their last reference."""
+
+    def _read_members(
+        self, folder: Path, progress: Mapping[str, Any], like: dict[str, Any]
+    ) -> dict[str, Any]:
+        from evosweep.engine import orbax_files
+
+        return dict(orbax_files.read_tree(folder, "members", like))
 
     def _compile(
         self,

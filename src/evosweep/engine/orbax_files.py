@@ -45,10 +45,25 @@ def read_tree(folder: Path, name: str, like: Any) -> Any:
     return from_paths(like, dict(_with_empty_leaves(like, stored)))
 
 
+def read_shape(folder: Path, name: str, leaf: str) -> tuple[int, ...]:
+    """That of one stored array, by its path in the tree."""
+    quietly = process.ignoring_log("absl", "Metadata file does not exist")  # only the whole has one
+    with quietly, _reading(), ocp.StandardCheckpointer() as checkpointer:
+        stored = checkpointer.metadata(folder.resolve() / name).item_metadata
+        if stored is None:
+            raise FileNotFoundError(folder / name)
+    return tuple(stored[_stored_name(leaf)].shape)
+
+
 def _read(folder: Path, item: str, args: Any) -> Any:
+    with _reading(), _checkpointer() as checkpointer:
+        return checkpointer.restore(folder.resolve(), ocp.args.Composite(**{item: args}))[item]
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
     try:
-        with _checkpointer() as checkpointer:
-            return checkpointer.restore(folder.resolve(), ocp.args.Composite(**{item: args}))[item]
+        yield
     except Exception as error:  # Orbax and TensorStore have no common error type
         if any(map(_shows_damage, _causes(error))):
             raise DamagedCheckpoint(str(error)) from error

@@ -71,8 +71,8 @@ def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
         )
     if not (repeats := job.population.repeats_itself(state)):
         logger.warning(
-            "The simulator does not repeat an episode from its seed, so this resume is not exact. "
-            "Episodes that were under way begin anew."
+            "The simulator's episodes may depend on more than their seeds, so this resume is not "
+            "exact. Those under way that cannot be replayed begin anew."
         )
     return whole and repeats and not changes and job.comparison.is_checked
 

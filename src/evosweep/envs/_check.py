@@ -1,7 +1,9 @@
 """Running an environment as training does, with a random policy, and saying what looks wrong."""
 
+import itertools
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,9 +19,10 @@ from evosweep.rl import masks, rollout
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task
 
-MEMBERS, ENVS, ROLLOUT_LENGTH = 4, 16, 32
 LONGEST_EPISODE = 20_000
-_FEWEST_ROLLOUTS = 8
+_FEWEST_STEPS = 256  # of each environment
+_SIMULATOR_SECONDS = 10.0  # after which its play is cut short
+_SECONDS_PER_LINE = 2.0
 _ROUNDING = 1e-5
 
 
@@ -45,6 +48,17 @@ class Findings(NamedTuple):
     steps_per_second: float
 
 
+class _Sizes(NamedTuple):
+    members: int = 4
+    envs: int = 16
+    rollout_length: int = 32
+    seconds: float = math.inf
+
+    @property
+    def batch(self) -> int:
+        return self.members * self.envs
+
+
 class _Streams(NamedTuple):
     """Arrays of shape `[environments, steps]`."""
 
@@ -54,12 +68,14 @@ class _Streams(NamedTuple):
     finite_obs: np.ndarray
 
 
-def check_env(env: Env, task: Task) -> Findings:
-    """Raises `InputError` if the environment cannot be run at all."""
-    trace = check_contract(env)
-    start_keys, keys = jax.random.split(jax.random.key(0), (2, MEMBERS))
-    starts = jax.jit(jax.vmap(lambda key: rollout.start_many(key, task, ENVS)))(start_keys)
-    streams, extremes, totals, met, seconds = _play(keys, task, starts)
+def check_env(env: Env, task: Task, show: Callable[[str], None]) -> Findings:
+    """Raises `InputError` if the environment cannot be run at all. `show` is told of progress."""
+    trace, sizes = check_contract(env), _sizes(task)
+    if task.simulator:
+        task.simulator.plan(sizes.batch, devices=1, parts=1)
+    start_keys, keys = jax.random.split(jax.random.key(0), (2, sizes.members))
+    starts = jax.jit(jax.vmap(lambda key: rollout.start_many(key, task, sizes.envs)))(start_keys)
+    streams, extremes, totals, met, seconds = _play(keys, task, starts, sizes, show)
     means = {name: totals[TASK + name].merge().result().tolist() for name in task.metrics}
 
     ended = streams.done.any(1)
@@ -67,10 +83,18 @@ def check_env(env: Env, task: Task) -> Findings:
     faults = [*met, *_observation_faults(env, extremes), *_reward_faults(streams)]
     doubts = [*_dtype_doubts(trace), *_start_doubts(starts, task), *_reward_doubts(streams, task)]
     doubts += [*_mask_doubts(env, trace), *_metric_doubts(means if ended.any() else {})]
-    if not ended.all():
+    steps = first.shape[1]
+    unended = f"{(~ended).sum()} of {ended.size} episodes had not ended after {steps:,} steps"
+    if task.open_ended and (first.sum(1) >= task.max_steps).any():
+        faults.append(
+            f"An episode had not ended after {task.max_steps:,} steps, and no time limit is "
+            f"declared. Say with env.max_steps how long one may last."
+        )
+    elif not ended.all() and steps < _longest(task):
+        doubts.append(f"{unended}, when the check's time was up.")
+    elif not ended.all():
         (doubts if ended.any() else faults).append(
-            f"{(~ended).sum()} of {ended.size} episodes had not ended after {first.shape[1]:,} "
-            f"steps, and max_steps is {env.max_steps:,}. Every generation waits for whole "
+            f"{unended}, and max_steps is {env.max_steps:,}. Every generation waits for whole "
             f"episodes, so set `terminated` or lower env.max_steps."
         )
     return Findings(
@@ -81,12 +105,34 @@ def check_env(env: Env, task: Task) -> Findings:
         terminated=(first & streams.terminated).any(1)[ended],
         metrics=means,
         episodes=int(streams.done.sum()),
-        steps_per_second=MEMBERS * ENVS * ROLLOUT_LENGTH / seconds,
+        steps_per_second=sizes.batch * sizes.rollout_length / seconds,
     )
 
 
+def _sizes(task: Task) -> _Sizes:
+    """A simulator that is slow to make or to step gets few instances and short rollouts."""
+    if task.simulator is None:
+        return _Sizes()
+    found, usual = task.simulator.description, _Sizes(seconds=_SIMULATOR_SECONDS)
+    steps = _FEWEST_STEPS if found.has_ended or not task.open_ended else task.max_steps
+    seconds = usual.batch * (found.start_seconds + steps * found.step_seconds)
+    if seconds < _SIMULATOR_SECONDS and not found.shares_state:
+        return usual
+    few = usual._replace(members=2, envs=2)
+    steps_in_a_second = int(1 / max(few.batch * found.step_seconds, 1e-9))
+    return few._replace(rollout_length=min(max(steps_in_a_second, 1), usual.rollout_length))
+
+
+def _longest(task: Task) -> int:
+    return task.max_steps if task.open_ended else LONGEST_EPISODE
+
+
 def _play(
-    keys: jax.Array, task: Task, episodes: rollout.Episode
+    keys: jax.Array,
+    task: Task,
+    episodes: rollout.Episode,
+    sizes: _Sizes,
+    show: Callable[[str], None],
 ) -> tuple[_Streams, dict[str, np.ndarray], Metrics, list[str], float]:
     """Collects until every environment has ended an episode: a scan, in two maps, in a jit.
 
@@ -98,32 +144,33 @@ def _play(
 
     def collect(key: jax.Array, episodes: rollout.Episode) -> Any:
         key, next_key = jax.random.split(key)
-        *played, metrics = rollout.collect(key, task, act, episodes, ROLLOUT_LENGTH, Split())
+        *played, metrics = rollout.collect(key, task, act, episodes, sizes.rollout_length, Split())
         return next_key, *played, {TASK + name: metrics[TASK + name] for name in task.metrics}
 
     collect_all = jax.jit(jax.vmap(collect)).lower(keys, episodes).compile()
-    streams, extremes, totals, seconds, ended = [], [], [], [], np.zeros(MEMBERS * ENVS, bool)
+    streams, extremes, totals, seconds, ended = [], [], [], [], np.zeros(sizes.batch, bool)
     faults: set[str] = set()
-    for count in range(1, LONGEST_EPISODE // ROLLOUT_LENGTH + 1):
+    began = shown = time.perf_counter()
+    for length in itertools.count(sizes.rollout_length, sizes.rollout_length):
         started = time.perf_counter()
         keys, episodes, steps, metrics = jax.block_until_ready(collect_all(keys, episodes))
         seconds.append(time.perf_counter() - started)
 
         totals.append(metrics)
-        steps = jax.tree.map(_by_environment, steps)
+        steps = jax.tree.map(lambda x: np.asarray(x).reshape(sizes.batch, x.shape[2], -1), steps)
         flags = steps.reward[..., 0], steps.terminated[..., 0], steps.done[..., 0]
         streams.append(_Streams(*flags, np.isfinite(steps.next_obs).all(-1)))
         extremes.append(_extremes(task, np.concatenate([*steps.obs, *steps.next_obs])))
         faults.update(discrete_faults(task, steps.obs, steps.next_obs))
         ended |= streams[-1].done.any(1)
-        if count >= _FEWEST_ROLLOUTS and ended.all():
+        now, is_enough = time.perf_counter(), length >= _FEWEST_STEPS and ended.all()
+        if is_enough or length >= _longest(task) or now - began > sizes.seconds:
             break
+        if now - shown > _SECONDS_PER_LINE:
+            show(f"{length:,} steps each; {ended.sum()} of {ended.size} have ended an episode")
+            shown = now
     joined = _joined(streams, axis=1), _joined(extremes, axis=0), _joined(totals, axis=0)
     return *joined, sorted(faults), float(np.median(seconds))
-
-
-def _by_environment(array: jax.Array) -> np.ndarray:
-    return np.asarray(array).reshape(MEMBERS * ENVS, ROLLOUT_LENGTH, -1)
 
 
 def _extremes(env: Env, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -215,6 +262,6 @@ def _start_doubts(starts: rollout.Episode, task: Task) -> Iterator[str]:
     ]
     if all((leaf == leaf[0, 0]).all() for leaf in leaves):
         yield (
-            f"All {MEMBERS * ENVS} start states were identical. If they should differ, draw them "
-            f"from reset's key: numpy.random and random run only once, while JAX traces."
+            f"All {starts.length.size} start states were identical. If they should differ, draw "
+            f"them from reset's key: numpy.random and random run only once, while JAX traces."
         )

@@ -15,6 +15,7 @@ import numpy as np
 from evosweep.core.env import Box, Env
 from evosweep.core.errors import InputError, RunError, suggest
 from evosweep.core.step import Step
+from evosweep.core.time_limits import CAP
 from evosweep.envs._info import scalars
 
 _FRAME = {"height": 240, "width": 320}
@@ -37,7 +38,7 @@ def unwrapped(simulator: Any, episode_length: int, action_repeat: int) -> tuple[
 
 def from_simulator(
     simulator: Any,
-    max_steps: int,
+    max_steps: int | None,
     *,
     action_repeat: int = 1,
     observed: Collection[str] | None = None,
@@ -67,7 +68,10 @@ def from_simulator(
     reset, step = jax.jit(reset), jax.jit(step)
     _, obs = jax.eval_shape(reset, jax.eval_shape(jax.random.key, 0))
     observations = jax.tree.map(lambda part: Box(-np.inf, np.inf, part.shape), obs)
-    return Env(reset, step, observations, Box(-1, 1, (simulator.action_size,)), max_steps, render)
+    actions = Box(-1, 1, (simulator.action_size,))
+    return Env(
+        reset, step, observations, actions, max_steps or CAP, render, open_ended=not max_steps
+    )
 
 
 def mujoco_render(model: Any, pose: Callable[[Any], Mapping[str, Any]]) -> Callable[[Any], Any]:

@@ -2,18 +2,20 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.time_limits import CAP
 from evosweep.envs._contract import check_declarations, refuse
 from evosweep.envs._discrete import discrete_faults, may_have_faults
-from evosweep.plugins import digests, reads
+from evosweep.rl.images import find_images
 from evosweep.rl.spaces import kind_of
-from evosweep.simulators import rows
-from evosweep.simulators.probe import LONGEST, Description, Probe
+from evosweep.simulators import WRAPPER, rows
+from evosweep.simulators.probe import Description, Probe
 from evosweep.simulators.simulator import SimulatedEnv, Simulator
 from evosweep.simulators.source import USUAL_TIMEOUT, Source
 from evosweep.workers import Failure
@@ -21,51 +23,31 @@ from evosweep.workers.shares import Share
 
 logger = logging.getLogger(__name__)
 
-_described: dict[str, Description] = {}  # since a config is built several times on its way
 
-
-def simulated(
-    source: Source, max_steps: int | None, identity: object, code: object
-) -> SimulatedEnv:
-    """Tries the simulator out, unless this process has already.
-
-    Args:
-        identity: All that decides what the source makes.
-        code: The part of that which the config does not hold.
-    """
-    key = digests.of_value(identity)
-    known = _described.get(key)
-    description = (
-        known if known and known.files == reads.digests(known.files) else _describe(source)
-    )
-    is_new = description is not known
-    reads.note(description.files)
-    if not (max_steps or description.time_limit or description.has_ended):
-        raise InputError(
-            f"env.max_steps: a value is required. The simulator has no TimeLimit wrapper, and a "
-            f"random policy's episode had not ended after {LONGEST:,} steps."
-        )
-    if is_new and not (max_steps or description.time_limit):
-        logger.info(
-            "The simulator has no TimeLimit wrapper, so episodes are cut after %d steps. "
-            "env.max_steps changes that.",
-            LONGEST,
-        )
-    max_steps = max_steps or description.time_limit or LONGEST
-    simulator = Simulator(source, description, max_steps)
+def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
+    """Tries the simulator out, unless that was done for this config already."""
+    found, key = source.settings.trials.found, source.settings.model_dump_json(exclude={"source"})
+    is_new = key not in found
+    description = _describe(source) if is_new else found[key]
+    limit = max_steps or (description.limit and description.limit[1])
+    simulator = Simulator(source, description, limit or CAP)
     spaces = description.observation_space, description.action_space
-    render = simulator.render if description.can_render else None
-    check_declarations(Env(simulator.reset, simulator.step, *spaces, max_steps))
-    declared = [kind_of(space).describe(as_action=True) for space in spaces], max_steps
+    parts = simulator.reset, simulator.step, *spaces, simulator.max_steps
+    check_declarations(Env(*parts))
     env = SimulatedEnv(
-        *(simulator.reset, simulator.step, *spaces, max_steps, render),
+        *(*parts, simulator.render if description.can_render else None),
+        open_ended=not limit,
         simulator=simulator,
-        computation=digests.of_value([code, declared]),
+        trial=description.trial,
+        images=find_images(description.observation_space),
     )
-    if is_new and may_have_faults(env):
-        seen = (_features(env, x) for x in (description.obs, description.next_obs))
-        refuse(discrete_faults(env, *seen))
-    _described[key] = description
+    if is_new:
+        if may_have_faults(env):
+            seen = (_features(env, x) for x in (description.obs, description.next_obs))
+            refuse(discrete_faults(env, *seen))
+        for remark in _remarks(description, max_steps):
+            logger.info("%s", remark)
+    found[key] = description
     return env
 
 
@@ -75,13 +57,43 @@ def _describe(source: Source) -> Description:
     with contextlib.closing(source.start(Probe, Share())) as worker:
         try:
             worker.wait_until_ready(seconds)
-            # It takes as many steps as some ten batches.
-            description: Description = worker.call("describe", seconds=10 * seconds)
+            # It takes as many steps as some tens of batches.
+            description: Description = worker.call(
+                "describe", source.settings.trials.seconds, seconds=20 * seconds
+            )
         except Failure as failure:
             raise InputError(
                 f"env: the simulator failed in a trial:\n{failure}"
             ) from failure.__cause__
-    return description
+        if source.settings.instances == 1 or not source.may_share_state:
+            return description
+        try:
+            shares_state = worker.call("shares_state", seconds=10 * seconds)
+        except Failure:  # It did not fail alone.
+            shares_state = True
+    return description._replace(shares_state=shares_state)
+
+
+def _remarks(found: Description, max_steps: int | None) -> Iterator[str]:
+    """How the simulator is taken, where that is not plain."""
+    if found.left_out:
+        yield (
+            f"Left out of the simulator: {', '.join(found.left_out)}. The learner normalizes "
+            f"instead, unless learner.normalize_observations or learner.normalize_rewards is "
+            f"false. Returns are the task's own, and the policy is for the task without them."
+        )
+    if found.shares_state:
+        yield "Instances of the simulator share state within a process, so they are kept apart."
+    if max_steps:
+        return
+    if found.limit is None:
+        long = "" if found.has_ended else " A random policy's had not ended in the trial."
+        yield (
+            f"The simulator declares no time limit, so episodes run to their own end.{long} One of "
+            f"{CAP:,} steps is an error in scoring. env.max_steps sets a limit."
+        )
+    elif found.limit[0] != WRAPPER:
+        yield "The simulator's {} limits episodes to {:,} steps.".format(*found.limit)
 
 
 def _features(env: Env, observed: np.ndarray) -> np.ndarray:

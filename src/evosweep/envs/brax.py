@@ -4,6 +4,7 @@ import inspect
 import warnings
 from typing import Any, Literal
 
+from evosweep.core import time_limits
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
@@ -36,7 +37,11 @@ def build(config: Config) -> Env:
 
 
 def from_brax(simulator: Any, max_steps: int | None = None) -> Env:
-    simulator, length, repeat = unwrapped(simulator, EPISODE_LENGTH, 1)
+    bare = unwrapped(simulator, 0, 1)[0]
+    declared = time_limits.declared([bare], (*time_limits.NAMES, "episode_length"))
+    simulator, length, repeat = unwrapped(
+        simulator, next(iter(declared.values()), EPISODE_LENGTH), 1
+    )
     model = getattr(getattr(simulator, "sys", None), "mj_model", None)
     render = None if model is None else mujoco_render(model, _pose)
     return from_simulator(simulator, max_steps or length, action_repeat=repeat, render=render)

@@ -15,6 +15,7 @@ from evosweep.envs.gymnax import from_gymnax
 from evosweep.envs.jumanji import from_jumanji
 from evosweep.envs.playground import from_playground
 from evosweep.plugins import sources
+from evosweep.plugins.extras import naming_extras
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.simulators.instances import MANY_ARE_NEEDED
 from evosweep.simulators.source import SimulatorSettings
@@ -39,9 +40,9 @@ class Config(Factory, SimulatorSettings, EnvConfig):
     name: str = ""  # the factory by default
 
     def resolved(self) -> "Config":
-        return self.pinned().model_copy(
-            update={"name": self.name or self.factory.removeprefix(OBJECT)}
-        )
+        with naming_extras("env: it"):
+            pinned = self.pinned()
+        return pinned.model_copy(update={"name": self.name or self.factory.removeprefix(OBJECT)})
 
 
 def build(config: Config) -> Env:
@@ -52,7 +53,7 @@ def build(config: Config) -> Env:
         made.close()  # since instances are made where they are used
         files = sources.loaded_own_files() if config.is_object else config.files()
         make = partial(config.function(), **config.params)
-        return from_factory(make, files, config, config.is_object)
+        return from_factory(make, files, config)
     env = _adapted(made, config)
     for key, field in SimulatorSettings.model_fields.items():
         if getattr(config, key) != field.default:
@@ -67,7 +68,9 @@ def _classes(made: Any) -> set[tuple[str, str]]:
 
 def _adapted(made: Any, config: Config) -> Env:
     if isinstance(made, Env):
-        return dataclasses.replace(made, max_steps=config.max_steps or made.max_steps)
+        if config.max_steps:
+            return dataclasses.replace(made, max_steps=config.max_steps, open_ended=False)
+        return made
     if _is_gymnax(made):
         return from_gymnax(made, getattr(made, "default_params", None), config.max_steps)
     if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):

@@ -29,5 +29,5 @@ class Config(SimulatorSettings, EnvConfig):
 
 def build(config: Config) -> SimulatedEnv:
     params = config.params | ({"max_episode_steps": config.max_steps} if config.max_steps else {})
-    source = Source(partial(EnvPoolInstances, config.name, params), {}, config)
-    return simulated(source, config.max_steps, ["envpool", config.name, params], None)
+    make = partial(EnvPoolInstances, config.name, params, config.observed)
+    return simulated(Source(make, {}, config, may_share_state=False), config.max_steps)

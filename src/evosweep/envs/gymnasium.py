@@ -37,10 +37,7 @@ def build(config: Config) -> SimulatedEnv:
     # Its checker would repeat the checks of the trial, and slow every step down.
     options = {"disable_env_checker": True, "max_episode_steps": config.max_steps}
     make = partial(gymnasium.make, spec, **{**options, **config.params})
-    code = own_code(config)
-    files = sources.loaded_own_files() if code else {}
-    source = Source(partial(GymnasiumInstances, make), files, config)
-    return simulated(source, config.max_steps, [spec, options, config.params, code], code)
+    return from_factory(make, sources.loaded_own_files() if own_code(config) else {}, config)
 
 
 def own_code(config: Config) -> Any:
@@ -56,12 +53,9 @@ def own_code(config: Config) -> Any:
     return None if file and sources.is_installed(Path(file)) else [maker, spec.kwargs]
 
 
-def from_factory(
-    make: Callable[[], Any], files: Mapping[str, Path], config: Any, is_object: bool
-) -> SimulatedEnv:
-    """A function that the config names is known by its source, and one from Python by its code."""
-    source = Source(partial(GymnasiumInstances, make), files, config)
-    return simulated(source, config.max_steps, make, make if is_object else None)
+def from_factory(make: Callable[[], Any], files: Mapping[str, Path], config: Any) -> SimulatedEnv:
+    source = Source(partial(GymnasiumInstances, make, config.observed), files, config)
+    return simulated(source, config.max_steps)
 
 
 def _spec(name: str) -> Any:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep.core import time_limits
 from evosweep.core.env import (
     ArraySpace,
     Box,
@@ -27,6 +28,7 @@ from evosweep.envs._drawing import gymnax_render
 from evosweep.envs._info import scalars
 
 LIMIT = "max_steps_in_episode"
+_LIMITS = (*time_limits.NAMES, "episode_length", "time_limit")
 _BOOKKEEPING = ("discount", "final_observation", "terminated", "truncated")
 _BEYOND_THEIR_BOUNDS = ("MemoryChain-bsuite", "MetaMaze-misc", "GaussianBandit-misc")
 
@@ -52,11 +54,12 @@ def build(config: Config) -> Env:
 
 
 def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
+    limits = time_limits.declared([params, env], _LIMITS)
+    if limits.get(LIMIT) == 1 and len(limits) > 1:  # what gymnax's base class gives all params
+        del limits[LIMIT]
+    max_steps = max_steps or next(iter(limits.values()), None)
     if max_steps and dataclasses.is_dataclass(params) and hasattr(params, LIMIT):
         params = dataclasses.replace(params, **{LIMIT: max_steps})  # type: ignore[type-var]
-    max_steps = max_steps or getattr(params, LIMIT, None)
-    if max_steps is None:
-        raise InputError(f"env.max_steps: a value is required, since the params have no {LIMIT}.")
 
     env = _with_older_discount(env)
     raw = _is_behind(env, "step_env", "step") and _is_behind(env, "reset_env", "reset")
@@ -70,7 +73,8 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         step=_raw_step(env, params) if raw else _resetting_step(env, params),
         observation_space=_space(env.observation_space(params)),
         action_space=_space(env.action_space(params)),
-        max_steps=int(max_steps),
+        max_steps=max_steps or time_limits.CAP,
+        open_ended=not max_steps,
         render=gymnax_render(env, params),
     )
     return _limit_as_truncation(adapted) if raw and _is_older(env) else adapted

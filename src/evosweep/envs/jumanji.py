@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep.core import time_limits
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import Box, Discrete, Env, MultiDiscrete, Space
 from evosweep.core.step import Step
@@ -18,7 +19,7 @@ from evosweep.envs._info import scalars
 from evosweep.rl.masks import MASK
 from evosweep.rl.spaces import kind_of
 
-EPISODE_LENGTH = 1000  # for an environment that has no `time_limit`
+_LIMITS = ("time_limit", *time_limits.NAMES)
 
 
 class Config(EnvConfig):
@@ -57,8 +58,9 @@ def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
         last, final = result.last(), jnp.all(result.discount == 0)
         return state, Step(obs, reward, last & final, last & ~final, scalars(result.extras))
 
-    max_steps = max_steps or int(getattr(env, "time_limit", None) or EPISODE_LENGTH)
-    return Env(reset, step, observations, actions, max_steps, jumanji_render(env))
+    limit = max_steps or next(iter(time_limits.declared([env], _LIMITS).values()), None)
+    parts = reset, step, observations, actions, limit or time_limits.CAP, jumanji_render(env)
+    return Env(*parts, open_ended=not limit)
 
 
 def _jumanji() -> ModuleType:

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from evosweep.core import time_limits
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
-from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
 
@@ -40,11 +40,10 @@ def from_playground(
     settings = getattr(simulator, "_config", {})  # where every subclass of MjxEnv keeps them
     own = settings.get("episode_length", 0), settings.get("action_repeat", 1)
     simulator, length, repeat = unwrapped(simulator, *own)
-    if not (max_steps or length):
-        raise InputError("env.max_steps: a value is required, since there is no episode_length.")
+    declared = time_limits.declared([simulator, settings], time_limits.NAMES)
     return from_simulator(
         simulator,
-        max_steps or length,
+        max_steps or length or next(iter(declared.values()), None),
         action_repeat=repeat,
         observed=observed,
         render=mujoco_render(simulator.mj_model, _pose),

@@ -43,7 +43,7 @@ class Played(NamedTuple):
     returns: jax.Array  # the mean of each player's
     metrics: Mapping[str, jax.Array]  # [players, episodes]
     lengths: jax.Array  # [players, episodes]
-    steps: rollout.Transition  # [players, episodes, max_steps]
+    steps: rollout.Transition  # [players, episodes, recorded steps]
 
     @property
     def real(self) -> jax.Array:
@@ -90,7 +90,7 @@ class Evolution:
     def evolver(self) -> Evolver:
         check_size(
             "learner.candidates × learner.candidate_episodes × env.max_steps",
-            self.config.candidates * self.config.candidate_episodes * int(self.task.max_steps),
+            self.config.candidates * self.config.candidate_episodes * rollout.recorded(self.task),
             MAX_PASSED_TRANSITIONS,
         )
         return self.config.build_evolver(self._like)

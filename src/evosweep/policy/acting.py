@@ -14,6 +14,7 @@ from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces.kind import Kind
+from evosweep.simulators.rows import sizes
 from evosweep.simulators.spaces import flat_mask, with_mask
 
 ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."
@@ -198,6 +199,8 @@ def _as_rows(kind: Kind, name: str, value: Any) -> tuple[tuple[int, ...], Any]:
     given, batches, rows = kind.flatten(name, value), set(), []
     for path, part in kind.arrays(name).items():
         array, shape = jnp.asarray(given[path]), part.shape
+        if array.shape[-len(shape) :] != shape and shape and sizes(array.shape) == sizes(shape):
+            array = array.reshape(shape)  # as in training
         batch = array.shape[: max(array.ndim - len(shape), 0)]
         if array.shape != (*batch, *shape):
             raise InputError(f"{path}: expected a shape that ends in {shape}, got {array.shape}.")

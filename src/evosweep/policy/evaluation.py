@@ -12,7 +12,7 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions
 from evosweep.core.keys import Purpose, derive, host_seed
-from evosweep.core.learner import Episodes, play
+from evosweep.core.learner import Episodes, check_finished, play
 from evosweep.core.plan import Evaluation
 from evosweep.core.validation import section, validate
 from evosweep.engine import rows
@@ -61,4 +61,5 @@ def evaluate(
         parameters = as_tree(abstract_policy(learner), read_policy(run.path)[1])
     key = derive(seed, Purpose.USER)
     with using(env):
-        return rows.score(jax.jit(score, static_argnums=2)(key, parameters, count))
+        played = jax.jit(score, static_argnums=2)(key, parameters, count)
+        return rows.score(check_finished(played))

@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from evosweep.core.env import Space
 from evosweep.core.settings import Natural
 from evosweep.core.trees import ravel
 from evosweep.rl import distributions, masks, normalizer
+from evosweep.rl.images import Images, as_grid
 from evosweep.rl.networks import Architecture, Memory, Network, Weights
 from evosweep.rl.spaces import kind_of, read_space
 from evosweep.rl.spaces.kind import Kind
@@ -43,6 +44,7 @@ class Actor:
     masked: Whether it keeps to the observation's `action_mask`.
     privileged: The parts of a dictionary observation that only a critic sees.
     trunk: Imported when the network is first used, and not by describing or reading.
+    images: The arrays of the observation that go through convolutions, unless it is a plain grid.
     """
 
     head: Head
@@ -54,6 +56,7 @@ class Actor:
     masked: bool = False
     privileged: tuple[str, ...] = ()
     trunk: Trunk | None = None
+    images: Images = field(default_factory=dict)
 
     @cached_property
     def observations(self) -> Kind:
@@ -77,6 +80,8 @@ class Actor:
         shape = self.observations.feature_shape
         scale = 1.0 if self.head == "q_values" else 0.01
         network = Network(self.architecture, shape, outputs, scale, self.memory_size)
+        if self.images:
+            return dataclasses.replace(network, arrays=partial(self._arrays, self.visible))
         if not (self.trunk or self.privileged):
             return network
 
@@ -90,6 +95,14 @@ class Actor:
     @cached_property
     def _mask_columns(self) -> slice | None:
         return masks.mask_columns(self.observations, self.actions) if self.masked else None
+
+    def _arrays(self, seen: Kind, features: jax.Array) -> list[jax.Array]:
+        """Those that are `seen`: an image as a grid, and any other flat."""
+        arrays = seen.flatten("obs", self.observations.by_part(features))
+        return [
+            as_grid(array, self.images[name]) if name in self.images else array.ravel()
+            for name, array in arrays.items()
+        ]
 
     def _without_privileged(self, parts: Mapping[str, Any]) -> dict[str, Any]:
         return {name: part for name, part in parts.items() if name not in self.privileged}
@@ -106,9 +119,9 @@ class Actor:
     def critic(self, extra_inputs: int = 0) -> Network:
         """A network like the actor's that gives one value, and sees the privileged parts too."""
         view = self.observations.by_part if self.trunk else None
-        return dataclasses.replace(
-            self.network, outputs=1, output_scale=1.0, extra_inputs=extra_inputs, view=view
-        )
+        arrays = partial(self._arrays, self.observations) if self.images else None
+        network = dataclasses.replace(self.network, view=view, arrays=arrays)
+        return dataclasses.replace(network, outputs=1, output_scale=1.0, extra_inputs=extra_inputs)
 
     def features(self, obs: Any) -> jax.Array:
         """Those of an observation in the environment's units, which needs no privileged part."""
@@ -195,6 +208,7 @@ class Actor:
             **({"masked": True} if self.masked else {}),
             **({"privileged": list(self.privileged)} if self.privileged else {}),
             **({"trunk": self.trunk.model_dump()} if self.trunk else {}),
+            **({"images": dict(self.images)} if self.images else {}),
         }
 
     @classmethod
@@ -209,4 +223,5 @@ class Actor:
             masked=description.get("masked", False),
             privileged=tuple(description.get("privileged", ())),
             trunk=TypeAdapter(Trunk | None).validate_python(description.get("trunk")),
+            images=TypeAdapter(dict[str, Natural]).validate_python(description.get("images", {})),
         )

@@ -72,6 +72,7 @@ class ActorConfig(Architecture):
             masked=masks.mask_columns(observations, actions) is not None,
             privileged=tuple(sorted(set(self.privileged))),
             trunk=self.trunk,
+            images={} if self.trunk else getattr(env, "images", {}),
         )
         network = actor.network
         weights = jax.eval_shape(network.init, jax.eval_shape(jax.random.key, 0))

@@ -43,6 +43,8 @@ class Network:
         extra_inputs: The size of a vector, such as a critic's action, that joins the dense input.
         view: From the flat features, the parts that the network may see.
         trunk: Makes the user's flax module, which takes those parts in place of the convolutions.
+        arrays: In place of `view`: from the features, grids and vectors. Each grid gets
+            convolutions of its own.
     """
 
     architecture: Architecture
@@ -53,6 +55,7 @@ class Network:
     extra_inputs: int = 0
     view: Callable[[jax.Array], Any] | None = None
     trunk: Callable[..., Any] | None = None
+    arrays: Callable[[jax.Array], list[jax.Array]] | None = None
 
     @_traced_once
     def init(self, key: jax.Array) -> Weights:
@@ -123,11 +126,15 @@ class _Layers(nn.Module):
             x = ravel(
                 _own(self.network.trunk(name="trunk"), parts) if self.network.trunk else parts
             )
-        for index, channels in enumerate(architecture.conv_channels):
-            if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
-                x = activation(_dense(channels, f"conv_{index}")(_patches(x)))
+        arrays = self.network.arrays(x) if self.network.arrays else [x]
+        for place, x in enumerate(arrays):
+            for index, channels in enumerate(architecture.conv_channels):
+                if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
+                    name = f"conv_{index}" if len(arrays) == 1 else f"conv_{index}_of_{place}"
+                    x = activation(_dense(channels, name)(_patches(x)))
+            arrays[place] = x.ravel()
 
-        x = x.ravel() if extra is None else jnp.concatenate([x.ravel(), extra])
+        x = jnp.concatenate(arrays if extra is None else [*arrays, extra])
         for index, size in enumerate(architecture.hidden_sizes):
             x = _dense(size, f"hidden_{index}")(x)
             if architecture.layer_norm:

@@ -20,6 +20,8 @@ from evosweep.rl.task import Task, Values
 
 T = TypeVar("T")
 
+_LONGEST_RECORDED, _SAMPLED = 5000, 1000  # steps of an episode
+
 
 class Episode(NamedTuple):
     """An episode in progress."""
@@ -156,8 +158,18 @@ def play(key: jax.Array, task: Task, act: Act, memory: Memory = None) -> Episode
     return _whole_episode(task, run)(key)
 
 
+def recorded(task: Task) -> int:
+    """How many transitions `record` gives. Under a long limit, neither time nor memory grows."""
+    return int(task.max_steps) if task.max_steps <= _LONGEST_RECORDED else _SAMPLED
+
+
 def record(key: jax.Array, task: Task, act: Act) -> tuple[Episodes, Transition]:
-    """Like `play`, with `task.max_steps` transitions. Those past the episode's end are void."""
+    """Like `play`, with n = `recorded(task)` transitions. Those past the episode's end are void.
+
+    Of a longer episode, the i-th is drawn evenly from the steps i, i + n, i + 2n and so on. A step
+    that diverges is always among them.
+    """
+    count = recorded(task)
 
     def run(key: jax.Array) -> tuple[Episodes, Transition]:
         def take_step(carry: tuple[Episode, jax.Array], _: None) -> tuple[Any, Transition]:
@@ -165,8 +177,22 @@ def record(key: jax.Array, task: Task, act: Act) -> tuple[Episodes, Transition]:
             after, transition = advance(*_step_keys(key, episode), task, act, episode)
             return (select(ended, episode, after), ended | transition.done), transition
 
+        def take_more(carry: tuple[Any, Transition]) -> tuple[Any, Transition]:
+            so_far = carry[0][0].length
+            (episode, ended), new = jax.lax.scan(take_step, carry[0], length=count)
+            draw_key = jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1), so_far)
+            is_drawn = jax.random.randint(draw_key, (count,), 0, so_far // count + 1) == 0
+            is_real = so_far + jnp.arange(count) < episode.length
+            kept = jax.vmap(select)(is_real & (is_drawn | ~new.finite), new, carry[1])
+            return (episode, ended), kept
+
         first = start(jax.random.fold_in(key, 0), task), jnp.array(False)
-        (episode, _), steps = jax.lax.scan(take_step, first, length=task.max_steps)
+        if count == task.max_steps:
+            (episode, _), steps = jax.lax.scan(take_step, first, length=count)
+        else:
+            like = jax.eval_shape(take_step, first, None)[1]
+            none = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), like)
+            (episode, _), steps = jax.lax.while_loop(lambda x: ~x[0][1], take_more, (first, none))
         return task.scored(episode.total_reward, episode.length, episode.metrics_so_far), steps
 
     return _whole_episode(task, run)(key)

@@ -36,6 +36,7 @@ class Task(Env):
         terms: The metrics in the training reward, by the hyperparameter that weighs each.
         scored_on: The task that members are scored on, if it is not this one.
         simulator: What takes its steps, if that is not JAX.
+        images: Those in a simulator's observation.
     """
 
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
@@ -44,6 +45,7 @@ class Task(Env):
     terms: Mapping[str, str] = field(default_factory=dict)
     scored_on: "Task | None" = None
     simulator: "Simulator | None" = None
+    images: Mapping[str, int] = field(default_factory=dict)
 
     def no_steps(self) -> Values:
         """The metrics so far of an episode that has just begun."""
@@ -59,12 +61,13 @@ class Task(Env):
     def scored(self, total_reward: jax.Array, length: jax.Array, so_far: Values) -> Episodes:
         """A whole episode. If it diverged, it has no fitness, whatever the metric says."""
         metrics = self.per_episode(so_far, length)
+        unfinished = length >= self.max_steps if self.open_ended else None
         if self.fitness == RETURN:
-            return Episodes(total_reward, length, metrics)
+            return Episodes(total_reward, length, metrics, None, unfinished)
         value = {**metrics, RETURN: total_reward}[self.fitness.removeprefix("-")]
         value = -value if self.fitness.startswith("-") else value
         fitness = jnp.where(jnp.isfinite(total_reward), value, jnp.nan)
-        return Episodes(total_reward, length, metrics, fitness)
+        return Episodes(total_reward, length, metrics, fitness, unfinished)
 
     def terms_in(self, info: Values) -> jax.Array | None:
         return jnp.stack([info[name] for name in self.terms.values()]) if self.terms else None

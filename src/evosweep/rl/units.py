@@ -62,7 +62,9 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
         fitness=_spelled_as_in(info, goal.fitness),
         sampled=goal.scoring.actions == "sampled",
         terms=terms,
+        open_ended=env.open_ended,
         simulator=getattr(env, "simulator", None),
+        images=getattr(env, "images", {}),
     )
 
 

@@ -19,7 +19,6 @@ from evosweep.core.learner import HyperValues, Learner, play, policies
 from evosweep.core.space import decode
 from evosweep.engine.devices import numerics
 from evosweep.engine.hosted.team import Host, Origin, Team, place
-from evosweep.envs import build_env
 from evosweep.learners import trainer
 from evosweep.plugins import sources, syntax
 from evosweep.plugins.factory import Factory
@@ -121,8 +120,8 @@ def _of_learner(resolved: Resolved, hp: Mapping[str, Any]) -> tuple[list[str], d
     config = resolved.config
     task = task_for(config)
     learner = learner_on(task, config)
-    if simulators_of(task):
-        trials = [build_env(config.env).computation]  # type: ignore
+    if simulators := simulators_of(task):
+        trials = [simulator.description.trial for simulator in simulators]
         return [_SIMULATOR], {TRIAL: digest(trials)} if all(trials) else {}
 
     member = partial(_one_step, learner, config.fitness_episodes // config.fitness_rounds)

@@ -19,11 +19,12 @@ from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
 from evosweep.engine.memory import check_fits
 from evosweep.engine.population import Population
-from evosweep.engine.simulated import SimulatedPopulation
+from evosweep.engine.simulated import SimulatedPopulation, as_it_began
 from evosweep.envs import build_env
 from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
+from evosweep.record.layout import CHECKPOINTS
 from evosweep.run import hosting
 from evosweep.run.warm_start import starting_from
 from evosweep.simulators.simulator import simulators_of
@@ -61,6 +62,8 @@ def layout_for(config: Config, available: int) -> Layout:
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
     task = task_for(config)
+    if task and simulators_of(task):
+        task = as_it_began(task, bool(config.env.max_steps), resolved.path / CHECKPOINTS)
     learner = learner_on(task, config, layout.per_member)
     parts = learner, config, layout.mesh(), resolved.hyperparameters, resolved.scheduler.team_size
     if not (simulators := simulators_of(task)):

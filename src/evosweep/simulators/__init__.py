@@ -7,8 +7,11 @@ So clones, checkpoints and a limit on instances need nothing from the learners.
 
     simulator   the functions that learners trace
     pool        routes a batch of episodes to the workers
+    history     the actions so far, but for the latest
     bank        in each worker: which instance stands where
     instances   in each worker: those of Gymnasium, or in `envpools` of EnvPool
+    apart       instead, a process for each instance, if they share state
+    probe       the trial that finds out what a simulator is like
 
 What runs in a worker imports no JAX.
 """
@@ -20,6 +23,9 @@ import numpy as np
 
 from evosweep.core.env import Space
 
+WRAPPER = "TimeLimit"
+"""Among a simulator's `limits`, the one that its suite enforces."""
+
 
 class Stepped(NamedTuple):
     """Each array has a row for each instance that took a step."""
@@ -29,17 +35,24 @@ class Stepped(NamedTuple):
     metrics: Mapping[str, np.ndarray]
 
 
+class Beginning(NamedTuple):
+    """An episode's seed, and the numbers among its instance's attributes right after the reset."""
+
+    seed: int
+    numbers: Mapping[str, str]
+
+
 class Instances(Protocol):
     """Numbered instances of one simulator. Observations and actions are flat, as in `rows`.
 
     Attributes:
-        time_limit: The number of steps after which it says that it truncates an episode.
+        left_out: The wrappers that were taken out, because they keep running statistics.
         seconds: The time spent in its own `reset` and `step`.
     """
 
     observation_space: Space
     action_space: Space
-    time_limit: int | None
+    left_out: tuple[str, ...]
     can_render: bool
     seconds: float
 
@@ -51,6 +64,18 @@ class Instances(Protocol):
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> np.ndarray: ...
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped: ...
+
+    def limits(self, index: int) -> Mapping[str, int]:
+        """What looks like a time limit, by its name, the plainest first."""
+
+    def attributes(self, index: int) -> str:
+        """A hash of what can be seen of an instance's state."""
+
+    def beginning(self, index: int) -> Beginning:
+        """That of an instance's latest episode."""
+
+    def memory(self) -> int:
+        """That of the processes which hold them, in bytes."""
 
     def render(self, index: int) -> Any: ...
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from evosweep.core.errors import RunError
-from evosweep.simulators import MakeInstances, rows
+from evosweep.simulators import Beginning, MakeInstances, rows
 
 NO_TICKET = 0
 MISSED = -1  # in a reply: no instance stands where that episode does
@@ -23,11 +22,12 @@ class Past(NamedTuple):
     seed: int
     actions: np.ndarray
     obs: np.ndarray
+    earned: float = math.nan  # the sum of its rewards, if that is known
 
 
 class Usage(NamedTuple):
     instances: int
-    memory: int  # of the whole process, in bytes
+    memory: int  # of the processes that hold them, in bytes
     seconds: float  # in the simulator's own code, since the last report
     unrecorded: frozenset[str]  # numbers in the info that are none of the run's metrics
 
@@ -91,7 +91,7 @@ class Bank:
         return (self._put_back(found, [True] * len(found)),)
 
     def replay(self, pasts: Sequence[Past]) -> tuple[list[int]]:
-        """Tickets for the episodes whose replay leads to the same observation."""
+        """Tickets for the episodes whose replay leads to the same observation and return."""
         return ([self._replay(past) for past in pasts],)
 
     def replay_and_step(
@@ -105,6 +105,14 @@ class Bank:
         ]
         return [ticket for (ticket,), _ in each], b"".join(row for _, row in each)
 
+    def beginnings(self) -> list[Beginning]:
+        """Those of each instance's latest episode, if they have any numbers."""
+        return [x for x in map(self._instances.beginning, range(len(self._instances))) if x.numbers]
+
+    def begin_once(self, seed: int) -> Beginning:
+        self.start([], [seed], hold=False)
+        return self._instances.beginning(self._latest)
+
     def render_latest(self) -> Any:
         """The instance that was used last, whose episode may have ended."""
         return self._instances.render(self._latest)
@@ -114,7 +122,9 @@ class Bank:
         self._release([t for t in self._held if t in self._held_before or not only_idle])
         self._held_before = set(self._held)
         seconds, self._instances.seconds = self._instances.seconds, 0.0
-        return Usage(len(self._instances), _memory(), seconds, frozenset(self._unrecorded))
+        return Usage(
+            len(self._instances), self._instances.memory(), seconds, frozenset(self._unrecorded)
+        )
 
     def close(self) -> None:
         self._instances.close()
@@ -134,12 +144,15 @@ class Bank:
     def _replay(self, past: Past) -> int:
         indices = self._take(1, past.seed)
         obs, goes_on = self._instances.reset(indices, [past.seed]), True
+        earned = np.float32(0)
         for action in past.actions:
             results = self._step(indices, action[None])
             obs, goes_on = results[:, : self._obs_width], self._goes_on(results)[0]
+            earned += results[0, self._obs_width]
             if not goes_on:
                 break
         is_there = goes_on and np.array_equal(obs[0], past.obs, equal_nan=True)
+        is_there &= math.isnan(past.earned) or math.isclose(earned, past.earned, rel_tol=1e-6)
         return self._put_back(indices, [is_there])[0] or MISSED
 
     def _take(self, count: int, seed: int) -> list[int]:
@@ -148,7 +161,7 @@ class Bank:
             more = more if math.isinf(self._memory) else 1
             self._instances.add(more, (seed + have) % 2**31)
             self._free += range(have, have + more)
-            if _memory() > self._memory:
+            if self._instances.memory() > self._memory:
                 raise RunError(
                     f"env.memory_gb: a worker's share is {self._memory / 2**30:.2g} GB, which "
                     f"holds {have} instance(s) of the simulator. Limit them with env.instances, "
@@ -174,7 +187,3 @@ class Bank:
 
     def _release(self, tickets: Sequence[int]) -> None:
         self._free += [self._held.pop(ticket) for ticket in tickets if ticket in self._held]
-
-
-def _memory() -> int:
-    return psutil.Process().memory_info().rss

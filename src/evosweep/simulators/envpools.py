@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
 from evosweep.core.nested import flatten
-from evosweep.simulators import Stepped, rows
-from evosweep.simulators.spaces import from_gymnasium
+from evosweep.simulators import WRAPPER, Beginning, Stepped, rows
+from evosweep.simulators.spaces import from_gymnasium, observed_parts
 from evosweep.workers.shares import cores
 
 _NO_METRICS = "env_id", "elapsed_step", "players/env_id"
@@ -20,16 +21,19 @@ class EnvPoolInstances:
     A pool is seeded when it is made, and ignores the seed of an episode.
     """
 
-    def __init__(self, name: str, params: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, params: Mapping[str, Any], observed: Sequence[str] | None = None
+    ) -> None:
         import envpool
 
         self._name, self._params, self.seconds = name, params, 0.0
         spec = envpool.make_spec(name, **params)
-        self.observation_space = from_gymnasium(spec.observation_space, "observation_space")
+        space = observed_parts(spec.observation_space, observed)
+        self.observation_space = from_gymnasium(space, "observation_space")
         self.action_space = from_gymnasium(spec.action_space, "action_space")
         limit = spec.config.max_episode_steps
-        self.time_limit = limit if limit < np.iinfo(np.int32).max else None
-        self.can_render = True
+        self._limits = {WRAPPER: limit} if limit < np.iinfo(np.int32).max else {}
+        self.can_render, self.left_out = True, tuple[str, ...]()
         self._pools: list[Any] = []
         self._firsts = [0]  # each pool's first index, and the number of instances
 
@@ -65,6 +69,18 @@ class EnvPoolInstances:
                 if name not in _NO_METRICS and values.ndim == 1:
                     metrics.setdefault(name, np.zeros(len(indices), np.float32))[places] = values
         return Stepped(obs, outcome.T, metrics)
+
+    def limits(self, index: int) -> Mapping[str, int]:
+        return self._limits
+
+    def attributes(self, index: int) -> str:
+        return ""
+
+    def beginning(self, index: int) -> Beginning:
+        return Beginning(0, {})
+
+    def memory(self) -> int:
+        return psutil.Process().memory_info().rss
 
     def render(self, index: int) -> Any:
         number = int(np.searchsorted(self._firsts, index, "right")) - 1

@@ -6,11 +6,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
+from evosweep.core import time_limits
 from evosweep.core.env import MASK, Box, MultiBinary
 from evosweep.core.errors import InputError
-from evosweep.simulators import Stepped, rows
-from evosweep.simulators.spaces import flat_mask, from_gymnasium, with_mask
+from evosweep.plugins.extras import naming_extras
+from evosweep.simulators import WRAPPER, Beginning, Stepped, attributes, rows, wrappers
+from evosweep.simulators.spaces import (
+    as_played,
+    flat_mask,
+    from_gymnasium,
+    observed_parts,
+    with_mask,
+)
 
 # Those of Gymnasium's own wrappers. `episode` holds the time of day, which no replay repeats.
 _NO_METRICS = frozenset({MASK, "episode", "TimeLimit.truncated"})
@@ -25,22 +34,25 @@ MANY_ARE_NEEDED = (
 class GymnasiumInstances:
     """The `Instances` that a function makes one by one. The first is made at once."""
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make, self._envs, self.seconds = make, [first := make()], 0.0
+    def __init__(self, make: Callable[[], Any], observed: Sequence[str] | None = None) -> None:
+        self._make, self.seconds = make, 0.0
+        self._beginnings: dict[int, Beginning] = {}
+        self._envs = [first := self._new()]
+        obs, info = _reset(first, 0)  # before which some do not know their spaces
         self.action_space = from_gymnasium(first.action_space, "action_space")
-        self.observation_space = from_gymnasium(first.observation_space, "observation_space")
-        self.time_limit = _time_limit(first)
+        space = observed_parts(as_played(first.observation_space, obs), observed)
+        self.observation_space = from_gymnasium(space, "observation_space")
         self.can_render = _PICTURE in first.metadata.get("render_modes", ())
-        self._mask_of = self._find_mask(first)
+        self._mask_of = self._find_mask(first, info)
         if self._mask_of:
-            mask = MultiBinary(len(self._mask_of(first, _reset(first, 0)[1])))
+            mask = MultiBinary(len(self._mask_of(first, info)))
             self.observation_space = with_mask(self.observation_space, mask)
 
     def __len__(self) -> int:
         return len(self._envs)
 
     def add(self, count: int, seed: int) -> None:
-        self._envs += (self._make() for _ in range(count))
+        self._envs += (self._new() for _ in range(count))
         if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
             raise InputError(MANY_ARE_NEEDED)
 
@@ -48,6 +60,9 @@ class GymnasiumInstances:
         started = time.perf_counter()
         results = [_reset(self._envs[i], seed) for i, seed in zip(indices, seeds, strict=True)]
         self.seconds += time.perf_counter() - started
+        for i, seed in zip(indices, seeds, strict=True):
+            numbers = attributes.numbers_in(wrappers.layers(self._envs[i]))
+            self._beginnings[i] = Beginning(seed, numbers)
         return self._observations(indices, *zip(*results, strict=True))
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped:
@@ -62,23 +77,49 @@ class GymnasiumInstances:
         outcome = _outcome([result[1:4] for result in results])
         return Stepped(self._observations(indices, obs, infos), outcome, _metrics(infos))
 
+    def limits(self, index: int) -> Mapping[str, int]:
+        layers = wrappers.layers(self._envs[index])
+        spec = layers[-1].spec
+        enforced = time_limits.declared(map(vars, layers), ["_max_episode_steps"])
+        enforced = enforced or time_limits.declared([spec], ["max_episode_steps"])
+        if enforced:
+            return {WRAPPER: min(enforced.values())}
+        return time_limits.declared([*layers, spec and spec.kwargs])
+
+    def attributes(self, index: int) -> str:
+        return attributes.digest(wrappers.layers(self._envs[index]))
+
+    def beginning(self, index: int) -> Beginning:
+        return self._beginnings.get(index, Beginning(0, {}))
+
+    def memory(self) -> int:
+        return psutil.Process().memory_info().rss
+
     def render(self, index: int) -> Any:
         env = self._envs[index]
         env.unwrapped.render_mode = _PICTURE  # only now, so that training never draws
-        return env.render()
+        with naming_extras("env: drawing it"):
+            return env.render()
 
     def close(self) -> None:
         while self._envs:
             self._envs.pop().close()
 
-    def _find_mask(self, env: Any) -> Callable[[Any, Any], np.ndarray] | None:
+    def _new(self) -> Any:
+        with naming_extras("env: it"):
+            env, self.left_out = wrappers.without_normalizers(self._make())
+        return env
+
+    def _find_mask(
+        self, env: Any, info: Mapping[str, Any]
+    ) -> Callable[[Any, Any], np.ndarray] | None:
         """Gymnasium's own tasks give it in the info, and those for MaskablePPO by a method."""
         is_observed = isinstance(self.observation_space, Mapping) and MASK in self.observation_space
         if is_observed or all(isinstance(x, Box) for x in rows.arrays(self.action_space)):
             return None
         if env.has_wrapper_attr("action_masks"):
             return lambda env, info: flat_mask(env.get_wrapper_attr("action_masks")())
-        return _mask_in if MASK in _reset(env, 0)[1] else None
+        return _mask_in if MASK in info else None
 
     def _observations(self, indices: Sequence[int], obs: Sequence[Any], infos: Any) -> np.ndarray:
         if self._mask_of:
@@ -94,12 +135,6 @@ def _reset(env: Any, seed: int) -> tuple[Any, Any]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("env: reset must return obs, info.")
     return result
-
-
-def _time_limit(env: Any) -> int | None:
-    if env.has_wrapper_attr("_max_episode_steps"):  # `TimeLimit`, on an environment without a spec
-        return int(env.get_wrapper_attr("_max_episode_steps"))
-    return None if env.spec is None else env.spec.max_episode_steps
 
 
 def _outcome(each: Sequence[Sequence[Any]]) -> np.ndarray:

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.errors import RunError
+from evosweep.simulators.apart import InstancesApart
 from evosweep.simulators.bank import Bank
 from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
 from evosweep.workers import Failure
+from evosweep.workers.here import InProcess
 from evosweep.workers.local import LocalWorker
 from evosweep.workers.shares import Share, cores, share
 
@@ -24,6 +26,7 @@ class Pool:
     Args:
         count: The number of worker processes. With 0, the instances are in this process.
         instances, memory: The limits for all workers together, the latter in bytes.
+        apart: Whether each instance gets a process of its own, in place of those workers.
     """
 
     def __init__(
@@ -33,7 +36,9 @@ class Pool:
         count: int,
         instances: int | None,
         memory: float | None,
+        apart: bool = False,
     ) -> None:
+        count, self.apart = 0 if apart else count, apart
         self.count, self._source, self._size = count, source, max(count, 1)
         self._each = instances and instances // self._size
         memory = memory and memory / self._size
@@ -42,6 +47,13 @@ class Pool:
         self._seconds = source.settings.timeout or USUAL_TIMEOUT
         self._starting = threading.Lock()
         self._locks = [threading.Lock() for _ in range(self._size)]
+
+    @property
+    def place(self) -> str:
+        """Where the instances are, for a message."""
+        if self.apart:
+            return "a process each"
+        return f"{self.count} worker(s)" if self.count else "this process"
 
     def room(self, devices: int) -> int | None:
         """How many instances each of that many devices can use at once."""
@@ -77,8 +89,8 @@ class Pool:
                     values = np.frombuffer(values, array.dtype).reshape(len(episodes), -1)
                 array[episodes] = values
 
-    def ask_one(self, number: int, method: str) -> Any:
-        return self._exchange(method, {number: ()})[0]
+    def ask_one(self, number: int, method: str, *args: Any) -> Any:
+        return self._exchange(method, {number: args})[0]
 
     def ask_all(self, method: str, *args: Any) -> list[Any]:
         """Those that have started."""
@@ -133,13 +145,18 @@ class Pool:
                 Share(share(cores(), i, self.count)) for i in range(self.count)
             ]
             workers = [
-                unless_ready.enter_context(contextlib.closing(self._source.start(self._bank, own)))
+                unless_ready.enter_context(contextlib.closing(self._new_worker(own)))
                 for own in shares or [None]
             ]
             with ThreadPoolExecutor(self._size) as threads:
                 list(threads.map(wait, range(self._size), workers))
             unless_ready.pop_all()
             self._workers = workers
+
+    def _new_worker(self, own: Share | None) -> Worker:
+        if self.apart:
+            return InProcess(partial(self._bank, partial(InstancesApart, self._source)))
+        return self._source.start(self._bank, own)
 
 
 def _named(error: Exception, number: int, worker: Worker) -> Exception:

@@ -66,7 +66,7 @@ def stack(space: Space, values: Sequence[Any], name: str = "obs") -> Any:
         batch = np.array(values, np.float32)
     except (TypeError, ValueError):
         raise InputError(f"env: {name} is {values[0]!r:.80}, but its space is {space}.") from None
-    if batch.shape[1:] != space.shape and _sizes(batch.shape[1:]) != _sizes(space.shape):
+    if batch.shape[1:] != space.shape and sizes(batch.shape[1:]) != sizes(space.shape):
         raise InputError(f"env: {name} has shape {batch.shape[1:]}, but its space is {space}.")
     return batch
 
@@ -85,5 +85,6 @@ def _parts(space: Mapping[str, Space] | tuple[Space, ...]) -> list[tuple[Any, Sp
     return list(enumerate(space))
 
 
-def _sizes(shape: tuple[int, ...]) -> list[int]:
+def sizes(shape: tuple[int, ...]) -> list[int]:
+    """Axes of size 1 may be there or not."""
     return [size for size in shape if size != 1]

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
-from evosweep.simulators import requests, rows
+from evosweep.simulators import Beginning, requests, rows
 from evosweep.simulators.bank import MISSED, NO_TICKET, OUTCOME, Usage
 from evosweep.simulators.batching import as_one_batch, in_turns, on_host
+from evosweep.simulators.history import CHUNK, NAME_WORDS, History
 from evosweep.simulators.pool import Pool
 from evosweep.simulators.probe import Description
 from evosweep.simulators.requests import NO_WORKER, Position
@@ -23,6 +24,11 @@ from evosweep.simulators.source import Source
 from evosweep.workers.shares import cores
 
 _WORTH_A_WORKER = 8e-6  # seconds for a step. Below that, sending it takes longer than taking it.
+_USUAL_PROCESSES = 32  # for instances that need one each
+_NEEDS_WORKERS = (
+    "env.workers: instances of this simulator disturb each other within a process, and this run "
+    "needs several at once. Leave env.workers at auto, with a factory that can be pickled."
+)
 
 
 class Simulator:
@@ -30,15 +36,18 @@ class Simulator:
 
     Attributes:
         replays: Whether a seed and the actions bring an instance to where an episode stood.
+        guesses: Whether its run began while limits were guessed and images taken as declared.
     """
 
     def __init__(self, source: Source, description: Description, max_steps: int) -> None:
-        self._source, self._description, self._max_steps = source, description, max_steps
-        self.replays = description.replays
+        self._source, self.description, self.max_steps = source, description, max_steps
+        self.replays, self.guesses = description.replays, False
+        self.history = History()
         self.metrics = sorted(description.metrics | set(source.settings.metrics))
         self._obs_width = rows.width(description.observation_space)
         self._failure: BaseException | None = None
-        self._training_envs, self.pool = 0, self._new_pool(parts=1)
+        self._training_envs = 0
+        self.pool = self._new_pool(devices=1, parts=1)
 
     # Running
 
@@ -50,8 +59,11 @@ class Simulator:
             parts: How many simulators share the limits on instances and memory.
         """
         self.close()
-        self._training_envs, self.pool = training_envs, self._new_pool(parts)
+        self._training_envs = training_envs
+        self.pool = self._new_pool(devices, parts)
         if (room := self._room(devices, for_training=False)) is not None and room < 1:
+            if self.description.shares_state and not self.pool.apart:
+                raise InputError(_NEEDS_WORKERS)
             each = math.ceil(training_envs / max(devices, self.pool.count)) + 1
             raise InputError(
                 f"env.instances: this simulator does not repeat an episode from its seed, so each "
@@ -73,29 +85,52 @@ class Simulator:
         """Frees all instances, or those whose episodes have not moved since the last call."""
         return self.pool.ask_all("release", only_idle)
 
+    def beginnings(self) -> list[Beginning]:
+        """Those of every instance's latest episode, for `begins_as` after a resume."""
+        return [each for some in self.pool.ask_all("beginnings") for each in some]
+
+    def begins_as(self, then: Beginning) -> bool:
+        """Whether a new instance begins that episode as one did that had played many."""
+        now = self.pool.ask_one(0, "begin_once", then.seed).numbers
+        return all(
+            now.get(k) == x or k in self.description.scratch for k, x in then.numbers.items()
+        )
+
     def can_rejoin(self, positions: Position) -> bool:
         """Whether a replay brings back every one of a batch of episodes, given in NumPy."""
         workers = self.pool.assign(positions.worker, 0, 1)
         going_on = ~positions.has_ended
-        tickets = requests.rejoin(self.pool, positions._replace(worker=workers), going_on, True)
+        tickets = requests.rejoin(
+            self.pool, self.history, positions._replace(worker=workers), going_on
+        )
         self.release(only_idle=False)
         return not (going_on & (tickets == MISSED)).any()
 
     def close(self) -> None:
         self.pool.close()
 
-    def _new_pool(self, parts: int) -> Pool:
+    @property
+    def _replayable(self) -> History | None:
+        return self.history if self.replays else None
+
+    def _new_pool(self, devices: int, parts: int) -> Pool:
         settings = self._source.settings
         instances = settings.instances and settings.instances // parts
         if instances == 0:
             raise InputError("env.instances: with scoring.params, at least 2 are needed.")
         has_workers = self._source.parcel is not None
+        memory = settings.memory_gb and settings.memory_gb * 2**30 / parts
+        if self.description.shares_state:
+            if not has_workers and parts > 1:
+                raise InputError(_NEEDS_WORKERS)
+            lasting = 0 if self.replays else self._training_envs + 2 * devices
+            most = (instances or max(_USUAL_PROCESSES, lasting)) if has_workers else 1
+            return Pool(self._source, self.metrics, 0, most, memory, apart=has_workers)
         if (count := settings.workers) == "auto":
-            is_slow = self._description.step_seconds > _WORTH_A_WORKER and len(cores()) > 1
+            is_slow = self.description.step_seconds > _WORTH_A_WORKER and len(cores()) > 1
             # In one process, the devices would race for instances that differ from each other.
             needs_workers = settings.timeout or settings.memory_gb or not self.replays
             count = len(cores()) if has_workers and (is_slow or needs_workers) else 0
-        memory = settings.memory_gb and settings.memory_gb * 2**30 / parts
         return Pool(self._source, self.metrics, min(count, instances or count), instances, memory)
 
     def _room(self, devices: int, for_training: bool) -> int | None:
@@ -121,10 +156,12 @@ class Simulator:
     def step(self, key: jax.Array, at: Position, action: Any) -> tuple[Position, Step]:
         """A step after an episode's end changes nothing, earns nothing and terminates."""
         batch = jax.tree.map(lambda x: jnp.asarray(x)[None], action)
-        action = rows.to_rows(self._description.action_space, batch, 1, jnp)[0]
+        action = rows.to_rows(self.description.action_space, batch, 1, jnp)[0]
 
         def step(at: Position, where: np.ndarray, results: np.ndarray, actions: np.ndarray) -> Any:
-            return requests.step(self.pool, at, where, results, actions, self.replays)
+            return requests.step(
+                self.pool, self._replayable, at, where, results, actions, self.max_steps
+            )
 
         width = self._obs_width + OUTCOME + len(self.metrics)
         after, results = self._ask(step, at, ~at.has_ended, width, action)
@@ -133,8 +170,9 @@ class Simulator:
         obs, outcome, metrics = jnp.split(results, [self._obs_width, self._obs_width + OUTCOME])
         after = after._replace(
             length=at.length + 1,
-            actions=at.actions.at[at.length].set(action, mode="drop"),
+            actions=at.actions.at[at.length % CHUNK].set(action),
             obs=obs,
+            earned=at.earned + outcome[0],
             has_ended=after.ticket <= NO_TICKET,
         )
         reward, terminated, truncated = outcome[0], outcome[1] != 0, outcome[2] != 0
@@ -145,7 +183,9 @@ class Simulator:
         """Brings an instance to the position if none is there, and says whether that failed."""
 
         def rejoin(at: Position, where: np.ndarray, unused: np.ndarray) -> Any:
-            return requests.rejoin(self.pool, at, where, self.replays), unused
+            return at._replace(
+                ticket=requests.rejoin(self.pool, self._replayable, at, where)
+            ), unused
 
         after, _ = self._ask(rejoin, at, ~at.has_ended, width=1)
         return after, after.ticket <= NO_TICKET
@@ -160,10 +200,11 @@ class Simulator:
         return self.pool.ask_one(int(at.worker), "render_latest")
 
     def _blank(self) -> Position:
-        actions = jnp.zeros((self._max_steps, rows.width(self._description.action_space)), "f4")
+        actions = jnp.zeros((CHUNK, rows.width(self.description.action_space)), "f4")
         zero, obs = jnp.int32(0), jnp.zeros(self._obs_width, jnp.float32)
         ended, nowhere = jnp.array(True), (jnp.int32(NO_WORKER), jnp.int32(NO_TICKET))
-        return Position(zero, zero, actions, obs, ended, *nowhere)
+        earlier = jnp.zeros(NAME_WORDS, jnp.uint32)
+        return Position(zero, zero, actions, obs, ended, *nowhere, earlier, jnp.float32(0))
 
     def _start(
         self, key: jax.Array, at: Position, where: jax.Array, hold: bool
@@ -173,14 +214,17 @@ class Simulator:
 
         seed = (jax.random.bits(key, (), jnp.uint32) >> 1).astype(jnp.int32)
         at = at._replace(
-            seed=jnp.where(where, seed, at.seed), length=jnp.where(where, 0, at.length)
+            seed=jnp.where(where, seed, at.seed),
+            length=jnp.where(where, 0, at.length),
+            earlier=jnp.where(where, 0, at.earlier),
+            earned=jnp.where(where, 0, at.earned),
         )
         after, obs = self._ask(start, at, where, self._obs_width)
         after = after._replace(obs=jnp.where(where, obs, at.obs), has_ended=at.has_ended & ~where)
         return after, self._observation(after.obs)
 
     def _observation(self, row: jax.Array) -> Any:
-        batch = rows.from_rows(self._description.observation_space, row[None])
+        batch = rows.from_rows(self.description.observation_space, row[None])
         return jax.tree.map(lambda x: x[0], batch)
 
     def _ask(
@@ -193,31 +237,38 @@ class Simulator:
             device: np.ndarray, at: Position, where: np.ndarray, *more: Any
         ) -> Sequence[Any]:
             results = np.full((len(where), width), np.nan, np.float32)
-            workers, tickets = at.worker, np.full(len(where), MISSED, np.int32)
+            after = at._replace(ticket=np.full(len(where), MISSED, np.int32))
             try:
                 if not self._failure:
                     workers = self.pool.assign(at.worker, int(device[0]), devices)
-                    tickets, results = request(at._replace(worker=workers), where, results, *more)
+                    after, results = request(at._replace(worker=workers), where, results, *more)
             except BaseException as error:
                 self._failure = self._failure or error
-            return workers.astype(np.int32, copy=False), tickets, results
+            return after.worker.astype(np.int32, copy=False), after.ticket, after.earlier, results
 
         def ask_all(device: jax.Array, at: Position, where: jax.Array, *more: Any) -> list[Any]:
-            unchanged = [at.worker, at.ticket, jnp.full((len(where), width), jnp.nan, jnp.float32)]
+            nothing = jnp.full((len(where), width), jnp.nan, jnp.float32)
+            unchanged = [at.worker, at.ticket, at.earlier, nothing]
             like = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in unchanged]
             ask = lambda: on_host(answer, like, device, at, where, *more)  # noqa: E731
             return list(jax.lax.cond(where.any(), ask, lambda: unchanged))
 
-        worker, ticket, results = as_one_batch(ask_all)(device, at, where, *more)
-        return at._replace(worker=worker, ticket=ticket), results
+        worker, ticket, earlier, results = as_one_batch(ask_all)(device, at, where, *more)
+        return at._replace(worker=worker, ticket=ticket, earlier=earlier), results
 
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedEnv(Env):
-    """Its `reset` and `step` are pure as any other's, if the simulator `replays`."""
+    """Its `reset` and `step` are pure as any other's, if the simulator `replays`.
+
+    Attributes:
+        trial: A hash of all that a short, fixed piece of play gave, or None if it does not repeat.
+        images: Those in its observation.
+    """
 
     simulator: Simulator
-    computation: str  # a hash of what is known of it, where a JAX environment's is of its trace
+    trial: str | None
+    images: Mapping[str, int]
 
 
 def simulators_of(env: Env | None) -> list[Simulator]:

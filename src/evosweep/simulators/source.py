@@ -1,12 +1,13 @@
 """Where a simulator's instances come from, and starting a worker that makes them."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from evosweep.core.errors import InputError
 from evosweep.core.settings import Count, Natural, Number, Settings
@@ -21,6 +22,19 @@ USUAL_TIMEOUT = 300.0
 Worker = LocalWorker | InProcess
 
 
+@dataclass
+class Trials:
+    """What the simulator of one config was found to be like, so that it is tried only once.
+
+    Attributes:
+        found: By the config's settings, since its copies share this.
+        seconds: How long a trial may play. With a limit, it is no basis for a run.
+    """
+
+    found: dict[str, Any] = field(default_factory=dict, compare=False)
+    seconds: float = math.inf
+
+
 class SimulatorSettings(Settings):
     """The keys of the `env` section that concern a simulator."""
 
@@ -29,6 +43,13 @@ class SimulatorSettings(Settings):
     memory_gb: Annotated[Number, Field(gt=0)] | None = None  # the most for all workers together
     timeout: Annotated[Number, Field(gt=0)] | None = None  # seconds for a batch of steps
     metrics: tuple[str, ...] = ()  # names in the info that a random policy does not meet
+    observed: Annotated[tuple[str, ...], Field(min_length=1)] | None = None  # all parts by default
+
+    _trials: Trials = PrivateAttr(default_factory=Trials)
+
+    @property
+    def trials(self) -> Trials:
+        return self._trials
 
 
 @dataclass(frozen=True)
@@ -37,11 +58,13 @@ class Source:
 
     Attributes:
         files: The user's modules that it may need, by name.
+        may_share_state: Whether instances in one process have to be tried together.
     """
 
     make: MakeInstances
     files: Mapping[str, Path]
     settings: SimulatorSettings
+    may_share_state: bool = True
 
     @cached_property
     def parcel(self) -> shipping.Parcel | None:

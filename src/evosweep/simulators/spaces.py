@@ -1,12 +1,13 @@
 """Gymnasium's spaces as evosweep's, and where an action mask goes in an observation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from evosweep.core.env import MASK, Box, Discrete, MultiBinary, MultiDiscrete, Space
-from evosweep.core.errors import InputError
+from evosweep.core.errors import InputError, suggest
+from evosweep.simulators.rows import sizes
 
 _LARGEST = 2**24  # whole number that a row of float32 holds exactly
 
@@ -30,8 +31,53 @@ def from_gymnasium(space: Any, name: str) -> Space:
     raise InputError(
         f"env: {name} is {space}. A network needs Gymnasium's Box, Discrete, MultiDiscrete or "
         f"MultiBinary, with options up to {_LARGEST:,}, or a Dict or Tuple of them. Convert it in "
-        f"a wrapper."
+        f"a wrapper, or name the other parts of an observation in env.observed."
     )
+
+
+def observed_parts(space: Any, names: Sequence[str] | None) -> Any:
+    """Gymnasium's space with only these parts, and with its action mask."""
+    from gymnasium import spaces
+
+    if names is None:
+        return space
+    if not isinstance(space, spaces.Dict):
+        raise InputError("env.observed: this environment's observation has no named parts.")
+    for name in names:
+        if name not in space.spaces:
+            hint = suggest(name, space.spaces)
+            raise InputError(f"env.observed: there is no part '{name}'. {hint}")
+    return spaces.Dict({k: x for k, x in space.spaces.items() if k in (*names, MASK)})
+
+
+def as_played(space: Any, obs: Any) -> Any:
+    """Gymnasium's space, put right where an observation has another form.
+
+    A wrapper that crops, flattens or picks from observations often leaves the space as it was.
+    """
+    from gymnasium import spaces
+
+    if isinstance(obs, Mapping):
+        parts = space.spaces if isinstance(space, spaces.Dict) else {}
+        names = [name for name in obs if name in parts] or obs
+        return spaces.Dict({name: as_played(parts.get(name), obs[name]) for name in names})
+    if isinstance(space, spaces.Tuple) and isinstance(obs, Sized) and len(obs) == len(space):
+        return spaces.Tuple(map(as_played, space.spaces, obs))
+    if isinstance(obs, str) and space is None:
+        return spaces.Text(max(len(obs), 1))
+    try:
+        array = np.asarray(obs)
+    except ValueError:  # its parts differ in shape
+        return spaces.Tuple(as_played(None, part) for part in obs)
+    has_parts = isinstance(space, spaces.Dict | spaces.Tuple | None)
+    is_plain = has_parts or space.shape is not None
+    if not is_plain or array.dtype.kind not in "biuf":
+        return space
+    if not has_parts and sizes(space.shape) == sizes(array.shape):
+        return space
+    if array.dtype == np.uint8:
+        return spaces.Box(0, 255, array.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, array.shape)
 
 
 def with_mask(obs: Any, mask: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ It runs as in training (jit, nested vmap, scan) under a random policy. A fault g
 
 import argparse
 import logging
+import sys
 from typing import TYPE_CHECKING, Any
 
 from evosweep.core.errors import InputError
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from evosweep.rl.task import Task
 
 logger = logging.getLogger(__name__)
+
+_TRIAL_SECONDS = 2.0  # of a simulator's first play, which is then repeated twice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,17 +38,22 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.envs._check import check_env
     from evosweep.envs._task import build_task
     from evosweep.simulators.simulator import using
+    from evosweep.simulators.source import SimulatorSettings
 
     configure_jax(1)
     composed = tuning.applied(composed)
     config = env_config(composed).resolved()
+    if isinstance(config, SimulatorSettings):
+        config.trials.seconds = _TRIAL_SECONDS
+    _show(f"Building {config.name}")
     env = build_env(config)
     flat = goal.with_flat_weights(composed, learners_own=())
     asked = validate(Goal, {key: flat[key] for key in Goal.model_fields if key in flat})
     task = build_task(config, env, asked, goal.weights(flat))
     _check_learner(composed, task)
     with using(task):
-        findings = check_env(env, task)
+        _show("Playing it at random")
+        findings = check_env(env, task, _show)
         facts = _facts(config.name, task, findings)
     print(facts, flush=True)
     for doubt in findings.doubts:
@@ -53,6 +61,10 @@ def run(args: argparse.Namespace) -> None:
     if findings.faults:
         raise InputError("\n".join(f"env: {fault}" for fault in findings.faults))
     print("No faults found.")
+
+
+def _show(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)
 
 
 def _check_learner(composed: dict[str, Any], task: "Task") -> None:
@@ -83,21 +95,27 @@ def _facts(name: str, env: "Task", findings: "Findings") -> str:
     if count := len(findings.returns):
         own = int(findings.terminated.sum())
         ends = f"{own} of {count} terminated" if own else "none ever terminated"
-        cut = "" if own == count else f" (max_steps is {env.max_steps:,})"
+        cut = "" if own == count or env.open_ended else f" (max_steps is {env.max_steps:,})"
         scored = rows.score(Episodes(findings.returns))  # type: ignore[arg-type]
         facts["episodes"] = f"{findings.lengths.mean():.4g} steps on average; {ends}{cut}"
         facts["random policy"] = f"{result(scored)} episodes"
-    if env.metrics:
+    if env.open_ended:
+        facts["time limit"] = f"none; an episode of {env.max_steps:,} steps is an error in scoring"
+    if env.metrics and findings.episodes:
         named = {f"{name} ({how})": findings.metrics[name] for name, how in env.metrics.items()}
         facts["metrics"] = f"{means(named)} on {findings.episodes:,} episodes"
     if simulator := env.simulator:
         usages = simulator.release(only_idle=False)
         instances, memory = sum(x.instances for x in usages), sum(x.memory for x in usages)
-        place = f"{simulator.pool.count} worker(s)" if simulator.pool.count else "this process"
+        place, found = simulator.pool.place, simulator.description
         facts["simulator"] = f"{instances} instances in {place}, {memory / 2**20:,.0f} MB in all"
-        repeats = (
-            "yes, so a resume is exact" if simulator.replays else "no, so a resume is not exact"
-        )
-        facts["deterministic"] = repeats
+        if found.shares_state:
+            facts["shared state"] = (
+                "instances disturb each other in one process, and are kept apart"
+            )
+        facts["deterministic"] = "yes, so a resume is exact"
+        if not found.forgets:
+            cause = "episodes leave something behind" if found.replays else "no"
+            facts["deterministic"] = f"{cause}, so a resume is not exact"
     facts["speed"] = f"{float(f'{findings.steps_per_second:.2g}'):,.0f} steps per second"
     return "\n".join([name, *(f"  {label:<15}{text}" for label, text in facts.items())])
