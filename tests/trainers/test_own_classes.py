@@ -49,16 +49,11 @@ def test_a_local_class_takes_its_closure_along_and_is_known_by_it():
 
 
 @slow
-def test_a_class_of_a_module_is_found_again_and_a_change_to_it_is_noticed(messages, monkeypatch):
+def test_a_class_of_a_module_is_found_again(monkeypatch):
     shutil.copy("toys.py", "own_toys.py")
     monkeypatch.syspath_prepend(Path.cwd())
     own = importlib.import_module("own_toys")
     train(own.Climber, generations=1, trainer={"check": True})
-    assert "differs in the workers" not in messages.text
-
-    own.Climber.score = lambda self, seed, episodes: [0] * episodes
-    train(own.Climber, generations=1, trainer={"check": True}, run_dir="other")
-    assert "Climber differs in the workers" in messages.text
     assert type(evosweep.load_trainer("run")).__name__ == "Climber"
 
 

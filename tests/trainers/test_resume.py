@@ -22,7 +22,7 @@ def test_a_run_resumes_to_the_same_bytes_with_any_number_of_workers(messages):
     with pytest.raises(Interrupted):
         train(stop=after(3), trainer={"workers": 3}, checkpoint={"every": 1})
     Path("run/checkpoints/3/members/4/deep/state.json").write_text("{}")
-    run = train()
+    run = train(trainer={"check": True})
 
     assert "members/4/deep/state.json is not as it was saved" in messages.text
     assert [(a["resumed_from"], a["exact"]) for a in run.manifest["attempts"]] == [

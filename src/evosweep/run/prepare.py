@@ -1,5 +1,6 @@
 """Building a job from a resolved config: the last checks, before anything is compiled."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +39,12 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 
 def prepare(resolved: Resolved) -> Job:
     if isinstance(resolved.config.learner, trainer.Config):
-        return job_of(resolved, None, *hosting.population_for(resolved))
+        population, placement = hosting.population_for(resolved)
+        with contextlib.ExitStack() as unless_checked:
+            unless_checked.callback(population.close)
+            population.check()
+            unless_checked.pop_all()
+        return job_of(resolved, None, population, placement)
     layout = layout_for(resolved.config, jax.device_count())
     job = build_job(resolved, layout)
     check_fits(job.abstract_state, layout)

@@ -38,8 +38,27 @@ _INIT_SEED, _TRAIN_SEED, _LATER_SEED, _SCORE_SEED = 1, 2, 3, 4
 _OPT_OUT = "If that is as it should be, set trainer.check=false."
 
 
-def check(team: Team, plan: Plan, space: Space, defaults: Hp) -> None:
-    """Raises `InputError` for a mistake.
+def trial(team: Team, hp: Hp) -> Seen:
+    """What one step of a new instance shows both times. Nothing, if its score does not repeat."""
+
+    def one_step(host: Host) -> Seen:
+        host.make(_TRIAL, Origin(_INIT_SEED, hp))
+        metrics = host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+        seen = {f"the metric {name}": repr(value) for name, value in metrics.items()}
+        seen[_SCORE] = repr(host.score(_TRIAL, _SCORE_SEED, 2))
+        host.drop(_TRIAL)
+        return seen
+
+    try:
+        first, second = team.twice(one_step)
+    except (Failure, InputError):
+        return {}
+    steady = _same(first, second)
+    return {what: first[what] for what in sorted(steady)} if _SCORE in steady else {}
+
+
+def check(team: Team, plan: Plan, space: Space, defaults: Hp) -> bool:
+    """Whether saving, loading and training on were seen to repeat. A mistake is an `InputError`.
 
     Args:
         defaults: The value of each hyperparameter that is fixed, and the default of each other.
@@ -47,11 +66,13 @@ def check(team: Team, plan: Plan, space: Space, defaults: Hp) -> None:
     hp = {**defaults, **{name: _nearest(dim, defaults[name]) for name, dim in space.items()}}
     trials = _Trials(team, plan)
     try:
-        trials.check_load(hp)
+        repeats = trials.check_load(hp)
         trials.check_effects(hp, space)
+        return repeats
     except Failure as failure:  # with other values it may work, and else training will say so
         cause = str(failure).splitlines()[-1]
         logger.warning("The trainer could not be checked, since a trial failed: %s", cause)
+        return False
     finally:
         shutil.rmtree(trials.folder, ignore_errors=True)
 
@@ -61,7 +82,7 @@ class _Trials:
         self._team, self._plan, self.folder = team, plan, team.scratch / "trials"
         self._few_steps = min(_FEW_STEPS, plan.steps_per_generation)
 
-    def check_load(self, hp: Hp) -> None:
+    def check_load(self, hp: Hp) -> bool:
         """A copy must score as its original does, and then train as its original does."""
         (kept, copied), (kept_again, copied_again) = self._team.share_out(
             [partial(self._original_and_copy, hp)] * 2
@@ -81,13 +102,15 @@ class _Trials:
                 "The trainer gave two results for the same seeds, so a resumed run will not be "
                 "exact, and some mistakes cannot be found. Seed all that is random from `seed`."
             )
-        elif differing := sorted(steady - _same(kept, copied) - {"first", "second", _FILES}):
+            return False
+        if differing := sorted(steady - _same(kept, copied) - {"first", "second", _FILES}):
             raise InputError(
                 f"learner.factory: load does not restore all that training depends on. A member "
                 f"and a new instance that loaded it trained on alike, and then differed in "
                 f"{differing[0]}. Is an optimizer, a counter or a random generator left out of "
                 f"save or load? {_OPT_OUT}"
             )
+        return True
 
     def check_effects(self, hp: Hp, space: Space) -> None:
         """A brief trial clears most names. The others get every chance before they are refused."""

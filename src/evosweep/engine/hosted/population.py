@@ -7,8 +7,8 @@ depends on which members share a worker.
 
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, Mean, Metric, Sum
 from evosweep.core.plan import Plan
 from evosweep.engine.hosted import checkpoints
+from evosweep.engine.hosted.check import trial
 from evosweep.engine.hosted.checkpoints import Member, Members
 from evosweep.engine.hosted.team import Host, Origin, Team
 from evosweep.engine.population import Outcome, Values
@@ -44,11 +45,27 @@ class HostedPopulation:
     """Its state is `Members`, of which the workers hold the instances.
 
     Args:
+        check: Looks for mistakes in the trainer, and says whether it was seen to resume exactly.
         start_from: A trainer that every member begins as.
     """
 
-    def __init__(self, team: Team, plan: Plan, start_from: SavedTrainer | None = None) -> None:
+    def __init__(
+        self,
+        team: Team,
+        plan: Plan,
+        check: Callable[[], bool],
+        start_from: SavedTrainer | None = None,
+    ) -> None:
         self.team, self._plan, self._start_from = team, plan, start_from
+        self._check = cache(check)
+
+    def trial(self, hp: Mapping[str, Any]) -> dict[str, str]:
+        """The score and the metrics that one step of a new instance gives every time, as text."""
+        return trial(self.team, hp)
+
+    def check(self) -> None:
+        """Raises `InputError` for a mistake in the trainer. Call it before anything is written."""
+        self._check()
 
     @property
     def description(self) -> Mapping[str, Any]:
@@ -68,8 +85,8 @@ class HostedPopulation:
     def is_whole(self, restored: Members) -> bool:
         return True
 
-    def repeats_itself(self, restored: Members) -> bool:
-        return True  # as the protocol of a trainer demands
+    def repeats_itself(self, restored: Members | None) -> bool:
+        return self._check()
 
     def advance(
         self,

@@ -116,9 +116,10 @@ class Host:
             with contextlib.suppress(Failure):
                 self._worker.call("drop", name, seconds=self._seconds)
 
-    def class_digest(self) -> str:
-        assert self._worker is not None
-        return str(self._worker.call("class_digest"))
+    def retire(self) -> None:
+        """Ends a worker that holds nothing, so that the next call is served by a new process."""
+        if self._worker and not self._names:
+            self._worker.close()
 
     def start(self) -> None:
         """Makes sure that there is a worker. A new one holds nothing."""
@@ -194,6 +195,14 @@ class Team:
         for done in working:
             done.result()
         return [results[index] for index in range(len(tasks))]
+
+    def twice(self, task: Callable[[Host], T]) -> list[T]:
+        """In two processes, so that the results agree in nothing that is only one process's."""
+        if len(self._hosts) > 1:
+            return self.share_out([task, task])
+        first = self.share_out([task])
+        self._hosts[0].retire()
+        return first + self.share_out([task])
 
     def close(self) -> None:
         """Workers that are in the middle of a call are killed."""

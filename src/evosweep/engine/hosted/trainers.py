@@ -61,12 +61,6 @@ class Trainers:
         if callable(close := getattr(self._named.pop(name, None), "close", None)):
             close()
 
-    def class_digest(self) -> str:
-        """Of the class as it was imported here, with the globals that it reads."""
-        from evosweep.plugins import digests  # NumPy
-
-        return digests.of_value(self._make.func)
-
 
 def scores(trainer: Trainer, seed: int, episodes: int) -> list[float]:
     returned = trainer.score(seed, episodes)
