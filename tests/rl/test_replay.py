@@ -56,15 +56,25 @@ def test_packing_keeps_the_transitions_that_are_asked_for(space):
 
 @given(st.integers(0, 2**32 - 1), st.integers(3, 12))
 def test_retracting_replaces_the_rows_of_those_episodes_and_no_others(seed, rollouts):
-    """Three environments add two rows each per rollout, to a buffer that wraps around."""
-    rng, buffer = np.random.default_rng(seed), replay.init(42, 2)
-    for first in range(0, 2 * rollouts, 2):
-        obs = (100 * np.arange(1, 4)[:, None] + first + np.arange(2)).ravel()
-        buffer = add(buffer, np.stack([obs, obs + 1], 1).astype("f4"))
-    last, lengths = 100 * np.arange(1, 4) + 2 * rollouts, rng.integers(0, 5, 3)
-    traces = replay.Traces(last[:, None].astype("f4"), lengths)
+    """Three environments add up to two rows each per rollout, to a buffer that wraps around.
 
-    before, after = np.array(buffer.rows), np.array(retract(buffer, traces, 6, 6).rows)
-    gone = [obs for end, n in zip(last, lengths, strict=True) for obs in range(end - n, end)]
-    np.testing.assert_array_equal((before != after).any(1), np.isin(before[:, 0], gone))
-    assert not np.isin(after[:, 0], gone).any() and np.isin(after, before).all()
+    All observe the same. The last column numbers the rows.
+    """
+    rng, buffer = np.random.default_rng(seed), replay.init(42, 3)
+    buffer = add(buffer, np.zeros((6, 3), "f4"))
+    episodes = [[], [], []]
+    for rollout in range(rollouts):
+        rows = np.zeros((3, 2, 3), "f4")
+        for env, step in np.ndindex(3, 2):
+            rows[env, step, 2] = number = 1 + 6 * rollout + 2 * env + step
+            episodes[env].append(number)
+            if len(episodes[env]) == 5 or rng.random() < 0.2:
+                episodes[env] = []
+                rows[env, step, 0] = rng.choice([0, np.nan])  # which moves all later rows
+        buffer = add(buffer, rows.reshape(6, 3))
+    lengths = np.array([len(episode) * rng.integers(2) for episode in episodes])
+
+    before, after = np.array(buffer.rows), np.array(retract(buffer, lengths, 2, 6).rows)
+    gone = [x for episode, length in zip(episodes, lengths, strict=True) for x in episode[:length]]
+    np.testing.assert_array_equal((before != after).any(1), np.isin(before[:, 2], gone))
+    assert not np.isin(after[:, 2], gone).any() and np.isin(after, before).all()

@@ -31,6 +31,7 @@ from evosweep.engine import compiler
 from evosweep.engine.generation import Generation, Orders, PopulationState
 from evosweep.engine.members import local_members
 from evosweep.engine.population import Outcome, Values, Weights
+from evosweep.rl import replay
 
 _STATE = PopulationState(members=P(POP), pool=P())
 _SAME = P()
@@ -147,14 +148,14 @@ class CompiledPopulation:
 
         with_pool = self._plan.checkpoint.replay_buffer and state.pool is not None
         pool = {"pool": state.pool} if with_pool else {}
-        holds = {"has_pool": with_pool, "has_task_metrics": True}
+        holds = {"has_pool": with_pool, "has_task_metrics": True, "has_row_sources": True}
         orbax_files.save(folder, {**progress, **holds}, members=state.members, **pool)
 
     def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
         from evosweep.engine import orbax_files
 
         progress, like = orbax_files.read_progress(folder), self.abstract_state
-        pool = orbax_files.read_tree(folder, "pool", like.pool) if progress["has_pool"] else None
+        pool = _read_pool(folder, like.pool, progress) if progress["has_pool"] else None
         leaves = by_path(like.members)
         unknown = {} if progress.get("has_task_metrics") else _unknown_metrics(leaves)
         stored = {name: leaf for name, leaf in leaves.items() if name not in unknown}
@@ -222,6 +223,17 @@ class CompiledPopulation:
         episodes: int,
     ) -> Episodes:
         return play(self._learner, derive(seed, purpose, index), parameters, episodes)
+
+
+def _read_pool(folder: Path, like: Any, progress: Mapping[str, Any]) -> Any:
+    """An older checkpoint does not say which environment each row of a replay buffer came from."""
+    from evosweep.engine import orbax_files
+
+    if progress.get("has_row_sources") or not isinstance(like, replay.Buffer):
+        return orbax_files.read_tree(folder, "pool", like)
+    unknown = np.full(like.sources.shape, replay.NO_SOURCE, like.sources.dtype)
+    pool = orbax_files.read_tree(folder, "pool", like._replace(sources=None))  # type: ignore[arg-type]
+    return pool._replace(sources=jax.device_put(unknown, like.sources.sharding))
 
 
 def _unknown_metrics(leaves: Mapping[str, Any]) -> dict[str, jax.Array]:

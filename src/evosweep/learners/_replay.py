@@ -82,7 +82,8 @@ class Trainer:
                 collect_key, self.task, act, episodes, total // envs, Split()
             )
             buffer = self._add(buffer, self._packing.pack(steps, ~rollout.diverged(steps)))
-        return buffer, total
+        # After a resume without the buffer, episodes under way have no rows among these.
+        return buffer._replace(sources=jnp.full_like(buffer.sources, replay.NO_SOURCE)), total
 
     def init_normalizer(self, prefilled: Buffer) -> normalizer.Moments | None:
         obs = self._packing.unpack(prefilled.rows[: max(self.config.prefill_steps, 1)]).obs
@@ -124,13 +125,11 @@ class Trainer:
         rollouts: jax.Array,
     ) -> Buffer:
         """Takes out what the `rollouts` so far stored of these episodes, for every member."""
-        obs = episodes.obs.reshape(len(where), -1).astype(buffer.rows.dtype)
-        lengths = jnp.where(where, episodes.length, 0)
-        traces = replay.Traces(from_all_members(obs), from_all_members(lengths))
-        reach = len(traces.left) * rollout_length
+        lengths = from_all_members(jnp.where(where, episodes.length, 0))
+        reach = len(lengths) * rollout_length
         longest = min(self.task.max_steps // rollout_length, len(buffer.rows) // reach) + 1
         settled = buffer.size - reach * jnp.minimum(rollouts, longest)
-        return replay.retract(buffer, traces, reach, jnp.maximum(settled, 1))
+        return replay.retract(buffer, lengths, rollout_length, jnp.maximum(settled, 1))
 
     def train(
         self,

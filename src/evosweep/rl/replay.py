@@ -11,9 +11,12 @@ from evosweep.rl.reward_scale import RewardScale
 from evosweep.rl.rollout import Transition
 from evosweep.rl.spaces.kind import Kind
 
+NO_SOURCE = -1
+
 
 class Buffer(NamedTuple):
     rows: jax.Array  # [capacity, width]
+    sources: jax.Array  # each row's index among those that it was added with
     cursor: jax.Array  # where the next row goes
     size: jax.Array
     reward_scale: RewardScale | None = None  # of all rows so far, if rewards are normalized
@@ -21,7 +24,9 @@ class Buffer(NamedTuple):
 
 def init(capacity: int, width: int) -> Buffer:
     zero = jnp.zeros((), jnp.int32)
-    return Buffer(jnp.zeros((capacity, width)), zero, zero)
+    return Buffer(
+        jnp.zeros((capacity, width)), jnp.full(capacity, NO_SOURCE, jnp.int32), zero, zero
+    )
 
 
 def add(buffer: Buffer, rows: jax.Array) -> Buffer:
@@ -34,6 +39,7 @@ def add(buffer: Buffer, rows: jax.Array) -> Buffer:
     place = jnp.where(kept, (buffer.cursor + offset) % capacity, capacity)
     return buffer._replace(
         rows=buffer.rows.at[place].set(rows, mode="drop"),
+        sources=buffer.sources.at[place].set(jnp.arange(len(rows), dtype=jnp.int32), mode="drop"),
         cursor=(buffer.cursor + count) % capacity,
         size=jnp.minimum(buffer.size + count, capacity),
     )
@@ -44,48 +50,38 @@ def draw(key: jax.Array, buffer: Buffer, shape: tuple[int, ...]) -> jax.Array:
     return jax.random.randint(key, shape, 0, jnp.maximum(buffer.size, 1))
 
 
-class Traces(NamedTuple):
-    """Episodes whose rows are to be found, each by following its observations backward."""
+def retract(buffer: Buffer, lengths: jax.Array, rollout_length: int, settled: jax.Array) -> Buffer:
+    """Takes each environment's newest rows out again. Copies of old rows take their places.
 
-    obs: jax.Array  # [episodes, size]: the next observation of the newest row not yet found
-    left: jax.Array  # how many rows are still to be found
-
-
-def retract(buffer: Buffer, traces: Traces, reach: int, settled: jax.Array) -> Buffer:
-    """Takes the rows of episodes out again. Copies of old rows take their places.
-
-    A row holds no mark of its episode, so it is known by its next observation, with which the
-    episode's following row begins. With nothing to take out, this costs nothing.
+    Every `add` had `rollout_length` rows of each environment in turn, so a row's source tells
+    whose it is. With nothing to take out, this costs nothing.
 
     Args:
-        reach: The most rows that were added between one row of an episode and its next.
+        lengths: How many rows to take out, for each environment.
         settled: How many of the oldest rows belong to episodes that are over.
     """
-    capacity, size = len(buffer.rows), traces.obs.shape[1]
+    capacity = len(buffer.rows)
+    reach = min(len(lengths) * rollout_length, capacity)  # from an episode's row to its next
 
     def place_of(age: jax.Array) -> jax.Array:
         return (buffer.cursor - 1 - age) % capacity
 
-    def take_out_one(carry: tuple[jax.Array, Traces, jax.Array]) -> Any:
-        rows, (obs, left), passed = carry
-        episode = left.argmax()
-        ages = passed[episode] + jnp.arange(min(reach, capacity), dtype=passed.dtype)
-        candidates = rows[place_of(ages)]
-        leads_on = (ages < buffer.size) & (candidates[:, size : 2 * size] == obs[episode]).all(1)
-        found, nearest = leads_on.any(), leads_on.argmax()
-        place, row = place_of(ages[nearest]), candidates[nearest]
-        old_row = rows[place_of(buffer.size - 1 - place % settled)]
+    def take_out_one(carry: tuple[jax.Array, jax.Array, jax.Array]) -> Any:
+        rows, left, passed = carry
+        env = left.argmax()
+        ages = passed[env] + jnp.arange(reach, dtype=passed.dtype)
+        is_own = (ages < buffer.size) & (buffer.sources[place_of(ages)] // rollout_length == env)
+        found, age = is_own.any(), ages[is_own.argmax()]
+        place = place_of(age)
+        old_place = place_of(buffer.size - 1 - place % settled)
         return (
-            rows.at[place].set(jnp.where(found, old_row, row)),
-            Traces(
-                obs.at[episode].set(row[:size]),
-                left.at[episode].set(jnp.where(found, left[episode] - 1, 0)),
-            ),
-            passed.at[episode].set(ages[nearest] + 1),
+            rows.at[place].set(rows[jnp.where(found, old_place, place)]),
+            left.at[env].set(jnp.where(found, left[env] - 1, 0)),
+            passed.at[env].set(age + 1),
         )
 
-    start = buffer.rows, traces, jnp.zeros_like(traces.left)
-    rows, _, _ = jax.lax.while_loop(lambda carry: carry[1].left.any(), take_out_one, start)
+    start = buffer.rows, lengths, jnp.zeros_like(lengths)
+    rows, _, _ = jax.lax.while_loop(lambda carry: carry[1].any(), take_out_one, start)
     return buffer._replace(rows=rows)
 
 
