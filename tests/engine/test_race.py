@@ -18,6 +18,8 @@ from evosweep.record.kept import Entry
 
 RACING = "champion.finalists=4", "champion.history=false", "scheduler=noise_aware"
 
+are_clear = jax.jit(jax.vmap(scoring.order_is_clear, (0, None)))
+
 
 def overshooting():
     """Every member passes the best place, 3, in its third generation. Scores have no noise."""
@@ -106,6 +108,21 @@ def test_rounds_end_once_the_order_is_clear_but_not_at_a_new_best(noise, to_beat
     episodes, count = scoring.in_rounds(jax.random.key(0), play_round, 4, to_beat)
     assert count == played and len(np.unique(episodes.returns[0, 0, :count])) == played
     assert not episodes.returns[..., count:].any()
+
+
+@pytest.mark.parametrize("worse", [[-1e3], [-1e3, -1e6], np.linspace(-2e3, -1e3, 12)])
+def test_members_that_are_far_worse_do_not_make_the_order_of_the_others_clear(worse):
+    def share_of_clear(spacing):
+        skill = np.r_[worse, spacing * np.arange(16 - len(worse))]
+        scores = skill[:, None] + np.random.default_rng(0).normal(size=(200, 16, 4))
+        return are_clear(scores, 4).mean()
+
+    assert share_of_clear(0) < 0.1 and share_of_clear(10) == 1
+
+
+@pytest.mark.parametrize("reward", [0.0, -200.0])
+def test_members_that_all_tie_have_no_order_yet(reward):
+    assert not are_clear(np.full((200, 16, 4), reward), 4).any()
 
 
 @pytest.mark.slow

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.learner import Episodes
-from evosweep.core.ranking import best, scores_of
+from evosweep.core.ranking import best, best_first, scores_of
 from evosweep.core.trees import take
 
 _NOISE_SHARE = 0.25  # of the variance between the members' means, below which their order is clear
+_FAR = 3  # standard errors of a mean
 
 
 def in_rounds(
@@ -46,12 +47,29 @@ def in_rounds(
 
 
 def order_is_clear(scores: jax.Array, played: jax.Array) -> jax.Array:
-    """Whether the means of the first episodes differ by far more than their noise, or have none.
+    """Whether the means of the first episodes differ by far more than their noise.
 
-    What an episode gives to all members alike is no noise: it cannot change their order.
+    That must hold among all members, and also within every leading group that is far ahead of the
+    rest: those who lag would otherwise make up all the difference. Members that tie have no order.
     """
-    rows, columns = jnp.isfinite(scores).all(1), jnp.arange(scores.shape[1]) < played
-    relative = scores - scores.mean(0, where=rows[:, None])
-    members = rows.sum()
-    noise = relative.var(1, ddof=1, where=columns).sum(where=rows) / (members - 1) / played
-    return noise <= _NOISE_SHARE * relative.mean(1, where=columns).var(ddof=1, where=rows)
+    counts = jnp.arange(scores.shape[1]) < played
+    means = scores.mean(1, where=counts)
+    order, finite = best_first(means), jnp.isfinite(means).sum()
+    behind = scores[order[0]] - scores[order]
+    lag = behind.mean(1, where=counts)
+
+    # Entry k is about the best k + 1. What an episode gives to them all alike is no noise.
+    size = jnp.arange(1, len(scores) + 1)
+    spread = _running_variance(lag[:, None])[:, 0]
+    noise = _running_variance(behind - lag[:, None]).sum(1, where=counts) / (played - 1) / played
+    gap = jnp.diff(lag, append=jnp.inf)
+    is_apart = (size > 1) & (size < finite) & (gap > lag + _FAR * jnp.sqrt(noise))
+    is_group = is_apart | (size == finite)
+    return (finite > 1) & (noise < _NOISE_SHARE * spread).all(where=is_group)
+
+
+def _running_variance(rows: jax.Array) -> jax.Array:
+    """The sample variance of the first row, of the first two, and so on."""
+    size = jnp.arange(1, len(rows) + 1)[:, None]
+    squares = jnp.cumsum(rows**2, 0) - jnp.cumsum(rows, 0) ** 2 / size
+    return jnp.maximum(squares, 0) / jnp.maximum(size - 1, 1)
