@@ -5,11 +5,12 @@ import inspect
 import json
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
 from pydantic import PrivateAttr
 
 from evosweep.core.axes import Split
@@ -20,6 +21,11 @@ from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig
 from evosweep.plugins.factory import Factory
+
+_KEPT_IN_STATE = (
+    "A copy of that state would go on with its parent's values. Make the optimizer inside step, as "
+    "in optax.adam(hp['lr']).update(gradients, optimizer_state), and keep only arrays in the state."
+)
 
 
 class Config(Factory, LearnerConfig):
@@ -52,6 +58,47 @@ def build(config: Config, env: Env | None, split: Split) -> Learner:
         return state, metrics
 
     return dataclasses.replace(learner, step=step)
+
+
+def check_used(learner: Learner, varied: Collection[str], changing: Collection[str]) -> None:
+    """Refuses a hyperparameter that the record would show, although training does not use it.
+
+    Args:
+        varied: Those that differ between members or generations.
+        changing: Those of them that may change for a state once `init` has made it.
+    """
+    in_init, in_step = _reaching_policy(learner) if varied else (set(), set())
+    for name in sorted(set(varied) & learner.hyperparameters.keys() - in_step):
+        if name not in in_init:
+            raise InputError(
+                f"learner.factory: {name} has no effect, since the policy does not depend on it. "
+                f"Use hp['{name}'] in step, or do not vary it."
+            )
+        if name in changing:
+            raise InputError(
+                f"learner.factory: only init uses {name}, so a new value would have no effect. "
+                f"Read hp['{name}'] in every step, and keep it out of the state. If it only "
+                f"decides how a member starts, use scheduler=random."
+            )
+
+
+def _reaching_policy(learner: Learner) -> tuple[set[str], set[str]]:
+    """The hyperparameters on which a trained policy depends: through `init`, and through `step`."""
+
+    def trained(hps: tuple[HyperValues, HyperValues], key: jax.Array) -> Any:
+        def step(state: State, _: None) -> tuple[State, None]:
+            stepped, _ = learner.step(key, learner.inherit(state, state), hps[1])
+            return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), stepped, state), None
+
+        state = jax.tree.map(jnp.asarray, learner.init(key, hps[0]))
+        # In a loop, JAX follows a value through any number of steps.
+        return policies(learner, jax.lax.scan(step, state, length=2)[0])
+
+    key, hp = _abstract_key_and_hp(learner)
+    program = jax.make_jaxpr(trained)((hp, hp), key).jaxpr
+    _, is_used = dce_jaxpr(program, [True] * len(program.outvars))
+    in_init, in_step = jax.tree.unflatten(jax.tree.structure((hp, hp)), is_used[: 2 * len(hp)])
+    return {name for name in hp if in_init[name]}, {name for name in hp if in_step[name]}
 
 
 def abstract_policy(learner: Learner) -> Parameters:
@@ -105,8 +152,13 @@ def _defaults(learner: Learner) -> dict[str, float]:
 def _check_protocol(learner: Learner) -> None:
     """Traces each function once, so that a mistake shows before the run's folder is made."""
     key, hp = _abstract_key_and_hp(learner)
-    state = jax.eval_shape(learner.init, key, hp)
-    result = jax.eval_shape(learner.step, key, state, hp)
+    state = jax.eval_shape(lambda key, hp: _only_arrays(learner.init(key, hp)), key, hp)
+    program, result = jax.make_jaxpr(learner.step, return_shape=True)(key, state, hp)
+    if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
+        raise InputError(
+            f"learner.factory: step uses a value that init has kept outside the state's arrays, as "
+            f"in a TrainState's optax.adam(hp['lr']). {_KEPT_IN_STATE}"
+        )
     if not (type(result) is tuple and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("learner.factory: step must return the state and a dictionary of metrics.")
     if jax.tree.map(jnp.shape, result[0]) != jax.tree.map(jnp.shape, state):
@@ -122,6 +174,16 @@ def _check_protocol(learner: Learner) -> None:
     returns = scores.returns if isinstance(scores, Episodes) else scores
     if getattr(returns, "shape", None) != (3,):
         raise InputError("learner.factory: score must return an array with a number per episode.")
+
+
+def _only_arrays(state: State) -> State:
+    for path, leaf in jax.tree.leaves_with_path(state):
+        if callable(leaf):
+            raise InputError(
+                f"learner.factory: init has put a function in state{jax.tree_util.keystr(path)}, "
+                f"as optax.adam(hp['lr']) is a pair of them. {_KEPT_IN_STATE}"
+            )
+    return state
 
 
 def _abstract_key_and_hp(learner: Learner) -> tuple[Any, Any]:

@@ -120,4 +120,8 @@ def task_for(config: Config) -> Env | None:
 def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) -> Learner:
     build = find_module(learners, config.learner.kind, "learner.kind").build
     learner: Learner = build(config.learner, task, Split(devices_per_member))
+    if isinstance(config.learner, custom.Config):
+        varied = [*config.space, *config.anneal]
+        keeps_values = config.scheduler.name in ("random", "replay")  # or replays checked ones
+        custom.check_used(learner, varied, config.anneal if keeps_values else varied)
     return starting_from(config.init_policy, learner) if config.init_policy else learner
