@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import uuid
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -11,14 +12,20 @@ from typing import IO, Any
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that takes the place of `path` once it is complete and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # each writer has its own
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             yield file
             _sync(file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def clear_unfinished(folder: Path) -> None:
+    """Deletes what killed writers have left, in a folder where nobody else is writing."""
+    for partial in folder.rglob(f".{'[0-9a-f]' * 32}.partial"):
+        partial.unlink()
 
 
 def write_together(files: Mapping[Path, bytes]) -> None:

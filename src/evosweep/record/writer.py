@@ -14,7 +14,14 @@ import pyarrow.parquet as pq
 import yaml
 
 from evosweep.record import kept, layout, lineage
-from evosweep.record.files import as_json, keep_only, write_bytes, write_json, write_together
+from evosweep.record.files import (
+    as_json,
+    clear_unfinished,
+    keep_only,
+    write_bytes,
+    write_json,
+    write_together,
+)
 from evosweep.record.identity import Code
 from evosweep.record.provenance import is_deterministic, provenance
 from evosweep.record.reader import Run, champion_generation, load_run
@@ -58,6 +65,7 @@ class Recorder:
             differences: How the code differs from that of the attempt before.
             exact: Whether the attempt continues just as the one before it would have.
         """
+        clear_unfinished(self.path)
         earlier = load_run(self.path) if (self.path / layout.MANIFEST).exists() else None
         if earlier:
             self._take_over(earlier, generation)
@@ -93,7 +101,10 @@ class Recorder:
 
     def keep_only(self, entries: Collection[kept.Entry]) -> None:
         """Deletes the other policies, but for the finalists of a result that still stands."""
-        kept.keep_entries(self.path, {*entries, *kept.finalists_of(self._result["champion"])})
+        staying = {*entries, *kept.finalists_of(self._result["champion"])}
+        kept.keep_entries(self.path, staying)
+        folders = {self.path / entry.folder for entry in staying}
+        self._policies = {k: x for k, x in self._policies.items() if folders & set(k.parents)}
 
     def flush(self) -> None:
         # The policies first: a row is what says that one is there.
