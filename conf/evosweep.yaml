@@ -60,7 +60,7 @@ numerics:
 
 checkpoint:
   every: auto  # a number of generations, or about every 10 s and under 5% of the time
-  keep: 2  # how many stay on disk
+  keep: auto  # how many stay on disk: 2, or 1 for a Trainer, whose members may be of any size
   replay_buffer: true  # false makes them smaller, but a resume is then not exact
 
 trackers: [mlflow, wandb]  # where the record is mirrored; [] for nowhere

@@ -29,10 +29,10 @@ def train(example, *more):
     return evosweep.load_run("run")
 
 
-def test_pytorch_learns_the_digits_and_resumes_to_the_same_bytes(monkeypatch, messages):
+def test_pytorch_learns_the_digits_and_resumes_to_the_same_bytes(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     run = train("torch_digits", "population=8", "trainer.workers=2")
-    assert "two results" not in messages.text and "could not be checked" not in messages.text
+    assert run.manifest["attempts"][0]["exact"]
     # Guessing gives 0.1.
     assert run.summary["champion"]["return_mean"] > 0.88
     assert evosweep.load_trainer(run).score(0, 100).mean() > 0.88

@@ -1,5 +1,8 @@
 """What is refused before anything is written."""
 
+import contextlib
+import copy
+import json
 from pathlib import Path
 
 import pytest
@@ -7,21 +10,26 @@ from trainers.climbing import config
 from trainers.toys import Climber
 
 from evosweep.core.errors import InputError
-from evosweep.engine.hosted.trainers import _metrics, scores
+from evosweep.engine.hosted.trainers import _metrics, _Watched, scores
+from evosweep.engine.start import find_start
 from evosweep.run.prepare import prepare, resolve_here
 
 
-def checked(toy):
-    resolved = resolve_here(config(toy, trainer={"check": True, "workers": 1}))
-    prepare(resolved).population.close()
+def checked(toy, check=True, **changes):
+    """Whether a run of it counts as exact."""
+    job = prepare(resolve_here(config(toy, trainer={"check": check, "workers": 1}, **changes)))
+    with contextlib.closing(job.population):
+        return find_start(job).exact
 
 
 @pytest.mark.parametrize(
     ("toy", "told"),
     [
         ("Forgetful", "load does not restore what save wrote"),
-        ("WithoutMomentum", "load does not restore all that training depends on"),
-        ("SetInItsWays", r"space.stride: it has no effect.* 0.001 and with 0.1\. Read hp"),
+        ("SetInItsWays", r"stride has no effect\. .* 0.001 or 0.1\. Apply hp"),
+        ("SetByFirstCall", r"stride has no effect\. "),
+        ("UnseededAndSet", r"stride has no effect\. "),
+        ("Stale", "stride has no effect after load"),
     ],
 )
 def test_the_check_finds_the_mistake(toy, told):
@@ -30,14 +38,38 @@ def test_the_check_finds_the_mistake(toy, told):
     assert not Path("run").exists()
 
 
+def test_an_annealed_value_is_checked_too():
+    with pytest.raises(InputError, match="stride has no effect after load"):
+        checked("Stale", space={"stride": None}, anneal={"stride": 0})
+
+
 def test_the_check_accuses_no_clock_and_no_value_that_needs_another(messages):
-    checked("Subtle")
-    assert not messages.text
+    assert checked("Subtle") and not messages.text
 
 
-def test_the_check_says_if_a_trainer_ignores_its_seeds(messages):
-    checked("Unseeded")
-    assert "two results for the same seeds" in messages.text
+@pytest.mark.parametrize(
+    ("toy", "told"),
+    [
+        ("Unseeded", "two results for the same seeds"),
+        ("WithoutMomentum", "then differed in the score"),
+        ("OwnGenerator", "then differed in what is saved"),
+    ],
+)
+def test_a_trainer_that_does_not_repeat_itself_may_train_but_is_not_exact(toy, told, messages):
+    assert not checked(toy) and told in messages.text
+
+
+def test_a_trainer_that_was_not_checked_is_not_exact():
+    assert not checked("Climber", check=False)
+
+
+@pytest.mark.parametrize(
+    "take",
+    [dict, copy.copy, json.dumps, lambda hp: {**hp}, lambda hp: hp | {}, lambda hp: {} | hp],
+)
+def test_a_copy_of_hp_counts_as_reading_it(take):
+    take(watched := _Watched({"a": 1, "b": 2}))
+    assert watched.read == {"a", "b"}
 
 
 def variant(**attributes):

@@ -88,7 +88,7 @@ def test_disk_use_stays_level_and_nothing_is_left_behind(witnessed):
     run, kept, scratch = witnessed
     assert kept == [6 * 2] * 6
     assert not list(scratch.iterdir())
-    assert sorted(path.name for path in (run.path / "checkpoints").iterdir()) == ["5", "6"]
+    assert sorted(path.name for path in (run.path / "checkpoints").iterdir()) == ["6"]
 
 
 def test_all_that_evosweep_itself_wrote_is_plain_data(run):

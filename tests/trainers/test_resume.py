@@ -20,13 +20,13 @@ def test_a_run_resumes_to_the_same_bytes_with_any_number_of_workers(messages):
     train(run_dir="straight", trainer={"workers": 1})
 
     with pytest.raises(Interrupted):
-        train(stop=after(3), trainer={"workers": 3}, checkpoint={"every": 1})
+        train(stop=after(3), trainer={"workers": 3}, checkpoint={"every": 1, "keep": 2})
     Path("run/checkpoints/3/members/4/deep/state.json").write_text("{}")
     run = train(trainer={"check": True})
 
     assert "members/4/deep/state.json is not as it was saved" in messages.text
     assert [(a["resumed_from"], a["exact"]) for a in run.manifest["attempts"]] == [
-        (0, True),
+        (0, False),
         (2, True),
     ]
     assert "policy/trainer/deep/state.json" in results("run")

@@ -119,3 +119,49 @@ class Subtle(Climber):
 class Unseeded(Climber):
     def train(self, seed, hp, steps):
         return super().train(random.getrandbits(31), hp, steps)
+
+
+class Stale(Climber):
+    """After `load` it goes on with its parent's stride, although it notes the one that it gets."""
+
+    loaded = None
+
+    def train(self, seed, hp, steps):
+        self.state["given"], self.state["stride"] = hp["stride"], self.loaded or hp["stride"]
+        return super().train(seed, hp | {"stride": self.state["stride"]}, steps)
+
+    def load(self, folder):
+        super().load(folder)
+        self.loaded = self.state["stride"]
+
+
+class SetByFirstCall(Climber):
+    stride = None
+
+    def train(self, seed, hp, steps):
+        self.stride = self.stride or hp["stride"]
+        return super().train(seed, hp | {"stride": self.stride}, steps)
+
+
+class OwnGenerator(Climber):
+    """Its generator is seeded, and cannot be saved. Only its files show what that does."""
+
+    def __init__(self, seed, hp):
+        super().__init__(seed, hp)
+        self.rng = random.Random(seed)
+
+    def train(self, seed, hp, steps):
+        self.state["drawn"] = self.rng.random()
+        return super().train(seed, hp, steps)
+
+
+class UnseededAndSet(Climber):
+    """Takes its stride once, and never trains the same way twice."""
+
+    def __init__(self, seed, hp):
+        super().__init__(seed, hp)
+        self.stride = hp["stride"]
+
+    def train(self, seed, hp, steps):
+        taken = {name: hp.get(name) for name in ("hops", "gait", "brakes")}
+        return super().train(random.getrandbits(31), taken | {"stride": self.stride}, steps)

@@ -23,7 +23,7 @@ class Evaluation(Settings):
 
 class Checkpointing(Settings):
     every: Count | Literal["auto"]
-    keep: Count
+    keep: Count | Literal["auto"]
     replay_buffer: bool
 
 

@@ -29,20 +29,31 @@ class Keeper:
         self._began = Standing()  # before the latest generation, whose annealing it decided
         if generation and job.plan.anneal:
             *_, self._began = standings(load_run(job.path), generation - 1)
+        self._checkpointed = self.wanted()
 
     def wanted(self) -> list[Entry]:
+        """The leaders that can still enter the race, whenever the run ends."""
         if self._choice.history:
             return list(self._leaders)
-        finalists = self._choice.finalists
-        return race.strongest(self._leaders, finalists) if finalists > 1 else []
+        places = race.places_for_earlier(self._choice.finalists, self._job.plan.population)
+        # One more, since the newest is no earlier one if the run ends now.
+        return race.strongest(self._leaders, places + 1) if places else []
 
     def consider(self, state: State, progress: Progress, began: Standing) -> None:
-        """Keeps the generation's fittest, if it may still be needed."""
+        """Keeps the generation's fittest, if it may still be needed, in place of a weaker one."""
         self._began = began
         leader = Entry(progress.generation, champion(progress.fitness))
         self._leaders[leader] = float(progress.fitness[leader.member])
-        if self._choice.history or leader in self.wanted():
+        if self._choice.history:
             self._keep(state, progress, leader)
+        elif leader in self.wanted():
+            self._keep(state, progress, leader)
+            self._record.keep_only([*self._checkpointed, *self.wanted()])
+
+    def note_checkpoint(self) -> None:
+        """A resume needs what is wanted now, and nothing that was wanted before."""
+        self._checkpointed = self.wanted()
+        self._record.keep_only(self._checkpointed)
 
     def champion(self, state: State, progress: Progress) -> tuple[dict[str, Any], dict[str, bytes]]:
         """Its entry in the summary, and the files of its policy."""
@@ -65,7 +76,7 @@ class Keeper:
     def _race(self, state: State, progress: Progress) -> list[dict[str, Any]]:
         job, generation = self._job, progress.generation
         hosts.wait_for_all()  # for the first to have written what it keeps
-        stored = kept.entries_in(job.path) & self._leaders.keys()
+        stored = kept.entries_in(job.path) & set(self.wanted())
         earlier = {entry: self._leaders[entry] for entry in stored if entry.generation < generation}
         entries = race.entrants(generation, progress.fitness, earlier, self._choice.finalists)
         for entry in entries:

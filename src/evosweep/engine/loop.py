@@ -178,7 +178,7 @@ class Attempt:
                 self._record.flush()
                 self._checkpoints.save(state, progress)
                 self._record.commit(progress.generation, progress.env_steps, progress.scoring_steps)
-                self._record.keep_only(self._keeper.wanted())
+                self._keeper.note_checkpoint()
         elif self._table_cadence.is_due():
             with self._table_cadence.timing():
                 self._record.flush()

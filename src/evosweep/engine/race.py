@@ -18,6 +18,11 @@ def strongest(leaders: Mapping[Entry, float], count: int) -> list[Entry]:
     return heapq.nlargest(count, leaders, key=lambda entry: (leaders[entry], entry))
 
 
+def places_for_earlier(count: int, population: int) -> int:
+    """How many of the entrants come from earlier generations, unless members have diverged."""
+    return count - min(math.ceil(count / 2), population)
+
+
 def entrants(
     generation: int, fitness: np.ndarray, earlier: Mapping[Entry, float], count: int
 ) -> list[Entry]:

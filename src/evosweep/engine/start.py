@@ -29,19 +29,22 @@ class Start(NamedTuple):
 
 
 def checkpoints_of(job: Job) -> Checkpoints:
-    return Checkpoints(job.path / layout.CHECKPOINTS, job.population, job.plan.checkpoint.keep)
+    keep = job.plan.checkpoint.keep
+    if keep == "auto":
+        keep = 1 if job.learner is None else 2
+    return Checkpoints(job.path / layout.CHECKPOINTS, job.population, keep)
 
 
 def find_start(job: Job) -> Start:
     """It only reads, so an error here leaves the run as it was."""
     run = load_run(job.path) if (job.path / layout.MANIFEST).exists() else None
     if run is None or run.members.empty:
-        return Start(None, _first_progress(job))
+        return _first_start(job)
     recorded = int(run.members["generation"].max())
     restored = checkpoints_of(job).restore(at_most=min(recorded, job.plan.most_generations))
     if restored is None:
         logger.warning("%s has no checkpoint to resume from, so it starts again.", job.path)
-        return Start(None, _first_progress(job))
+        return _first_start(job)
 
     state, progress = restored
     logger.info("Resuming after generation %d, %s.", progress.generation, job.comparison.grounds)
@@ -69,12 +72,18 @@ def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
             "The checkpoint holds no replay buffer (checkpoint.replay_buffer=false). It is "
             "refilled by a random policy, so this resume is no longer exact."
         )
-    if not (repeats := job.population.repeats_itself(state)):
+    repeats = job.population.repeats_itself(state)
+    if not repeats and job.learner is not None:  # a trainer's check gives its own reason
         logger.warning(
             "The simulator's episodes may depend on more than their seeds, so this resume is not "
             "exact. Those under way that cannot be replayed begin anew."
         )
     return whole and repeats and not changes and job.comparison.is_checked
+
+
+def _first_start(job: Job) -> Start:
+    repeats = job.learner is not None or job.population.repeats_itself(None)
+    return Start(None, _first_progress(job), exact=repeats)
 
 
 def _first_progress(job: Job) -> Progress:

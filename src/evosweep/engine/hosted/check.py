@@ -4,14 +4,12 @@ A trial trains a new instance briefly, and notes all that can be seen of it. Onl
 same when a trial is repeated counts as evidence, so a clock among the metrics accuses nobody.
 """
 
-import contextlib
 import logging
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,15 +24,13 @@ logger = logging.getLogger(__name__)
 
 Hp = Mapping[str, Any]
 
-Calls = list[int]
-"""The `steps` of each call of `train` in a trial."""
-
 Seen = dict[str, str]
 """What a trial showed, by a name for people. As text, in which NaN equals NaN."""
 
 _TRIAL, _SCORE, _FILES = "trial", "the score", "what is saved"
+_FIRST, _SECOND, _FIRST_FILES = "the first score", "the same again", "what is saved at first"
 _FEW_STEPS = 2
-_INIT_SEED, _TRAIN_SEED, _LATER_SEED, _SCORE_SEED = 1, 2, 3, 4
+_INIT_SEED, _TRAIN_SEED, _LATER_SEED, _SCORE_SEED, _LAST_SEED = 1, 2, 3, 4, 5
 _OPT_OUT = "If that is as it should be, set trainer.check=false."
 
 
@@ -44,8 +40,7 @@ def trial(team: Team, hp: Hp) -> Seen:
     def one_step(host: Host) -> Seen:
         host.make(_TRIAL, Origin(_INIT_SEED, hp))
         metrics = host.train(_TRIAL, _TRAIN_SEED, hp, 1)
-        seen = {f"the metric {name}": repr(value) for name, value in metrics.items()}
-        seen[_SCORE] = repr(host.score(_TRIAL, _SCORE_SEED, 2))
+        seen = _named(metrics) | {_SCORE: repr(host.score(_TRIAL, _SCORE_SEED, 2))}
         host.drop(_TRIAL)
         return seen
 
@@ -64,141 +59,169 @@ def check(team: Team, plan: Plan, space: Space, defaults: Hp) -> bool:
         defaults: The value of each hyperparameter that is fixed, and the default of each other.
     """
     hp = {**defaults, **{name: _nearest(dim, defaults[name]) for name, dim in space.items()}}
+    tried = {name: [hp[name], hp[name] * (1 + end) / 2] for name, end in plan.anneal.items()}
+    tried |= {name: _ends(dimension) for name, dimension in space.items()}
+    labels = [name for name, dimension in space.items() if isinstance(dimension, Labels)]
     trials = _Trials(team, plan)
     try:
-        repeats = trials.check_load(hp)
-        trials.check_effects(hp, space)
-        return repeats
+        usual, again = team.share_out([partial(trials.run, hp, {}, trials.few_steps)] * 2)
+        repeats = _judge_load(usual, again)
+        for name in trials.suspects(hp, tried, usual, again):
+            # Such as a momentum, which only one of the optimizers takes.
+            others = [{**hp, k: x} for k in labels if k != name for x in tried[k] if x != hp[k]]
+            trials.refuse_if_unused(name, tried[name], [hp, *others])
     except Failure as failure:  # with other values it may work, and else training will say so
         cause = str(failure).splitlines()[-1]
         logger.warning("The trainer could not be checked, since a trial failed: %s", cause)
         return False
     finally:
         shutil.rmtree(trials.folder, ignore_errors=True)
+    return repeats
+
+
+class _Pair(NamedTuple):
+    """What a member showed as it trained on, and what a new instance did that had loaded it."""
+
+    kept: Seen
+    loaded: Seen
 
 
 class _Trials:
     def __init__(self, team: Team, plan: Plan) -> None:
         self._team, self._plan, self.folder = team, plan, team.scratch / "trials"
-        self._few_steps = min(_FEW_STEPS, plan.steps_per_generation)
+        self.few_steps = min(_FEW_STEPS, plan.steps_per_generation)
 
-    def check_load(self, hp: Hp) -> bool:
-        """A copy must score as its original does, and then train as its original does."""
-        (kept, copied), (kept_again, copied_again) = self._team.share_out(
-            [partial(self._original_and_copy, hp)] * 2
+    def suspects(
+        self, hp: Hp, tried: Mapping[str, list[Any]], usual: _Pair, again: _Pair
+    ) -> list[str]:
+        """A brief trial with one other value clears most names."""
+        other = {name: x for name, values in tried.items() for x in values if x != hp[name]}
+        if not _is_steady(usual, again):
+            return sorted(other.keys() & self._unread(hp, self.few_steps))
+        tasks = [partial(self.run, hp, {name: x}, self.few_steps) for name, x in other.items()]
+        changed = zip(other, self._team.share_out(tasks), strict=True)
+        return [name for name, pair in changed if _ignoring(usual, again, [pair])]
+
+    def refuse_if_unused(self, name: str, values: list[Any], settings: list[Hp]) -> None:
+        """It gets every chance: all its values, in all these settings, for two generations."""
+        ignoring, steps = set[str](), 2 * self._plan.steps_per_generation
+        for hp in settings:
+            changes = [{}, {}, *({name: x} for x in values if x != hp[name])]
+            tasks = [partial(self.run, hp, change, steps) for change in changes]
+            usual, again, *changed = self._team.share_out(tasks)
+            found = _ignoring(usual, again, changed)
+            if not _is_steady(usual, again) and name in self._unread(hp, steps):
+                found = {"kept"}
+            if not found:
+                return
+            ignoring |= found
+        when, advice = "", ", and not only in __init__ or in the first call"
+        if "kept" not in ignoring:
+            when, advice = " after load", ", since load may bring back the optimizer's old value"
+        raise InputError(
+            f"learner.factory: {name} has no effect{when}. For two generations, it made no "
+            f"difference whether it was {' or '.join(map(repr, values))}. Apply hp['{name}'] in "
+            f"every call of train{advice}. {_OPT_OUT}"
         )
-        repeated = _same(kept, kept_again)
-        steady = repeated & _same(copied, copied_again)
-        # Even where training is not deterministic, scoring one instance twice may be.
-        pairs = (kept, copied), (kept_again, copied_again)
-        if all(a["first"] == a["second"] != b["first"] == b["second"] for a, b in pairs):
-            raise InputError(
-                f"learner.factory: load does not restore what save wrote. A trained member scored "
-                f"{kept['first']:.60}, and a new instance that loaded it scored "
-                f"{copied['first']:.60} with the same seed. {_OPT_OUT}"
-            )
-        if not {"first", "second", _SCORE} <= repeated:
-            logger.warning(
-                "The trainer gave two results for the same seeds, so a resumed run will not be "
-                "exact, and some mistakes cannot be found. Seed all that is random from `seed`."
-            )
-            return False
-        if differing := sorted(steady - _same(kept, copied) - {"first", "second", _FILES}):
-            raise InputError(
-                f"learner.factory: load does not restore all that training depends on. A member "
-                f"and a new instance that loaded it trained on alike, and then differed in "
-                f"{differing[0]}. Is an optimizer, a counter or a random generator left out of "
-                f"save or load? {_OPT_OUT}"
-            )
-        return True
 
-    def check_effects(self, hp: Hp, space: Space) -> None:
-        """A brief trial clears most names. The others get every chance before they are refused."""
-        ends = {name: _ends(dim) for name, dim in space.items() if len(_ends(dim)) > 1}
-        for name in self._without_effect(hp, ends, [self._few_steps]):
-            # Such as a momentum, which only one of the optimizers takes.
-            others = [(k, dim) for k, dim in space.items() if k != name and isinstance(dim, Labels)]
-            settings = [hp, *({**hp, k: x} for k, dim in others for x in _ends(dim) if x != hp[k])]
-            steps = [self._plan.steps_per_generation] * 2  # and it shows only from the second step
-            if all(self._without_effect(each, {name: ends[name]}, steps) for each in settings):
-                raise InputError(
-                    f"space.{name}: it has no effect. Two generations of training gave the same "
-                    f"result with {' and with '.join(map(repr, ends[name]))}. Read hp['{name}'] "
-                    f"in every call of train, and not only in __init__. {_OPT_OUT}"
-                )
-
-    def _without_effect(self, hp: Hp, ends: Mapping[str, list[Any]], steps: Calls) -> list[str]:
-        """The names for which all these values give the same result."""
-        if not ends:
-            return []
-        changes = [(name, value) for name, values in ends.items() for value in values]
-        tasks = [partial(self._trained, hp, steps, {})] * 2
-        tasks += [partial(self._changed, hp, steps, *change) for change in changes]
-        usual, again, *changed = self._team.share_out(tasks)
-        if _SCORE not in (steady := _same(usual, again)):
-            return []
-        seen = dict(zip(changes, changed, strict=True))
-
-        def has_effect(name: str) -> bool:
-            for what in steady:
-                shown = [seen[name, value].get(what) for value in ends[name]]
-                # A metric that only reports the value does not show that it was used.
-                if len(set(shown)) > 1 and not _repeats(shown, ends[name]):
-                    return True
-            return False
-
-        return [name for name in ends if not has_effect(name)]
-
-    def _original_and_copy(self, hp: Hp, host: Host) -> tuple[Seen, Seen]:
-        def from_here_on() -> Seen:
-            scores = {name: self._score(host) for name in ("first", "second")}
-            return scores | self._train(host, _LATER_SEED, hp, [self._few_steps])
-
-        host.make(_TRIAL, Origin(_INIT_SEED, hp))
-        host.train(_TRIAL, _TRAIN_SEED, hp, self._few_steps)
-        with self._saved(host) as folder:
-            kept = from_here_on()
-            host.make(_TRIAL, Origin(_INIT_SEED, hp), folder)
-            copied = from_here_on()
-        host.drop(_TRIAL)
-        return kept, copied
-
-    def _changed(self, hp: Hp, steps: Calls, name: str, value: Any, host: Host) -> Seen:
-        """`__init__` gets the usual value, as does a member whose values change later."""
+    def run(self, hp: Hp, change: Hp, steps: int, host: Host) -> _Pair:
+        """The change comes once a member has trained, as a scheduler's does."""
+        saved = self.folder / uuid.uuid4().hex
         try:
-            return self._trained(hp, steps, {name: value}, host)
-        except Failure as failure:  # which is an effect too
-            return {_SCORE: f"{value!r}: {failure}"}
+            host.make(_TRIAL, Origin(_INIT_SEED, hp))
+            host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+            host.save(_TRIAL, saved)
+            kept = self._train_on(host, hp, change, steps)
+            host.make(_TRIAL, Origin(_INIT_SEED, hp), saved)
+            return _Pair(kept, self._train_on(host, hp, change, steps))
+        except Failure as failure:
+            if not change:
+                raise
+            return _Pair(*[{_SCORE: f"{change}: {failure}"}] * 2)  # which is an effect too
+        finally:
+            host.drop(_TRIAL)
+            shutil.rmtree(saved, ignore_errors=True)
 
-    def _trained(self, hp: Hp, steps: Calls, change: Hp, host: Host) -> Seen:
-        host.make(_TRIAL, Origin(_INIT_SEED, hp))
-        seen = self._train(host, _TRAIN_SEED, {**hp, **change}, steps)
-        host.drop(_TRIAL)
-        return seen
+    def _unread(self, hp: Hp, steps: int) -> set[str]:
+        """Where results differ anyway, only a value that is never read is known to be unused."""
 
-    def _train(self, host: Host, seed: int, hp: Hp, steps: Calls) -> Seen:
-        *_, metrics = (host.train(_TRIAL, seed + call, hp, n) for call, n in enumerate(steps))
-        seen = {f"the metric {name}": repr(value) for name, value in metrics.items()}
+        def second_call(host: Host) -> set[str]:
+            host.make(_TRIAL, Origin(_INIT_SEED, hp))
+            host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+            unread = host.unread(_TRIAL, _LATER_SEED, hp, steps)
+            host.drop(_TRIAL)
+            return unread
+
+        return self._team.share_out([second_call])[0]
+
+    def _train_on(self, host: Host, hp: Hp, change: Hp, steps: int) -> Seen:
+        seen = {_FIRST_FILES: self._files(host), _FIRST: self._score(host)}
+        seen[_SECOND] = self._score(host)
+        host.train(_TRIAL, _LATER_SEED, {**hp, **change}, steps)
         seen[_SCORE] = self._score(host)
-        with self._saved(host) as folder:
-            return seen | {_FILES: repr(digests(folder))}
+        # Back at the usual values, a metric or a file that only reports them shows no change.
+        metrics = host.train(_TRIAL, _LAST_SEED, hp, 1)
+        return seen | _named(metrics) | {_FILES: self._files(host)}
 
     def _score(self, host: Host) -> str:
         return repr(host.score(_TRIAL, _SCORE_SEED, self._plan.fitness_episodes))
 
-    @contextlib.contextmanager
-    def _saved(self, host: Host) -> Iterator[Path]:
+    def _files(self, host: Host) -> str:
         host.save(_TRIAL, folder := self.folder / uuid.uuid4().hex)
-        yield folder
+        found = digests(folder)
         shutil.rmtree(folder)
+        return repr(found)
+
+
+def _judge_load(usual: _Pair, again: _Pair) -> bool:
+    """A copy must score as its original does. Returns whether it then also trains as that does."""
+    # Even where training is not deterministic, scoring one instance twice may be.
+    if all(a[_FIRST] == a[_SECOND] != b[_FIRST] == b[_SECOND] for a, b in (usual, again)):
+        raise InputError(
+            f"learner.factory: load does not restore what save wrote. A trained member scored "
+            f"{usual.kept[_FIRST]:.60}, and a new instance that loaded it scored "
+            f"{usual.loaded[_FIRST]:.60} with the same seed. {_OPT_OUT}"
+        )
+    repeated = _same(usual.kept, again.kept)
+    if not {_FIRST, _SECOND, _SCORE} <= repeated:
+        logger.warning(
+            "The trainer gave two results for the same seeds, so the run is not exact, and some "
+            "mistakes cannot be found. Seed all that is random from `seed`."
+        )
+        return False
+    differing = repeated - (_same(*usual) & _same(*again))
+    if _FIRST_FILES in differing:  # the same content may be pickled in two ways
+        differing -= {_FIRST_FILES, _FILES}
+    if differing:
+        logger.warning(
+            "The run is not exact: a member and a new instance that loaded it trained on alike, "
+            "and then differed in %s. Is an optimizer, a counter or a random generator left out "
+            "of save or load?",
+            min(differing),
+        )
+    return not differing
+
+
+def _is_steady(usual: _Pair, again: _Pair) -> bool:
+    return usual.kept[_SCORE] == again.kept[_SCORE]
+
+
+def _ignoring(usual: _Pair, again: _Pair, changed: list[_Pair]) -> set[str]:
+    """Which of a pair showed with all the changed values what it shows with the usual ones."""
+    found = set()
+    for side, one, other, *others in zip(_Pair._fields, usual, again, *changed, strict=True):
+        steady = _same(one, other)
+        if _SCORE in steady and all(steady <= _same(one, seen) for seen in others):
+            found.add(side)
+    return found
+
+
+def _named(metrics: Mapping[str, float]) -> Seen:
+    return {f"the metric {name}": repr(value) for name, value in metrics.items()}
 
 
 def _same(one: Seen, other: Seen) -> set[str]:
     return {what for what, _ in one.items() & other.items()}
-
-
-def _repeats(shown: list[str | None], values: list[Any]) -> bool:
-    return shown == [None if isinstance(x, str) else repr(float(x)) for x in values]
 
 
 def _nearest(dimension: Dimension, default: Any) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,23 +28,29 @@ class Member(NamedTuple):
     saved: Path | None
 
 
-Members = Sequence[Member | None]
-"""`None` stands for one that has failed, and has not been replaced yet."""
+Members = list[Member | None]
+"""`None` stands for one that has failed, or that nothing needs any more."""
 
 
-def save(folder: Path, members: Members, progress: Mapping[str, Any]) -> None:
-    partial, entries = folder.with_name(f"{folder.name}-tmp"), list[Any]()
-    partial.mkdir()
+def save(folder: Path, members: Members, progress: Mapping[str, Any]) -> Members:
+    """Moves the members' folders into the checkpoint. Returns the members, as they then lie."""
+    partial = folder.with_name(f"{folder.name}-tmp")
+    (partial / _MEMBERS).mkdir(parents=True)
+    entries, moved = list[Any](), list[Member | None]()
     for number, member in enumerate(members):
         if member is None or member.saved is None:
             entries.append(None)
+            moved.append(None)
             continue
-        copy = partial / _MEMBERS / str(number)
-        shutil.copytree(member.saved, copy, copy_function=_copy_to_disk)
-        entries.append({"origin": member.origin, "hp": member.hp, "files": digests(copy)})
+        place = Path(_MEMBERS, str(number))
+        _move_to_disk(member.saved, partial / place)
+        files = digests(partial / place)
+        entries.append({"origin": member.origin, "hp": member.hp, "files": files})
+        moved.append(member._replace(saved=folder.absolute() / place))
     index = json.dumps({"progress": progress, "members": entries})  # a fitness may be NaN
     write_bytes(partial / _INDEX, index.encode())
     partial.rename(folder)
+    return moved
 
 
 def restore(folder: Path) -> tuple[Members, dict[str, Any]]:
@@ -75,6 +81,12 @@ def _member(entry: Mapping[str, Any], saved: Path) -> Member:
     if wrong := sorted(found.items() ^ dict(entry["files"]).items()):
         raise DamagedCheckpoint(f"{_MEMBERS}/{saved.name}/{wrong[0][0]} is not as it was saved")
     return Member(Origin(*entry["origin"]), entry["hp"], saved)
+
+
+def _move_to_disk(source: Path, target: Path) -> None:
+    """By copying, since a trainer may have saved a link, or may still hold a file open."""
+    shutil.copytree(source, target, copy_function=_copy_to_disk)
+    shutil.rmtree(source)
 
 
 def _copy_to_disk(source: str, target: str) -> None:

@@ -1,7 +1,7 @@
 """The `Population` whose members are instances of a user's `Trainer`.
 
 Every member is saved after each generation. That folder is what a clone loads, what a checkpoint
-copies, and what brings a member back when another one has taken their worker down. So no result
+takes over, and what brings a member back when another one has taken their worker down. So no result
 depends on which members share a worker.
 """
 
@@ -19,11 +19,13 @@ from evosweep.core.keys import Purpose, host_seed
 from evosweep.core.learner import Episodes
 from evosweep.core.metrics import ENV_STEPS, Mean, Metric, Sum
 from evosweep.core.plan import Plan
+from evosweep.core.ranking import best_first
 from evosweep.engine.hosted import checkpoints
 from evosweep.engine.hosted.check import trial
 from evosweep.engine.hosted.checkpoints import Member, Members
 from evosweep.engine.hosted.team import Host, Origin, Team
 from evosweep.engine.population import Outcome, Values
+from evosweep.engine.progress import Progress
 from evosweep.record.policy import SavedTrainer
 from evosweep.workers import Failure
 
@@ -97,14 +99,18 @@ class HostedPopulation:
         to_beat: float,
         in_teams: bool = False,
     ) -> tuple[Members, Outcome]:
-        folder = self.team.scratch / str(generation)
-        turns = self.team.share_out(
-            [
-                partial(self._turn, generation, number, source, state, _values_of(hp, number))
-                for number, source in enumerate(parent.tolist())
-            ]
-        )
-        shutil.rmtree(folder.with_name(str(generation - 1)), ignore_errors=True)
+        heirs = [set(np.flatnonzero(parent == number).tolist()) for number in range(len(state))]
+
+        def take_turn(number: int, source: int, host: Host) -> _Turn:
+            turn = self._turn(generation, number, source, state, _values_of(hp, number), host)
+            heirs[source].remove(number)
+            if not heirs[source]:
+                self._discard(generation - 1, source)
+            return turn
+
+        for number in set(range(len(state))) - set(parent.tolist()):
+            self._discard(generation - 1, number)
+        turns = self.team.share_out([partial(take_turn, *x) for x in enumerate(parent.tolist())])
         return [turn.member for turn in turns], _outcome(turns, self._plan.fitness_episodes)
 
     def policy(self, state: Members, member: int, contender: int) -> SavedTrainer:
@@ -131,13 +137,26 @@ class HostedPopulation:
         return _episodes(scores)
 
     def save(self, folder: Path, state: Members, progress: Mapping[str, Any]) -> None:
-        checkpoints.save(folder, state, progress)
+        """Of those who have heirs or may be finalists. Their files move, and `state` follows."""
+        reached = Progress.from_json(dict(progress))
+        fittest = best_first(reached.fitness)[: self._plan.champion.finalists]
+        needed = {*reached.decision.parent.tolist(), *fittest.tolist()}
+        members = [member if number in needed else None for number, member in enumerate(state)]
+        state[:] = checkpoints.save(folder, members, progress)
+        for number in range(len(state)):
+            self._discard(reached.generation, number)
 
     def restore(self, folder: Path) -> tuple[Members, dict[str, Any]]:
         return checkpoints.restore(folder)
 
     def close(self) -> None:
         self.team.close()
+
+    def _scratch(self, generation: int, number: int) -> Path:
+        return self.team.scratch / f"{generation}-{number}"
+
+    def _discard(self, generation: int, number: int) -> None:
+        shutil.rmtree(self._scratch(generation, number), ignore_errors=True)
 
     def _turn(
         self,
@@ -155,7 +174,7 @@ class HostedPopulation:
             return _Turn()
         # A clone has its parent's seed, in case `__init__` makes something that is never saved.
         origin = source.origin if parent == number else Origin(source.origin.seed, hp)
-        saved = self.team.scratch / str(generation) / str(number)
+        saved = self._scratch(generation, number)
         try:
             if parent != number or not host.holds(number):
                 host.make(number, origin, source.saved)

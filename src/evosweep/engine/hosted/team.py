@@ -98,6 +98,9 @@ class Host:
     ) -> dict[str, float]:
         return dict(self._call("train", name, seed, hp, steps))
 
+    def unread(self, name: Hashable, seed: int, hp: Mapping[str, Any], steps: int) -> set[str]:
+        return set(self._call("unread", name, seed, hp, steps))
+
     def score(self, name: Hashable, seed: int, episodes: int) -> list[float]:
         return list(self._call("score", name, seed, episodes))
 
@@ -170,13 +173,14 @@ class Team:
         self._threads = ThreadPoolExecutor(placement.count, "evosweep-host")
         self._held = contextlib.ExitStack()
         self._scratch: Path | None = None
-        self._is_working = False
+        self._lock, self._is_working = threading.Lock(), False
 
     @property
     def scratch(self) -> Path:
         """A folder on this machine that lasts as long as the team."""
-        if self._scratch is None:
-            self._scratch = self._held.enter_context(keepers.scratch_folder())
+        with self._lock:  # each host's thread asks
+            if self._scratch is None:
+                self._scratch = self._held.enter_context(keepers.scratch_folder())
         return self._scratch
 
     def share_out(self, tasks: Sequence[Callable[[Host], T]]) -> list[T]:

@@ -3,7 +3,7 @@
 import errno
 import math
 import tempfile
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,13 @@ class Trainers:
     ) -> dict[str, float]:
         return _metrics(self._named[name].train(seed, hp, steps))
 
+    def unread(self, name: Hashable, seed: int, hp: Mapping[str, Any], steps: int) -> set[str]:
+        """Trains and scores, and returns the hyperparameters that were never looked at."""
+        watched = _Watched(hp)
+        self.train(name, seed, watched, steps)
+        self.score(name, seed, 1)
+        return hp.keys() - watched.read
+
     def score(self, name: Hashable, seed: int, episodes: int) -> list[float]:
         return scores(self._named[name], seed, episodes)
 
@@ -60,6 +67,31 @@ class Trainers:
     def drop(self, name: Hashable) -> None:
         if callable(close := getattr(self._named.pop(name, None), "close", None)):
             close()
+
+
+class _Watched(dict[str, Any]):
+    """Notes which of its values are taken. Going through it counts as taking them all."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:  # which also makes `{**hp}` and `|` take each value
+        self.read.update(dict.keys(self))
+        return super().__iter__()
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("items", "values", "copy", "pop", "popitem", "setdefault"):
+            self.read.update(dict.keys(self))
+        return super().__getattribute__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
 
 
 def scores(trainer: Trainer, seed: int, episodes: int) -> list[float]:
