@@ -63,7 +63,7 @@ def test_without_the_buffer_a_resume_refills_it_and_says_so(messages):
 
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
-    rows, width = 10**9, 2 * 10 * 10 * 4 + 3
+    rows, width = 10**9, 2 * 10 * 10 * 4 + 3 + 1  # the last for the row's source
     size = re.escape(f"{rows * width * 4 / 1e9:,.1f} GB")
     with pytest.raises(evosweep.InputError, match=rf"^learner.buffer_size: .*{size}"):
         evosweep.train(["learner=dqn", "env=breakout", f"learner.buffer_size={rows}"])

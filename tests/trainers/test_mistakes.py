@@ -51,6 +51,7 @@ def test_the_check_accuses_no_clock_and_no_value_that_needs_another(messages):
     ("toy", "told"),
     [
         ("Unseeded", "two results for the same seeds"),
+        ("UnseededAndCoarse", "two results for the same seeds"),
         ("WithoutMomentum", "then differed in the score"),
         ("OwnGenerator", "then differed in what is saved"),
     ],

@@ -165,3 +165,8 @@ class UnseededAndSet(Climber):
     def train(self, seed, hp, steps):
         taken = {name: hp.get(name) for name in ("hops", "gait", "brakes")}
         return super().train(random.getrandbits(31), taken | {"stride": self.stride}, steps)
+
+
+class UnseededAndCoarse(Unseeded):
+    def score(self, seed, episodes):
+        return [0] * episodes

@@ -109,9 +109,10 @@ class _Trials:
             changes = [{}, {}, *({name: x} for x in values if x != hp[name])]
             tasks = [partial(self.run, hp, change, steps) for change in changes]
             usual, again, *changed = self._team.share_out(tasks)
-            found = _ignoring(usual, again, changed)
-            if not _is_steady(usual, again) and name in self._unread(hp, steps):
-                found = {"kept"}
+            if _is_steady(usual, again):
+                found = _ignoring(usual, again, changed)
+            else:
+                found = {"kept"} if name in self._unread(hp, steps) else set()
             if not found:
                 return
             ignoring |= found
@@ -183,7 +184,7 @@ def _judge_load(usual: _Pair, again: _Pair) -> bool:
             f"{usual.loaded[_FIRST]:.60} with the same seed. {_OPT_OUT}"
         )
     repeated = _same(usual.kept, again.kept)
-    if not {_FIRST, _SECOND, _SCORE} <= repeated:
+    if not (_is_steady(usual, again) and {_FIRST, _SECOND} <= repeated):
         logger.warning(
             "The trainer gave two results for the same seeds, so the run is not exact, and some "
             "mistakes cannot be found. Seed all that is random from `seed`."
@@ -203,7 +204,14 @@ def _judge_load(usual: _Pair, again: _Pair) -> bool:
 
 
 def _is_steady(usual: _Pair, again: _Pair) -> bool:
-    return usual.kept[_SCORE] == again.kept[_SCORE]
+    """Whether the same seeds gave the same, by evidence that would have shown a difference."""
+    repeated = _same(usual.kept, again.kept)
+    # A coarse score may hide one, and files that hold the time of day cannot rule that out.
+    is_telling = _FILES in repeated or (
+        usual.kept[_SCORE] != usual.kept[_FIRST]
+        and usual.kept.keys() - repeated <= {_FIRST_FILES, _FILES}
+    )
+    return is_telling and _SCORE in repeated
 
 
 def _ignoring(usual: _Pair, again: _Pair, changed: list[_Pair]) -> set[str]:
