@@ -21,6 +21,17 @@ _undo = contextlib.ExitStack()
 _callers: list[object] = []  # one for each `restored` that is open, in any thread
 _lock = threading.Lock()
 _added_to_path: list[str] = []
+_is_command = threading.Event()
+
+
+def begin_command() -> None:
+    """Says that the process was started for evosweep's command, and does nothing else."""
+    _is_command.set()
+    _print_in_utf8()
+
+
+def is_command() -> bool:
+    return _is_command.is_set()
 
 
 @contextlib.contextmanager
@@ -59,7 +70,7 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000)
 
 
-def print_in_utf8() -> None:
+def _print_in_utf8() -> None:
     """Configs and records are UTF-8, and may hold text that the locale's encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -52,7 +52,7 @@ def run_stage(stage: Callable[..., None], *options: str) -> None:
     for name in options:
         parser.add_argument(f"--{name}", required=name != "seed")
     arguments = vars(parser.parse_args())
-    process.print_in_utf8()
+    process.begin_command()
     sys.exit(exit_status(lambda: stage(**arguments)))
 
 

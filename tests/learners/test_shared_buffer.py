@@ -49,7 +49,7 @@ def test_without_the_buffer_a_resume_refills_it_and_says_so(messages):
     evosweep.train([*overrides, "generations=2"])
     run = evosweep.train(overrides)
 
-    assert "no longer exact" in messages.text
+    assert "not exact: the checkpoint holds no replay buffer" in messages.text
     assert [attempt["exact"] for attempt in run.manifest["attempts"]] == [True, False]
     rows = run.members.query("member == 0")
     assert rows["train.buffer_size"].tolist() == [

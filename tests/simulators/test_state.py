@@ -144,7 +144,7 @@ def config_of(factory, **settings):
 
 def test_the_trial_tells_simulators_apart_by_what_they_give():
     def trial(factory, **settings):
-        return build_env(config_of(factory, **settings)).trial
+        return build_env(config_of(factory, **settings)).simulator.description.trial
 
     others = [
         corridor(pay=lambda self: 2.0),
@@ -165,9 +165,13 @@ def test_the_trial_tells_simulators_apart_by_what_they_give():
 def test_a_simulator_is_tried_once_for_each_config():
     pay = [1.0]
     factory = corridor(pay=lambda self: pay[0])
-    first = build_env(config := config_of(factory)).trial
+    first = build_env(config := config_of(factory)).simulator.description.trial
     pay[0] = 2.0
-    assert build_env(config).trial == first != build_env(config_of(factory)).trial
+    assert (
+        build_env(config).simulator.description.trial
+        == first
+        != build_env(config_of(factory)).simulator.description.trial
+    )
 
 
 @pytest.mark.slow

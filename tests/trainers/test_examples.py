@@ -13,7 +13,6 @@ from trainers.climbing import results
 
 import evosweep
 from evosweep.cli.main import main
-from evosweep.plugins.digests import of_value
 
 pytestmark = pytest.mark.slow
 
@@ -41,13 +40,6 @@ def test_pytorch_learns_the_digits_and_resumes_to_the_same_bytes(monkeypatch):
         again = "run_dir=resumed", f"generations={generations}", "trainer.workers=1"
         train("torch_digits", "population=8", *again)
     assert results("resumed") == results("run")
-
-
-def test_a_class_is_known_by_the_numbers_in_its_tensors():
-    import torch
-
-    one, same, other = (torch.tensor([1.0, x], dtype=torch.bfloat16) for x in (2, 2, 3))
-    assert of_value(one) == of_value(same) != of_value(other)
 
 
 def test_stable_baselines_learns_cartpole(messages):

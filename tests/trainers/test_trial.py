@@ -1,31 +1,32 @@
 """The short trial by which a trainer is known again."""
 
-import contextlib
 from pathlib import Path
 
 import pytest
 from trainers.climbing import config
 from trainers.toys import Climber
 
-from evosweep.run.hosting import population_for
+from evosweep.record.identity import TRIAL
+from evosweep.run.identity import identify
 from evosweep.run.prepare import resolve_here
 
 
-def trial(toy, workers=2, **hp):
-    population, _ = population_for(resolve_here(config(toy, trainer={"workers": workers})))
-    with contextlib.closing(population):
-        return population.trial(Climber.hyperparameters | hp)
+def trial(toy, **hp):
+    given = config(toy, scheduler="fixed")
+    results = identify(resolve_here(given | {"learner": given["learner"] | hp})).results
+    return {k.removeprefix(f"{TRIAL}'s "): x for k, x in results.items() if k.startswith(TRIAL)}
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_trial_shows_what_one_step_gives_in_any_process(workers):
+@pytest.mark.parametrize("cores", [[0], [0, 1]])
+def test_a_trial_shows_what_one_step_gives_in_any_process(cores, monkeypatch):
+    monkeypatch.setattr("evosweep.run.identity.cores", lambda: cores)
     climber = Climber(1, {})
     metrics = climber.train(2, Climber.hyperparameters, 1)
-    expected = {f"the metric {name}": repr(float(value)) for name, value in metrics.items()}
-    expected["the score"] = repr(climber.score(4, 2))
+    expected = {f"metric {name}": repr(float(value)) for name, value in metrics.items()}
+    expected["score"] = repr(climber.score(4, 4))
 
-    seen = trial("Witness", workers)
-    assert expected.items() <= seen.items() and "the metric process" not in seen
+    seen = trial("Witness")
+    assert expected.items() <= seen.items() and "metric process" not in seen
     assert not Path("run").exists()
 
 

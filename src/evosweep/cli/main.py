@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.run(args)
 
     if argv is None:
-        process.print_in_utf8()
+        process.begin_command()
     return exit_status(command)
 
 

@@ -109,7 +109,7 @@ class CompiledPopulation:
     def is_whole(self, restored: PopulationState) -> bool:
         return restored.pool is not None or self.abstract_state.pool is None
 
-    def repeats_itself(self, restored: PopulationState) -> bool:
+    def repeats_itself(self, restored: PopulationState | None) -> bool:
         return True
 
     def advance(

@@ -65,8 +65,7 @@ class Attempt:
             generation=start.progress.generation,
             env_steps=start.progress.env_steps,
             scoring_steps=start.progress.scoring_steps,
-            # What is annealed by the clock would have had other values in an unbroken run.
-            exact=start.exact and not (job.plan.anneal_seconds and start.progress.generation),
+            exact=start.exact,
         )
         self._checkpoints.clear_after(start.progress.generation)
 

@@ -49,8 +49,8 @@ class Population(Protocol):
     def is_whole(self, restored: State) -> bool:
         """Whether a restored state goes on exactly, with nothing left to initialize."""
 
-    def repeats_itself(self, restored: State) -> bool:
-        """Whether what lies outside a restored state, such as a simulator, will do as it did."""
+    def repeats_itself(self, restored: State | None) -> bool:
+        """Whether what lies outside the state, such as a simulator, was seen to do as it did."""
 
     def advance(
         self,

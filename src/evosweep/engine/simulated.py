@@ -68,10 +68,12 @@ class SimulatedPopulation(CompiledPopulation):
             simulator.release(only_idle=False)  # the episodes that filled the replay buffer
         return result[0], result[1]
 
-    def repeats_itself(self, restored: PopulationState) -> bool:
+    def repeats_itself(self, restored: PopulationState | None) -> bool:
         trained_on = self.simulators[0]
         if not all(simulator.description.forgets for simulator in self.simulators):
             return False
+        if restored is None:
+            return True
         for simulator, beginnings in zip(self.simulators, self._beginnings, strict=False):
             if not all(simulator.begins_as(Beginning(*each)) for each in beginnings):
                 return False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -57,33 +58,36 @@ def find_start(job: Job) -> Start:
         and champion_generation(run) < progress.generation,
     )
     *_, standing = standings(run, progress.generation)
-    exact = progress.generation == job.plan.generations or _is_exact(job, run, state, progress)
-    return Start(state, progress, standing, exact)
+    has_ended = progress.generation == job.plan.generations
+    doubts = [] if has_ended else list(_why_inexact(job, run, state, progress))
+    if doubts:
+        logger.warning("This resume is not exact: %s.", "; ".join(doubts))
+    return Start(state, progress, standing, exact=not (doubts or job.comparison.differences))
 
 
-def _is_exact(job: Job, run: Run, state: State, progress: Progress) -> bool:
+def _why_inexact(job: Job, run: Run, state: State, progress: Progress) -> Iterator[str]:
     *_, saved_by = (a for a in run.manifest["attempts"] if a["resumed_from"] < progress.generation)
-    if changes := changes_since(
-        saved_by, job.layout.describe(), job.numerics(), job.code.libraries
-    ):
-        logger.info("Results may differ from an unbroken run's: %s.", "; ".join(changes))
-    if not (whole := job.population.is_whole(state)):
-        logger.warning(
-            "The checkpoint holds no replay buffer (checkpoint.replay_buffer=false). It is "
-            "refilled by a random policy, so this resume is no longer exact."
+    yield from changes_since(saved_by, job.layout.describe(), job.numerics(), job.code.libraries)
+    if not job.population.is_whole(state):
+        yield (
+            "the checkpoint holds no replay buffer (checkpoint.replay_buffer=false), so a random "
+            "policy refills it"
         )
-    repeats = job.population.repeats_itself(state)
-    if not repeats and job.learner is not None:  # a trainer's check gives its own reason
-        logger.warning(
-            "The simulator's episodes may depend on more than their seeds, so this resume is not "
-            "exact. Those under way that cannot be replayed begin anew."
+    if job.plan.anneal_seconds:
+        yield "annealing follows the clock"
+    if not job.population.repeats_itself(state):
+        yield (
+            "the simulator's episodes may depend on more than their seeds, and those under way "
+            "that cannot be replayed begin anew"
+            if job.learner
+            else "no trial has shown that a loaded member trains on as its original does"
         )
-    return whole and repeats and not changes and job.comparison.is_checked
+    elif not job.comparison.is_checked:
+        yield "no trace or trial has shown that all its code does as it did"
 
 
 def _first_start(job: Job) -> Start:
-    repeats = job.learner is not None or job.population.repeats_itself(None)
-    return Start(None, _first_progress(job), exact=repeats)
+    return Start(None, _first_progress(job), exact=job.population.repeats_itself(None))
 
 
 def _first_progress(job: Job) -> Progress:

@@ -38,7 +38,6 @@ def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
         *(*parts, simulator.render if description.can_render else None),
         open_ended=not limit,
         simulator=simulator,
-        trial=description.trial,
         images=find_images(description.observation_space),
     )
     if is_new:

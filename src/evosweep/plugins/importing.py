@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import logging
 import sys
 import time
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,8 @@ import psutil
 from evosweep import process
 from evosweep.core.errors import InputError
 from evosweep.plugins import sources
+
+logger = logging.getLogger(__name__)
 
 _imported_from: dict[str, tuple[Path, str]] = {}  # by module: its file, and the file's digest
 
@@ -27,6 +30,12 @@ def import_current(name: str, files: Mapping[str, Path]) -> ModuleType:
     stamps = {module: (file, sources.digest({module: file})) for module, file in own.items()}
     if not _are_current(stamps):
         _check_not_installed(own)
+        if by_user := sorted(own.keys() & sys.modules.keys() - _imported_from.keys()):
+            logger.warning(
+                "%s may have been edited since you imported it, so it is imported again, without "
+                "what you have set in it. To use it as it is, pass the function and not its name.",
+                by_user[0],
+            )
         _forget(own)
         forget_all()  # what was imported for another factory may hold on to an old version of these
     _imported_from.update(stamps)

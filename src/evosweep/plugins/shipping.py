@@ -51,7 +51,7 @@ def pack(thing: Any, files: Mapping[str, Path]) -> Parcel:
     }
     states, registry = {}, {}
     # A command has no script. Its workers may be on other machines, and find other GPUs on import.
-    if not process.command_began():
+    if not process.is_command():
         for name, (_, source) in modules.items():
             if name in sys.modules and loaded.get(name) == own[name]:
                 states[name] = module_state.capture(sys.modules[name], source)

@@ -18,7 +18,8 @@ from evosweep.core.axes import LOCAL, POP
 from evosweep.core.learner import HyperValues, Learner, play, policies
 from evosweep.core.space import decode
 from evosweep.engine.devices import numerics
-from evosweep.engine.hosted.team import Host, Origin, Team, place
+from evosweep.engine.hosted.check import trial
+from evosweep.engine.hosted.team import Team, place
 from evosweep.learners import trainer
 from evosweep.plugins import sources, syntax
 from evosweep.plugins.factory import Factory
@@ -36,13 +37,11 @@ from evosweep.record.identity import (
 )
 from evosweep.run.prepare import learner_on, task_for
 from evosweep.simulators.simulator import simulators_of
-from evosweep.workers import Failure
 from evosweep.workers.shares import cores
 
 # One without a result, such as `jax.debug.print`, changes nothing.
 _PYTHON_CALLBACK = re.compile(r"= stablehlo\.custom_call @xla\w*_python_\w*callback")
 _SIMULATOR = "a simulator"
-_TRIAL_SCORE = f"{TRIAL}'s score"
 
 
 def identify(resolved: Resolved) -> Code:
@@ -169,23 +168,10 @@ def _digest_of_arrays(tree: Any) -> str:
 
 
 def _of_trainer(resolved: Resolved, hp: Mapping[str, Any]) -> dict[str, str]:
-    """What two new instances agree on after one step. Nothing, if their scores differ."""
     config = resolved.config
     assert isinstance(config.learner, trainer.Config)
-
-    def trial(host: Host) -> dict[str, str]:
-        host.make("trial", Origin(0, hp))
-        metrics = host.train("trial", 1, hp, 1)
-        seen = {f"{TRIAL}'s metric {name}": repr(value) for name, value in metrics.items()}
-        return seen | {_TRIAL_SCORE: repr(host.score("trial", 2, 4))}
-
-    # Only the first worker starts. It has one core, since rounding follows the number of threads.
+    # One core each, since rounding follows the number of threads. No more than two workers start.
     placement = place(len(cores()), len(cores()), resolved.actors)
     team = Team(trainer.parcel(config.learner), placement, config.trainer.timeout)
     with contextlib.closing(team):
-        try:
-            [(first, second)] = team.share_out([lambda host: (trial(host), trial(host))])
-        except Failure:  # with other values it may work, and else training will say so
-            return {}
-    repeated = dict(first.items() & second.items())
-    return dict(sorted(repeated.items())) if _TRIAL_SCORE in repeated else {}
+        return {f"{TRIAL}'s {name.removeprefix('the ')}": x for name, x in trial(team, hp).items()}

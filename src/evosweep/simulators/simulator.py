@@ -262,12 +262,10 @@ class SimulatedEnv(Env):
     """Its `reset` and `step` are pure as any other's, if the simulator `replays`.
 
     Attributes:
-        trial: A hash of all that a short, fixed piece of play gave, or None if it does not repeat.
         images: Those in its observation.
     """
 
     simulator: Simulator
-    trial: str | None
     images: Mapping[str, int]
 
 

@@ -40,7 +40,7 @@ def trial(team: Team, hp: Hp) -> Seen:
     def one_step(host: Host) -> Seen:
         host.make(_TRIAL, Origin(_INIT_SEED, hp))
         metrics = host.train(_TRIAL, _TRAIN_SEED, hp, 1)
-        seen = _named(metrics) | {_SCORE: repr(host.score(_TRIAL, _SCORE_SEED, 2))}
+        seen = _named(metrics) | {_SCORE: repr(host.score(_TRIAL, _SCORE_SEED, 4))}
         host.drop(_TRIAL)
         return seen
 

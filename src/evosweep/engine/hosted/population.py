@@ -21,7 +21,6 @@ from evosweep.core.metrics import ENV_STEPS, Mean, Metric, Sum
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best_first
 from evosweep.engine.hosted import checkpoints
-from evosweep.engine.hosted.check import trial
 from evosweep.engine.hosted.checkpoints import Member, Members
 from evosweep.engine.hosted.team import Host, Origin, Team
 from evosweep.engine.population import Outcome, Values
@@ -60,10 +59,6 @@ class HostedPopulation:
     ) -> None:
         self.team, self._plan, self._start_from = team, plan, start_from
         self._check = cache(check)
-
-    def trial(self, hp: Mapping[str, Any]) -> dict[str, str]:
-        """The score and the metrics that one step of a new instance gives every time, as text."""
-        return trial(self.team, hp)
 
     def check(self) -> None:
         """Raises `InputError` for a mistake in the trainer. Call it before anything is written."""
