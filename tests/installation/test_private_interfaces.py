@@ -45,6 +45,11 @@ NAMES = [
         "mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore",
         "db_uri default_artifact_root",
     ),
+    (
+        "trackers.backends.mlflow.artifacts",
+        "mlflow.store.artifact.artifact_repository_registry:get_artifact_repository",
+        "artifact_uri tracking_uri",
+    ),
     ("trackers.worker", "atexit:_run_exitfuncs", None),
     ("plugins.reads", "jax._src.numpy:lax_numpy", None),
     ("plugins.reads", "sys:_getframe", None),

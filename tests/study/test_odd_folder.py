@@ -14,4 +14,4 @@ def test_mlflows_store_can_be_made_in_a_folder_with_quotes_in_its_name(monkeypat
     Path("report/index.html").write_text("the page")
     publish_report(Path("report"), "a study", ["mlflow"])
     [summary] = mlflow_runs()
-    assert summary.files["report/index.html"] == b"the page"
+    assert summary.page == b"the page"

@@ -254,7 +254,7 @@ def test_a_clone_publishes_renames_and_scores_but_cannot_continue(reported, tmp_
     for stored in (mlflow_runs(), wandb_runs()):
         assert [run.study for run in stored] == [f"new {ODD}"] * 3
         [summary] = [run for run in stored if not run.generations]
-        assert summary.files["report/index.html"] == page
+        assert summary.page == page
         runs = [run for run in stored if run is not summary]
         assert [run.generations for run in runs] == [[1, 2, 3, 4]] * 2
         assert sorted(run.latest["champion/return_mean"] for run in runs) == sorted(champions)

@@ -22,6 +22,12 @@ def store(empty_database, tmp_path):
 
 
 @pytest.fixture
+def without_figures(monkeypatch):
+    """Saves the time that drawing takes, in a test that looks at none."""
+    monkeypatch.setattr("evosweep.trackers.subjects.distributions", lambda run: {})
+
+
+@pytest.fixture
 def port():
     """A socket of ours that refuses connections. After `listen` it takes them and never answers."""
     with socket.socket() as bound:

@@ -1,6 +1,8 @@
 """Run folders with made-up numbers, written by the real recorder."""
 
 import json
+import shutil
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ from PIL import Image
 
 from evosweep.record import layout
 from evosweep.record.writer import Recorder
+from evosweep.study import files, results
 
 TASK = ("reward/arrived", "fuel left (%)", "../x.y")  # the names of its metrics
 STEPS_PER_GENERATION = 3_000_000_000  # more than 32 bits hold, after two generations
@@ -21,6 +24,23 @@ def report(metrics):
     (folder / "metrics.json").write_text(json.dumps(metrics))
     Image.new("L", (8, 8)).save(folder / "figures" / "curves.png")
     return folder
+
+
+def train_in_study(arm, **config):
+    """As a study leaves a run: kept with its checkpoint, and as DVC's output without."""
+    output = files.RUNS / arm / "seed-0"
+    kept = Training(files.KEPT / uuid.uuid4().hex, run_dir=str(output), **config).finish()
+    shutil.rmtree(output, ignore_errors=True)
+    return shutil.copytree(kept, output, ignore=shutil.ignore_patterns(layout.CHECKPOINTS))
+
+
+def publish(*arms):
+    """Runs the last stage of a study of these arms, with a made-up report."""
+    files.write_yaml(files.PARAMS, {"seeds": [0], "arms": {arm: {} for arm in arms}})
+    files.write_yaml(files.TRACKING, {"study": "a study", "trackers": ["mlflow"]})
+    files.REPORT.mkdir(exist_ok=True)
+    (files.REPORT / "index.html").write_text("<h1>Report</h1>")
+    results.publish()
 
 
 class Training:
@@ -38,6 +58,7 @@ class Training:
             "seed": 0,
             "population": 5,
             "generations": 4,
+            "fitness_episodes": 4,
             "learner": {"name": "ppo", "clip": 0.2},
             "scheduler": {"name": "pbt"},
             "env": {"name": "CartPole-v1"},
@@ -62,13 +83,13 @@ class Training:
             self._append(self.generation)
         self.recorder.flush()
         if checkpoint:
-            self._write(f"{layout.CHECKPOINTS}/{to}/state/arrays", f"state {to}")
+            self.write(f"{layout.CHECKPOINTS}/{to}/state/arrays", f"state {to}")
             self.recorder.commit(to, to * STEPS_PER_GENERATION)
         return self
 
     def finish(self, return_mean=100.5):
         self.advance(self.config["generations"])
-        self._write(f"{layout.POLICY}/weights.safetensors", f"weights {self.generation}")
+        self.write(f"{layout.POLICY}/weights.safetensors", f"weights {self.generation}")
         own = {"fitness_mean": 0.75, "fitness_stderr": 0.25, "metrics": dict.fromkeys(TASK, 0.5)}
         self.recorder.finish(
             {
@@ -133,6 +154,6 @@ class Training:
             }
             self.recorder.append(layout.CANDIDATES, candidates)
 
-    def _write(self, name, text):
+    def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(text)

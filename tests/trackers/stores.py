@@ -1,8 +1,11 @@
 """Reading back from MLflow's store and W&B's offline files, into one shape."""
 
+import base64
 import functools
+import gzip
 import json
 import os
+import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Mapping
@@ -31,6 +34,14 @@ class Stored:
     @property
     def generations(self):
         return [step for step, _ in self.series.get("episode_length/mean", [])]
+
+    @property
+    def page(self):
+        """The report's own, which in MLflow lies packed in another."""
+        page = self.files["report/index.html"]
+        if packed := re.search(rb'id="files">(.*?)</script>', page):
+            return gzip.decompress(base64.b64decode(json.loads(packed[1])["index.html"]["content"]))
+        return page
 
 
 def mlflow_runs():

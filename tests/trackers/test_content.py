@@ -41,12 +41,36 @@ def test_the_same_projects_are_refused_as_by_wandb(name):
         check_wandb_project(name, "wandb.project")
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=1))
-def test_a_histogram_counts_every_value_as_numpy_does(values):
-    [(generation, (counts, edges))] = histograms(pd.Series(values, index=[7] * len(values)))
-    assert (generation, counts.sum()) == (7, len(values))
+scores = st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=1)
+
+
+@given(st.lists(scores, min_size=1, max_size=4))
+def test_all_generations_of_a_score_are_counted_on_the_same_bins(generations):
+    series = pd.concat(pd.Series(x, index=[i] * len(x)) for i, x in enumerate(generations, 1))
+    binned = dict(histograms(series))
+    edges = binned[1].edges
     assert (np.diff(edges) > 0).all()
-    assert counts.tolist() == np.histogram(values, edges)[0].tolist()
+    for number, values in enumerate(generations, 1):
+        counts, _ = np.histogram(values, edges)
+        assert (binned[number].counts.tolist(), counts.sum()) == (counts.tolist(), len(values))
+        wandb.Histogram(np_histogram=binned[number])  # which refuses too many bins
+
+
+def test_a_bin_stays_where_it_is_when_later_scores_leave_the_range_so_far():
+    series = pd.Series([10.0, 22, 60, 35, 180, 500], index=[1, 1, 1, 2, 2, 2])
+    [(_, early)], [(_, late)] = histograms(series.loc[:1]), histograms(series, after=1)
+    assert len(early.counts) >= 15
+    assert late.edges[: len(early.edges)].tolist() == early.edges.tolist()
+    assert late.edges[-2] <= 500 < late.edges[-1] < 550
+
+
+def test_an_annealed_value_is_not_counted_in_a_bin_of_the_search_that_it_has_left():
+    space = {"lr": {"low": 0.1, "high": 1.0}}  # and the record's rates are at most 0.01
+    run = load_run(Training("run", space=space, anneal={"lr": 0.0}).finish())
+    for generation in generations_after(run, 0):
+        counts, edges = generation.histograms["histograms/hp/lr"]
+        rates = run.members["hp.lr"][run.members["generation"] == generation.number]
+        assert counts.tolist() == np.histogram(rates, edges)[0].tolist()
 
 
 def test_the_bins_of_choices_span_all_of_them():
@@ -61,7 +85,10 @@ def test_the_bins_of_choices_span_all_of_them():
 @given(st.sets(st.integers(1, 11), max_size=3))
 def test_generations_are_the_same_whenever_the_mirror_looks(looks):
     def plain(generation):
-        binned = {name: np.concatenate(h).tolist() for name, h in generation.histograms.items()}
+        binned = {
+            name: [(edges[i], edges[i + 1], counts[i]) for i in np.flatnonzero(counts)]
+            for name, (counts, edges) in generation.histograms.items()
+        }
         return vars(generation) | {"histograms": binned}
 
     with tempfile.TemporaryDirectory() as folder:

@@ -86,6 +86,7 @@ def test_trackers_follow_the_checkpoints_report_the_ending_and_leave_no_temporar
             training.advance(2).advance(4, checkpoint=False)
             eventually(lambda: [stored.generations for stored in mlflow_runs()] == [[1, 2]])
             assert mlflow_runs()[0].status == "running"
+            eventually(lambda: "figures/hp.lr.png" in mlflow_runs()[0].files)
             training.recorder.stop("failed", "division by zero")
             raise ZeroDivisionError
 
@@ -248,6 +249,11 @@ def test_ui_says_why_it_does_not_start(monkeypatch, port, capsys):
     Path("mlflow.db").touch()
     assert main(["ui", "--port", str(number)]) == 2
     assert "in use" in capsys.readouterr().err
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql+none://me:hunter2@127.0.0.1/mlflow")
+    assert main(["ui", "--port", str(free_port())]) == 1
+    said = capsys.readouterr().err
+    assert "cannot be read" in said and "hunter2" not in said
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{number}")
     assert main(["ui"]) == 0

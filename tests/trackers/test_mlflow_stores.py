@@ -16,6 +16,8 @@ from evosweep.trackers.backends.mlflow import connect, find_run, models
 from evosweep.trackers.backends.mlflow import store as mlflow_store
 from evosweep.trackers.mirror import sync
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 
 @pytest.fixture
 def in_project(tmp_path, monkeypatch):

@@ -60,13 +60,16 @@ def test_a_run_that_is_interrupted_and_resumed_is_in_both_trackers_once(store, l
         for column in ("fitness_mean", "fitness_stderr", "metric.push"):
             logged = stored.series[f"eval/{column.replace('.', '/')}"]
             assert logged == list(zip((2, 4), run.evaluations[column], strict=True))
-        assert pd.DataFrame(**stored.tables["schedule"])["hp.lr"].equals(run.schedule()["hp.lr"])
-        assert all(stored.files[name] == file.read_bytes() for name, file in files.items())
+        rates = list(pd.DataFrame(**stored.tables["schedule"])["hp/lr"])
+        assert rates == pytest.approx(list(run.schedule()["hp.lr"]), rel=1e-11, abs=0)
+    for name, file in files.items():
+        in_folder = name.replace("checkpoint/", "checkpoints/", 1)
+        assert in_wandb.files[name] == in_mlflow.files[in_folder] == file.read_bytes()
 
     for name in ("fitness", "episode_length") if learner == "erl_ga" else ():
         counts = in_wandb.series[f"histograms/candidates/{name}.values"]
         assert [sum(n) for _, n in counts] == run.candidates.groupby("generation").size().tolist()
-        assert any(f"histograms~candidates~{name}+step+4" in file for file in in_mlflow.files)
+        assert f"figures/candidates.{name}.png" in in_mlflow.files
 
 
 @pytest.mark.slow

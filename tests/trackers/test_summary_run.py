@@ -28,8 +28,8 @@ def test_a_report_is_the_summary_run_of_its_study_and_is_published_once():
     assert in_wandb.latest["figures/curves"]["_type"] == "image-file"
     for stored in (in_mlflow, in_wandb):
         assert (stored.study, stored.status) == ("a study", "finished")
-        assert stored.tables["comparison"]["data"] == [["NA", 0.1 + 0.2], ["pbt", None]]
-        assert stored.files["report/index.html"] == b"<h1>Report</h1>"
+        assert stored.tables["comparison"]["data"] == [["NA", 0.3], ["pbt", None]]
+        assert stored.page == b"<h1>Report</h1>"
         assert "report/figures/curves.png" in stored.files
 
 

@@ -1,7 +1,6 @@
 """What the trackers hold after `sync`, read back from their real stores."""
 
 import contextlib
-import io
 import json
 import re
 import shutil
@@ -10,19 +9,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 from trackers.records import STEPS_PER_GENERATION, Training
 from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import InputError, RunError, load_run
 from evosweep.cli.main import main
 from evosweep.process import variables
+from evosweep.record.files import read_tree
 from evosweep.record.lock import locked
 from evosweep.trackers.backends.mlflow import connect, find_run
 from evosweep.trackers.backends.wandb.client import choose
 from evosweep.trackers.mirror import sync, tracker_names
 
-pytestmark = pytest.mark.usefixtures("store")
+pytestmark = pytest.mark.usefixtures("store", "without_figures")
 
 QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
 
@@ -31,12 +30,6 @@ def scalars(stored):
     return {
         k: v for k, v in stored.series.items() if not k.startswith(("histograms/", "champion/"))
     }
-
-
-def pictures(stored, histogram):
-    prefix = f"images/{histogram.replace('/', '~')}+step+"
-    names = [name for name in stored.files if name.startswith(prefix) and name.endswith(".png")]
-    return sorted(int(name.split("+")[2]) for name in names)
 
 
 @pytest.fixture(scope="module")
@@ -99,17 +92,20 @@ def test_both_trackers_get_the_config_tables_artifacts_and_provenance(synced, mo
     run, in_mlflow, in_wandb = synced
     monkeypatch.chdir(run.path.parent)
 
-    lineage = ["generation", "member", "parent", "hp_parent", "hp.lr"]
+    lineage = ["generation", "member", "parent", "hp_parent"]
     for stored in (in_mlflow, in_wandb):
         assert (stored.study, stored.status) == ("a study", "finished")
         assert stored.latest["champion/return_mean"] == 100.5
         population = pd.DataFrame(**stored.tables["population"])
         assert population[lineage].equals(run.members[lineage])
+        assert np.allclose(population["hp/lr"], run.members["hp.lr"], rtol=1e-11, atol=0)
         assert population["fitness"].isna().sum() == 7
-        assert pd.DataFrame(**stored.tables["schedule"])["hp.lr"].equals(run.schedule()["hp.lr"])
+        schedule = pd.DataFrame(**stored.tables["schedule"])
+        assert np.allclose(schedule["hp/lr"], run.schedule()["hp.lr"], rtol=1e-11, atol=0)
         assert stored.files["policy/weights.safetensors"] == b"weights 4"
-        assert stored.files["checkpoint/4/state/arrays"] == b"state 4"
-        assert stored.files["record/members.parquet"] == (run.path / "members.parquet").read_bytes()
+    assert in_wandb.files["checkpoint/4/state/arrays"] == b"state 4"
+    assert in_wandb.files["record/members.parquet"] == (run.path / "members.parquet").read_bytes()
+    assert in_mlflow.files.items() >= read_tree(run.path).items()
 
     config = in_wandb.raw["config"]["update"]
     assert {key: config[key] for key in run.config} == run.config
@@ -139,40 +135,47 @@ def test_a_record_that_names_no_fitness_shows_its_return_as_both(synced):
         assert stored.latest["champion/fitness_mean"] == 100.5
 
 
-def test_histograms_are_native_in_wandb_and_a_few_pictures_in_mlflow():
-    run = load_run(Training("run", generations=25).finish())
-    sync(run.path)
-    in_mlflow, in_wandb = both()
+def test_histograms_are_native_in_wandb_and_one_picture_each_in_mlflow(synced):
+    run, in_mlflow, in_wandb = synced
 
     counts, edges = (dict(in_wandb.series[f"histograms/hp/lr.{k}"]) for k in ("values", "bins"))
-    assert list(counts) == list(range(1, 26))
+    assert list(counts) == [1, 2, 3, 4]
     for generation, values in run.members.groupby("generation")["hp.lr"]:
         assert edges[generation] == pytest.approx(np.logspace(-12, -2, 21), rel=1e-9, abs=0)
         assert counts[generation] == np.histogram(values, edges[generation])[0].tolist()
     assert in_wandb.series["histograms/fitness._type"][0] == (1, "histogram")
     assert [sum(n) for _, n in in_wandb.series["histograms/fitness.values"][:3]] == [5, 3, 5]
-    assert pictures(in_mlflow, "histograms/hp/lr") == [1, *range(3, 25, 3), 25]
-    picture = next(content for name, content in in_mlflow.files.items() if name.endswith(".png"))
-    assert len(Image.open(io.BytesIO(picture)).getcolors()) > 2
+    assert len({tuple(bins) for _, bins in in_wandb.series["histograms/fitness.bins"]}) == 1
+
+    names = ["overview", "hp.lr", "fitness", "candidates.fitness", "candidates.episode_length"]
+    pictures = [f"figures/{name}.png" for name in names]
+    assert {name for name in in_mlflow.files if name.endswith(".png")} == set(pictures)
+    assert re.findall(r"path=(\S+)\)", in_mlflow.raw.data.tags["mlflow.note.content"]) == pictures
 
 
-def test_pictures_are_stored_as_mlflow_would_store_them():
-    sync(Training("run", generations=1).finish(), ["mlflow"])
+def test_no_heading_of_a_table_has_a_dot_and_no_two_are_alike():
+    space = {name: {"low": 1e-12, "high": 1e-2} for name in ("a.b", "a/b", "reward.c")}
+    sync(Training("run", space=space, fitness="return").finish(), ["mlflow"])
+    headings = mlflow_runs()[0].tables["population"]["columns"]
+    assert "hp/reward/c" in headings and "." not in "".join(headings)
+    assert len({heading for heading in headings if heading.startswith("hp/a/b")}) == 2
+
+
+def test_a_continued_run_replaces_its_files_in_mlflow_but_not_a_description_of_the_users():
+    training = Training("run")
+    training.write("policy/trainer/old", "of the first champion")
+    training.write("notes.txt", "private")
+    sync(training.advance(2).path, ["mlflow"])
+    [stored] = mlflow_runs()
+    assert {"policy/trainer/old", "checkpoints/2/state/arrays"} <= stored.files.keys()
     with connect() as client:
-        study = client.get_experiment_by_name("a study").experiment_id
-        run_id = client.create_run(study).info.run_id
-        for name in ("histograms/fitness", "histograms/hp/lr"):
-            client.log_image(run_id, Image.new("L", (8, 8)), key=name, step=1, timestamp=0)
+        client.set_tag(stored.raw.info.run_id, "mlflow.note.content", "Mine")
 
-    ours, theirs = (
-        (
-            {re.sub(r"[\w-]{36}", "0", name) for name in stored.files if "images/" in name},
-            stored.raw.data.tags["mlflow.loggedImages"],
-        )
-        for stored in mlflow_runs()
-    )
-    assert ours == theirs
-    assert len(ours[0]) == 4
+    sync(Training("run", resume_from=2).finish(), ["mlflow"])
+    [stored] = mlflow_runs()
+    saved = {name for name in stored.files if name.startswith(("policy", "check", "notes"))}
+    assert saved == {"policy/weights.safetensors", "checkpoints/4/state/arrays"}
+    assert stored.raw.data.tags["mlflow.note.content"] == "Mine"
 
 
 def test_a_second_sync_adds_nothing_even_from_a_copy_elsewhere(synced, monkeypatch):
@@ -255,18 +258,6 @@ def test_sync_makes_up_for_what_a_killed_wandb_client_lost(sent_to_wandb, kept):
     assert "policy/weights.safetensors" in stored.files
 
 
-@pytest.mark.slow
-def test_pictures_that_went_out_before_a_failed_call_are_not_repeated(monkeypatch):
-    Training("run").finish()
-    with monkeypatch.context() as patch:
-        patch.setattr("mlflow.MlflowClient.delete_tag", lambda *_, **__: 1 / 0)
-        with pytest.raises(RunError):
-            sync(Path("run"), ["mlflow"])
-    assert pictures(*mlflow_runs(), "histograms/hp/lr") == [1, 2, 3, 4]
-    sync(Path("run"), ["mlflow"])
-    assert pictures(*mlflow_runs(), "histograms/hp/lr") == [1, 2, 3, 4]
-
-
 def test_an_artifact_store_that_refuses_costs_only_the_artifacts_until_it_is_mended():
     Path("mlartifacts").write_text("in the way")
     with pytest.raises(RunError, match="has the metrics, but could not store artifacts"):
@@ -279,7 +270,7 @@ def test_an_artifact_store_that_refuses_costs_only_the_artifacts_until_it_is_men
     Path("mlartifacts").unlink()
     sync(Path("run"), ["mlflow"])
     [stored] = mlflow_runs()
-    assert stored.generations == pictures(stored, "histograms/hp/lr") == [1, 2, 3, 4]
+    assert stored.generations == [1, 2, 3, 4]
     assert stored.files["policy/weights.safetensors"] == b"weights 4"
 
 
@@ -330,7 +321,7 @@ def test_a_replayed_schedule_is_tracked_and_its_long_lists_fit():
     sync(Training("run", scheduler=scheduler, space={}).finish())
     for stored in both():
         assert stored.series["hp/clip/max"] == [(g, 0.2) for g in (1, 2, 3, 4)]
-        assert stored.tables["schedule"]["columns"][-1] == "hp.clip"
+        assert stored.tables["schedule"]["columns"][3] == "hp/clip"
 
 
 @pytest.mark.slow

@@ -2,20 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from evosweep.core.space import dimension, is_label
+from evosweep.core.space import Dimension, dimension, is_label
 from evosweep.record import layout
 from evosweep.record.reader import Run
 from evosweep.trackers.histograms import histograms
 from evosweep.trackers.names import key
-from evosweep.trackers.tracker import BY_ENV_STEPS, ENV_STEPS, GENERATION, Generation, Histogram
-
-MILESTONES = 10
+from evosweep.trackers.tracker import (
+    BY_ENV_STEPS,
+    ENV_STEPS,
+    GENERATION,
+    Distribution,
+    Generation,
+    Histogram,
+)
 
 _Values = TypeVar("_Values", pd.Series, pd.DataFrame)
 _SCORES = ["fitness", "episode_length"]
@@ -59,11 +63,7 @@ def generations_after(run: Run, held: int) -> list[Generation]:
     metrics = _metrics(members, hyperparameters, candidates, evaluations, timings)
     metrics = pd.concat([metrics, *(_shares(members[column]) for column in labels)], axis="columns")
 
-    binned: dict[int, dict[str, Histogram]] = defaultdict(dict)
-    for name, values, fields in _distributions(run, members, hyperparameters, candidates):
-        for number, histogram in histograms(_finite(values), dimension(fields) if fields else None):
-            binned[number][f"histograms/{name}"] = histogram
-
+    binned = _histograms(run, held, last, hyperparameters)
     names = list(metrics.columns)
     ended = timings["ended"].to_dict() if len(timings) else {}
     env_steps = members["env_steps"].groupby(level=0).last().to_dict()
@@ -75,18 +75,27 @@ def generations_after(run: Run, held: int) -> list[Generation]:
             metrics={GENERATION: number, ENV_STEPS: env_steps[number]}
             | {name: value for name, value in zip(names, row, strict=True) if math.isfinite(value)},
             histograms=binned[number],
-            milestone=_is_milestone(number, run, last),
         )
         for number, row in zip(metrics.index.tolist(), metrics.to_numpy().tolist(), strict=True)
     ]
 
 
-def _is_milestone(number: int, run: Run, last: int) -> bool:
-    """Evenly spread, or at each doubling if the number of generations is not known beforehand."""
-    if run.config["generations"] is None:
-        return number.bit_count() == 1 or (number == last and run.status == "finished")
-    planned = max(run.config["generations"], last)
-    return number in (1, planned) or number % math.ceil(planned / MILESTONES) == 0
+def distributions(run: Run) -> dict[str, Distribution]:
+    """Of the fitness, each searched hyperparameter and the candidates' scores, by their keys."""
+    if run.members.empty:
+        return {}
+    members, line = run.members.set_index("generation"), run.schedule().set_index("generation")
+    whose = "champion" if run.summary["status"] == "finished" else "leader"
+    found = {}
+    for column in [*searched(run), "fitness"]:
+        values, own = members[column], line[column].rename(whose)
+        if not is_label(values.iloc[0]):
+            values, own = _finite(values), _finite(own)
+        found[_key(column)] = Distribution(values, _dimension(run, column), own)
+    for column in _SCORES if len(run.candidates) else ():
+        values = run.candidates.set_index("generation")[column]
+        found[f"candidates/{column}"] = Distribution(_finite(values))
+    return found
 
 
 def _metrics(
@@ -157,16 +166,28 @@ def _means(table: pd.DataFrame) -> pd.DataFrame:
     return groups.cumsum().groupby(level=0).last() / groups.count()
 
 
-def _distributions(
-    run: Run, members: pd.DataFrame, hyperparameters: list[str], candidates: pd.DataFrame
-) -> Iterator[tuple[str, pd.Series, dict[str, object] | None]]:
-    """Each quantity that gets a histogram: its key, its values and its entry in `space`."""
-    space = run.config.get("space") or {}
-    yield "fitness", members["fitness"], None
-    for column in hyperparameters:
-        yield _key(column), members[column], space.get(column.removeprefix(layout.HP))
-    for column in _SCORES if len(candidates) else ():
-        yield f"candidates/{column}", candidates[column], None
+def _histograms(
+    run: Run, held: int, last: int, hyperparameters: list[str]
+) -> dict[int, dict[str, Histogram]]:
+    members, candidates = _rows(run.members, 0, last), _rows(run.candidates, 0, last)
+    # Annealing takes a hyperparameter out of its dimension.
+    annealed = [layout.HP + name for name in run.config.get("anneal") or ()]
+    quantities = [
+        (_key(column), members[column], None if column in annealed else _dimension(run, column))
+        for column in ["fitness", *hyperparameters]
+    ]
+    if len(candidates):
+        quantities += [(f"candidates/{column}", candidates[column], None) for column in _SCORES]
+    binned: dict[int, dict[str, Histogram]] = defaultdict(dict)
+    for name, values, bounds in quantities:
+        for number, histogram in histograms(_finite(values), bounds, held):
+            binned[number][f"histograms/{name}"] = histogram
+    return binned
+
+
+def _dimension(run: Run, column: str) -> Dimension | None:
+    space = {layout.HP + name: fields for name, fields in (run.config.get("space") or {}).items()}
+    return dimension(space[column]) if space.get(column) else None
 
 
 def _rows(table: pd.DataFrame, after: int, last: int) -> pd.DataFrame:

@@ -27,13 +27,17 @@ def check_trackers(names: Sequence[str], wandb_project: str | None) -> None:
 
 
 def sync(
-    run_dir: Path, to: Sequence[str] | None = None, settings: Mapping[str, Any] | None = None
+    run_dir: Path,
+    to: Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    checkpoints: Path | None = None,
 ) -> dict[str, str]:
     """Mirrors a run folder and returns where to look, by tracker.
 
     Args:
         to: The trackers. By default the run's own, or all of them if it has none.
         settings: Replaces sections of the run's config: `study`, `wandb`.
+        checkpoints: The folder of its checkpoints, if they are kept apart from the run.
 
     Raises:
         RunError: A tracker failed. The others have been brought up to date.
@@ -46,7 +50,7 @@ def sync(
     def send(name: str) -> str:
         if name in own and run.status == "running":
             return "left to the training process, which is still running"
-        with mirroring(name, run, {**run.config, **(settings or {})}) as catch_up:
+        with mirroring(name, run, {**run.config, **(settings or {})}, checkpoints) as catch_up:
             return catch_up()
 
     return _send_to_each((own or tracker_names()) if to is None else to, send)
@@ -57,12 +61,17 @@ def publish_report(
     study: str,
     to: Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    runs: Sequence[Path] = (),
 ) -> dict[str, str]:
-    """Makes a report folder the study's summary run. Otherwise like `sync`."""
+    """Makes a report folder the study's summary run. Otherwise like `sync`.
+
+    Args:
+        runs: If given, all of the study's runs. Those that it had before are marked as replaced.
+    """
     from evosweep.trackers.session import publish
 
     def send(name: str) -> str:
-        return publish(name, Path(report_dir), {**(settings or {}), "study": study})
+        return publish(name, Path(report_dir), {**(settings or {}), "study": study}, runs)
 
     return _send_to_each(tracker_names() if to is None else to, send)
 

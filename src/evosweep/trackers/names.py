@@ -1,4 +1,4 @@
-"""Turning users' names into keys that every tracker takes."""
+"""What runs are called, and turning users' names into keys that every tracker takes."""
 
 import hashlib
 import json
@@ -17,6 +17,16 @@ def check_wandb_project(name: str, source: str) -> None:
         raise InputError(
             f"{source}: W&B takes up to 128 characters other than / \\ # ? % :, got {name!r}."
         )
+
+
+def name_in_study(folder: str) -> str | None:
+    """Such as `pbt/seed-0`, as in the study's report. None for a folder that is no study's."""
+    found = re.fullmatch(r"(?:.*/)?study/runs/([^/]+/seed-[^/]+(?:/[^/]+)?)", folder)
+    return found[1] if found else None
+
+
+def arm_of(name: str) -> str:
+    return name.partition("/")[0]
 
 
 def digest(content: Any) -> str:

@@ -4,13 +4,14 @@ import contextlib
 import importlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from evosweep.core.errors import RunError
+from evosweep.record import layout
 from evosweep.record.lock import acquire
 from evosweep.record.reader import Run, load_run
 from evosweep.trackers import backends, subjects
@@ -23,9 +24,11 @@ _LOCK_SECONDS = 30
 
 
 @contextlib.contextmanager
-def mirroring(name: str, run: Run, settings: Mapping[str, Any]) -> Iterator[Callable[[], str]]:
+def mirroring(
+    name: str, run: Run, settings: Mapping[str, Any], checkpoints: Path | None = None
+) -> Iterator[Callable[[], str]]:
     """Yields a function that sends what the record has gained, and returns where to look."""
-    study = settings["study"]
+    study, saved = settings["study"], checkpoints or run.path / layout.CHECKPOINTS
     with _opened(name, subjects.run_subject(run, study), settings) as tracker:
         generation, stamp = tracker.held
 
@@ -41,15 +44,15 @@ def mirroring(name: str, run: Run, settings: Mapping[str, Any]) -> Iterator[Call
                 tracker.write(new)
                 generation = new[-1].number
             if (latest := subjects.run_stamp(now, status, study)) != stamp:
-                tracker.update(subjects.run_state(now, status, latest))
+                tracker.update(subjects.run_state(now, status, latest, saved))
                 stamp = latest
             return tracker.where
 
         yield catch_up
 
 
-def publish(name: str, report_dir: Path, settings: Mapping[str, Any]) -> str:
-    subject, state = subjects.report(report_dir, settings["study"])
+def publish(name: str, report_dir: Path, settings: Mapping[str, Any], runs: Sequence[Path]) -> str:
+    subject, state = subjects.report(report_dir, settings["study"], runs)
     with _opened(name, subject, settings) as tracker:
         if tracker.held.stamp != state.stamp:
             tracker.update(state)

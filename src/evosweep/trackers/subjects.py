@@ -4,29 +4,34 @@ import datetime
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.files import files_in
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, load_run
 from evosweep.trackers import project
 from evosweep.trackers.environment import project_root
-from evosweep.trackers.generations import last_settled, searched, task_scores
-from evosweep.trackers.names import digest, key
+from evosweep.trackers.generations import distributions, last_settled, searched, task_scores
+from evosweep.trackers.names import arm_of, digest, key, name_in_study
 from evosweep.trackers.tracker import State, Subject, Table
 
 TABLE_ROWS = 5_000
 """Tables are for browsing and cost W&B time by the cell. The artifacts hold every row."""
 
-_LINEAGE = ["generation", "member", "parent", "hp_parent", layout.TURN, "fitness", "env_steps"]
-_RECORD = (layout.CONFIG, layout.MANIFEST, layout.SUMMARY, layout.SCHEDULE, *layout.GROWING_TABLES)
+_EDITION = 2  # raised when trackers get more of a record, so that `sync` sends it again
+_REDRAW_SECONDS = 60
+_COLUMNS = ("generation", "member", "fitness")
+_LINEAGE = ("parent", "hp_parent", layout.TURN, "env_steps")
+_RECORD = (
+    *(layout.CONFIG, layout.WANDB, layout.SCHEDULE, *layout.GROWING_TABLES),
+    *(layout.MANIFEST, layout.SUMMARY),  # last, because they say what the others are
+)
 
 
 def run_subject(run: Run, study: str) -> Subject:
@@ -35,23 +40,30 @@ def run_subject(run: Run, study: str) -> Subject:
     if not str(manifest.get("run_id", "")).isalnum():
         raise InputError(f"{run.path / layout.MANIFEST} has no run_id of letters and digits.")
     sources = {k: manifest.get(k) for k in ("fingerprint", "git", "dvc", "versions", "devices")}
+    name = _name_in_study(run)
     return Subject(
         id=manifest["run_id"],
         kind="training",
-        name=manifest["name"],
+        name=name or manifest["name"],
         study=study,
         started=_seconds(manifest["attempts"][0]["started"]),
         config=run.config,
         provenance={k: str(v) for k, v in flatten(sources).items() if v is not None},
         folder=run.path,
+        arm=name and arm_of(name),
     )
 
 
 def run_stamp(run: Run, status: str, study: str) -> str:
-    """Changes with each attempt and with how it ends, but not while it merely makes progress."""
+    """Changes with each attempt and with how it ends, and once a minute while it trains."""
     attempts = run.manifest["attempts"]
-    ending = None if status == "running" else run.summary
-    return f"{len(attempts)}-{digest([attempts[-1], status, ending, study])}"
+    progress: Any = run.summary
+    if status == "running":
+        progress = (
+            math.ceil(run.timings["elapsed"].max() / _REDRAW_SECONDS) if len(run.timings) else 0
+        )
+    shown = [attempts[-1], status, progress, study, _name_in_study(run), _EDITION]
+    return f"{len(attempts)}-{digest(shown)}"
 
 
 def is_outdated(run: Run, stamp: str | None) -> bool:
@@ -59,22 +71,15 @@ def is_outdated(run: Run, stamp: str | None) -> bool:
     return stamp is not None and int(stamp.partition("-")[0]) > len(run.manifest["attempts"])
 
 
-def run_state(run: Run, status: str, stamp: str) -> State:
+def run_state(run: Run, status: str, stamp: str, checkpoints: Path) -> State:
     attempt = run.manifest["attempts"][-1]
     time = _seconds(attempt["ended"] or attempt["started"])
     if status == "running":
-        return State(stamp, status, time)
+        return State(stamp, status, time, distributions=distributions(run))
 
     last = last_settled(run)
     if attempt["ended"] is None and len(run.timings):  # killed, some time after this
         time = max(time, run.timings["ended"].max())
-    artifacts = {
-        "record": {name: run.path / name for name in _RECORD if (run.path / name).exists()}
-    }
-    if status == "finished":
-        artifacts["policy"] = files_in(run.path / layout.POLICY)
-        checkpoint = files_in(run.path / layout.CHECKPOINTS / str(last))
-        artifacts["checkpoint"] = {f"{last}/{name}": file for name, file in checkpoint.items()}
     # A run that was stopped while being continued still holds the champion of fewer generations.
     champion = run.summary["champion"] if status == "finished" else None
     return State(
@@ -85,11 +90,12 @@ def run_state(run: Run, status: str, stamp: str) -> State:
         generation=last,
         results=_numbers({"champion": _with_fitness(champion or {})}),
         tables=_tables(run, last) if last else {},
-        artifacts={name: files for name, files in artifacts.items() if files},
+        distributions=distributions(run),
+        artifacts=_artifacts(run, checkpoints),
     )
 
 
-def report(folder: Path, study: str) -> tuple[Subject, State]:
+def report(folder: Path, study: str, runs: Sequence[Path]) -> tuple[Subject, State]:
     if not (folder / "index.html").is_file():
         raise InputError(f"{folder} is not a report: it has no index.html.")
     files = files_in(folder)
@@ -110,6 +116,8 @@ def report(folder: Path, study: str) -> tuple[Subject, State]:
     hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
     time = files["index.html"].stat().st_mtime
     owner = project.identity(project_root())
+    current = [run_subject(load_run(run), study) for run in runs]
+    names = {run.id: run.name for run in current}
     subject = Subject(
         id=digest(["summary", study, owner]),
         kind="summary",
@@ -120,14 +128,37 @@ def report(folder: Path, study: str) -> tuple[Subject, State]:
         former_id=digest(["summary", study]),
     )
     state = State(
-        digest(hashes),
+        digest([hashes, names, _EDITION]),
         "finished",
         time,
         results=results,
         tables=tables,
         artifacts={"report": files},
+        runs=names,
     )
     return subject, state
+
+
+def _name_in_study(run: Run) -> str | None:
+    """A study trains a run in another folder than the one that its config names."""
+    trained_for = run.config.get("run_dir") or ""
+    return name_in_study(run.path.absolute().as_posix()) or name_in_study(trained_for)
+
+
+def _artifacts(run: Run, checkpoints: Path) -> dict[str, dict[str, Path]]:
+    """All that evaluating and resuming need, and none of the user's own files in the folder."""
+    saved = str(run.summary["generations"])
+    record = {name: run.path / name for name in _RECORD if (run.path / name).exists()}
+    groups = {
+        "checkpoint": _files_below(checkpoints, saved),
+        "policy": files_in(run.path / layout.POLICY),
+        "record": _files_below(run.path, layout.POLICIES) | record,
+    }
+    return {name: files for name, files in groups.items() if files}
+
+
+def _files_below(top: Path, folder: str) -> dict[str, Path]:
+    return {f"{folder}/{name}": file for name, file in files_in(top / folder).items()}
 
 
 def _with_fitness(champion: Mapping[str, Any]) -> dict[str, Any]:
@@ -137,7 +168,7 @@ def _with_fitness(champion: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tables(run: Run, last: int) -> dict[str, Table]:
-    columns = [*_LINEAGE, *task_scores(run.members), *searched(run), layout.FAILURE]
+    columns = [*_COLUMNS, *searched(run), *_LINEAGE, *task_scores(run.members), layout.FAILURE]
     tables = {"population": run.members[run.members["generation"] <= last].filter(items=columns)}
     if run.summary["status"] == "finished":
         tables["schedule"] = run.schedule().filter(items=columns)
@@ -145,10 +176,24 @@ def _tables(run: Run, last: int) -> dict[str, Table]:
 
 
 def _table(frame: pd.DataFrame) -> Table:
-    """Python's own numbers, and None for those that JSON cannot hold."""
-    frame = frame.tail(TABLE_ROWS)
-    valid = frame.notna() & ~frame.isin([np.inf, -np.inf])
-    return Table(list(frame.columns), np.where(valid, frame.astype(object), None).tolist())  # type: ignore[call-overload]
+    rows = frame.tail(TABLE_ROWS).astype(object).to_numpy().tolist()
+    return Table(_headings(list(frame.columns)), [list(map(_cell, row)) for row in rows])
+
+
+def _cell(value: Any) -> Any:
+    """None for what JSON cannot hold. With more digits, a narrow cell would hide the exponent."""
+    if isinstance(value, float):
+        return float(f"{value:.12g}") if math.isfinite(value) else None
+    return None if pd.isna(value) else value
+
+
+def _headings(columns: Sequence[str]) -> list[str]:
+    """A viewer takes a dot for a path into the cell, and then shows it blank."""
+    plain = [column.replace(".", "/") for column in columns]
+    return [
+        heading if plain.count(heading) == 1 else f"{heading}_{digest(column)[:6]}"
+        for heading, column in zip(plain, columns, strict=True)
+    ]
 
 
 def _numbers(nested: Mapping[str, Any]) -> dict[str, float]:

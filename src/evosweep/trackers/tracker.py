@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
+
+from evosweep.core.space import Dimension
 
 GENERATION = "generation"
 ENV_STEPS = "env_steps"
@@ -29,6 +32,7 @@ class Subject:
     config: Mapping[str, Any] = field(default_factory=dict)
     provenance: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None  # a run's
+    arm: str | None = None  # that of a study's run
     former_id: str | None = None  # a summary's, from before projects had an identity
 
 
@@ -42,7 +46,6 @@ class Generation:
     """Attributes:
     ended: Seconds since the epoch.
     metrics: Finite numbers, with `GENERATION` and `ENV_STEPS` among them.
-    milestone: Marks a few generations over the run, for what is too dear to log at each.
     """
 
     number: int
@@ -50,7 +53,20 @@ class Generation:
     ended: float
     metrics: Mapping[str, float]
     histograms: Mapping[str, Histogram]
-    milestone: bool
+
+
+class Distribution(NamedTuple):
+    """One quantity over a whole run. Both series are indexed by generation.
+
+    Attributes:
+        values: Each member's or candidate's, with NaN for what is not finite.
+        dimension: Its entry in the search space.
+        line: Those of one line of descent, which is named `champion` or `leader`.
+    """
+
+    values: pd.Series
+    dimension: Dimension | None = None
+    line: pd.Series | None = None
 
 
 class Table(NamedTuple):
@@ -65,6 +81,7 @@ class State:
     Attributes:
         stamp: Tells this state from any other.
         artifacts: By the name of a group of files, the files by their path within it.
+        runs: For a summary, the names of its study's runs by their ids. They replace all others.
     """
 
     stamp: str
@@ -74,7 +91,9 @@ class State:
     generation: int = 0
     results: Mapping[str, float] = field(default_factory=dict)
     tables: Mapping[str, Table] = field(default_factory=dict)
+    distributions: Mapping[str, Distribution] = field(default_factory=dict)
     artifacts: Mapping[str, Mapping[str, Path]] = field(default_factory=dict)
+    runs: Mapping[str, str] = field(default_factory=dict)
 
 
 class Held(NamedTuple):

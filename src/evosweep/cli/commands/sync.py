@@ -29,13 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from evosweep.study.results import kept_checkpoints
+
     folders = find_runs(args.paths)
     if not folders:
         raise InputError(f"There are no runs in {', '.join(map(str, args.paths))}.")
     errors: list[Exception] = []
+    checkpoints = kept_checkpoints(folders)
     for folder in folders:
         try:
-            places = sync(folder, args.to)
+            places = sync(folder, args.to, checkpoints=checkpoints.get(folder))
         except (InputError, RunError) as error:
             if len(folders) == 1:
                 raise

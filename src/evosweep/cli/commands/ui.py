@@ -11,8 +11,9 @@ import os
 import socket
 import sys
 
-from evosweep.core.errors import InputError
+from evosweep.core.errors import InputError, RunError
 from evosweep.trackers.environment import redact
+from evosweep.trackers.mirror import explain
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from evosweep.trackers.backends.mlflow import moving, store
+    from evosweep.trackers.backends.mlflow import store
 
     if store.is_server():
         place = "%s" if store.has_web_address() else "the pages of its provider for %s"
@@ -48,10 +49,11 @@ def run(args: argparse.Namespace) -> None:
     except (OSError, OverflowError) as error:
         raise InputError(f"--port {args.port} cannot be used: {error}") from None
 
-    if file is not None:
-        moving.repair(file, store.artifact_folder())
-
-    address = f"http://{_HOST}:{args.port}/#/experiments{store.TRAINING_VIEW}"
+    try:
+        with store.connect() as client:
+            address = f"http://{_HOST}:{args.port}/{store.latest_runs_page(client)}"
+    except Exception as error:  # MLflow and the drivers of its databases share no base class
+        raise RunError(f"MLflow's store cannot be read: {explain(error)}") from None
     logger.info("Starting MLflow, which takes a few seconds. Ctrl-C stops it. Open %s", address)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", _HOST, "--port", str(args.port), "--uvicorn-opts", "--log-level warning"]

@@ -13,7 +13,7 @@ from typing import Any
 import mlflow
 import sqlalchemy
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import LifecycleStage, Run
+from mlflow.entities import LifecycleStage, Run, ViewType
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from evosweep.process import silence_log, variables
@@ -23,7 +23,7 @@ from evosweep.trackers.environment import project_root
 
 logger = logging.getLogger(__name__)
 
-RUN_ID_TAG = "evosweep.run_id"
+RUN_ID_TAG, KIND_TAG = "evosweep.run_id", "evosweep.kind"
 
 # The UI opens on its pages for language models, which show no runs, unless it is told otherwise.
 TRAINING_VIEW = "?workflowType=machine_learning"
@@ -100,6 +100,33 @@ def find_run(client: MlflowClient, run_id: str, experiment_id: str | None = None
         for found in _pages(client.search_runs, ids, query, max_results=1):
             return found[0]
     return None
+
+
+def restore_run(client: MlflowClient, run_id: str, experiment_id: str) -> Run | None:
+    """Takes a deleted mirror back, which may hold the only checkpoint that is left."""
+    query = f"tags.`{RUN_ID_TAG}` = '{run_id}'"
+    deleted = ViewType.DELETED_ONLY
+    for found in _pages(client.search_runs, [experiment_id], query, deleted, max_results=1):
+        client.restore_run(found[0].info.run_id)
+        return found[0]
+    return None
+
+
+def runs_of_kind(client: MlflowClient, experiment_id: str, kind: str) -> list[Run]:
+    query = f"tags.`{KIND_TAG}` = '{kind}'"
+    pages = _pages(client.search_runs, [experiment_id], query, max_results=1000)
+    return [run for page in pages for run in page]
+
+
+def latest_runs_page(client: MlflowClient) -> str:
+    """Within the UI, the runs of the experiment in which one began last."""
+    newest = [
+        run for ids in _experiment_ids(client) for run in client.search_runs(ids, max_results=1)
+    ]
+    if not newest:
+        return f"#/experiments{TRAINING_VIEW}"
+    run = max(newest, key=lambda run: run.info.start_time)
+    return f"#/experiments/{run.info.experiment_id}/runs{TRAINING_VIEW}"
 
 
 def _experiment_ids(client: MlflowClient) -> Iterator[list[str]]:

@@ -2,30 +2,22 @@
 
 import contextlib
 import json
-import posixpath
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
-from mlflow.utils.mlflow_tags import (
-    MLFLOW_GIT_COMMIT,
-    MLFLOW_LOGGED_ARTIFACTS,
-    MLFLOW_LOGGED_IMAGES,
-)
+from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT, MLFLOW_RUN_NAME
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 
 from evosweep.core.errors import RunError
 from evosweep.core.nested import flatten
-from evosweep.trackers.backends.mlflow import images, store
+from evosweep.trackers.backends.mlflow import artifacts, replaced, store
 from evosweep.trackers.names import key
 from evosweep.trackers.tracker import BY_ENV_STEPS, GENERATION, Generation, Held, State, Subject
 
 _STAMP_TAG = "evosweep.stamp"
-_OWED_TAG = "evosweep.pictures_owed"  # the first generation whose pictures have not arrived
 _STATUSES = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -47,13 +39,17 @@ class MlflowTracker:
     def __init__(self, client: MlflowClient, subject: Subject) -> None:
         self._client, self._subject = client, subject
         self._experiment = store.study_experiment(client, subject.study)
-        self.held, self._last_with_metrics = Held(), 0
+        self.held = Held()
         self._refusal: Exception | None = None
-        if run := store.find_run(client, subject.id, self._experiment):
-            self._id, tags = run.info.run_id, run.data.tags
-            last = self._last_with_metrics = int(run.data.metrics.get(GENERATION, 0))
+        run = store.find_run(client, subject.id, self._experiment)
+        if run is None and subject.kind == "training":
+            run = store.restore_run(client, subject.id, self._experiment)
+            if run and not client.list_artifacts(run.info.run_id):  # deleted as well
+                run.data.tags.pop(_STAMP_TAG, None)
+        if run:
+            self._id = run.info.run_id
             self.held = Held(
-                min(last, int(tags.get(_OWED_TAG, last + 1)) - 1), tags.get(_STAMP_TAG)
+                int(run.data.metrics.get(GENERATION, 0)), run.data.tags.get(_STAMP_TAG)
             )
 
     @property
@@ -67,16 +63,15 @@ class MlflowTracker:
         return f"experiment '{study}' in {store.database_file() or uri}; open it with `evosweep ui`"
 
     def write(self, generations: Sequence[Generation]) -> None:
-        # After a refusal, the pictures that are owed wait for the next session.
-        milestones = [g for g in generations if g.milestone and not self._refusal]
-        if milestones:
-            self._log(tags={_OWED_TAG: str(milestones[0].number)})
-        self._log_metrics([g for g in generations if g.number > self._last_with_metrics])
-        if milestones:
-            try:
-                self._log_histograms(milestones)
-            except Exception as error:  # each kind of artifact store has errors of its own
-                self._refusal = error
+        """A batch is one transaction, so it takes whole generations."""
+        batch: list[Metric] = []
+        for generation in generations:
+            metrics = _metrics(generation)
+            if batch and len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
+                self._log(metrics=batch)
+                batch = []
+            batch += metrics
+        self._log(metrics=batch)
 
     def update(self, state: State) -> None:
         if self._subject.kind == "summary":
@@ -86,12 +81,16 @@ class MlflowTracker:
             self._client.update_run(self._id, _STATUSES[state.status])
         else:
             self._client.set_terminated(self._id, _STATUSES[state.status], _millis(state.time))
+        if state.runs:
+            project = self._subject.provenance["project"]
+            replaced.fold(self._client, self._experiment, project, state.runs)
         try:
-            self._log_files(state)
-        except Exception as error:
+            tags = artifacts.upload(self._client, self._client.get_run(self._id), state)
+        except Exception as error:  # each kind of artifact store has errors of its own
             self._refusal = error
         else:
-            self._log(tags={_STAMP_TAG: state.stamp})
+            self._refusal = None
+            self._log(tags=tags | {_STAMP_TAG: state.stamp})
 
     def finish(self) -> None:
         if self._refusal:
@@ -101,7 +100,7 @@ class MlflowTracker:
     def _id(self) -> str:
         """A run is made at first use, so that a record that cannot be read leaves none."""
         subject = self._subject
-        tags = {store.RUN_ID_TAG: subject.id, "evosweep.kind": subject.kind}
+        tags = {store.RUN_ID_TAG: subject.id, store.KIND_TAG: subject.kind}
         started = _millis(subject.started)
         return self._client.create_run(self._experiment, started, tags, subject.name).info.run_id
 
@@ -115,23 +114,15 @@ class MlflowTracker:
         if former and (run := store.find_run(self._client, former, self._experiment)):
             self._client.delete_run(run.info.run_id)
 
-    def _log_metrics(self, generations: Sequence[Generation]) -> None:
-        """A batch is one transaction, so it takes whole generations."""
-        batch: list[Metric] = []
-        for generation in generations:
-            metrics = _metrics(generation)
-            if batch and len(batch) + len(metrics) > MAX_METRICS_PER_BATCH:
-                self._log(metrics=batch)
-                batch = []
-            batch += metrics
-        self._log(metrics=batch)
-
     def _log_description(self, state: State) -> None:
         config = {key(k): _text(v) for k, v in flatten(self._subject.config).items()}
         stored = self._client.get_run(self._id).data
         tags = {**self._subject.provenance, "status": state.status}
         if state.reason or "reason" in stored.tags:
             tags["reason"] = _text(state.reason)
+        # Once only. From then on its study names it, which knows when an arm has been renamed.
+        if self._subject.arm and "arm" not in stored.tags and "replaced" not in stored.tags:
+            tags |= {"arm": self._subject.arm, MLFLOW_RUN_NAME: self._subject.name}
         if "git.commit" in tags:
             tags[MLFLOW_GIT_COMMIT] = tags["git.commit"]
         # A param can never change, but `generations` and a few other keys can.
@@ -144,26 +135,6 @@ class MlflowTracker:
             params={name: value for name, value in config.items() if name not in stored.params},
             tags=tags,
         )
-
-    def _log_files(self, state: State) -> None:
-        # This is what `log_table` does, except that it rounds to 10 decimals.
-        tables = {f"tables/{name}.json": table for name, table in state.tables.items()}
-        for path, table in tables.items():
-            self._client.log_text(self._id, json.dumps(table._asdict()), path)
-        if tables:
-            index = [{"path": path, "type": "table"} for path in tables]
-            self._log(tags={MLFLOW_LOGGED_ARTIFACTS: json.dumps(index)})
-        for group, files in state.artifacts.items():
-            for name, file in files.items():
-                self._client.log_artifact(self._id, file, posixpath.dirname(f"{group}/{name}"))
-
-    def _log_histograms(self, generations: Sequence[Generation]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            for generation in generations:
-                images.save_histograms(generation, Path(folder))
-            self._client.log_artifacts(self._id, folder, images.FOLDER)
-        self._log(tags={MLFLOW_LOGGED_IMAGES: "True"})
-        self._client.delete_tag(self._id, _OWED_TAG)
 
     def _log(
         self,
