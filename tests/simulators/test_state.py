@@ -165,13 +165,11 @@ def test_the_trial_tells_simulators_apart_by_what_they_give():
 def test_a_simulator_is_tried_once_for_each_config():
     pay = [1.0]
     factory = corridor(pay=lambda self: pay[0])
-    first = build_env(config := config_of(factory)).simulator.description.trial
+    config = config_of(factory)
+    first = build_env(config).simulator.description.trial
     pay[0] = 2.0
-    assert (
-        build_env(config).simulator.description.trial
-        == first
-        != build_env(config_of(factory)).simulator.description.trial
-    )
+    again, anew = (build_env(x).simulator.description.trial for x in (config, config_of(factory)))
+    assert again == first != anew
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def download(run_id, folder):
 
 
 def resume(folder, generations):
-    assert main(["train", *OVERRIDES, f"run_dir={folder}", f"generations={generations}"]) == 0
+    assert main(["resume", str(folder), f"generations={generations}"]) == 0
     return evosweep.load_run(folder).manifest["attempts"][-1]["resumed_from"]
 
 

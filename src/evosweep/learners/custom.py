@@ -16,7 +16,7 @@ from pydantic import PrivateAttr
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State
+from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State, policies
 from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig

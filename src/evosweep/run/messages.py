@@ -28,7 +28,9 @@ def reuse(folder: Path, comparison: Comparison) -> str:
 
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
-    lines = [f"Training {job.name}: {config.population} member(s), {_length(config)}."]
+    lines = [
+        f"Training {config.run_dir or job.path.name}: {config.population} member(s), {_length(config)}."
+    ]
     lines.append(_division(config))
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")

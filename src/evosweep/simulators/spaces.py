@@ -1,6 +1,6 @@
 """Gymnasium's spaces as evosweep's, and where an action mask goes in an observation."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ def as_played(space: Any, obs: Any) -> Any:
         parts = space.spaces if isinstance(space, spaces.Dict) else {}
         names = [name for name in obs if name in parts] or obs
         return spaces.Dict({name: as_played(parts.get(name), obs[name]) for name in names})
-    if isinstance(space, spaces.Tuple) and isinstance(obs, Sized) and len(obs) == len(space):
+    if isinstance(space, spaces.Tuple) and isinstance(obs, Collection) and len(obs) == len(space):
         return spaces.Tuple(map(as_played, space.spaces, obs))
     if isinstance(obs, str) and space is None:
         return spaces.Text(max(len(obs), 1))

@@ -169,6 +169,8 @@ class Store:
         asked = {key: order.config[key] for key in ("run_dir", "generations", "stop")}
         config = yaml.safe_dump(run.config | asked, sort_keys=False, allow_unicode=True)
         write_bytes(run.path / layout.CONFIG, config.encode())
+        name = Path(order.config["run_dir"]).relative_to(files.RUNS).as_posix()
+        write_json(run.path / layout.MANIFEST, run.manifest | {"name": name})
         for checkpoint in (run.path / layout.CHECKPOINTS).glob("*"):
             if checkpoint.name != str(run.summary["generations"]):
                 remove(checkpoint)
