@@ -9,8 +9,11 @@ from evosweep.core.ranking import best
 from evosweep.record import layout
 from evosweep.record.writer import Recorder
 
+HOSTILE = r"<img src=x onerror=document.title='run'></script><b> _é &amp; $\frac$ %{x}"
 LR = {"low": 1e-4, "high": 1e-1, "scale": "log"}
-CURVES = {"fitness": pd.DataFrame({"generation": [1], "env_steps": [1], "value": [1.0]})}
+CURVES = {
+    "fitness": pd.DataFrame({"generation": [1], "env_steps": [1], "seconds": [1], "value": [1.0]})
+}
 
 
 def config(seed=0, learner="ppo", scheduler="pbt", env="CartPole-v1", **changes):
@@ -64,6 +67,7 @@ def write_run(
     columns=None,
     steps=1000,
     scoring=0,
+    seconds=2.0,
     stderr=0.01,
     evaluations=None,
     candidates=None,
@@ -74,6 +78,7 @@ def write_run(
 ):
     """Writes a run. Arrays are `[generations, members]`, and `steps` is per generation.
 
+    So is `seconds`, which may also be an array, or None for a record without timings.
     `scoring` is how many of those steps are taken in fitness episodes. `goal` is the config's
     `fitness`, and `champion` and `manifest` add to those parts of the record.
 
@@ -106,6 +111,10 @@ def write_run(
         }
         flat = {name: np.broadcast_to(value, member.shape).ravel() for name, value in table.items()}
         recorder.append(layout.MEMBERS, flat)
+    if generations and seconds is not None:
+        each = np.broadcast_to(seconds, generations)
+        times = {"seconds": each, "ended": each.cumsum(), "elapsed": each.cumsum()}
+        recorder.append(layout.TIMINGS, {"generation": generation[:, 0] + 1, **times})
     for when, value in (evaluations or {}).items():
         row = {"generation": when, "member": 0, "env_steps": when * steps, "episodes": 16}
         row |= {"return_stderr": stderr}

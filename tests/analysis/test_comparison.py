@@ -178,6 +178,63 @@ def test_the_budget_warning_says_what_differs(tmp_path, changes, warning):
     assert [warning in text for text in said] == [True] * bool(warning)
 
 
+def test_the_scoring_warning_counts_the_episodes_that_were_played(tmp_path):
+    def warnings(*runs):
+        caveats = find_caveats(compare(load_results(runs, None)))
+        return [caveat.text for caveat in caveats if caveat.kind == "unequal scoring"]
+
+    def run(name, episodes, steps):
+        """One member for 50 generations, whose fitter policy's episodes last 200 steps."""
+        columns = {"episode_length": 200.0, "episodes": episodes}
+        settings = {"fitness": np.ones((50, 1)), "fitness_episodes": 16, "learner": name}
+        budget = {"steps": 1000 + steps, "scoring": steps}
+        return write_run(tmp_path / name, columns=columns, **settings, **budget)
+
+    # The second policy of a member plays as many episodes, even if it falls at the first step.
+    one, two = run("es", 16, 16 * 200), run("erl", 16, 16 * 200 + 16)
+    [text] = warnings(one, two)
+    assert "on 1,600 episodes, against 800 for es" in text
+    in_rounds = run("sac", 4, 4 * 200)
+    [text] = warnings(in_rounds, two)
+    assert "on 1,600 episodes, against 200 for sac" in text
+    assert not warnings(one, in_rounds)  # they were allowed as many
+
+
+def test_seconds_are_a_cost_and_an_axis_without_the_time_of_compiling(tmp_path):
+    runs = [
+        write_run(tmp_path / "cold", 70.0, seed=0, seconds=[60.0, *[2] * 7]),
+        write_run(tmp_path / "warm", 70.0, seed=1, seconds=4.0),
+    ]
+    files = tables(runs)
+    assert table(runs)["seconds"].tolist() == [24]
+    assert json.loads(files["metrics.json"])["ppo-pbt"]["CartPole-v1"]["seconds"] == 24
+    assert "| 24 |" in files["comparison.md"] and "& 24 &" in files["comparison.tex"]
+    # The best fitness of generation g is 10 g - 7. At 8 s, the runs have done 4 and 2.
+    curve = table(runs, name="curves-seconds.csv").set_index("seconds")["mean"]
+    assert (curve.index[0], curve.index[-1], curve[8]) == (4, 16, (33 + 13) / 2)
+
+
+def test_a_resumed_run_compiled_again(tmp_path):
+    run = write_run(tmp_path / "run", seconds=[60.0, 2, 2, 2, 50, 3, 3, 3])
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["attempts"].append(manifest["attempts"][0] | {"resumed_from": 4})
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    assert table([run])["seconds"].tolist() == [4 * 2 + 4 * 3]
+
+
+def test_an_arm_with_a_run_that_was_not_timed_has_no_seconds(tmp_path):
+    runs = [write_run(tmp_path / "a"), write_run(tmp_path / "b", seed=1, seconds=None)]
+    assert table(runs)["seconds"].isna().all() and "curves-seconds.csv" not in tables(runs)
+
+
+def test_the_interquartile_mean_is_shown_only_where_it_drops_a_score(pbt, tmp_path):
+    three = write_arm(tmp_path, "random", [7.0, 8, 12], scheduler="random")
+    assert "IQM" not in tables(three)["comparison.md"] + tables(three)["comparison.tex"]
+    heading, _, *rows = tables(pbt[1:] + three)["comparison.md"].splitlines()[:4]
+    column = heading.split(" | ").index("IQM [95% CI]")
+    assert [row.split(" | ")[column].split()[0] for row in rows] == ["3.5", "–"]
+
+
 def test_the_tables_show_training_and_scoring_steps_apart(tmp_path):
     files = tables([write_run(tmp_path / "a", scoring=200)])
     [row] = csv.DictReader(io.StringIO(files["comparison.csv"]))
@@ -252,7 +309,7 @@ def test_no_name_becomes_a_formula_or_breaks_a_row(name):
 def test_names_stay_text_in_latex():
     text = table_files(in_memory(dict.fromkeys(AWKWARD, (-1.0,))), [])["comparison.tex"]
     escaped = r"{[}a{]}\_b \& 5\% \{c\} \$d\$ \#e \textasciitilde{}\textasciicircum{}"
-    assert f"\n{escaped}\\textbackslash{{}} & env & 1 & 1 & -- & $-$1.00 &" in text
+    assert f"\n{escaped}\\textbackslash{{}} & env & 1 & 1 & -- & -- & $-$1.00 \\\\" in text
 
 
 @pytest.mark.slow

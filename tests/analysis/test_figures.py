@@ -112,7 +112,8 @@ def test_one_exploding_member_does_not_flatten_the_rest(tmp_path):
 )
 def test_a_hyperparameter_s_axis_tells_the_truth(dimension, values):
     _, (axes,) = plotting.panels(1, 2)
-    shown = plotting.hyperparameter_axis(axes, dimension, np.array(values))
+    shown = plotting.covering(dimension, np.array(values))
+    plotting.hyperparameter_axis(axes, shown)
     assert shown.decode(shown.encode(values)) == pytest.approx(values)
     labels = [float(label.get_text()) for label in axes.get_yticklabels()]
     assert 3 <= len(labels) <= 9

@@ -77,8 +77,7 @@ def test_arms_are_ranked_on_their_fitness_with_the_return_and_the_metrics_beside
     assert json.loads(files["scores.json"])["random"] == {"CartPole-v1": means}
     assert means.items() <= json.loads(files["metrics.json"])["random"]["CartPole-v1"].items()
     assert (
-        "| CartPole-v1: minus energy | 1 | 8k | – | -7.00 | -7.00 | 90.0 |"
-        in (files["comparison.md"])
+        "| CartPole-v1: minus energy | 1 | 8k | – | 16 | -7.00 | 90.0 |" in (files["comparison.md"])
     )
     assert "mixed fitness" not in caveats
     figures = dict(comparison_figures(comparison))

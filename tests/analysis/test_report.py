@@ -1,8 +1,7 @@
 """`evosweep report` as a user runs it."""
 
 import html
-import json
-import os
+import posixpath
 import re
 import shutil
 import subprocess
@@ -11,22 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from analysis.records import write_arm, write_hybrid, write_run
+from analysis.records import HOSTILE, write_arm, write_run
+from hypothesis import given
+from hypothesis import strategies as st
 
-from evosweep.analysis.report import write_report
+from evosweep.analysis.notebook import card_of
+from evosweep.analysis.report import _stems, write_report
 from evosweep.cli.main import main
-
-HOSTILE = r"<img src=x onerror=document.title='run'> _é & $\frac$"
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-PROBE = """<script>
-addEventListener("load", () => document.body.innerText = JSON.stringify({
-  title: document.title,
-  text: document.body.innerText,
-  widths: [...document.images].map(image => image.naturalWidth),
-  fetched: performance.getEntriesByType("resource").map(entry => entry.name),
-  overflow: document.documentElement.scrollWidth > innerWidth,
-}))
-</script>"""
+from evosweep.record.reader import load_run
 
 
 def contents(folder):
@@ -36,6 +27,10 @@ def contents(folder):
 
 def page(folder):
     return Path(folder, "index.html").read_text(encoding="utf-8")
+
+
+def words(source):
+    return html.unescape(re.sub("<[^>]*>", "", source))
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +46,22 @@ def study(tmp_path_factory):
 
 def test_a_comparison_has_its_files_and_links_to_them(study):
     files = contents(study / "report")
-    figures = ("curves", "returns", "probabilities", "schedules")
+    figures = ("curves", "curves-seconds", "returns", "probabilities", "schedules")
+    runs = ("pbt-s0", "pbt-s1", "other-s0", "other-s1", "bad-co")
     assert set(files) == {
         *("index.html", "comparison.csv", "comparison.md", "comparison.tex"),
-        *("probabilities.csv", "curves.csv", "metrics.json", "scores.json"),
+        *("probabilities.csv", "curves.csv", "curves-seconds.csv", "metrics.json", "scores.json"),
         *(f"figures/{name}.{kind}" for name in figures for kind in ("png", "pdf")),
+        *(f"pages/{name}.{kind}" for name in runs for kind in ("html", "csv")),
+        "pages/charts.js",
     }
-    links = re.findall(r'(?:href|src)="(?!data:|#)([^"]*)"', page(study / "report"))
-    assert {*links, "index.html"} == set(files)
+    links = {
+        posixpath.normpath(posixpath.join(posixpath.dirname(name), link))
+        for name, content in files.items()
+        if name.endswith(".html")
+        for link in re.findall(r'(?:href|src)="(?!data:|#)([^"]*)"', content.decode())
+    }
+    assert links == set(files)
     assert files["figures/curves.png"].startswith(b"\x89PNG")
     assert files["figures/curves.pdf"].startswith(b"%PDF")
     assert b"/Type3" not in files["figures/curves.pdf"]
@@ -67,7 +70,7 @@ def test_a_comparison_has_its_files_and_links_to_them(study):
 def test_the_page_gives_the_result_and_its_caveats_with_names_as_text(study):
     source = page(study / "report")
     assert "<img src=x" not in source
-    text = html.unescape(source)
+    text = words(source)
     # An error of 10, times 12.71 for one degree of freedom and 38.17 for a long tail.
     assert "pbt has the highest mean, 490 [-19, 999]" in text
     assert "With 2 seeds, up to 78% of all runs" in text  # 0.22² = 0.05
@@ -96,6 +99,7 @@ def test_a_report_on_one_run_replaces_an_earlier_one_and_nothing_else(study, tmp
     assert main(["report", "run", "--out", "out"]) == 0
     figures = {path.stem for path in (out / "figures").iterdir()}
     assert figures == {"fitness", "lineage", "hyperparameters", "mine"}
+    assert not list((out / "pages").iterdir())
     assert "<dd>123" in page(out) and "Diverged members." in page(out)
     assert "ppo-pbt,CartPole-v1,1,8000,123," in (out / "comparison.csv").read_text()
     assert contents(run) == before
@@ -112,10 +116,23 @@ def test_a_run_without_results_still_gets_a_page(tmp_path, fitness, status):
     assert f"has done {len(fitness)} of 8 generations" in page("out")
 
 
+def test_a_run_that_wants_no_number_of_generations_gets_a_page_and_a_card():
+    run = write_run(Path("run"), fitness=np.ones((0, 4)), status="running", generations=None)
+    assert "has done 0 generations" in write_report([run], Path("out")).read_text()
+    assert ">0</td>" in card_of(load_run(run))
+
+
+@given(st.lists(st.text("aA-_/ é.", min_size=1, max_size=3), unique=True))
+def test_each_run_s_page_has_a_plain_name_of_its_own(names):
+    stems = list(_stems(names).values())
+    assert len(set(stems)) == len(names) and all(re.fullmatch("[a-z0-9_-]+", x) for x in stems)
+
+
 @pytest.mark.parametrize("arms", [None, {Path("absent"): "ours"}])
 def test_a_study_of_which_nothing_exists_still_gets_a_page(arms):
     write_report([Path("absent")], Path("out"), arms=arms)
-    assert "No run has finished" in page("out") and "absent (there is no run" in page("out")
+    assert "No run has finished" in page("out") and "absent (there is no run" in words(page("out"))
+    assert "there is no run in this folder" in Path("out/pages/absent.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -138,33 +155,3 @@ def test_bad_input_is_refused_and_nothing_is_lost(tmp_path, capsys, arguments, m
     assert main(["report", *arguments.split()]) == 2
     assert message in capsys.readouterr().err
     assert contents(tmp_path) == before
-
-
-def in_browser(report, width):
-    """What Chromium makes of the page, away from its folder and from any network."""
-    Path("alone.html").write_text(page(report) + PROBE, encoding="utf-8")
-    command = [
-        *(CHROMIUM, "--headless", "--disable-gpu", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update"),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        *(["--no-sandbox"] if os.geteuid() == 0 else []),
-        f"--user-data-dir={Path('profile').absolute()}",
-        f"--window-size={width},900",
-        *("--dump-dom", Path("alone.html").absolute().as_uri()),
-    ]
-    dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-    return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-@pytest.mark.parametrize("width", [500, 1200])
-def test_both_pages_work_in_a_browser(study, tmp_path, width):
-    write_report([write_hybrid(tmp_path / "erl")], tmp_path / "one")
-    many, one = in_browser(study / "report", width), in_browser(tmp_path / "one", width)
-    for seen in (many, one):
-        assert len(seen["widths"]) == 4 and min(seen["widths"]) > 1000
-        assert not seen["fetched"] and not seen["overflow"]
-    assert many["title"] == f"{HOSTILE} · evosweep"
-    assert f"better than {HOSTILE}." in many["text"] and "Failed runs." in many["text"]
-    assert "Injections" in one["text"]

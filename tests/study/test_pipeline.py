@@ -309,9 +309,13 @@ def test_a_checkpoint_of_other_code_is_never_picked_up(killed, tmp_path):
 def test_force_gives_the_same_report(reported, tmp_path):
     project = reported.copy(tmp_path / ODD)
     assert project.work("--force") == BOTH_TRAINED
-    for name in ("comparison.csv", "curves.csv", "metrics.json"):
+    for name in ("curves.csv", "scores.json"):
         old, new = (each.root / "study/report" / name for each in (reported, project))
         assert old.read_bytes() == new.read_bytes()
+    old, new = (
+        table(each, "comparison.csv").drop(columns="seconds") for each in (reported, project)
+    )
+    assert old.equals(new)
 
 
 @pytest.mark.slow

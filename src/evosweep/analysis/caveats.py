@@ -7,6 +7,7 @@ from typing import NamedTuple
 from evosweep.analysis.arms import comparable_settings, differing
 from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.goals import goal_of, spoken
+from evosweep.analysis.results import Result
 from evosweep.analysis.wording import compact, listing
 from evosweep.core.words import count
 from evosweep.record.identity import Code, compare
@@ -26,9 +27,15 @@ _KIND_OF_STATUS = {
 
 
 class Caveat(NamedTuple):
+    """Attributes:
+    rows: Those that it touches.
+    runs: Those of which its text gives an `account`.
+    """
+
     kind: str
     text: str
     rows: Sequence[Row]
+    runs: Sequence[Result] = ()
 
 
 def find_caveats(comparison: Comparison) -> list[Caveat]:
@@ -54,15 +61,19 @@ def kinds(caveats: Sequence[Caveat], row: Row) -> list[str]:
     return list(dict.fromkeys(caveat.kind for caveat in touching))
 
 
+def account(runs: Sequence[Result]) -> str:
+    return listing(f"{run.name} ({run.reason or run.status})" for run in runs)
+
+
 def _left_out(comparison: Comparison) -> Iterator[Caveat]:
     for kind in dict.fromkeys(_KIND_OF_STATUS.values()):
         runs = [run for run in comparison.results if _KIND_OF_STATUS.get(run.status) == kind]
         if runs:
-            names = listing(f"{run.name} ({run.reason or run.status})" for run in runs)
-            text = f"The statistics leave out {count(len(runs), 'run')}: {names}."
+            text = f"The statistics leave out {count(len(runs), 'run')}: {account(runs)}."
             if kind == "failed runs":
                 text += " Leaving out its failures flatters an arm."
-            yield Caveat(kind, text, [r for r in comparison.rows if set(r.results) & set(runs)])
+            rows = [row for row in comparison.rows if set(row.results) & set(runs)]
+            yield Caveat(kind, text, rows, runs)
 
 
 def _missing_seeds(contest: Contest, where: str) -> Iterator[Caveat]:
@@ -173,14 +184,17 @@ def _share_a_budget(contest: Contest) -> bool:
 
 
 def _unequal_scoring(contest: Contest, where: str) -> Iterator[Caveat]:
+    """Arms that were allowed as many episodes are equal, even if one needed fewer rounds."""
     scored = [row for row in contest.ranking if row.scoring_steps]
-    episodes = {row: _total(row, "fitness_episodes") for row in scored}
-    if (extremes := _extremes(episodes)) and not _share_a_budget(contest):
+    allowed = {r: _total(r, "fitness_episodes") * r.counted[0].scored_policies for r in scored}
+    episodes = {row: row.scoring_episodes or 0 for row in scored}
+    extremes = _extremes(episodes)
+    if extremes and _extremes(allowed) and not _share_a_budget(contest):
         least, most = extremes
         yield Caveat(
             "unequal scoring",
-            f"A run of {most.arm}{where} scored its members on {compact(episodes[most])} episodes, "
-            f"against {compact(episodes[least])} for {least.arm}. These train nothing, but they "
+            f"A run of {most.arm}{where} scored its members on {episodes[most]:,} episodes, "
+            f"against {episodes[least]:,} for {least.arm}. These train nothing, but they "
             "inform selection, and their steps count in the curves.",
             contest.ranking,
         )

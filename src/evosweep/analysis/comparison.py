@@ -19,6 +19,7 @@ from evosweep.analysis.wording import decimals_for
 
 _CURVE_POINTS = 200
 _PROFILE_POINTS = 101
+_FEWEST_FOR_IQM = 4  # scores: of fewer, the interquartile mean drops none
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Row:
 
     @property
     def env_steps(self) -> int | None:
-        """The mean over the runs that count, as are its two parts below."""
+        """The mean over the runs that count, as are the costs below."""
         return _mean_count([result.env_steps for result in self.counted])
 
     @property
@@ -53,6 +54,19 @@ class Row:
     def scoring_steps(self) -> int | None:
         return _mean_count([result.scoring_steps for result in self.counted])
 
+    @property
+    def scoring_episodes(self) -> int | None:
+        return _mean_count([result.scoring_episodes for result in self.counted])
+
+    @property
+    def seconds(self) -> float:
+        return float(np.mean([result.seconds for result in self.counted] or math.nan))
+
+    @property
+    def has_iqm(self) -> bool:
+        """Whether the interquartile mean says anything that the mean does not."""
+        return sum(map(len, self.samples)) >= _FEWEST_FOR_IQM
+
     @cached_property
     def mean(self) -> Estimate:
         return statistics.mean(self.samples)
@@ -60,6 +74,10 @@ class Row:
     @cached_property
     def iqm(self) -> Estimate:
         return statistics.interquartile_mean(self.samples)
+
+    @property
+    def shown_iqm(self) -> Estimate:
+        return self.iqm if self.has_iqm else Estimate()
 
     @cached_property
     def return_mean(self) -> Estimate:
@@ -193,8 +211,27 @@ class Contest:
     @cached_property
     def curves(self) -> dict[str, pd.DataFrame]:
         """Each arm's mean learning curve and its interval."""
+        return self._mean_curves(self.clock)
+
+    @cached_property
+    def timed_curves(self) -> dict[str, pd.DataFrame]:
+        """The same along seconds. There are none if a run has no record of its time."""
+        curves = [run.curves[self.measure] for row in self.rows for run in row.counted]
+        timed = all(curve["seconds"].notna().all() for curve in curves)
+        return self._mean_curves("seconds") if timed else {}
+
+    def curves_along(self, clock: str) -> dict[str, pd.DataFrame]:
+        return self.timed_curves if clock == "seconds" else self.curves
+
+    @property
+    def unfinished(self) -> list[Result]:
+        """The runs that have a curve, but are not in the means."""
+        runs = [run for run in self.results if run.status not in ("finished", "duplicate")]
+        return [run for run in runs if self.measure in run.curves]
+
+    def _mean_curves(self, clock: str) -> dict[str, pd.DataFrame]:
         return {
-            row.arm: _mean_curve([run.curves[self.measure] for run in row.counted], self.clock)
+            row.arm: _mean_curve([run.curves[self.measure] for run in row.counted], clock)
             for row in self.rows
             if row.counted
         }
@@ -219,6 +256,10 @@ class Comparison:
     @property
     def metrics(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row.metrics))
+
+    @property
+    def has_iqm(self) -> bool:
+        return any(row.has_iqm for contest in self.scored for row in contest.rows)
 
     @property
     def is_on_returns(self) -> bool:
@@ -336,6 +377,7 @@ def _mean_curve(curves: Sequence[pd.DataFrame], clock: str) -> pd.DataFrame:
     mean, low, high = statistics.mean_band(at_points("value"))
     return pd.DataFrame(
         {
+            clock: points,
             "env_steps": at_points("env_steps").mean(axis=0).round().astype(int),
             "generation": at_points("generation").mean(axis=0),
             "mean": mean,

@@ -15,9 +15,10 @@ from evosweep.core.errors import InputError
 from evosweep.record.files import write_bytes
 
 PAGE = "index.html"
+RUN_PAGES = "pages"
 
 _JOURNAL = ".evosweep-report"
-_NAME = r"(?:figures/)?[\w-]+\.\w+"
+_NAME = rf"(?:figures/|{RUN_PAGES}/)?[\w-]+\.\w+"
 
 Hashes = set[tuple[str, str]]
 """Pairs of a file's name and the hash of what evosweep wrote there."""
@@ -25,7 +26,7 @@ Hashes = set[tuple[str, str]]
 
 def check_folder(out: Path) -> None:
     """The mistakes that can be found before the report is made."""
-    for folder in (out / "figures", out, *out.parents):
+    for folder in (out / "figures", out / RUN_PAGES, out, *out.parents):
         if os.path.lexists(folder) and not folder.is_dir():
             raise InputError(f"{folder} is not a folder.")
     if os.path.lexists(out / PAGE) and SIGNATURE not in _text(out / PAGE):
@@ -44,7 +45,8 @@ def write_folder(out: Path, page: str, files: Mapping[str, bytes]) -> None:
                     f"{out / name} was not written by evosweep, or has been edited since. Move it "
                     f"away, or choose another folder."
                 )
-        (out / "figures").mkdir(parents=True, exist_ok=True)
+        for folder in {out, *((out / name).parent for name in files)}:
+            folder.mkdir(parents=True, exist_ok=True)
         write_bytes(out / _JOURNAL, _listed(known).encode())
         # A figure that no longer applies would pass for one of this report's.
         for name in ours - files.keys():

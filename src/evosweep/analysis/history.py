@@ -1,6 +1,6 @@
 """`members.parquet` as `[generations, members]` arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,26 @@ def finite(values: Any) -> np.ndarray:
     """Floats in which nulls and infinities are NaN, so that plots and quantiles skip them."""
     floats = np.asarray(values, dtype=float)
     return np.where(np.isfinite(floats), floats, np.nan)
+
+
+def quartiles(rows: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """Of each generation's finite values, with least and most: `[columns, 5, generations]`."""
+    by_generation = pd.DataFrame(finite(rows[columns])).groupby(rows["generation"].to_numpy())
+    return by_generation.quantile(np.linspace(0, 1, 5)).to_numpy().reshape(-1, 5, len(columns)).T
+
+
+def within_reach(spread: np.ndarray) -> np.ndarray:
+    """The least and the most of those, clipped so that one runaway does not flatten the others."""
+    lower, upper = np.fmin.reduce(spread[1]), np.fmax.reduce(spread[3])
+    reach = 4 * (upper - lower) or np.inf
+    return np.clip(spread[[0, -1]], lower - reach, upper + reach)
+
+
+def champion_line(run: Run) -> pd.DataFrame:
+    """The rows of the champion's ancestors, or all rows of a lone member."""
+    if run.config["population"] == 1:
+        return run.members
+    return run.members.merge(run.schedule()[["generation", "member"]])
 
 
 def anyone_inherits(members: pd.DataFrame) -> bool:

@@ -51,10 +51,10 @@ def figure_of(run: Run, name: str) -> ShownFigure:
 
 def card_of(run: Run) -> str:
     """The summary as a table, above the learning curves."""
-    summary, planned = run.summary, run.config["generations"]
+    summary = run.summary
     facts = {
         "Status": ": ".join(filter(None, [run.status, summary.get("reason")])),
-        "Generations": f"{summary['generations']:,}" + (f" of {planned:,}" if planned else ""),
+        "Generations": wording.out_of(summary["generations"], run.config["generations"]),
         "Stopped by": summary.get("stopped_by"),
         "Environment steps": f"{summary['env_steps']:,}",
         "Folder": str(run.path),

@@ -1,15 +1,18 @@
-"""The two pages, for one run and for many. Templates escape everything that they are given."""
+"""The pages, for one run and for many. Templates escape everything that they are given."""
 
 import base64
+import functools
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import jinja2
+import pandas as pd
 
 from evosweep.analysis import statistics, wording
 from evosweep.analysis.arms import differing, replayed_run, settings
-from evosweep.analysis.caveats import Caveat, kinds
+from evosweep.analysis.caveats import Caveat, account, kinds
+from evosweep.analysis.charts import Chart, comparison_charts, evenly, packed_library
 from evosweep.analysis.comparison import Comparison, Contest
 from evosweep.analysis.comparison_figures import (
     MOST_SCHEDULES,
@@ -23,35 +26,78 @@ from evosweep.analysis.history import search_space
 from evosweep.analysis.importance import effects
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
+from evosweep.analysis.run_charts import run_charts
+from evosweep.analysis.run_figures import MOST_METRICS
 from evosweep.core.words import count
+from evosweep.record import layout
 from evosweep.record.reader import Run
 
 SIGNATURE = '<meta name="generator" content="evosweep report">'
+SCRIPT = "charts.js"
+
 _SIGNIFICANCE = 0.05
+_MOST_COLUMNS = 4  # or facts, for metrics. More are folded away into a table of their own
+_MOST_ROWS = 1000  # of a schedule
+_PAGE_BYTES = 4_500_000  # up to which a page takes in pictures
+
+
+class Place(NamedTuple):
+    """Where a run's page lies in a comparison.
+
+    Attributes:
+        home: The link to the comparison.
+        links: Those to all its runs' pages, by the runs' names.
+    """
+
+    home: str
+    links: Mapping[str, str]
 
 
 def run_page(
     run: Run,
     result: Result,
     flags: Sequence[Flag],
-    pictures: Mapping[str, Picture],
     files: Sequence[str],
+    pictures: Mapping[str, Picture] = {},
+    place: Place | None = None,
 ) -> str:
+    """A page with a place loads its script from beside it. One without holds all it needs."""
+    charts, links = run_charts(run), place.links if place else {}
+    if "lineage" in pictures:  # which has room for all of a long run
+        del charts["lineage"]
+    schedule = pd.DataFrame() if run.members.empty else run.schedule()
+    columns = [column for column in schedule.columns if column.startswith(layout.HP)]
+    values = schedule[columns].rename(columns=lambda column: column.removeprefix(layout.HP))
+    varying = [name for name in values if name in result.schedule]
+    rows = pd.concat(
+        [schedule.filter(["generation", "member", "fitness"]), values[varying]], axis=1
+    )
     return _render(
         "run.html",
         pictures=pictures,
+        charts=charts,
         files=files,
         flags=flags,
+        home=place and place.home,
+        links=links,
         run=run,
         result=result,
         champion=scored_champion(run),
         unit=spoken(goal_of(run.config)),
         on_fitness=on_fitness,
         settings=settings(run.config),
-        replayed=replayed_run(run.config),
+        replayed=_replayed(run, list(links)),
         space=search_space(run.config),
         effects=effects(run),
+        varying=varying,
+        schedule=list(rows.iloc[evenly(len(rows), _MOST_ROWS)].itertuples(index=False)),
+        fixed={name: values[name].iloc[0] for name in values if name not in varying},
+        most_metrics=MOST_METRICS,
     )
+
+
+def absent_page(result: Result, place: Place) -> str:
+    return _render("absent.html", result=result, home=place.home, files=[], pictures={}, charts={})
 
 
 def comparison_page(
@@ -59,18 +105,22 @@ def comparison_page(
     caveats: Sequence[Caveat],
     pictures: Mapping[str, Picture],
     files: Sequence[str],
+    links: Mapping[str, str],
 ) -> str:
     configs = [result.config for result in comparison.results if result.config]
     studies = {str(config.get("study")) for config in configs}
     return _render(
         "comparison.html",
         pictures=pictures,
+        charts=comparison_charts(comparison),
         files=files,
         flags=caveats,
+        home=None,
+        links=links,
         comparison=comparison,
         study=studies.pop() if len(studies) == 1 else None,
         colours=arm_colours(comparison),
-        kinds=partial(kinds, caveats),
+        kinds=functools.partial(kinds, caveats),
         verdict=verdict,
         differences=_differences,
         schedules=schedule_names(comparison),
@@ -79,6 +129,11 @@ def comparison_page(
         unseen_share=statistics.unseen_share,
         replays=any(map(replayed_run, configs)),
     )
+
+
+def script() -> str:
+    """What draws the charts, with its library."""
+    return _templates().get_template(SCRIPT).render(library=packed_library())
 
 
 def verdict(contest: Contest) -> str:
@@ -124,7 +179,31 @@ def _differences(contest: Contest) -> dict[str, list[str]]:
     }
 
 
-def _render(template: str, **context: Any) -> str:
+def _replayed(run: Run, names: Sequence[str]) -> str | None:
+    """The name in this report of the run that it replays, or else that of its folder."""
+    source = PurePath(run.config.get("scheduler", {}).get("run") or "").as_posix()
+    found = [name for name in names if f"/{source}".endswith(f"/{name}")]
+    return max(found, key=len, default=replayed_run(run.config))
+
+
+def _chart_data(chart: Chart) -> dict[str, Any]:
+    return {"keys": [key._asdict() for key in chart.keys], "panels": chart.panels}
+
+
+def _render(file: str, **context: Any) -> str:
+    """Pictures lie in the page while there is room, first those that no chart replaces."""
+    template, pictures = _templates().get_template(file), context["pictures"]
+    sources = {name: f"figures/{name}.png" for name in pictures}
+    room = _PAGE_BYTES - len(template.render(sources=sources, **context)) if pictures else 0
+    for name in sorted(pictures, key=lambda name: name in context["charts"]):
+        source = f"data:image/png;base64,{base64.b64encode(pictures[name].preview).decode()}"
+        if len(source) <= room:
+            sources[name], room = source, room - len(source)
+    return template.render(sources=sources, **context)
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("evosweep.analysis"),
         autoescape=True,
@@ -133,6 +212,9 @@ def _render(template: str, **context: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.globals |= {"say": wording, "count": count, "signature": SIGNATURE}
-    return environment.get_template(template).render(**context)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters["chart_data"] = _chart_data
+    environment.globals |= {"say": wording, "count": count, "account": account}
+    environment.globals |= {"signature": SIGNATURE, "script": script, "script_file": SCRIPT}
+    environment.globals["most_columns"] = _MOST_COLUMNS
+    return environment

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
+from PIL import Image
 
 from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
 from evosweep.core.words import count
@@ -57,6 +58,7 @@ _STYLE = {
 class Picture(NamedTuple):
     png: bytes
     pdf: bytes
+    preview: bytes  # the PNG in 256 colours and a third of the bytes, to lie in a page
 
 
 @contextlib.contextmanager
@@ -78,11 +80,12 @@ def house_style() -> Iterator[None]:
 
 def render(figure: Figure) -> Picture:
     """The same figure gives the same bytes: there is no date in them."""
-    png, pdf = io.BytesIO(), io.BytesIO()
+    png, pdf, preview = io.BytesIO(), io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png")
     figure.set_layout_engine("none")  # laying out takes longer than drawing
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(png.getvalue(), pdf.getvalue())
+    Image.open(png).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(preview, "png")
+    return Picture(png.getvalue(), pdf.getvalue(), preview.getvalue())
 
 
 def canvas(height: float) -> Figure:
@@ -106,6 +109,12 @@ def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.4)
 
 
+def key(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
+    """Below the axes: what the marks mean that belong to no one arm."""
+    handles, labels = zip(*entries, strict=True)
+    figure.legend(handles, labels, loc="outside lower center", fontsize=7)
+
+
 def wrap(text: str, width: int) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
@@ -115,17 +124,20 @@ def generation_axis(axes: Axes, label: str = "Generation") -> None:
     axes.set_xlabel(label)
 
 
-def hyperparameter_axis(axes: Axes, dimension: Dimension | None, values: np.ndarray) -> Dimension:
-    """Returns a dimension that holds all the values, and makes its unit interval the y axis."""
-    dimension = _covering(dimension, values)
-    ticks = np.array(dimension.choices) if isinstance(dimension, Choices) else _ticks(dimension)
-    texts = [str(tick) if is_label(tick) else f"{tick:z.6g}" for tick in ticks]
-    axes.set_yticks(dimension.encode(ticks), texts)
+def hyperparameter_axis(axes: Axes, scale: Dimension) -> None:
+    """Makes the scale's unit interval the y axis."""
+    axes.set_yticks(*marks(scale))
     axes.set_ylim(-0.05, 1.05)
-    return dimension
 
 
-def _covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
+def marks(scale: Dimension) -> tuple[np.ndarray, list[str]]:
+    """Where some round values lie in the scale's unit interval, and their text."""
+    ticks = np.array(scale.choices) if isinstance(scale, Choices) else _ticks(scale)
+    return scale.encode(ticks), [str(tick) if is_label(tick) else f"{tick:z.6g}" for tick in ticks]
+
+
+def covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
+    """A scale like that of the search, which holds all the values."""
     if isinstance(dimension, Labels) or any(map(is_label, values)):
         listed = dimension.choices if isinstance(dimension, Labels) else ()
         return Labels(choices=tuple(dict.fromkeys([*listed, *values.tolist()])))

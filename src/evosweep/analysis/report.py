@@ -1,6 +1,10 @@
 """`evosweep report`: a page, figures and tables, made from records alone."""
 
+import hashlib
 import logging
+import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,11 +15,12 @@ from evosweep.analysis.caveats import Caveat, find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.comparison_figures import comparison_figures
 from evosweep.analysis.diagnostics import Flag
-from evosweep.analysis.folder import PAGE, check_folder, write_folder
+from evosweep.analysis.folder import PAGE, RUN_PAGES, check_folder, write_folder
 from evosweep.analysis.plotting import Picture, house_style, render
 from evosweep.analysis.results import Result, load_results
-from evosweep.analysis.run_figures import run_figures
-from evosweep.analysis.tables import table_files
+from evosweep.analysis.run_figures import MOST_METRICS, run_figures
+from evosweep.analysis.tables import schedule_csv, table_files
+from evosweep.analysis.wording import out_of
 from evosweep.core.errors import InputError
 from evosweep.record.reader import Run, load_run
 
@@ -39,35 +44,67 @@ def write_report(
     comparison = compare(results)
     caveats = find_caveats(comparison)
     tables = table_files(comparison, caveats)
+    files = dict(tables)
 
     flags: Sequence[Flag | Caveat]
     if arms is None and len(results) == 1 and results[0].config:
         run = load_run(runs[0])
-        flags = _run_flags(run, results[0])
-        pictures = _render_all(run_figures(run))
-        page = pages.run_page(run, results[0], flags, pictures, ["comparison.csv"])
+        flags, schedule = _run_flags(run, results[0]), _schedule_file(run, "schedule.csv")
+        pictures = _render_all(run_figures(run, MOST_METRICS))
+        page = pages.run_page(run, results[0], flags, [*schedule, "comparison.csv"], pictures)
+        files |= schedule
     else:
-        flags = caveats
+        flags, stems = caveats, _stems([result.name for result in results])
         pictures = _render_all(comparison_figures(comparison))
-        page = pages.comparison_page(comparison, caveats, pictures, list(tables))
+        links = {name: f"{RUN_PAGES}/{stem}.html" for name, stem in stems.items()}
+        page = pages.comparison_page(comparison, caveats, pictures, list(tables), links)
+        files |= {f"{RUN_PAGES}/{name}": text for name, text in _run_files(results, stems).items()}
 
-    files = {name: text.encode() for name, text in tables.items()}
+    contents = {name: text.encode() for name, text in files.items()}
     for name, picture in pictures.items():
-        files |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
-    write_folder(out, page, files)
+        contents |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
+    write_folder(out, page, contents)
     for flag in flags:
         logger.warning("%s: %s", flag.kind, flag.text)
     return out / PAGE
 
 
+def _run_files(results: Sequence[Result], stems: Mapping[str, str]) -> dict[str, str]:
+    """Each run's page and schedule. The pages share one script, and have no pictures."""
+    place = pages.Place(f"../{PAGE}", {name: f"{stem}.html" for name, stem in stems.items()})
+    files = {pages.SCRIPT: pages.script()}
+    for result in results:
+        if result.config:
+            run = load_run(result.folder)
+            schedule = _schedule_file(run, f"{stems[result.name]}.csv")
+            page = pages.run_page(run, result, _run_flags(run, result), list(schedule), place=place)
+            files |= schedule
+        else:
+            page = pages.absent_page(result, place)
+        files[place.links[result.name]] = page
+    return files
+
+
+def _stems(names: Sequence[str]) -> dict[str, str]:
+    """A file name for each run's name, which suits any address and any file system."""
+    plain = {name: "-".join(re.findall("[a-z0-9_]+", name.lower()))[:80] for name in names}
+    bearers = Counter([*plain.values(), ""])
+    hashes = {name: hashlib.sha256(os.fsencode(name)).hexdigest()[:8] for name in names}
+    return {name: f"{x}_{hashes[name]}" if bearers[x] > 1 else x for name, x in plain.items()}
+
+
+def _schedule_file(run: Run, name: str) -> dict[str, str]:
+    return {} if run.members.empty else {name: schedule_csv(run.schedule())}
+
+
 def _run_flags(run: Run, result: Result) -> list[Flag]:
-    if result.counts:
+    if result.counts or result.original:
         return list(result.warnings)
     reason = f" ({result.reason})" if result.reason else ""
-    planned = f" of {result.config['generations']}" if result.config["generations"] else ""
     text = (
-        f"This run has done {result.generations}{planned} generations and "
-        f"has no scored champion{reason}. The leader, the latest fittest member, stands in for it."
+        f"This run has done {out_of(result.generations, run.config['generations'])} generations "
+        f"and has no scored champion{reason}. The leader, the latest fittest member, stands in "
+        "for it."
     )
     if earlier := run.summary.get("champion_generation"):
         text += f" Its policy/ still holds the champion of generation {earlier}."

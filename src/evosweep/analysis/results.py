@@ -27,12 +27,16 @@ class Result:
     Attributes:
         status: The run's own, or `missing`, `unreadable` or `duplicate`.
         score: The champion's mean of `goal` on unseen episodes. Higher is better.
-        curves: `generation`, `env_steps`, the `value` of `goal` and the `return`, by measure:
-            `evaluation` and `fitness`.
+        curves: `generation`, `env_steps`, `seconds`, the `value` of `goal` and the `return`, by
+            measure: `evaluation` and `fitness`.
         schedule: The champion's hyperparameters by generation, without those that never varied.
         scoring_steps: How many of `env_steps` were taken in fitness episodes.
         goal: What `score` measures: `return`, a metric, or either with a leading `-`.
         metrics: The champion's mean of each metric, and of the `return`, on those episodes.
+        seconds: That its generations took, or NaN if they were not recorded.
+        scored_policies: How many policies of each member played a generation's scoring episodes.
+        scoring_episodes: How many of those were played in the whole run.
+        original: The name of the run that a `duplicate` repeats.
     """
 
     name: str
@@ -51,6 +55,11 @@ class Result:
     goal: str = RETURN
     metrics: Mapping[str, float] = field(default_factory=dict)
     manifest: Mapping[str, Any] = field(default_factory=dict)
+    seconds: float = math.nan
+    scored_policies: int = 1
+    scoring_episodes: int = 0
+    original: str = ""
+    folder: Path = Path()
 
     @property
     def task_return(self) -> float:
@@ -120,7 +129,8 @@ def _load(folder: Path, name: str) -> Result:
         result = _reduce(load_run(folder), name)
     except InputError as error:
         result = Result(name, "unreadable", str(error))
-    return replace(result, reason=result.reason.replace(str(folder), name).rstrip("."))
+    reason = result.reason.replace(str(folder), name).rstrip(".")
+    return replace(result, reason=reason, folder=folder)
 
 
 def _reduce(run: Run, name: str) -> Result:
@@ -135,13 +145,19 @@ def _reduce(run: Run, name: str) -> Result:
         return result
 
     progress = members[members["member"] == 0]
-    curves = {"fitness": _curve(progress, *_of_fittest(members))}
+    elapsed = _seconds_so_far(run)
+    curves = {"fitness": _curve(progress, elapsed, *_of_fittest(members))}
     if not (scores := run.evaluations).empty:
-        curves["evaluation"] = _curve(scores, on_fitness(scores, "mean"), scores["return_mean"])
+        means = on_fitness(scores, "mean"), scores["return_mean"]
+        curves["evaluation"] = _curve(scores, elapsed, *means)
     varying = {layout.HP + name: name for name in varying_hyperparameters(members)}
+    generations, policies = int(progress["generation"].iloc[-1]), _scored_policies(members)
     return replace(
         result,
-        generations=int(progress["generation"].iloc[-1]),
+        generations=generations,
+        seconds=float(elapsed.get(generations, math.nan)),
+        scored_policies=policies,
+        scoring_episodes=policies * int(members["episodes"].sum()),
         env_steps=int(progress["env_steps"].iloc[-1]),
         scoring_steps=int(progress["scoring_steps"].iloc[-1]),
         curves={measure: curve for measure, curve in curves.items() if len(curve)},
@@ -168,8 +184,35 @@ def _of_fittest(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return fitness[fittest], returns[fittest]
 
 
-def _curve(rows: pd.DataFrame, values: Any, returns: Any) -> pd.DataFrame:
-    columns = {"value": finite(values), RETURN: finite(returns)}
+def _seconds_so_far(run: Run) -> pd.Series:
+    """By generation. Compiling is left out, since it falls on whichever run comes first.
+
+    It is part of an attempt's first generation, which so counts for no longer than the next.
+    """
+    if run.timings.empty:
+        return pd.Series(dtype=float)
+    seconds = run.timings.set_index("generation")["seconds"]
+    firsts = [attempt["resumed_from"] + 1 for attempt in run.manifest["attempts"]]
+    others = seconds.mask(seconds.index.isin(firsts)).bfill().ffill()
+    return seconds.clip(upper=others).cumsum()
+
+
+def _scored_policies(members: pd.DataFrame) -> int:
+    """A learner may have a second policy, as ERL's agent is, which plays all episodes as well.
+
+    The table has only the fitter one's episodes, but counts the steps of both. So the second shows
+    as further steps, at least one for each episode.
+    """
+    if "episode_length" not in members:
+        return 1
+    steps = np.diff(grid(members, "scoring_steps")[:, 0], prepend=0)[-1]
+    episodes, lengths = (finite(grid(members, name)[-1]) for name in ("episodes", "episode_length"))
+    return 2 if steps > episodes @ (lengths + 0.5) else 1
+
+
+def _curve(rows: pd.DataFrame, elapsed: pd.Series, values: Any, returns: Any) -> pd.DataFrame:
+    seconds = finite(rows["generation"].map(elapsed))
+    columns = {"seconds": seconds, "value": finite(values), RETURN: finite(returns)}
     curve = rows[["generation", "env_steps"]].assign(**columns)
     return curve.dropna(subset="value").reset_index(drop=True)
 
@@ -185,8 +228,8 @@ def _mark_duplicates(results: Sequence[Result]) -> list[Result]:
     latest = {place(result): result for result in by_age}
     marked = []
     for result in results:
-        if result.counts and latest[place(result)] is not result:
-            reason = f"it repeats seed {result.seed} of {latest[place(result)].name}"
-            result = replace(result, status="duplicate", reason=reason)
+        if result.counts and (original := latest[place(result)]) is not result:
+            reason = f"it repeats seed {result.seed} of {original.name}"
+            result = replace(result, status="duplicate", reason=reason, original=original.name)
         marked.append(result)
     return marked

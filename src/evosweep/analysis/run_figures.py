@@ -15,18 +15,23 @@ from evosweep.analysis.family_tree import family_tree
 from evosweep.analysis.goals import METRIC, RETURN, goal_of, on_fitness, scored_champion, spoken
 from evosweep.analysis.history import (
     anyone_inherits,
+    champion_line,
     finite,
     grid,
+    quartiles,
     search_space,
     varying_hyperparameters,
+    within_reach,
 )
 from evosweep.analysis.plotting import BLUE, GREEN, GREY, INK, RED, SKY
 from evosweep.analysis.wording import compact, sentence_case
 from evosweep.record import layout
 from evosweep.record.reader import Run
 
-_OUTCOMES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
-_INJECTIONS = f"{layout.TRAIN}injections_"
+OUTCOMES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
+INJECTIONS = f"{layout.TRAIN}injections_"
+MOST_METRICS = 12  # that a report shows at once
+
 _AGENT_RETURN = f"{layout.TRAIN}agent_return"
 _COUNTERS = ("env_steps", ".episodes", ".updates")
 _MOST_BARS = 50
@@ -34,40 +39,84 @@ _MOST_BARS = 50
 Entries = list[tuple[Any, str]]
 
 
-def run_figures(run: Run) -> Iterator[tuple[str, Figure]]:
+def run_figures(run: Run, most_metrics: int | None = None) -> Iterator[tuple[str, Figure]]:
     """The figures that apply, by name."""
     members = run.members
     if members.empty:
         return
-    alone = run.config["population"] == 1
-    line = members if alone else members.merge(run.schedule()[["generation", "member"]])
-    whose = "Champion's" if scored_champion(run) else "Leader's"
+    line, whose = champion_line(run), whose_line(run)
     yield "fitness", _fitness(run, line, whose)
-    goal = goal_of(run.config)
-    scored = [column for column in members.columns if column.startswith(METRIC)]
-    if goal != RETURN and RETURN in members:
-        scored.insert(0, RETURN)
-    if scored := [column for column in scored if np.isfinite(finite(members[column])).any()]:
-        yield "metrics", _metrics(members, line, scored, whose)
+    if scored := task_metrics(run):
+        yield "metrics", _metrics(members, line, scored[:most_metrics], whose)
     if anyone_inherits(members):
         yield "lineage", family_tree(members, line["member"].to_numpy(), f"{whose} line")
     if varying_hyperparameters(members):
         yield "hyperparameters", _hyperparameters(run, line, whose)
     if not run.candidates.empty:
         own = run.candidates.merge(line[["generation", "member"]])
-        yield "candidates", _candidates(own, line, goal)
-    if f"{_INJECTIONS}elite" in members:
+        yield "candidates", _candidates(own, line, goal_of(run.config))
+    if f"{INJECTIONS}elite" in members:
         yield "injections", _injections(line)
-    metrics = [
-        column
-        for column in members.columns
-        if column.startswith(layout.TRAIN)
-        and not column.startswith(_INJECTIONS)
-        and not column.endswith(_COUNTERS)
-        and np.isfinite(finite(members[column])).any()
-    ]
-    if metrics:
-        yield "training", _metrics(members, line, metrics, whose)
+    if trained := learner_metrics(members):
+        yield "training", _metrics(members, line, trained[:most_metrics], whose)
+
+
+def whose_line(run: Run) -> str:
+    return "Champion's" if scored_champion(run) else "Leader's"
+
+
+def fitness_label(run: Run) -> str:
+    goal = goal_of(run.config)
+    return "Fitness" if goal == RETURN else f"Fitness: {spoken(goal)}"
+
+
+def task_metrics(run: Run) -> list[str]:
+    """Their columns, led by the return's where that is not the fitness."""
+    columns = [column for column in run.members.columns if column.startswith(METRIC)]
+    if goal_of(run.config) != RETURN and RETURN in run.members:
+        columns.insert(0, RETURN)
+    return _measured(run.members, columns)
+
+
+def learner_metrics(members: pd.DataFrame) -> list[str]:
+    columns = [column for column in members.columns if column.startswith(layout.TRAIN)]
+    shown = [x for x in columns if not x.startswith(INJECTIONS) and not x.endswith(_COUNTERS)]
+    return _measured(members, shown)
+
+
+def metric_name(column: str) -> str:
+    return column.removeprefix(layout.TRAIN).removeprefix(METRIC)
+
+
+def evolved(candidates: pd.DataFrame) -> pd.DataFrame:
+    return candidates[candidates["origin"].isin(["sampled", "elite"])]
+
+
+def candidate_lines(
+    candidates: pd.DataFrame, line: pd.DataFrame, on_return: bool
+) -> Iterator[tuple[str, str, bool, pd.Series]]:
+    """What gradient steps made: its name, its colour, whether it is dots, and its fitness."""
+    # CEM-RL has no standing agent: its column is the mean of the updated candidates.
+    if on_return and _AGENT_RETURN in line and not (candidates["origin"] == "updated").any():
+        yield "Agent", RED, False, pd.Series(finite(line[_AGENT_RETURN]), line["generation"])
+    for origin, colour in (("updated", RED), ("injected", GREEN)):
+        chosen = candidates[candidates["origin"] == origin]
+        if len(chosen):
+            fitness = pd.Series(finite(chosen["fitness"]), chosen["generation"])
+            name = f"{origin.capitalize()} candidates, median"
+            yield name, colour, origin == "injected", fitness.groupby(level=0).median()
+
+
+def injection_counts(line: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Of each outcome by the middle of a stretch of generations, and the length of those."""
+    width = math.ceil(len(line) / _MOST_BARS)
+    middles = line.index // width * width + (width + 1) / 2
+    counts = line[[INJECTIONS + outcome for outcome in OUTCOMES]].groupby(middles).sum()
+    return counts.set_axis(list(OUTCOMES), axis="columns"), width
+
+
+def _measured(members: pd.DataFrame, columns: list[str]) -> list[str]:
+    return [column for column in columns if np.isfinite(finite(members[column])).any()]
 
 
 def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
@@ -86,8 +135,7 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
             zorder=4,
         )
         entries.append((marks, "Unseen episodes"))
-    goal = goal_of(run.config)
-    axes.set_ylabel("Fitness" if goal == RETURN else plotting.wrap(f"Fitness: {spoken(goal)}", 40))
+    axes.set_ylabel(plotting.wrap(fitness_label(run), 40))
     plotting.generation_axis(axes)
     if line["env_steps"].any():
         _steps_on_top(axes, run.members.drop_duplicates("generation"))
@@ -111,7 +159,9 @@ def _hyperparameters(run: Run, line: pd.DataFrame, whose: str) -> Figure:
     crowd = len(members) / 600
     for axes, name in zip(all_axes, names, strict=True):
         values = members[layout.HP + name].to_numpy()
-        unit = plotting.hyperparameter_axis(axes, space.get(name), values).encode
+        scale = plotting.covering(space.get(name), values)
+        plotting.hyperparameter_axis(axes, scale)
+        unit = scale.encode
         axes.plot(
             members["generation"],
             unit(values),
@@ -136,20 +186,12 @@ def _hyperparameters(run: Run, line: pd.DataFrame, whose: str) -> Figure:
 
 def _candidates(candidates: pd.DataFrame, line: pd.DataFrame, goal: str) -> Figure:
     figure, (axes,) = plotting.panels(1, 2.6)
-    evolved = candidates[candidates["origin"].isin(["sampled", "elite"])]
-    entries = _bands(axes, evolved, "fitness", "Evolved candidates") if len(evolved) else []
-    # CEM-RL has no standing agent: its column is the mean of the updated candidates.
-    has_agent = _AGENT_RETURN in line and not (candidates["origin"] == "updated").any()
-    if has_agent and goal == RETURN:
-        (agent,) = _line(axes, line["generation"], finite(line[_AGENT_RETURN]), RED)
-        entries.append((agent, "Agent"))
-    for origin, colour in (("updated", RED), ("injected", GREEN)):
-        chosen = candidates[candidates["origin"] == origin]
-        if len(chosen):
-            median = _by_generation(chosen, "fitness").median()
-            style = {"linestyle": "none", "marker": "o"} if origin == "injected" else {}
-            (marks,) = _line(axes, median.index, median, colour, **style)
-            entries.append((marks, f"{origin.capitalize()} candidates, median"))
+    rows = evolved(candidates)
+    entries = _bands(axes, rows, "fitness", "Evolved candidates") if len(rows) else []
+    for name, colour, is_dots, values in candidate_lines(candidates, line, goal == RETURN):
+        style = {"linestyle": "none", "marker": "o"} if is_dots else {}
+        (marks,) = _line(axes, values.index, values, colour, **style)
+        entries.append((marks, name))
     axes.set_ylabel(plotting.wrap(sentence_case(spoken(goal)), 40))
     plotting.generation_axis(axes)
     plotting.legend(figure, entries)
@@ -158,15 +200,11 @@ def _candidates(candidates: pd.DataFrame, line: pd.DataFrame, goal: str) -> Figu
 
 def _injections(line: pd.DataFrame) -> Figure:
     figure, (axes,) = plotting.panels(1, 1.6)
-    width = math.ceil(len(line) / _MOST_BARS)
-    counts = (
-        line[[_INJECTIONS + outcome for outcome in _OUTCOMES]].groupby(line.index // width).sum()
-    )
-    middles = counts.index * width + (width + 1) / 2
+    counts, width = injection_counts(line)
     entries, bottom = [], np.zeros(len(counts))
-    for outcome, colour in _OUTCOMES.items():
-        heights = counts[_INJECTIONS + outcome].to_numpy()
-        bars = axes.bar(middles, heights, 0.85 * width, bottom, color=colour, linewidth=0)
+    for outcome, colour in OUTCOMES.items():
+        heights = counts[outcome].to_numpy()
+        bars = axes.bar(counts.index, heights, 0.85 * width, bottom, color=colour, linewidth=0)
         entries.append((bars, f"{outcome.capitalize()} ({heights.sum():,.0f})"))
         bottom = bottom + heights
     axes.set_ylim(0, max(bottom.max(), 1) * 1.05)
@@ -181,7 +219,7 @@ def _metrics(members: pd.DataFrame, line: pd.DataFrame, metrics: list[str], whos
     figure, all_axes = plotting.panels(len(metrics), 1.45, columns=2 if len(metrics) == 4 else 3)
     for axes, column in zip(all_axes, metrics, strict=True):
         entries = _population(axes, members, line, column, whose)
-        axes.set_title(plotting.wrap(column.removeprefix(layout.TRAIN).removeprefix(METRIC), 24))
+        axes.set_title(plotting.wrap(metric_name(column), 24))
         axes.yaxis.set_major_formatter(lambda value, _: compact(value))
         axes.sharex(all_axes[0])
         plotting.generation_axis(axes, "")
@@ -205,23 +243,14 @@ def _population(
 
 def _bands(axes: Axes, rows: pd.DataFrame, column: str, label: str) -> Entries:
     """The range, the middle half and the median of each generation."""
-    quantiles = _by_generation(rows, column).quantile(np.linspace(0, 1, 5)).unstack()
-    generations = quantiles.index.to_numpy()
-    least, lower, median, upper, most = quantiles.to_numpy().T
-    if len(generations) == 1:  # a band needs a width
-        generations = generations + np.array([-0.25, 0.25])
-    if np.isfinite(median).any():
-        # One member on its way to infinity must not flatten all the others.
-        reach = 4 * (np.nanmax(upper) - np.nanmin(lower)) or np.inf
-        least, most = np.clip([least, most], np.nanmin(lower) - reach, np.nanmax(upper) + reach)
-    outer = axes.fill_between(generations, least, most, color=BLUE, alpha=0.13, linewidth=0)
-    inner = axes.fill_between(generations, lower, upper, color=BLUE, alpha=0.28, linewidth=0)
-    (middle,) = _line(axes, quantiles.index, median, BLUE)
+    [spread] = quartiles(rows, [column])
+    (least, most), (lower, median, upper) = within_reach(spread), spread[1:-1]
+    generations = np.unique(rows["generation"])
+    x = generations if len(generations) > 1 else generations + np.array([-0.25, 0.25])  # a width
+    outer = axes.fill_between(x, least, most, color=BLUE, alpha=0.13, linewidth=0)
+    inner = axes.fill_between(x, lower, upper, color=BLUE, alpha=0.28, linewidth=0)
+    (middle,) = _line(axes, generations, median, BLUE)
     return [(outer, label), (inner, "Middle half"), (middle, "Median")]
-
-
-def _by_generation(rows: pd.DataFrame, column: str) -> Any:
-    return pd.Series(finite(rows[column])).groupby(rows["generation"].to_numpy())
 
 
 def _line(axes: Axes, x: Any, y: Any, colour: str, **style: Any) -> list[Any]:

@@ -18,15 +18,7 @@ _STATISTICS = [f"{name}{end}" for name in ("mean", "iqm") for end in ("", "_low"
 _RETURNS = [f"return_{name}" for name in _STATISTICS]
 _FITNESS = [f"fitness_{name}" for name in _STATISTICS]
 _STEPS = ("env_steps", "training_steps", "scoring_steps")
-_HEADINGS = (
-    "Arm",
-    "Environment",
-    "Seeds",
-    "Training steps",
-    "Scoring steps",
-    "Mean [95% CI]",
-    "IQM [95% CI]",
-)
+_HEADINGS = ("Arm", "Environment", "Seeds", "Training steps", "Scoring steps", "Seconds")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # In braces, these neither extend the `\\` before them nor join in a ligature.
@@ -48,14 +40,21 @@ def table_files(comparison: Comparison, caveats: Sequence[Caveat]) -> dict[str, 
         "comparison.md": _markdown(comparison, caveats),
         "comparison.tex": _latex(comparison, caveats),
         "probabilities.csv": _probabilities_csv(comparison),
-        "curves.csv": _curves_csv(comparison),
+        "curves.csv": _curves_csv(comparison, "env_steps"),
         "metrics.json": _metrics_json(comparison),
         "scores.json": _scores_json(comparison),
     }
+    if any(contest.timed_curves for contest in comparison.contests):
+        files["curves-seconds.csv"] = _curves_csv(comparison, "seconds")
     if comparison.overall:
         files["normalized.csv"] = _comparison_csv(comparison.overall.rows, caveats)
         files["profiles.csv"] = _profiles_csv(comparison.overall)
     return files
+
+
+def schedule_csv(schedule: pd.DataFrame) -> str:
+    """Each generation of the champion's line, with all its hyperparameters."""
+    return _csv(list(schedule.columns), list(schedule.itertuples(index=False)))
 
 
 def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
@@ -74,6 +73,7 @@ def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
             "scoring_steps",
             "fitness",
             *_FITNESS,
+            "seconds",
             *(METRIC + name for name in metrics),
         ],
         [
@@ -84,6 +84,7 @@ def _comparison_csv(rows: Sequence[Row], caveats: Sequence[Caveat]) -> str:
                 "; ".join(run.name for run in row.counted),
                 "; ".join(f"{run.name} ({run.status})" for run in row.results if not run.counts),
                 *(row.training_steps, row.scoring_steps, row.goal, *row.mean, *row.iqm),
+                row.seconds,
                 *map(row.metrics.get, metrics),
             ]
             for row in rows
@@ -113,14 +114,14 @@ def _probabilities_csv(comparison: Comparison) -> str:
     )
 
 
-def _curves_csv(comparison: Comparison) -> str:
-    numbers = ["env_steps", "generation", "mean", "low", "high"]
+def _curves_csv(comparison: Comparison, clock: str) -> str:
+    numbers = [clock, "generation", "mean", "low", "high"]
     return _csv(
         ["arm", "environment", *numbers, "measure", "fitness"],
         [
             [arm, contest.environment, *point, contest.measure, contest.goal]
             for contest in comparison.contests
-            for arm, curve in contest.curves.items()
+            for arm, curve in contest.curves_along(clock).items()
             for point in curve[numbers].itertuples(index=False)
         ],
     )
@@ -147,7 +148,7 @@ def _metrics_json(comparison: Comparison) -> str:
         metrics[row.arm][row.environment or "unknown"] = {
             "seeds": len(row.counted),
             **steps,
-            **_rounded(estimates | _metrics(row)),
+            **_rounded({"seconds": row.seconds} | estimates | _metrics(row)),
         }
     return _json(metrics)
 
@@ -217,12 +218,17 @@ def _latex(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
 
 
 def _headings(comparison: Comparison) -> list[str]:
-    return [*_HEADINGS, *["Return"] * (not comparison.is_on_returns)]
+    estimates = ["Mean [95% CI]", *["IQM [95% CI]"] * _has_iqm(comparison)]
+    return [*_HEADINGS, *estimates, *["Return"] * (not comparison.is_on_returns)]
+
+
+def _has_iqm(comparison: Comparison) -> bool:
+    return any(row.has_iqm for row in comparison.rows)
 
 
 def _readable_rows(comparison: Comparison) -> list[tuple[Row, str, list[str]]]:
     """Each row with its environment and its numbers. A fitness other than the return is named."""
-    beside = not comparison.is_on_returns
+    beside, has_iqm = not comparison.is_on_returns, _has_iqm(comparison)
     return [
         (
             row,
@@ -231,8 +237,9 @@ def _readable_rows(comparison: Comparison) -> list[tuple[Row, str, list[str]]]:
                 str(len(row.counted)),
                 wording.steps(row.training_steps),
                 wording.steps(row.scoring_steps),
+                wording.seconds(row.seconds),
                 wording.estimate(row.mean, contest.decimals),
-                wording.estimate(row.iqm, contest.decimals),
+                *[wording.estimate(row.shown_iqm, contest.decimals)] * has_iqm,
                 *[wording.number(row.return_mean.value, contest.return_decimals)] * beside,
             ],
         )

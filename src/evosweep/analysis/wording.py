@@ -22,9 +22,11 @@ def number(value: float | None, decimals: int | None = None, digits: int = 4) ->
     return f"{value:z.{decimals}f}" if fixed else f"{value:z.{digits}g}"
 
 
-def value(hyperparameter: Any) -> str:
+def value(hyperparameter: Any, digits: int = 4) -> str:
     """A number, or a trainer's text or boolean."""
-    return str(hyperparameter) if is_label(hyperparameter) else number(hyperparameter)
+    return (
+        str(hyperparameter) if is_label(hyperparameter) else number(hyperparameter, digits=digits)
+    )
 
 
 def decimals_for(values: np.ndarray) -> int:
@@ -60,6 +62,15 @@ def compact(value: float) -> str:
 
 def steps(amount: int | None) -> str:
     return compact(amount) if amount else NOTHING
+
+
+def seconds(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 100 else number(amount, digits=3)
+
+
+def out_of(done: int, wanted: int | None) -> str:
+    """A run that a budget of steps or seconds ends may want no number of generations."""
+    return f"{done:,}" if wanted is None else f"{done:,} of {wanted:,}"
 
 
 def sentence_case(text: str) -> str:

@@ -3,7 +3,8 @@
 evosweep report runs/baselines --out report
 
 Each PATH is a run folder, or a folder with runs below it. Runs are grouped into arms by the config
-keys that differ, seed aside. The page, DIR/index.html, works offline and on its own.
+keys that differ, seed aside. The page, DIR/index.html, works offline and on its own. In a
+comparison, it links to a page for each run in DIR/pages.
 """
 
 import argparse
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     if len(runs) == 1:
         # Among many, a damaged run is flagged. Alone, it leaves nothing to report.
         alone = load_run(runs[0])
-        _ = alone.members, alone.evaluations
+        _ = alone.members, alone.evaluations, alone.timings
 
     from evosweep.analysis.report import write_report
 
