@@ -2,10 +2,14 @@
 
 evosweep status runs/baselines
 
-An unfinished run's generations and steps are those of its latest checkpoint.
+The best fitness is the highest so far, and the leader is the member that reached it, or else the
+champion. The budget is whichever of generations, stop.env_steps and stop.seconds will end the run
+at its recent pace. A stopped run's generations and steps are those of its latest checkpoint.
 
 With --json, each run has path, status, reason, generations, generations_wanted, env_steps, fitness
-(its name), and the champion's fitness_mean, fitness_stderr, return_mean and return_stderr.
+(its name), best_fitness, leader (its member and generation), budget (its name, limit and what is
+spent), seconds_left, and the champion's fitness_mean, fitness_stderr, return_mean and
+return_stderr.
 """
 
 import argparse
@@ -25,15 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from evosweep.record.reader import find_runs
-    from evosweep.run import overview
+    from evosweep.run import outlook, overview
 
     usual = [folder for folder in map(Path, ("runs", "study")) if folder.is_dir()]
     folders = [args.folder.expanduser()] if args.folder else usual
-    rows = [overview.run_row(path) for path in find_runs(folders)]
+    rows = [outlook.run_row(path) for path in find_runs(folders)]
     if args.json:
         print(json.dumps(rows, indent=2))
     elif rows:
-        print(overview.table([overview.cells(row) for row in rows]), flush=True)
+        print(overview.table([outlook.cells(row) for row in rows]), flush=True)
         logger.info("%s.", overview.tally(row["status"] for row in rows))
     else:
         logger.info("There are no runs in %s.", args.folder or "runs/ or study/")
