@@ -1,4 +1,4 @@
-"""Using a finished run's champion from Python. The commands of the same names call these."""
+"""Using a run's champion from Python. The commands of the same names call these."""
 
 import contextlib
 import logging
@@ -39,7 +39,7 @@ def evaluate(
     """Scores a run's champion on episodes that are new to it.
 
     Args:
-        run: A run, or its folder.
+        run: A run, or its folder. If it has not finished, its best policy so far is used.
         episodes: How many to play. By default the run's `eval.episodes`.
         seed: Of the episodes.
         params: Changes to the `env.params` that the run was scored with.
@@ -82,7 +82,7 @@ def load_trainer(
     evosweep reads only JSON for this. What the saved files may do is up to the class's `load`.
 
     Args:
-        run: A run, or its folder.
+        run: A run, or its folder. If it has not finished, its best policy so far is used.
         learner: The trainer's class. It is needed for a loaded run that was trained on a class
             of a script or a notebook.
         trust: Whether to call the class that the run names even if it is not your own code.
@@ -97,11 +97,13 @@ def load_trainer(
     """
     with _as_a_library():
         from evosweep.policy.reopening import reopen_trainer
+        from evosweep.policy.unfinished import best_trainer
         from evosweep.record.kept import policy_folder
         from evosweep.record.reader import load_run
 
-        folder = policy_folder(_path(run), generation, rank)
-        return reopen_trainer(load_run(_path(run)), trust, _objects(run, learner=learner), folder)
+        objects = _objects(run, learner=learner)
+        with best_trainer(policy_folder(_path(run), generation, rank)) as folder:
+            return reopen_trainer(load_run(_path(run)), trust, objects, folder)
 
 
 def export(
@@ -110,7 +112,7 @@ def export(
     """Writes a run's champion as `policy.onnx` and `mlflow_model/`, which need no JAX.
 
     Args:
-        run: A run, or its folder.
+        run: A run, or its folder. If it has not finished, its best policy so far is used.
         out: The folder to write into. Only an earlier export in it is replaced.
         register: A name under which to add the model to MLflow's registry.
         trust: Whether to import the run's network even if it is not your own code.
@@ -148,7 +150,7 @@ def render(
     """Shows a run's champion play one episode, as a GIF.
 
     Args:
-        run: A run, or its folder.
+        run: A run, or its folder. If it has not finished, its best policy so far is used.
         out: The file to write, whose name ends in `.gif`.
         seed: Of the episode.
         steps: The most that are shown.

@@ -36,8 +36,9 @@ class Keeper:
         if self._choice.history:
             return list(self._leaders)
         places = race.places_for_earlier(self._choice.finalists, self._job.plan.population)
-        # One more, since the newest is no earlier one if the run ends now.
-        return race.strongest(self._leaders, places + 1) if places else []
+        # One more, since the newest is no earlier one if the run ends now. So the strongest is
+        # always there, to stand in for the champion until the run has one.
+        return race.strongest(self._leaders, places + 1)
 
     def consider(self, state: State, progress: Progress, began: Standing) -> None:
         """Keeps the generation's fittest, if it may still be needed, in place of a weaker one."""

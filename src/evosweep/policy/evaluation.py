@@ -1,4 +1,4 @@
-"""Scoring a finished run's champion again."""
+"""Scoring a run's champion again, or its best policy so far."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -23,6 +23,7 @@ from evosweep.learners.custom import abstract_policy
 from evosweep.policy.acting import as_tree
 from evosweep.policy.loaded import load_actor
 from evosweep.policy.reopening import reopen_custom_learner, reopen_scoring_task, reopen_trainer
+from evosweep.policy.unfinished import best_trainer, read_best
 from evosweep.record.policy import read_policy
 from evosweep.record.reader import load_run
 from evosweep.rl import rollout
@@ -52,13 +53,14 @@ def evaluate(
         asked = "params" if params else "actions"
         raise InputError(f"{asked}: a learner of your own is scored by its own `score`.")
     elif kind == trainer.KIND:
-        champion = reopen_trainer(run, trust, objects)
-        returns: Any = scores(champion, host_seed(seed, Purpose.USER), count)
+        with best_trainer(run.path) as folder:
+            champion = reopen_trainer(run, trust, objects, folder)
+            returns: Any = scores(champion, host_seed(seed, Purpose.USER), count)
         return rows.score(Episodes(returns))
     else:
         learner, env = reopen_custom_learner(run, trust, objects)
         score = partial(play, learner)
-        parameters = as_tree(abstract_policy(learner), read_policy(run.path)[1])
+        parameters = as_tree(abstract_policy(learner), read_best(run.path, read_policy)[1])
     key = derive(seed, Purpose.USER)
     with using(env):
         played = jax.jit(score, static_argnums=2)(key, parameters, count)

@@ -12,6 +12,7 @@ from evosweep.core.env import Env, Space
 from evosweep.core.errors import InputError
 from evosweep.plugins.trust import admit, admit_arguments
 from evosweep.policy.acting import ONLY_WEIGHTS, Policy, as_tree
+from evosweep.policy.unfinished import read_best
 from evosweep.record.kept import policy_folder
 from evosweep.record.policy import read_policy
 from evosweep.rl.actor import Actor, ActorParameters
@@ -26,7 +27,9 @@ def load_policy(
     generation: int | None = None,
     rank: int | None = None,
 ) -> Policy:
-    """The champion of a finished run, or another of the policies that it has kept.
+    """The champion of a run, or another of the policies that it has kept.
+
+    A run that has not finished gives its best policy so far, and a warning says which that is.
 
     Args:
         path: The run's folder, or its `policy/` alone.
@@ -43,7 +46,7 @@ def load_policy(
         >>> top_three = [evosweep.load_policy("runs/first", rank=rank) for rank in (1, 2, 3)]
     """
     folder = policy_folder(Path(path).expanduser(), generation, rank)
-    description, weights = read_policy(folder)
+    description, weights = read_best(folder, read_policy)
     if "actor" not in description:
         return Policy(None, weights, {})
     actor = actor_of(folder, description)
@@ -58,7 +61,7 @@ def load_policy(
 
 def load_actor(path: Path, trust: bool = False) -> tuple[Actor, ActorParameters]:
     """For a command, which imports a network of the user's own as it does their environment."""
-    description, weights = read_policy(path)
+    description, weights = read_best(path, read_policy)
     if "actor" not in description:
         raise InputError(f"The policy of {path} {ONLY_WEIGHTS}")
     actor = actor_of(path, description)

@@ -12,6 +12,7 @@ from evosweep.core.ranking import best
 from evosweep.core.settings import Count
 from evosweep.core.validation import validate
 from evosweep.record import layout
+from evosweep.record.policy import DESCRIPTION
 from evosweep.record.reader import Run, load_run
 
 
@@ -33,6 +34,8 @@ def entries_in(run: Path) -> set[Entry]:
 
 def keep_entries(run: Path, kept: Collection[Entry]) -> None:
     for entry in entries_in(run) - set(kept):
+        # First, so that a reader can tell a policy that is going from a whole one.
+        (run / entry.folder / DESCRIPTION).unlink(missing_ok=True)
         shutil.rmtree(run / entry.folder)
 
 

@@ -13,7 +13,7 @@ from evosweep.cli.flags import as_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder, finished or not")
     parser.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
     parser.add_argument("--seed", metavar="S", default=0, help="of the episodes; default: 0")
     parser.add_argument(

@@ -10,7 +10,7 @@ from evosweep.cli.flags import as_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder, finished or not")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.gif", help="what to write")
     parser.add_argument("--seed", metavar="S", default=0, help="of the episode; default: 0")
     parser.add_argument("--steps", metavar="N", default=1000, help="the most shown; default: 1000")
