@@ -79,7 +79,7 @@ def point(chart, share):
 
 
 def test_the_table_leads_to_a_run_s_hyperparameters_and_back(study, visit):
-    page = visit(study)
+    page = visit(study, scripts=False)  # which would take seconds at each step
     heading, best, other = rows(page, "#comparison")
     assert heading[1:] == [
         "Seeds",
@@ -91,7 +91,6 @@ def test_the_table_leads_to_a_run_s_hyperparameters_and_back(study, visit):
     ]
     assert best[:5] == ["pbt", "3", "8k", "–", "16"] and best[5].startswith("700 [")
     assert other[:5] == [HOSTILE, "3", "8k", "–", "32"]
-    expect(point(figure(page, "curves"), 0.99)).to_contain_text(["8,000", "pbt: 703 ["])
 
     page.get_by_role("link", name="pbt-s1").click()
     expect(page.locator(".subtitle")).to_have_text("pbt-s1 · seed 1 · finished")
@@ -105,6 +104,7 @@ def test_the_table_leads_to_a_run_s_hyperparameters_and_back(study, visit):
     expect(page.locator("#fixed")).to_contain_text("clip=0.2")
     page.get_by_role("link", name="The comparison").click()
     expect(page).to_have_title(f"{HOSTILE} · evosweep")
+    expect(point(figure(visit(study), "curves"), 0.99)).to_contain_text(["8,000", "pbt: 703 ["])
 
 
 @pytest.mark.slow
@@ -174,14 +174,29 @@ def test_a_run_s_page_in_a_comparison_draws_its_own_charts(study, visit):
 
 
 @pytest.mark.slow
+def test_dragging_zooms_and_a_double_click_returns(study, visit):
+    page = visit(study)
+    curves = figure(page, "curves")
+    expect(point(curves, 0.99)).to_contain_text(["8,000"])
+    box = curves.locator(".nsewdrag").first.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(box["x"] + 5, y)
+    page.mouse.down()
+    page.mouse.move(x - 20, y, steps=5)
+    page.mouse.up()
+    expect(curves.locator(".xtick", has_text="8000")).to_have_count(0)
+    expect(point(curves, 0.99)).to_contain_text(["4,000", "pbt: 303 ["])
+    page.mouse.dblclick(x, y, delay=30)
+    expect(curves.locator(".xtick", has_text="8000")).to_have_count(1)
+
+
+@pytest.mark.slow
 def test_without_scripts_there_are_pictures_and_tables(study, visit):
     page = visit(shutil.copy(study, "alone.html"), scripts=False)
     expect(page.locator(".verdict")).to_contain_text("pbt has the highest mean, 700")
     expect(page.locator("img:visible")).to_have_count(4)
     assert min(page.evaluate("[...document.images].map(image => image.naturalWidth)")) > 1000
     expect(page.locator("input:visible")).to_have_count(0)
-    page = visit(study.parent / "pages/pbt-s1.html", scripts=False)
-    assert rows(page, "#schedule")[-1] == ["8", "3", "703", "0.04"]
 
 
 @pytest.mark.slow
