@@ -9,10 +9,10 @@ import functools
 import gzip
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import resources
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from plotly.offline import get_plotlyjs
 
 from evosweep.analysis import plotting, wording
 from evosweep.analysis.caveats import FEWEST_SEEDS
@@ -72,8 +72,7 @@ class Chart(NamedTuple):
 @functools.cache
 def packed_library() -> str:
     """plotly.js, compressed: as it comes, it would take nearly all of a page's 5 MB."""
-    source = resources.files("plotly") / "package_data" / "plotly.min.js"
-    return base64.b64encode(gzip.compress(source.read_bytes(), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(get_plotlyjs().encode(), 6, mtime=0)).decode()
 
 
 def panel(title: str, x_title: str, y_title: str, drawn: Iterable[Data], **axis: Any) -> Data:
