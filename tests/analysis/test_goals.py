@@ -115,7 +115,9 @@ def test_the_earlier_champion_of_a_run_that_is_being_continued_is_not_shown_as_i
     for text in (page, card):
         assert "champion of generation 4" in text and "Champion's" not in text
     assert "<dd>98765" not in page
-    assert run_state(load_run(run), "interrupted", "").results == {}  # for the trackers
+    assert (
+        run_state(load_run(run), "interrupted", "", run / "checkpoints").results == {}
+    )  # for the trackers
 
 
 def test_an_annealed_value_is_not_stuck_at_a_bound():

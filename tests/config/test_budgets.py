@@ -65,7 +65,7 @@ def test_a_budget_is_spent_and_a_larger_one_continues_the_run(capsys):
     assert (first.config["generations"], first.summary["generations"]) == (None, 31)
     run = evosweep.train(OPEN_ENDED, stop={"env_steps": 32 * STEPS + 1}, run_dir=None)
     assert run.path == first.path and run.manifest["attempts"][-1]["resumed_from"] == 31
-    assert [g.number for g in generations_after(run, 0) if g.milestone] == [1, 2, 4, 8, 16, 32, 33]
+    assert [g.number for g in generations_after(run, 0)] == [*range(1, 34)]
     assert main(["status", str(run.path)]) == 0
     assert " 33 " in capsys.readouterr().out and ">33<" in card_of(run)
 

@@ -12,6 +12,7 @@ from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
 from evosweep.envs import build_env
+from evosweep.run.identity import identify
 
 MAZE = """
 import toy_envs
@@ -77,22 +78,19 @@ def test_a_count_may_be_typed_in_any_way(typed):
     assert resolved(f"env.params.steps={typed}").name == resolved("env.params.steps=100").name
 
 
-def test_an_edit_of_the_source_or_of_what_it_imports_makes_a_new_run():
-    names = [resolved().name]
+def test_an_edit_of_the_source_or_of_what_it_imports_takes_effect():
+    assert built().max_steps == 3
     Path("tasks/maze.py").write_text(MAZE.replace("= 3", "= 4"))
-    names.append(resolved().name)
     assert built().max_steps == 4
     Path("tasks/sizes.py").write_text("EXTRA = 1\n")
-    names.append(resolved().name)
     assert built().max_steps == 5
-    assert len(set(names)) == 3
 
 
-def test_saving_the_source_on_windows_or_editing_another_file_does_not():
-    name = resolved().name
+def test_saving_the_source_on_windows_or_editing_another_file_changes_no_hash():
+    before = identify(resolved())
     Path("tasks/maze.py").write_text(MAZE, "utf-8-sig", newline="\r\n")
     Path("tasks/unused.py").write_text("X = 1\n")
-    assert resolved().name == name
+    assert identify(resolved()) == before and "tasks/maze.py" in before.sources
 
 
 @pytest.mark.parametrize(

@@ -110,14 +110,13 @@ def test_it_is_swept_tracked_and_reported():
         assert "custom" in Path("report/index.html").read_text()
 
 
-def test_its_source_and_settings_make_the_run_and_its_recorded_config_resolves_again():
+def test_its_settings_make_the_run_and_its_recorded_config_resolves_again():
     first = resolve(compose([*BASE, "learner.shift=-2"]))
     assert first.constants == {"shift": -2}
     assert resolve(first.as_dict()).as_dict() == first.as_dict()
     names = {first.name, resolve(compose(BASE)).name}
     names.add(resolve(compose([*BASE, "learner.params.start=1"])).name)
-    Path("adding.py").write_text(f"{ADDING}# edited\n")
-    assert len(names | {resolve(compose(BASE)).name}) == 4
+    assert len(names) == 3
 
 
 def test_a_search_without_a_space_is_pointed_out():

@@ -9,7 +9,8 @@ from flax.training.train_state import TrainState
 
 import evosweep
 from evosweep.config.keywords import compose_with
-from evosweep.run.prepare import build_learner, resolve_here
+from evosweep.run.identity import identify
+from evosweep.run.prepare import resolve_here
 
 SPACE = {"lr": {"low": 0.01, "high": 0.5}}
 ZERO = {"x": 0.0}
@@ -27,7 +28,7 @@ def learner(init, step, policy=lambda state: state["x"]):
 
 def built(made, **settings):
     composed = compose_with((), {"learner": made, "space": SPACE} | settings)
-    return build_learner(resolve_here(composed).config)
+    return identify(resolve_here(composed))
 
 
 def adam_step(optimizer, state):

@@ -1,6 +1,5 @@
 """The keys that name metrics, weights and annealing."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ from evosweep import InputError
 from evosweep.config.compose import compose
 from evosweep.config.keywords import compose_with
 from evosweep.config.resolve import resolve
-from evosweep.record.files import write_json
 from evosweep.record.reader import load_run
 
 STORED = Path(__file__).parents[1] / "stored/format_1"
@@ -74,25 +72,6 @@ def test_annealing_makes_the_length_part_of_the_run_unless_it_has_its_own():
         return {resolved("anneal.lr=0", f"generations={n}", *overrides).name for n in (4, 8)}
 
     assert len(names()) == 2 and len(names("anneal_generations=4")) == 1
-
-
-def test_a_command_keeps_the_defaults_of_the_release_that_began_its_run():
-    """The stored runs' commands leave `normalize_rewards` to a default that has changed."""
-    command = (STORED / "sac/overrides.txt").read_text().split()
-
-    def normalizes(*overrides):
-        return resolve(compose([*command, *overrides])).config.learner.normalize_rewards
-
-    assert normalizes()
-    run = load_run(shutil.copytree(STORED / "sac", "run"))
-    shutil.copytree("run", Path("runs/default", run.manifest["name"]))
-    assert not normalizes() and not normalizes("run_dir=null")
-    assert normalizes("run_dir=null", "seed=1") and normalizes("learner.normalize_rewards=true")
-
-    # Today's release has those values only when told to, which is another experiment.
-    run.manifest["attempts"][0]["versions"]["evosweep"] = "0.2.0"
-    write_json(Path("run/manifest.json"), run.manifest)
-    assert normalizes()
 
 
 def test_a_warm_start_normalizes_observations_only_if_its_policy_did():

@@ -115,7 +115,7 @@ def test_a_custom_gradient_is_in_the_program():
         loss.defvjp(lambda x: (x**2, x), lambda x, g: (slope * x * g,))
 
         def step(key, state, hp):
-            return state | {"total": state["total"] - jax.grad(loss)(state["total"])}, {}
+            return state | {"total": state["total"] - hp["rate"] * jax.grad(loss)(1.0)}, {}
 
         return dataclasses.replace(toy_learners.adding(), step=step)
 
@@ -191,7 +191,7 @@ def test_jax_code_that_calls_python_is_tried_out():
 def test_printing_from_jax_leaves_the_program_a_proof():
     def step(key, state, hp):
         jax.debug.print("{}", state)
-        return state, {}
+        return state | {"total": hp["rate"]}, {}
 
     learner = dataclasses.replace(toy_learners.adding(), step=step)
     assert identify(resolve(compose_with(ADDING, {"learner": learner}))).python == []
@@ -228,7 +228,7 @@ def test_a_finished_trainer_comes_back_only_if_it_is_named_and_unchanged(walker,
 
     write(terrain_py="SLOPE = 1  # level")
     assert evosweep.train(TRAINER, run_dir=first.path).manifest == first.manifest
-    assert "a trial gave its numbers" in messages.text
+    assert "it computes what it did" in messages.text
 
     before = results_of(first)
     write(terrain_py="SLOPE = 3", pace_txt="10")  # a trial of one step never meets the slope

@@ -106,12 +106,6 @@ def test_a_file_in_another_encoding_is_named():
         composed(CLEAN, "cp1252")
 
 
-def test_a_source_that_dvc_does_not_watch_is_refused():
-    shutil.copy("examples/toy_envs.py", "unwatched.py")
-    with pytest.raises(InputError, match=r"not notice an edit of unwatched\.py.*compose stage"):
-        composed(changed("examples.toy_envs", "unwatched"))
-
-
 @given(st.text("\\'\",:=[]{} " + ODD + "中") | st.sampled_from(["007", "1e3", "null", "true"]))
 def test_any_text_in_an_arm_stays_that_text_in_its_override(text):
     arms = {"one": {"label": text, "labels": [text]}}

@@ -10,7 +10,7 @@ from analysis.records import write_run
 from study.projects import COMMON, ODD, STEPS_PER_GENERATION, Project, starts, toy_project
 from tiny import results
 
-from evosweep import InputError, RunError
+from evosweep import RunError
 from evosweep.cli.main import main
 from evosweep.config.resolve import resolve
 from evosweep.record.identity import PROGRAM, RESULTS
@@ -369,18 +369,14 @@ def test_a_trainer_is_continued_and_confirmed_and_follows_any_data_file(project)
     assert planned()["walker/seed-0"] == ("train", "tasks/peak.json has changed")
 
 
-@pytest.mark.parametrize(
-    ("key", "arm"),
-    [
-        ("init_policy", {"init_policy": "earlier"}),
-        ("scheduler.run", {"use": {"scheduler": "replay"}, "scheduler": {"run": "earlier"}}),
-    ],
-)
-def test_a_run_that_an_arm_reads_must_be_a_dependency(project, key, arm):
+def test_an_arm_follows_the_run_and_the_module_that_it_reads_outside_the_deps(project):
     project.folder("pbt").rename("earlier")
-    set_arms(project, one=arm)
-    with pytest.raises(InputError, match=f"{key}: DVC would not notice an edit of earlier"):
-        configs.write_arms()
-    project.edit("dvc.yaml", "deps: [conf,", "deps: [conf, earlier,")
-    configs.write_arms()
-    assert Path("study/configs/one.yaml").is_file()
+    shutil.copy("tasks/toy.py", "outside.py")
+    set_arms(project, one={"init_policy": "earlier", "learner.factory": "outside.plain"})
+    run_stages()
+    assert actions() == {"one/seed-0": "reuse"}
+    project.edit("outside.py", "peak=100.0", "peak=101.0")
+    assert "outside.py has changed" in planned()["one/seed-0"][1]
+    shutil.rmtree("earlier")
+    project.folder("one").rename("earlier")
+    assert planned()["one/seed-0"][1].startswith("init_policy_digest")

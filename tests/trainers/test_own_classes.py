@@ -42,7 +42,7 @@ def test_a_local_class_takes_its_closure_along_and_is_known_by_it():
     assert evosweep.load_trainer("run", learner=scoring(7)).score(0, 1) == [7]
     with pytest.raises(InputError, match="Pass it again from Python"):
         evosweep.load_trainer("run")
-    with pytest.raises(InputError, match="whose learner computed something else"):
+    with pytest.raises(InputError, match="the learner's code has changed"):
         train(scoring(8), generations=1)
     with pytest.raises(InputError, match=r"Lucky cannot be sent to a worker process: .*lock"):
         train(scoring(threading.Lock()), run_dir="other")

@@ -12,8 +12,8 @@ from evosweep.run.prepare import resolve_here
 
 
 def trial(toy, **hp):
-    given = config(toy, scheduler="fixed")
-    results = identify(resolve_here(given | {"learner": given["learner"] | hp})).results
+    given = config(toy, space=None, learner=hp)
+    results = identify(resolve_here(given)).results
     return {k.removeprefix(f"{TRIAL}'s "): x for k, x in results.items() if k.startswith(TRIAL)}
 
 

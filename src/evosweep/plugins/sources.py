@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
+from evosweep import process
+
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
@@ -56,9 +58,9 @@ def own_files(module: str) -> dict[str, Path]:
 
 
 def script_files() -> dict[str, Path]:
-    """Likewise for the running script, under its file's name. A notebook has none."""
+    """Likewise for the running script, under its file's name. A notebook or a command has none."""
     file = Path(getattr(sys.modules["__main__"], "__file__", ""))
-    if file.suffix != ".py" or not file.is_file() or is_installed(file):
+    if process.is_command() or not file.is_file() or is_installed(file):
         return {}
     return _files_from(_imports(file, "")) | {file.stem: file}
 

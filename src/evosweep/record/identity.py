@@ -36,7 +36,7 @@ RESULTS = 3
 PROGRAM = "the traced program"
 CALLBACK = "the callback"
 TRIAL = "the trial"
-OWN_SCHEDULER, OWN_CALLBACK = "a scheduler of your own", "a callback"  # which a trial could disturb
+OWN_SCHEDULER, OWN_CALLBACK = "a scheduler of your own", "a callback"  # never called for a trial
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Comparison(NamedTuple):
         if self.is_proof:
             return "since its config and its traced program are the same"
         if self.is_checked:
-            return "since its config and source files are the same, and a trial gave its numbers"
+            return "since its config and source files are the same, and it computes what it did"
         return "since its config and source files are the same, though no trial can confirm it"
 
 
@@ -117,8 +117,9 @@ def compare(then: Code, now: Code) -> Comparison:
         doubts += [f"{text} under other libraries or hardware" for text in differing]
     else:
         changes += differing
+    trains = {*then.python, *now.python} - {OWN_CALLBACK}  # which only watches
     has_trial = any(name.startswith(TRIAL) for name in then.results)
-    was_tried = has_trial and not {*then.python, *now.python} & {OWN_SCHEDULER, OWN_CALLBACK}
+    was_tried = not trains or (has_trial and OWN_SCHEDULER not in trains)
     return Comparison(changes, doubts, is_checked=was_tried and not (changes or doubts))
 
 

@@ -28,10 +28,11 @@ def reuse(folder: Path, comparison: Comparison) -> str:
 
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
+    name = config.run_dir or job.path.name
     lines = [
-        f"Training {config.run_dir or job.path.name}: {config.population} member(s), {_length(config)}."
+        f"Training {name}: {config.population} member(s), {_length(config)}.",
+        _division(config),
     ]
-    lines.append(_division(config))
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
     if isinstance(layout, Placement):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from evosweep.core.errors import RunError
 from evosweep.run import overview
-from evosweep.study import files, recipes, store
+from evosweep.study import files, pipeline, recipes, store
 from evosweep.study.deciding import Decider
 from evosweep.study.design import Study, Trial
 from evosweep.study.launching import LAUNCHER, launch, log_of
@@ -38,6 +38,7 @@ class Batch:
 
     def run(self) -> None:
         """Raises `RunError` at the end if any run has not finished."""
+        pipeline.dependencies("train")  # which says so if this is no study's pipeline
         _dvc("repro", "compose")
         self._train([trial for trial in self._statuses if trial.arm.of is None])
         ready = []

@@ -36,10 +36,6 @@ def _definition(stage: str) -> Mapping[str, Any]:
     return dict(definition.get("do", definition))
 
 
-def watches(stage: str, path: Path) -> bool:
-    return any(path.resolve().is_relative_to(dep.resolve()) for dep in dependencies(stage))
-
-
 def declared_files() -> dict[str, str]:
     """A hash of each of the user's files that a stage depends on, and one of their names.
 

@@ -4,19 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from evosweep.config.compose import compose
 from evosweep.config.resolve import Resolved
-from evosweep.config.schema import Config
-from evosweep.core.errors import InputError, blaming
+from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.validation import section
-from evosweep.plugins import importing, sources
-from evosweep.record.identity import RESULTS, SOURCES, Code, decisive
-from evosweep.run.identity import factories, identify
+from evosweep.plugins import importing
+from evosweep.record.identity import RESULTS, Code, decisive
+from evosweep.run.identity import identify
 from evosweep.run.prepare import resolve_here
 from evosweep.study import composing, files, pipeline, recipes
 from evosweep.study.design import Study, Trial
@@ -57,7 +56,6 @@ class Resolver:
     def _order(self, trial: Trial, composed: dict[str, Any]) -> Order:
         importing.forget_all()  # or this arm would seem not to read what another has cached
         resolved = resolve_here(composed | self.tracking)
-        _check_watched(resolved, "schedule" if trial.arm.of else "compose")
         self.notes |= dict.fromkeys(f"{trial.arm.name}: {note}" for note in resolved.notes)
         left_out = *TRACKING_KEYS, "seed", "run_dir"
         config = {key: value for key, value in resolved.as_dict().items() if key not in left_out}
@@ -65,12 +63,11 @@ class Resolver:
 
 
 def recipe_of(resolved: Resolved, code: Code) -> Recipe:
-    """Its sources are the files that DVC is told of, whichever modules this stage has loaded."""
+    """The files that DVC is told of count among the sources."""
     config = resolved.as_dict()
     ending = {key: value for key, value in flatten(config).items() if lies_in(key, *recipes.ENDING)}
     settings = {key: value for key, value in (decisive(config) | ending).items() if key != "seed"}
-    parts = {key: text for key, text in code.sources.items() if key in SOURCES}
-    declared = dataclasses.replace(code, sources=parts | pipeline.declared_files())
+    declared = dataclasses.replace(code, sources=code.sources | pipeline.declared_files())
     return settings | {recipes.RESULTS: RESULTS, recipes.CODE: dataclasses.asdict(declared)}
 
 
@@ -89,28 +86,3 @@ def _tracking(study: Study) -> dict[str, Any]:
 @functools.cache
 def _presets() -> dict[str, Any]:
     return compose([])
-
-
-def _check_watched(resolved: Resolved, stage: str) -> None:
-    """Only a stage that runs again can put an edited file's new hash into a recipe."""
-    advice = f"Add it, or its folder, to the deps of the {stage} stage in {files.PIPELINE}."
-    for key, name in _inputs(resolved.config, stage):
-        path = Path(name).expanduser().resolve()
-        if sources.is_installed(path) or pipeline.watches(stage, path):
-            continue
-        if path.is_relative_to(Path.cwd()):
-            shown = path.relative_to(Path.cwd())
-            raise InputError(f"{key}: DVC would not notice an edit of {shown}. {advice}")
-        logger.warning("%s is outside the project, so DVC will not notice an edit of it.", path)
-
-
-def _inputs(config: Config, stage: str) -> Iterator[tuple[str, str | Path]]:
-    """The source files and folders that went into the config, each with the key that names it."""
-    for part in factories(config).values():
-        key = part.section if "." in part.section else f"{part.section}.factory"
-        yield from ((key, file) for file in part.files().values())
-    if config.init_policy:
-        yield "init_policy", config.init_policy
-    # The schedule stage depends on the arm that it replays.
-    if stage == "compose" and (run := getattr(config.scheduler, "run", None)):
-        yield "scheduler.run", run
