@@ -34,8 +34,7 @@ lint: install
 
 # The quick tests compile for far longer than they compute. The slow ones run optimized code.
 QUICK_TO_COMPILE := JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
-	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_use_fusion_emitters=false \
-	--xla_cpu_parallel_codegen_split_count=1'
+	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_parallel_codegen_split_count=1'
 
 # Side by side, since mypy keeps only one core busy.
 test: install

@@ -1,5 +1,6 @@
 """Four virtual CPU devices, no telemetry, and a working folder of its own for each test."""
 
+import gc
 import logging
 import os
 import signal
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import settings
 
 from evosweep import process
+
+MAPPINGS = Path("/proc/self/maps")
 
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -42,22 +45,12 @@ def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # to which finding a factory adds that folder
 
 
-@pytest.fixture(autouse=True, scope="session")
-def _shared_compilation():
-    import sharing  # which starts JAX, and so comes after the variables above
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evosweep.run.prepare.CompiledPopulation", sharing.population)
-        patch.setattr("evosweep.run.identity._of_learner", sharing.traced)
-        yield
-
-
-@pytest.fixture
-def unshared(monkeypatch):
-    """For a test in which every run must be traced and compiled for itself."""
-    from evosweep.engine.compiled import CompiledPopulation
-
-    monkeypatch.setattr("evosweep.run.prepare.CompiledPopulation", CompiledPopulation)
+@pytest.fixture(autouse=True)
+def _room_for_compiled_code():
+    """Linux allows a process 65,530 mappings, and a run's kernels take thousands."""
+    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > 40_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

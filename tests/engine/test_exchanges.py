@@ -83,7 +83,7 @@ def test_a_generation_has_no_exchanges_that_could_overtake_each_other(case):
 
 
 @pytest.mark.slow
-def test_a_generation_from_disk_gives_every_device_the_same_outcome_every_time(unshared):
+def test_a_generation_from_disk_gives_every_device_the_same_outcome_every_time():
     job, compiled, given = compiled_generation(["population=2", "steps_per_generation=1"])
     stored = serialize_executable.serialize(compiled)
     loaded = serialize_executable.deserialize_and_load(*stored, execution_devices=jax.devices()[:2])

@@ -141,7 +141,7 @@ def test_twenty_kills_change_nothing(learner):
 
 
 @pytest.mark.parametrize("devices", slow_if([1, 4], 4))
-def test_a_restored_state_runs_the_program_of_a_new_one(devices, unshared):
+def test_a_restored_state_runs_the_program_of_a_new_one(devices):
     """So a resumed run finds its code in the compilation cache."""
     first, resumed = (job_of(tiny("es", f"devices={devices}")) for _ in range(2))
     given = orders(1, np.zeros(1, "i4"), hp := values(first))

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-import sharing
 from tiny import LEARNERS, drive, job_of, results, slow_if, tiny, values
 
 import evosweep
@@ -30,7 +29,6 @@ def on_four(learner, tmp_path_factory):
         if event.endswith("jaxpr_to_mlir_module_duration"):
             compiled.append(fun_name)
 
-    sharing.forget()
     jax.monitoring.register_event_duration_secs_listener(note)
     run = evosweep.train(tiny(learner, "devices=4", f"run_dir={tmp_path_factory.mktemp('run')}"))
     jax.monitoring.unregister_event_duration_listener(note)
@@ -54,7 +52,7 @@ def test_it_resumes_exactly(learner, on_four):
 
 
 @pytest.mark.slow
-def test_built_again_it_resumes_exactly(learner, on_four, unshared):
+def test_built_again_it_resumes_exactly(learner, on_four):
     resumes_exactly(learner, on_four[0])
 
 

@@ -1,6 +1,5 @@
 """A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -70,12 +69,6 @@ class CompiledPopulation:
         self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
         self._scorers: dict[int, Any] = {}  # by the number of episodes
         self._scoring_mesh = mesh
-
-    def for_plan(self, plan: Plan) -> "CompiledPopulation":
-        """The same compiled code, for a plan that differs only in what is not compiled in."""
-        other = copy.copy(self)
-        other._plan = plan
-        return other
 
     @property
     def description(self) -> Mapping[str, Any]:
