@@ -18,10 +18,10 @@ init_policy: null  # a run folder, from whose champion every member starts
 seed: 0  # decides all that is random in the run
 fitness_episodes: 16  # the most that a member is scored on in a generation
 fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the members' order is clear
-first_draw: auto  # spread: one member at the learner's defaults, the others spread evenly; or uniform
+first_draw: spread  # one member at the learner's defaults, the others spread evenly; or uniform
 
 champion:
-  finalists: auto  # 8 of the strongest policies of all generations race on new episodes
+  finalists: 8  # the strongest policies of all generations, which race on new episodes
   history: auto  # whether to keep every generation's fittest policy; true but for your own learner
 
 fitness: return  # what members are selected on; or a metric, with a minus sign if less is better

@@ -1,7 +1,3 @@
-# noise_aware. It is pbt if one of pbt's keys is set.
+# No scheduler has been chosen.
 defaults:
-  - noise_aware@presets.noise_aware
-  - pbt@presets.pbt
-  - _self_
-
-name: auto
+  - noise_aware

@@ -17,7 +17,8 @@ import json, logging, os, signal, sys
 import hydra, jax
 import evosweep, counted
 from hydra.core.config_store import ConfigStore
-from hydra.core.plugins import Plugins
+from hydra import version
+from hydra.core.utils import JobRuntime
 from jax.interpreters import mlir
 from toy_learners import ADDING
 
@@ -31,7 +32,7 @@ def state():
         "logging": [(x.level, x.handlers, x.filters, x.propagate) for x in loggers],
         "jax": jax.config.values,
         "lowering": mlir._platform_specific_lowerings["cpu"].get(jax.lax.linalg.qr_p),
-        "plugins": Plugins.instance().discover(),
+        "hydra": [version.getbase(), JobRuntime().get("name")],
         "store": ConfigStore.instance().repo.keys(),
         "signals": [signal.getsignal(number) for number in (2, 10, 12, 15)],
         "flags": os.environ.get("XLA_FLAGS"),
@@ -43,7 +44,7 @@ def described(state):
 
 if "started" in sys.argv:
     jax.numpy.zeros(1)
-with hydra.initialize_config_dir(os.path.abspath("mine"), version_base=None):
+with hydra.initialize_config_dir(os.path.abspath("mine"), version_base="1.2"):
     before = described(state())
     for factory in ("counted.adding", "script.make"):
         run = evosweep.train(ADDING, learner={"factory": factory}, generations=1, run_dir=None)

@@ -23,7 +23,7 @@ def test_a_new_run_searches_with_all_that_helps():
 
 
 @pytest.mark.parametrize("setting", ["perturb_factor=0.5", "perturb_factors.lr=0.5", "name=pbt"])
-def test_a_key_of_pbt_still_means_pbt(setting):
+def test_a_key_of_pbt_chooses_it(setting):
     named = resolved("scheduler=pbt", f"scheduler.{setting}")
     assert resolved(f"scheduler.{setting}").as_dict() == named.as_dict()
 
@@ -32,6 +32,8 @@ def test_the_default_takes_its_own_keys_but_not_those_of_both():
     assert resolved("scheduler.gap=2").config.scheduler.gap == 2
     with pytest.raises(InputError, match=r"scheduler\.gap"):
         resolved("scheduler.gap=2", "scheduler.perturb_factor=0.5")
+    with pytest.raises(InputError, match=r"scheduler\.perturb_factor"):
+        resolved("scheduler=noise_aware", "scheduler.perturb_factor=0.5")
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import pytest
-from hydra.types import RunMode
+import yaml
 
 import evosweep
 from evosweep.cli.main import main
-from evosweep.config.compose import CONFIG_NAME, compose, hydra_session
+from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
 from evosweep.study.params import read_study
 
@@ -72,9 +72,24 @@ def test_a_scale_that_was_asked_for_is_never_dropped(overrides):
         entry("experiment=mine", *overrides.split())
 
 
-def composed(*overrides):
-    with hydra_session() as hydra:
-        return hydra.compose_config(CONFIG_NAME, list(overrides), RunMode.RUN)
+@pytest.fixture
+def shown(capsys):
+    def show(*arguments):
+        assert main(["train", *arguments]) == 0
+        return yaml.safe_load(capsys.readouterr().out)
+
+    return show
+
+
+def test_cfg_shows_the_values_that_a_run_gets(shown):
+    settings = "env=gymnasium", "stop.seconds=9", "scheduler.perturb_factor=0.5", "study=s${seed}"
+    config = shown(*settings, "--cfg", "job")
+    assert (config["population"], config["generations"]) == (4, None)
+    assert (config["scheduler"]["name"], config["study"]) == ("pbt", "s${seed}")
+    assert "hydra" not in config
+    assert shown(settings[-1], "--cfg", "all", "--resolve")["study"] == "s0"
+    assert shown(*settings, "--cfg", "job", "-p", "stop")["seconds"] == 9
+    assert main(["train", "--cfg", "job", "-p", "stopp"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -84,14 +99,15 @@ def composed(*overrides):
         ("cluster", "local", "launcher", "n_jobs", "JoblibLauncher"),
     ],
 )
-def test_a_preset_chooses_and_tunes_a_sweeper_or_launcher(group, choice, part, key, target):
+def test_a_preset_chooses_and_tunes_a_sweeper_or_launcher(shown, group, choice, part, key, target):
     tuning = f"hydra: {{{part}: {{{key}: 3}}}}"
     write("experiment/tunes", tuning)
     write("experiment/chooses", f"defaults:\n- override /{group}: {choice}\n{tuning}")
     for overrides in (["experiment=chooses"], ["experiment=tunes", f"{group}={choice}"]):
-        settings = composed(*overrides).hydra[part]
-        assert settings._target_.endswith(target) and settings[key] == 3
-    assert composed("experiment=chooses", f"hydra.{part}.{key}=5").hydra[part][key] == 5
+        settings = shown(*overrides, "--cfg", "hydra")["hydra"][part]
+        assert settings["_target_"].endswith(target) and settings[key] == 3
+    typed = shown("experiment=chooses", f"hydra.{part}.{key}=5", "--cfg", "hydra")
+    assert typed["hydra"][part][key] == 5
     with pytest.raises(evosweep.InputError, match=f"a preset chooses {group}={choice}"):
         compose(["experiment=chooses"])
 
@@ -106,5 +122,14 @@ def test_a_swept_preset_cannot_choose_the_sweeper(capsys):
 def test_a_clusters_other_keys_win_over_the_experiments():
     write("cluster/mine", "# @package _global_\ndevices: 4\nlearner: {epochs: 2}")
     write("experiment/mine", "devices: 1\nseed: 3\nlearner: {epochs: 9}")
-    config = composed("experiment=mine", "cluster=mine")
-    assert (config.devices, config.seed, config.learner.epochs) == (4, 3, 2)
+    config = compose(["experiment=mine", "cluster=mine"])
+    assert (config["devices"], config["seed"], config["learner"]["epochs"]) == (4, 3, 2)
+    config = compose(["experiment=mine", "cluster=mine", "devices=2", "learner={epochs:5}"])
+    assert (config["devices"], config["learner"]["epochs"]) == (2, 5)
+
+
+def test_presets_on_hydra_s_search_path_count_as_the_user_s(tmp_path):
+    Path("shared/experiment").mkdir(parents=True)
+    Path("shared/experiment/long.yaml").write_text("# @package _global_\ngenerations: 70")
+    found = f"hydra.searchpath=['file://{tmp_path}/shared']"
+    assert compose([found, "experiment=long", "stop.seconds=9"])["generations"] == 70

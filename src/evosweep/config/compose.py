@@ -1,54 +1,41 @@
 """Composing the config with Hydra, from the package's `conf/` and the working folder's."""
 
 import contextlib
-import functools
-import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
-from unittest import mock
+from typing import Any, cast
 
 import hydra
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import IConfigRepository
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
-from hydra.core.default_element import ResultDefault
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
-from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult
-from hydra.types import RunMode
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from evosweep.config.keys import CONFIG_DIR
-from evosweep.config.references import to_plain, with_references
+from evosweep.config import precedence
+from evosweep.config.keys import CONFIG_DIR, CONFIG_NAME, keys_in
+from evosweep.config.references import with_references
 from evosweep.config.schema import Config
-from evosweep.config.search import is_contradictory, own_fields
 from evosweep.core import limits
 from evosweep.core.errors import InputError, blaming, suggest
-from evosweep.core.nested import changed, flatten, lies_in
-from evosweep.core.stopping import BUDGETS
+from evosweep.core.nested import changed
 
-CONFIG_NAME = "evosweep"
-
+# These sections take any key without a `+`. The schema then names one that is unknown.
 _OPEN_SECTIONS = (
     *("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb"),
     *("metrics", "reward", "scoring", "anneal", "trainer", "champion"),
 )
 _TEXT_KEYS = ("study", "run_dir", "scheduler.run", "init_policy", "wandb.project", "wandb.entity")
-_SPACES = ("space", "space.reward", "learner.default_space")
-_SWEEP_GROUPS = ("cluster", "sweeper")
-_FACTORIES_SUITES = ("gymnasium", "brax", "playground")  # those with defaults of their own
-_TUNED_LIKE = {"envpool": "gymnasium"}
 _EXTRAS = {
     "hydra/launcher/submitit_slurm": "slurm",
     "hydra/launcher/ray": "ray",
@@ -56,130 +43,12 @@ _EXTRAS = {
 }
 
 
-class _Layer(NamedTuple):
-    """The keys that a file or some overrides set, and the file's name, such as `learner/ppo`."""
-
-    keys: set[str]
-    file: str = ""
-
-    @property
-    def holds_defaults(self) -> bool:
-        return self.file == CONFIG_NAME or self.file.startswith("learner/")
-
-
-class ProjectFiles(FileConfigSource):
-    """A folder of configs. Hydra's own misses a `# @package` line that is not the first."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "project"
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        name = self._normalize_file_name(config_path)
-        text = Path(self.path, name).read_text("utf-8-sig")
-        with blaming(f"conf/{name}"):
-            with contextlib.suppress(yaml.YAMLError):  # loading reports it, with the file's name
-                limits.check_yaml(text)
-            loaded = super().load_config(config_path)
-            limits.check_interpolations(OmegaConf.to_container(loaded.config))
-        if line := re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE):
-            loaded.header["package"] = line[1]
-        elif config_path.startswith("experiment/"):  # which has no section of its own
-            loaded.header["package"] = "_global_"
-        return loaded
-
-
-class Loader(ConfigLoaderImpl):
-    """Hydra's loader with evosweep's own rules. Launchers compose their jobs with it too."""
-
-    def load_configuration(
-        self,
-        config_name: str | None,
-        overrides: list[str],
-        run_mode: RunMode,
-        *args: Any,
-        **kw: Any,
-    ) -> DictConfig:
-        for override in overrides:
-            limits.check_override(override)
-        config = super().load_configuration(config_name, overrides, run_mode, *args, **kw)
-        with blaming("the config"):
-            limits.check_interpolations(OmegaConf.to_container(config))
-        layers = functools.cache(lambda: list(self._layers(config_name, overrides, run_mode)))
-        # Hydra merges field by field, but a whole entry drops inherited ones that contradict it.
-        for key, entry in _contradictory_entries(config).items():
-            own = own_fields([k for k in entry if f"{key}.{k}" in layer.keys] for layer in layers())
-            if own:
-                OmegaConf.update(config, key, {k: entry[k] for k in entry if k in own}, merge=False)
-        with open_dict(config):
-            self._tune(config, layers)
-            if _budget_replaces_generations(config, layers):
-                config.generations = None
-        return config
-
-    def _tune(self, config: DictConfig, layers: Callable[[], list[_Layer]]) -> None:
-        """Gives the keys that are still at the learner's defaults those of the environment's suite.
-
-        For a factory, `tuning` gets them by suite, until it is known what the factory makes.
-        """
-        suite = _selected(config, "env.suite")
-        suites = _FACTORIES_SUITES if suite == "custom" else [suite]
-        by_suite = {name: self._suite_defaults(config, str(name)) for name in suites}
-        if not any(by_suite.values()):
-            return
-        given = {key for layer in layers() if not layer.holds_defaults for key in layer.keys}
-        for name, defaults in by_suite.items():
-            for key, value in defaults.items():
-                if not lies_in(key, "env", *given):
-                    where = f"tuning.{name}.{key}" if suite == "custom" else key
-                    OmegaConf.update(config, where, value, force_add=True)
-
-    def _suite_defaults(self, config: DictConfig, suite: str) -> dict[str, Any]:
-        """What the suite's own preset sets for the whole run, and the learner's tuning for it."""
-        choices, files = config.hydra.runtime.choices, [f"env/{suite}"]
-        if choices.get("tuning") == "auto":
-            tasks = _TUNED_LIKE.get(suite, suite), choices.get("env")
-            files += [f"tuning/{choices.get('learner')}_on_{task}" for task in tasks]
-        defaults: dict[str, Any] = {}
-        for file in filter(self.repository.config_exists, files):
-            loaded = self.repository.load_config(file)
-            if loaded and loaded.header["package"] == "_global_":
-                defaults |= flatten(cast(dict[str, Any], OmegaConf.to_container(loaded.config)))
-        return defaults
-
-    def _compose_config_from_defaults_list(
-        self, defaults: list[ResultDefault], repo: IConfigRepository
-    ) -> DictConfig:
-        """An experiment tunes its launcher and sweeper, but their other keys have the last word."""
-        merge = super()._compose_config_from_defaults_list
-        last = [file for file in defaults if str(file.config_path).split("/")[0] in _SWEEP_GROUPS]
-        last_word = without_hydra(merge(last, repo))
-        config = merge(defaults, repo)
-        config.merge_with(last_word)
-        return config
-
-    def _layers(
-        self, config_name: str | None, overrides: list[str], run_mode: RunMode
-    ) -> Iterator[_Layer]:
-        """The keys set by each file, each override with braces, and each row of other overrides."""
-        _, repo = self._parse_overrides_and_create_caching_repo(config_name, overrides)
-        chosen = self.compute_defaults_list(config_name, overrides, run_mode)
-        for file in chosen.defaults:
-            content = OmegaConf.to_container(self._load_single_config(file, repo).config)
-            yield _Layer(set(flatten(cast(dict[str, Any], content))), str(file.config_path))
-        given = ({item.key_or_group: item.value()} for item in chosen.config_overrides)
-        for braces, row in itertools.groupby(given, lambda item: flatten(item) != item):
-            keys = [set(flatten(item)) for item in row]
-            yield from map(_Layer, keys if braces else [set().union(*keys)])
-
-
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
     """The config that the overrides ask for, not yet validated."""
-    with explaining_errors(), hydra_session():
-        texts = [quote_text(text) for text in overrides]
-        config = hydra.compose(CONFIG_NAME, texts, return_hydra_config=True)
+    with explaining_errors():
+        config = _hydra_compose([quote_text(text) for text in overrides])
         named = {text.partition("=")[0].lstrip("+") for text in overrides}
-        for group in _SWEEP_GROUPS:
+        for group in precedence.SWEEP_GROUPS:
             if (choice := config.hydra.runtime.choices.get(group)) and group not in named:
                 raise InputError(
                     f"a preset chooses {group}={choice}, but sweeps and launchers need the "
@@ -188,27 +57,9 @@ def compose(overrides: Sequence[str]) -> dict[str, Any]:
         return for_resolving(config)
 
 
-@contextlib.contextmanager
-def hydra_session() -> Iterator[Any]:
-    """Yields Hydra's own object, set up for this package's configs."""
-    with _own_hydra(), hydra.initialize_config_dir(str(CONFIG_DIR), "evosweep", "1.3"):
-        session: Any = GlobalHydra.instance().hydra
-        search_path = session.config_loader.get_search_path()
-        if Path("conf").is_dir():  # it adds to the package's groups, and replaces their files
-            search_path.prepend("project", f"project://{Path('conf').resolve()}")
-        session.config_loader = Loader(search_path)
-        yield session
-
-
-def presets(group: str) -> list[str]:
-    """The choices of a config group, the working folder's included."""
-    with hydra_session() as session:
-        return list(session.config_loader.get_group_options(group))
-
-
 def for_resolving(config: DictConfig) -> dict[str, Any]:
-    """What the loader has composed, as the plain data that `resolve` takes."""
-    config = without_hydra(config)
+    """What Hydra has composed, with its `hydra` section, as the plain data that `resolve` takes."""
+    config = _with_precedence(config)
     plain = with_references(config)
     if "tuning" in plain and "${" in str(OmegaConf.to_container(config)):
         for suite in plain["tuning"]:  # other keys may refer to those that it changes
@@ -216,6 +67,30 @@ def for_resolving(config: DictConfig) -> dict[str, Any]:
             differences = changed(plain, with_references(tuned))
             plain["tuning"][suite] = {k: x for k, x in differences.items() if k != "tuning"}
     return plain
+
+
+def as_yaml(overrides: Sequence[str], part: str, package: str | None, resolve: bool) -> str:
+    """For `--cfg`. Unlike Hydra's own answer, it has the values that a run would get."""
+    with explaining_errors():
+        config = _hydra_compose([quote_text(text) for text in overrides])
+        own = _with_precedence(config)
+        shown = DictConfig({}) if part == "hydra" else own
+        if part != "job":
+            shown.hydra = config.hydra
+        if package in (None, "_global_"):
+            return OmegaConf.to_yaml(shown, resolve=resolve)
+        section = OmegaConf.select(shown, str(package), default=...)
+        if section is ...:
+            raise InputError(f"--package: the config has no '{package}'.")
+        if not OmegaConf.is_config(section):
+            return f"{section}\n"
+        return f"# @package {package}\n{OmegaConf.to_yaml(section, resolve=resolve)}"
+
+
+def presets(group: str) -> list[str]:
+    """The choices of a config group, the working folder's included."""
+    with hydra_session() as session:
+        return list(session.config_loader.get_group_options(group))
 
 
 def without_hydra(config: DictConfig) -> DictConfig:
@@ -228,6 +103,38 @@ def quote_text(override: str) -> str:
     if key.lstrip("+") not in _TEXT_KEYS or value == "null" or re.search(r"^['\"]|\$\{", value):
         return override
     return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+
+
+def _hydra_compose(overrides: list[str]) -> DictConfig:
+    for override in overrides:
+        limits.check_override(override)
+    with hydra_session():
+        return hydra.compose(CONFIG_NAME, overrides, return_hydra_config=True)
+
+
+def _with_precedence(config: DictConfig) -> DictConfig:
+    """The run's own part of the config, after the rules of `precedence`."""
+    with blaming("the config"):
+        limits.check_interpolations(OmegaConf.to_container(config))
+    if scheduler := _implied_scheduler(config):
+        config = _hydra_compose([*precedence.overrides_in(config.hydra), f"scheduler={scheduler}"])
+    own = without_hydra(config)
+    with hydra_session() as session:
+        origins = precedence.Origins(config.hydra, session.config_loader)
+        for rule in precedence.RULES:
+            rule(own, origins)
+    return own
+
+
+def _implied_scheduler(config: DictConfig) -> str | None:
+    """Where no preset is chosen, `scheduler.name` or a key of `pbt` chooses one."""
+    if config.hydra.runtime.choices.get("scheduler") != "auto":
+        return None
+    name = OmegaConf.select(config, "scheduler.name", default="noise_aware")
+    if name != "noise_aware":
+        return str(name)
+    given = (OmegaConf.select(config, key.name) for key in keys_in("scheduler/pbt"))
+    return "pbt" if any(value is not None for value in given) else None
 
 
 @contextlib.contextmanager
@@ -264,45 +171,75 @@ def explaining_errors() -> Iterator[None]:
         raise InputError("a group such as env= takes a name. To drop one: '~group'.") from None
 
 
-def _budget_replaces_generations(config: DictConfig, layers: Callable[[], list[_Layer]]) -> bool:
-    """It does unless the user gave `generations`, or a preset gave it along with the budget."""
-    budgets = {f"stop.{name}" for name in BUDGETS if _selected(config, f"stop.{name}") is not None}
-    if not budgets:
-        return False
-    setting = [layer for layer in layers() if "generations" in layer.keys]
-    return not setting or (setting[-1].holds_defaults and not budgets <= setting[-1].keys)
-
-
-def _selected(config: DictConfig, key: str) -> Any:
-    with contextlib.suppress(OmegaConfBaseException):  # which resolving the config reports
-        return OmegaConf.select(config, key)
-    return None
-
-
-def _contradictory_entries(config: DictConfig) -> dict[str, dict[str, Any]]:
-    entries: dict[str, Any] = {}
-    for key in _SPACES:
-        with contextlib.suppress(OmegaConfBaseException):  # which resolving the config reports
-            if isinstance(space := OmegaConf.select(config, key), DictConfig):
-                entries |= {f"{key}.{name}": entry for name, entry in to_plain(space).items()}
-    return {key: entry for key, entry in entries.items() if is_contradictory(entry)}
-
-
 @contextlib.contextmanager
-def _own_hydra() -> Iterator[None]:
-    """Hydra keeps its state in singletons, which the caller's own application may be using."""
-    Plugins.instance()  # whose first call registers Hydra's own sources and configs
-    store, sources = ConfigStore.instance(), SourcesRegistry.instance()
-    own: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
-    theirs = {kind: Singleton._instances.pop(kind) for kind in own if kind in Singleton._instances}
-    with mock.patch.dict(store.repo), mock.patch.dict(sources.types):
-        # These sections take any key without a `+`. The schema then names one that is unknown.
+def hydra_session() -> Iterator[Any]:
+    """Yields Hydra's own object, set up for this package's configs.
+
+    Hydra keeps its state in singletons, which the caller's own application may be using.
+    """
+    Plugins.instance().register(ProjectFiles)
+    Plugins.instance().register(ProjectSearchPath)
+    their_hydra, their_configs = GlobalHydra.instance().hydra, ConfigStore.instance().repo
+    their_job, their_version = JobRuntime().get("name"), VersionBase.instance().version_base
+    try:
+        GlobalHydra.instance().clear()
+        ConfigStore.instance().repo = dict(their_configs)
         sections = {name: DictConfig({}, flags={"struct": False}) for name in _OPEN_SECTIONS}
-        store.store("open_sections", DictConfig(sections))
-        sources.register(ProjectFiles)
-        try:
-            yield
-        finally:
-            for kind in own:
-                Singleton._instances.pop(kind, None)
-            Singleton._instances.update(theirs)
+        ConfigStore.instance().store("open_sections", DictConfig(sections))
+        hydra.initialize_config_dir(str(CONFIG_DIR), "evosweep", version_base="1.3")
+        yield GlobalHydra.instance().hydra
+    finally:
+        GlobalHydra.instance().hydra, ConfigStore.instance().repo = their_hydra, their_configs
+        VersionBase.instance().version_base = their_version
+        JobRuntime().set("name", their_job)
+
+
+class ProjectSearchPath(SearchPathPlugin):
+    """The working folder's `conf/` adds to the package's groups, and replaces their files."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        is_ours = any(entry.path == str(CONFIG_DIR) for entry in search_path.get_path())
+        if is_ours and Path("conf").is_dir():
+            search_path.prepend("project", f"{ProjectFiles.scheme()}://{Path('conf').resolve()}")
+
+
+class ProjectFiles(ConfigSource):
+    """That folder, read within the limits. Hydra would miss a `# @package` line after a `---`."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "evosweep"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        file = self._file(config_path)
+        with blaming(f"conf/{file.relative_to(self.path)}"), file.open(encoding="utf-8-sig") as yml:
+            text = yml.read()
+            with contextlib.suppress(yaml.YAMLError):  # loading reports it, with the file's name
+                limits.check_yaml(text)
+            yml.seek(0)
+            config = OmegaConf.load(yml)
+            limits.check_interpolations(OmegaConf.to_container(config))
+        package = "_global_" if config_path.startswith("experiment/") else None  # it has no section
+        if line := re.search(r"^\s*#\s*@package\s+(\S+)", text, re.MULTILINE):
+            package = line[1]
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        return Path(self.path, config_path).is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        return self._file(config_path).is_file()
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        folder, names = Path(self.path, config_path), set[str]()
+        if results_filter != ObjectType.CONFIG:
+            names |= {entry.name for entry in folder.iterdir() if entry.is_dir()}
+        if results_filter != ObjectType.GROUP:
+            names |= {file.stem for file in folder.glob("*.yaml")}
+        return sorted(names)
+
+    def _file(self, config_path: str) -> Path:
+        return Path(self.path, config_path.removesuffix(".yaml") + ".yaml")

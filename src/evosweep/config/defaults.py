@@ -1,6 +1,5 @@
 """What `auto` means for the settings whose best value depends on others."""
 
-import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,23 +25,16 @@ def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         section, _, name = key.rpartition(".")
         filled |= {section: filled[section] | {name: value}} if section else {name: value}
-    if "scheduler.presets.pbt.name" in given:
-        filled["scheduler"] = _with_preset(filled["scheduler"], "scheduler.name" in values)
     return filled
 
 
 def _automatic(given: Mapping[str, Any]) -> dict[str, Any]:
     # The user's own learner may count its episodes, and its policies may be of any size.
     is_built_in = given.get("learner.kind") not in ("custom", "trainer")
-    has_order = is_built_in and given.get("population") != 1
+    ranks_members = is_built_in and given.get("population") != 1
     return {
         "learner.normalize_observations": True,
-        "learner.normalize_rewards": True,
-        "learner.scout_fraction": 0.125,
-        "scheduler.name": "noise_aware",
-        "first_draw": "spread",
-        "fitness_rounds": _rounds(given.get("fitness_episodes")) if has_order else 1,
-        "champion.finalists": 8,
+        "fitness_rounds": _rounds(given.get("fitness_episodes")) if ranks_members else 1,
         "champion.history": is_built_in,
     }
 
@@ -53,13 +45,3 @@ def _rounds(episodes: Any) -> int:
         return 1
     fitting = (n for n in (4, 3, 2) if episodes % n == 0 and episodes >= n * _EPISODES_PER_ROUND)
     return next(fitting, 1)
-
-
-def _with_preset(scheduler: Mapping[str, Any], is_automatic: bool) -> dict[str, Any]:
-    """While `pbt` was the default, its keys could be set without naming it. They still mean it."""
-    presets, own = scheduler["presets"], {k: v for k, v in scheduler.items() if k != "presets"}
-    known = [*presets["pbt"], *presets["noise_aware"]]
-    meant = {match for key in own for match in difflib.get_close_matches(str(key), known, n=1)}
-    if is_automatic and meant & presets["pbt"].keys() - {"name"}:  # also for a misspelled one
-        own["name"] = "pbt"
-    return {**presets.get(str(own.get("name")), {}), **own}

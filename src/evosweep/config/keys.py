@@ -8,6 +8,7 @@ from typing import NamedTuple
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds `conf/` inside the package; a checkout has it at the top.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+CONFIG_NAME = "evosweep"
 
 _LINE = re.compile(r"(?P<indent> *)(?P<name>\w+):(?P<default>[^#]*)(?:# (?P<meaning>.*))?")
 

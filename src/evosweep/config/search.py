@@ -1,6 +1,6 @@
 """Sorting a learner's hyperparameters into those that are searched and those that are fixed."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -76,14 +76,6 @@ def is_contradictory(entry: Any) -> bool:
     except ValidationError:
         return True
     return False
-
-
-def own_fields(layers: Iterable[Collection[str]]) -> set[str]:
-    """Of the fields that each file or override sets, those since the last whole entry."""
-    own: set[str] = set()
-    for fields in layers:
-        own = set(fields) if is_whole(fields) else own | set(fields)
-    return own
 
 
 def _check_searchable(name: str, known: Known, settings: Collection[str]) -> None:

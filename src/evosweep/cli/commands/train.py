@@ -57,9 +57,15 @@ def run(args: argparse.Namespace) -> None:
     if (args.package or args.resolve) and not args.cfg:
         raise InputError("--package and --resolve need --cfg.")
 
+    if args.cfg:
+        from evosweep.config.compose import as_yaml
+
+        print(as_yaml(args.overrides, args.cfg, args.package, args.resolve), end="")
+        return
+
     from evosweep.sweep import hydra_app
 
-    if args.cfg or args.info:
+    if args.info:
         hydra_app.show(args.overrides, args)
     else:
         hydra_app.train(args.overrides, multirun=args.multirun, dry_run=args.dry_run)
