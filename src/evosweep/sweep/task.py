@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, open_dict
 
 from evosweep import process
 from evosweep.config.compose import explaining_errors, for_resolving
@@ -105,6 +106,8 @@ class Task:
         if self._reuses_process:
             configure_jax(self.most_devices)
         with explaining_errors():
+            with open_dict(config):
+                config.hydra = HydraConfig.get()
             composed = for_resolving(config)
         try:
             train_run(composed, self._stop, actors=self.actors, word=Word.NAMED)
