@@ -3,6 +3,7 @@
 import enum
 import functools
 import json
+import runpy
 import subprocess
 import sys
 import threading
@@ -125,6 +126,16 @@ def test_different_arguments_have_different_records_and_equal_ones_the_same():
 
     first, second = ([json.dumps(record_of(x)) for x in values()] for _ in range(2))
     assert first == second and len(set(first)) == len(first)
+
+
+def test_a_function_counts_as_its_syntax_even_among_others_on_its_line():
+    def records(text):
+        (file := Path(f"functions{len(text)}.py").absolute()).write_text(text)
+        return [record_of(function) for function in runpy.run_path(file)["made"]]
+
+    first = records("made = lambda x: x + 1, lambda x: x - 1, lambda: 1, lambda: lambda: 1")
+    assert len(set(first)) == 4
+    assert records("made = (\n lambda x: (x\n - 1),  # less\n lambda: 1,\n)") == first[1:3]
 
 
 def test_a_record_is_the_same_in_another_process():

@@ -3,19 +3,25 @@
 The record is JSON, in which two kinds of text stand for something else:
 
 - a text with `${oc.env:NAME}` for what that gives in the process which calls the code;
-- `!python (3, 4)` for a value that JSON cannot hold (see `expressions`).
+- `!python (3, 4)` for a value that JSON cannot hold. Such an expression is the same in every
+  process. It is read by the few rules at the end of this file, and never run.
 """
 
+import ast
 import contextlib
+import importlib
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic_core import core_schema
 
-from evosweep.core import expressions
+from evosweep.core.digests import digest_of_value, importable_name, imported
 from evosweep.core.errors import InputError, keep_secret
 from evosweep.core.limits import MAX_DEPTH
 from evosweep.core.nested import merged
@@ -23,6 +29,11 @@ from evosweep.core.nested import merged
 REFERENCE = "${oc.env:"
 PYTHON = "!python "
 
+_IMPORTED = "imported"  # a class, a function or a member of an enum, by its name
+_UNRECORDED = "unrecorded"  # anything else, by its type and a hash of its content
+
+_LARGEST_ARRAY = 256  # that is written out
+_NUMBER_TYPES = "?bhilqBHILQefdFD"  # those whose values Python's own numbers hold exactly
 _VARIABLE = re.compile(r"\$\{oc\.env:([^,${}]*)([,}])")
 
 
@@ -115,12 +126,12 @@ class Arguments(Mapping[str, Any]):
 
     def unrecorded(self) -> list[str]:
         """The names of those that cannot be rebuilt from the record."""
-        return [k for k, x in self.record.items() if expressions.UNRECORDED in _calls(x)]
+        return [k for k, x in self.record.items() if _UNRECORDED in _calls(x)]
 
     def reaches_out(self) -> bool:
         """Whether rebuilding them would read a variable of the environment or import a module."""
         reads = any(map(is_reference, _texts(self.record)))
-        return reads or expressions.IMPORTED in _calls(self.record)
+        return reads or _IMPORTED in _calls(self.record)
 
 
 def record_of(value: Any, depth: int = 0) -> Any:
@@ -134,7 +145,7 @@ def record_of(value: Any, depth: int = 0) -> Any:
     if type(value) is not dict and _is_json(value) and not _could_be_misread(value):
         return value
     try:
-        return PYTHON + expressions.expression_of(value)
+        return PYTHON + _expression_of(value)
     except RecursionError:
         raise InputError("it is nested without end.") from None
 
@@ -175,13 +186,13 @@ def _rebuilt(record: Any, name: str) -> Any:
             raise InputError(f"the argument {name} is {record}, and {error}.") from None
     if not (isinstance(record, str) and record.startswith(PYTHON)):
         return record
-    if expressions.UNRECORDED in _calls(record):
+    if _UNRECORDED in _calls(record):
         raise InputError(
             f"the argument {name} was passed from Python, and cannot be rebuilt from its record, "
             f"{record[:200]}. Pass it again from Python: to train as before, and elsewhere in the "
             f"factory, as functools.partial(factory, {name}=…)."
         )
-    return expressions.value_of(record.removeprefix(PYTHON))
+    return _value_of(record.removeprefix(PYTHON))
 
 
 def is_reference(record: Any) -> bool:
@@ -217,5 +228,98 @@ def _texts(record: Any) -> Iterator[str]:
 
 
 def _calls(record: Any) -> set[str]:
+    """The names that reading its expressions would call."""
     written = (text.removeprefix(PYTHON) for text in _texts(record) if text.startswith(PYTHON))
-    return {name for expression in written for name in expressions.calls_in(expression)}
+    nodes = (node for expression in written for node in ast.walk(_parsed(expression)))
+    return {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+
+
+def _expression_of(value: Any) -> str:
+    kind = type(value)
+    if kind in (str, bytes, int, bool, range, type(None)):
+        return ascii(value)
+    if kind is float:
+        return repr(value) if math.isfinite(value) else f"float('{value}')"
+    if kind is complex:
+        return f"complex({_expression_of(value.real)}, {_expression_of(value.imag)})"
+    if kind is list:
+        return f"[{', '.join(map(_expression_of, value))}]"
+    if kind is tuple:
+        return f"({', '.join(map(_expression_of, value))}{',' * (len(value) == 1)})"
+    if kind in (set, frozenset):
+        return f"{kind.__name__}({', '.join(sorted(map(_expression_of, value)))})"
+    if kind is dict:
+        entries = (f"{_expression_of(key)}: {_expression_of(x)}" for key, x in value.items())
+        return f"{{{', '.join(entries)}}}"
+    if kind is type(Path()):
+        return f"Path({str(value)!a})"
+    maker = _array_maker(value)
+    if maker and 0 < value.size <= _LARGEST_ARRAY:
+        return f"{maker}({_expression_of(value.tolist())}, '{value.dtype}')"
+    if name := importable_name(value):
+        return f"{_IMPORTED}({name!a})"
+    name = getattr(value, "__name__", kind.__name__)
+    return f"{_UNRECORDED}({name!a}, '{digest_of_value(value)}')"
+
+
+def _value_of(expression: str) -> Any:
+    """The inverse of `_expression_of`, if nothing in it is `_UNRECORDED`."""
+    try:
+        return _evaluated(_parsed(expression))
+    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{expression[:200]} cannot be rebuilt: {error}") from None
+
+
+def _parsed(expression: str) -> ast.expr:
+    try:
+        return ast.parse(expression, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise InputError(f"{expression[:200]!r} is no Python expression.") from None
+
+
+def _evaluated(node: Any) -> Any:
+    match node:
+        case ast.List(elts=parts):
+            return list(map(_evaluated, parts))
+        case ast.Tuple(elts=parts):
+            return tuple(map(_evaluated, parts))
+        case ast.Dict(keys=keys, values=values):
+            return dict(zip(map(_evaluated, keys), map(_evaluated, values), strict=True))
+        case ast.Call(func=ast.Name(id=name), args=arguments):
+            return _MAKERS[name](*map(_evaluated, arguments))
+    return ast.literal_eval(node)
+
+
+def _array(values: Any, dtype: str) -> np.ndarray:
+    if np.dtype(dtype).kind not in "biufc":
+        raise TypeError("expected an array of numbers")
+    return np.array(values, dtype)
+
+
+def _jax_array(values: Any, dtype: str) -> Any:
+    return importlib.import_module("jax.numpy").asarray(_array(values, dtype))
+
+
+def _array_maker(value: Any) -> str | None:
+    """Which of the makers gives an array like it, if it is an array of plain numbers."""
+    maker: str | None
+    if type(value) is np.ndarray:
+        maker = "array"
+    elif isinstance(value, np.generic):
+        maker = "scalar"
+    elif "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array):
+        maker = None if getattr(value, "weak_type", False) else "jax_array"
+    else:
+        return None
+    return maker if getattr(value.dtype, "char", "O") in _NUMBER_TYPES else None
+
+
+_MAKERS: dict[str, Callable[..., Any]] = {
+    **{kind.__name__: kind for kind in (float, complex, range, Path)},
+    "set": lambda *parts: set(parts),
+    "frozenset": lambda *parts: frozenset(parts),
+    "array": _array,
+    "scalar": lambda value, dtype: _array(value, dtype)[()],
+    "jax_array": _jax_array,
+    _IMPORTED: imported,
+}

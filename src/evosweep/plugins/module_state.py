@@ -140,16 +140,23 @@ def _parts(holder: Any) -> dict[Any, Any]:
 
 
 def _assign(holder: Any, key: Any, value: Any) -> None:
-    if isinstance(holder, type):
-        delattr(holder, key) if value is _ABSENT else setattr(holder, key, value)
+    if value is _ABSENT:
+        _remove(holder, key)
+    elif isinstance(holder, type):
+        setattr(holder, key, value)
     elif isinstance(holder, list):
-        if value is _ABSENT:
-            del holder[key:]
-        else:
-            holder[key : key + 1] = [value]
+        holder[key : key + 1] = [value]
     else:
-        held = holder if isinstance(holder, dict) else vars(holder)
-        held.pop(key) if value is _ABSENT else held.update({key: value})
+        (holder if isinstance(holder, dict) else vars(holder))[key] = value
+
+
+def _remove(holder: Any, key: Any) -> None:
+    if isinstance(holder, type):
+        delattr(holder, key)
+    elif isinstance(holder, list):
+        del holder[key:]
+    else:
+        del (holder if isinstance(holder, dict) else vars(holder))[key]
 
 
 def _is_container(value: Any, module: ModuleType) -> bool:

@@ -5,16 +5,13 @@ import dataclasses
 import functools
 import hashlib
 import inspect
-import linecache
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from evosweep.core.digests import definition_of, outline
 from evosweep.plugins import sources
-
-_CALLS = ("evosweep.train", "evosweep.resume")
-_TAKE_CODE = ("env", "learner", "scheduler", "callback")
 
 
 def of_files(files: Mapping[str, Path]) -> str:
@@ -24,7 +21,7 @@ def of_files(files: Mapping[str, Path]) -> str:
 
 
 def of_file(file: Path) -> str:
-    return _digest_of(file.read_bytes(), str(file))
+    return _digest(_outline_of(file.read_bytes(), str(file)))
 
 
 def of_object(thing: Any) -> str:
@@ -75,63 +72,16 @@ def _is_plain(value: Any) -> bool:
 
 
 def _function(function: FunctionType) -> object:
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    try:
-        found = _definitions(text).get(code.co_firstlineno)
-    except SyntaxError:  # a notebook's cell with a magic command
-        found = None
     named = inspect.getclosurevars(function)
     values = {**named.globals, **named.nonlocals, "defaults": function.__defaults__}
-    return found, {name: x for name, x in sorted(values.items()) if _is_plain(x)}
-
-
-@functools.cache
-def _definitions(text: str) -> dict[int, list[object]]:
-    """By the line on which they begin."""
-    found: dict[int, list[object]] = {}
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.FunctionDef | ast.Lambda):
-            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-            found.setdefault(first, []).append(_outline(node))
-    return found
-
-
-@functools.cache
-def _digest_of(text: bytes, file: str) -> str:
-    return _digest(_outline(ast.parse(text, file)))
+    plain = {name: x for name, x in sorted(values.items()) if _is_plain(x)}
+    return definition_of(function), plain
 
 
 @functools.cache
 def _outline_of(text: bytes, file: str) -> object:
-    return _outline(ast.parse(text, file))
+    return outline(ast.parse(text, file))
 
 
-def _outline(node: object) -> object:
-    """Unlike `ast.dump`, it skips empty fields, which each version of Python has more of."""
-    if isinstance(node, list):
-        return [_outline(part) for part in node if not _does_nothing(part)]
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if not isinstance(node, ast.AST):
-        return node
-    if isinstance(node, ast.Call) and ast.unparse(node.func) in _CALLS:
-        # Its other arguments are the config, in which a script may raise `generations`.
-        given = (keyword for keyword in node.keywords if keyword.arg in _TAKE_CODE)
-        return [_outline(keyword) for keyword in given if _holds_code(keyword)]
-    fields = {name: _outline(value) for name, value in ast.iter_fields(node)}
-    return type(node).__name__, {name: value for name, value in fields.items() if value}
-
-
-def _does_nothing(node: object) -> bool:
-    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_text or isinstance(node, ast.Pass)
-
-
-def _holds_code(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Name | ast.Lambda) for part in ast.walk(node))
-
-
-def _digest(outline: object) -> str:
-    return hashlib.sha256(ascii(outline).encode()).hexdigest()[:16]
+def _digest(tree: object) -> str:
+    return hashlib.sha256(ascii(tree).encode()).hexdigest()[:16]

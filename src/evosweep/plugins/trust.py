@@ -40,8 +40,8 @@ def admit(factory: Factory, run: Path, trust: bool) -> None:
     asks = (
         f"{factory.section}.factory: {run} asks to call {factory.factory!r} with {factory.params}"
     )
-    if not trust and (reason := _doubt(factory.module, factory.files, run)):
-        raise _refusal(asks, reason)
+    if not trust:
+        _check_own(asks, factory.module, factory.files, run)
 
     files, kind = factory.files(), {"env": "environment"}.get(factory.section, factory.section)
     logger.info("Importing the custom %s %s from %s", kind, factory.factory, files[factory.module])
@@ -58,8 +58,8 @@ def admit_module(key: str, module: str, run: Path, trust: bool) -> None:
         process.import_from_working_folder()
         return sources.own_files(module)
 
-    if not trust and (reason := _doubt(module, find_files, run)):
-        raise _refusal(f"{key}: {run} asks to import {module!r}", reason)
+    if not trust:
+        _check_own(f"{key}: {run} asks to import {module!r}", module, find_files, run)
 
 
 def admit_arguments(config: Mapping[str, Any], run: Path, trust: bool) -> None:
@@ -94,20 +94,23 @@ def _mark_of(call: Mapping[str, Any]) -> Path:
     return platformdirs.user_state_path("evosweep") / "own-calls" / digest
 
 
-def _doubt(module: str, find_files: Callable[[], Mapping[str, Path]], run: Path) -> str | None:
-    """Why the module may not be the user's own, if it may not."""
+def _check_own(
+    asks: str, module: str, find_files: Callable[[], Mapping[str, Path]], run: Path
+) -> None:
+    """Refuses a module that may not be the user's own."""
     folder = run.resolve()
     # First, because looking for the module puts the working folder on Python's path.
     if Path.cwd().is_relative_to(folder):
-        return "from within the run folder"
+        raise _refusal(asks, "from within the run folder")
     files = find_files()
     # Where a link lies counts as well as where it leads.
     places = [place.resolve() for file in files.values() for place in (file, *file.parents)]
     if any(place.is_relative_to(folder) for place in places):
-        return "whose code is in the run folder"
+        raise _refusal(asks, "whose code is in the run folder")
     if module not in files:
-        return "which is none of your Python files"
-    return "which is installed and not your own" if sources.is_installed(files[module]) else None
+        raise _refusal(asks, "which is none of your Python files")
+    if sources.is_installed(files[module]):
+        raise _refusal(asks, "which is installed and not your own")
 
 
 def _refusal(asks: str, reason: str) -> InputError:
