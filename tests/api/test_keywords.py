@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import evosweep
 from evosweep.config.compose import compose
-from evosweep.config.keywords import compose_with
+from evosweep.config.overrides import compose_with
 
 LR = {"low": 1e-4, "high": 1e-2, "scale": "log"}
 

@@ -17,7 +17,7 @@ import evosweep
 from evosweep import Box, Decision, Env, Scheduler, Step
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
-from evosweep.config.keywords import compose_with
+from evosweep.config.overrides import compose_with
 from evosweep.config.resolve import resolve
 
 SCALE = 1.0

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from toy_learners import ADDING
 
 import evosweep
-from evosweep.config.keywords import compose_with
+from evosweep.config.overrides import compose_with
 from evosweep.config.resolve import resolve
 from evosweep.core.arguments import Arguments, record_of
 

@@ -12,6 +12,7 @@ MISTAKES = {
     "learner.discout=0.9": r"learner.discout: unknown key. Did you mean 'discount'\?",
     "learner.num_env=4": r"learner.num_env: unknown key. Did you mean 'num_envs'\?",
     "scheduler=pbt scheduler.perturb_facter=0.1": r"scheduler.perturb_facter: .*'perturb_factor'",
+    "learner=es scheduler.parent_fraction=0.5": ".* fixed has no .* scheduler=pb2 or scheduler=pbt",
     "eval.evry=2": r"eval.evry: unknown key. Did you mean 'every'\?",
     "space.discout={low:0.9,high:0.99}": r"space.discout: .* Did you mean 'discount'\?",
     "space.lr={low:0.1,high:0.01}": r"space.lr: low \(0.1\) must be less than high",

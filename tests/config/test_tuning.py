@@ -5,8 +5,8 @@ from pathlib import Path
 import gymnasium
 import pytest
 
-from evosweep.config import tuning
-from evosweep.config.keywords import compose_with
+from evosweep.config.defaults import tuned
+from evosweep.config.overrides import compose_with
 from evosweep.config.resolve import resolve
 
 SIMULATOR = {"population": 4, "fitness_episodes": 8, "rollout_length": 128}
@@ -14,7 +14,7 @@ FACTORY = ["env=custom", "env.factory=toy_simulators.walk"]
 
 
 def defaults(*overrides, **keywords):
-    config = tuning.applied(compose_with(overrides, keywords))
+    config = tuned(compose_with(overrides, keywords))
     return {key: (config | config["learner"])[key] for key in SIMULATOR}
 
 
@@ -54,7 +54,7 @@ def test_what_the_user_sets_wins_also_if_it_is_the_learner_s_default():
 
 
 def test_other_keys_refer_to_the_values_that_are_used():
-    assert tuning.applied(compose_with([*FACTORY, "study=p${population}"], {}))["study"] == "p4"
+    assert tuned(compose_with([*FACTORY, "study=p${population}"], {}))["study"] == "p4"
 
 
 @pytest.mark.slow

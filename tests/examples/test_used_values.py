@@ -8,7 +8,7 @@ import pytest
 from flax.training.train_state import TrainState
 
 import evosweep
-from evosweep.config.keywords import compose_with
+from evosweep.config.overrides import compose_with
 from evosweep.run.identity import identify
 from evosweep.run.prepare import resolve_here
 

@@ -7,7 +7,7 @@ from tiny import job_of, tiny
 
 from evosweep import InputError
 from evosweep.config.compose import compose
-from evosweep.config.keywords import compose_with
+from evosweep.config.overrides import compose_with
 from evosweep.config.resolve import resolve
 from evosweep.record.reader import load_run
 

@@ -22,8 +22,7 @@ import evosweep
 from evosweep import Box, Env, InputError, Step
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
-from evosweep.config.keywords import compose_with
-from evosweep.config.overrides import as_settings
+from evosweep.config.overrides import as_settings, compose_with
 from evosweep.config.resolve import resolve
 from evosweep.core.errors import Interrupted
 from evosweep.core.nested import merged

@@ -53,7 +53,7 @@ def train(
     _check_callback(callback)
     # From the start, because Ctrl-C in the middle of JAX's import can abort the process.
     with signals.deferred(), process.restored():
-        from evosweep.config.keywords import compose_with, objects_in
+        from evosweep.config.overrides import compose_with, objects_in
 
         process.show_log()
         composed, objects = compose_with(overrides, config), objects_in(config)
@@ -107,8 +107,7 @@ def resume(
     if isinstance(overrides, str):
         raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
     with signals.deferred(), process.restored():
-        from evosweep.config.keywords import objects_in
-        from evosweep.config.overrides import as_settings
+        from evosweep.config.overrides import as_settings, objects_in
 
         process.show_log()
         stored, passed = load_run(run), objects_in(config)

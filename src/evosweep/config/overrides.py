@@ -1,5 +1,10 @@
-"""Nested settings to and from the grammar of Hydra's overrides."""
+"""Settings from Python and from files, to and from the grammar of Hydra's overrides.
 
+The keywords of `evosweep.train` become overrides, so that both are validated alike. The user's
+objects, and the arguments for their code, are put in afterwards as they were given.
+"""
+
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -9,10 +14,124 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
+from evosweep.config.compose import compose, presets
 from evosweep.core import limits
-from evosweep.core.errors import InputError
+from evosweep.core.arguments import PYTHON, Arguments, is_section
+from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import as_key
+from evosweep.core.limits import MAX_DEPTH
 from evosweep.core.nested import flatten
+from evosweep.plugins.factory import is_object
+
+_PARTS = ("env", "learner", "scheduler")
+_ARGUMENTS = (*((key, "params") for key in (*_PARTS, "scoring")), ("learner", "network_params"))
+_OPTIONAL_GROUPS = ("experiment", "tuning")
+
+
+def compose_with(overrides: Sequence[str], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The composed config, in which keywords win. An object stands as its section's `factory`."""
+    if isinstance(overrides, str):
+        raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
+    texts = list(overrides)
+    if isinstance(overrides, Mapping) or not all(isinstance(text, str) for text in texts):
+        raise InputError("overrides: expected a list of strings. Pass anything else by keyword.")
+
+    objects, arguments = _factories_in(keywords), _arguments_in(keywords)
+    keywords = dict(keywords)
+    for (key, name), given in arguments.items():
+        keywords[key] = {**keywords[key], name: _escaped(given.record)}
+    for key, value in keywords.items():
+        if key in _PARTS:
+            texts += _part(key, value, has_object=key in objects)
+        elif key in _OPTIONAL_GROUPS and value is None:
+            texts += ["~tuning"] if key == "tuning" else []
+        else:
+            texts += as_overrides({key: _plain(value, key)})
+    for text in texts:
+        if re.match(r"-|\+*(cluster|sweeper)=", text):
+            raise InputError(f"{text}: sweeps and launchers need the command, evosweep train.")
+    composed = compose(texts)
+    for (key, name), given in arguments.items():
+        of_gymnax = key in ("env", "scoring") and composed["env"].get("suite") == "gymnax"
+        changes = _plain(given, f"{key}.{name}") if of_gymnax else given  # it takes only numbers
+        composed[key][name] = Arguments(composed[key].get(name) or {}).updated(changes)
+    return composed | {key: composed[key] | {"factory": made} for key, made in objects.items()}
+
+
+def objects_in(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What a record cannot give back: objects by section, and arguments under `env.params`, say."""
+    arguments = {
+        ".".join(path): x.only(x.unrecorded()) for path, x in _arguments_in(keywords).items()
+    }
+    return _factories_in(keywords) | {key: given for key, given in arguments.items() if given}
+
+
+def _arguments_in(keywords: Mapping[str, Any]) -> dict[tuple[str, str], Arguments]:
+    arguments = {}
+    for key, name in _ARGUMENTS:
+        given = keywords[key].get(name) if isinstance(keywords.get(key), Mapping) else None
+        if given and isinstance(given, Mapping):
+            with blaming(f"{key}.{name}"):
+                if others := [x for x in given if not isinstance(x, str)]:
+                    raise InputError(f"an argument's name is text, and not {others[0]!r}.")
+                arguments[key, name] = Arguments.from_python(given)
+    return arguments
+
+
+def _escaped(record: Any) -> Any:
+    """So that Hydra keeps it as it is. There it fills a preset's `???`, and can be referred to."""
+    if isinstance(record, dict):
+        return {name: _escaped(part) for name, part in record.items() if is_section({name: part})}
+    if isinstance(record, list):
+        return list(map(_escaped, record))
+    if record == "???":
+        return f"{PYTHON}{record!r}"
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", record) if isinstance(record, str) else record
+
+
+def _factories_in(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's own objects by section, given alone or as its `factory`."""
+    given = {key: keywords.get(key) for key in _PARTS}
+    made = {k: v.get("factory") if isinstance(v, Mapping) else v for k, v in given.items()}
+    return {key: value for key, value in made.items() if is_object(value)}
+
+
+def _part(key: str, value: Any, has_object: bool) -> list[str]:
+    """Chooses the part's preset, and then sets the keys of its section."""
+    if not isinstance(value, Mapping) and not has_object:
+        return list(as_overrides({key: _plain(value, key)}))
+    section = dict(value) if isinstance(value, Mapping) else {}
+    if has_object:
+        section["factory"] = "object"
+    if "factory" in section:
+        preset = "custom"
+    elif key == "env" and "suite" in section:
+        preset = section["suite"]
+    elif "name" in section and (key != "env" or section["name"] in presets(key)):
+        preset = section.pop("name")
+    else:
+        preset = None
+    chosen = as_overrides({} if preset is None else {key: preset})
+    return [*chosen, *as_overrides({key: _plain(section, key)})]
+
+
+def _plain(value: Any, key: str, depth: int = 0) -> Any:
+    """The value as a config file could hold it."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{key[:60]}: it is nested more than {MAX_DEPTH} levels deep.")
+    if hasattr(value, "tolist"):  # an array or a number from NumPy or JAX
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: _plain(part, f"{key}.{name}", depth + 1) for name, part in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(part, key, depth + 1) for part in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if is_object(value):
+        raise InputError(
+            f"{key}: expected a number, text, a list or a dictionary, got a {type(value).__name__}."
+        )
+    return value
 
 
 def as_overrides(settings: Mapping[str, Any]) -> Iterator[str]:

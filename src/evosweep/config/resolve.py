@@ -1,22 +1,24 @@
 """Validating a composed config and filling in what it leaves to the learner and the scheduler."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
-from evosweep.config import annealing, defaults, goal, tuning
+from evosweep.config import defaults, search
+from evosweep.config.keys import keys_in, presets_in
 from evosweep.config.schema import Config
-from evosweep.config.search import fixed_values, search_space
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming
-from evosweep.core.goal import WEIGHT
+from evosweep.core.goal import WEIGHT, Goal
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.scheduler import Scheduler, spread_out
 from evosweep.core.settings import Count
 from evosweep.core.validation import section, validate
 from evosweep.engine.devices import DeviceCount
+from evosweep.envs._task import build_task, with_params
 from evosweep.envs.none import NO_ENV
 from evosweep.learners import custom, trainer
 from evosweep.plugins.factory import Factory
@@ -84,35 +86,29 @@ class Resolved:
 
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
-    composed = defaults.filled_in(tuning.applied(composed))
+    composed = defaults.filled_in(defaults.tuned(composed))
     scheduler_name = section(composed, "scheduler").get("name")
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
     composed = scheduler_module.Config.complete(dict(composed))
+    _check_scheduler_keys(composed["scheduler"], scheduler_module.Config.model_fields)
     scheduler_config = validate(scheduler_module.Config, composed["scheduler"], "scheduler")
     if isinstance(scheduler_config, Factory):
         scheduler_config = scheduler_config.pinned()
 
     given = section(composed, "learner")
     default_space = given.pop("default_space", None) or {}
-    if given.get("kind") == "custom" and _names_trainer(given):
-        given["kind"] = trainer.KIND
-    learner_schema = find_module(learners, given.get("kind"), "learner.kind").Config
-    settings = learner_schema.model_fields
-    learner = validate(learner_schema, {k: v for k, v in given.items() if k in settings}, "learner")
-    if isinstance(learner, custom.Config):
-        learner = learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
-    elif isinstance(learner, trainer.Config):
-        learner = learner.resolved()
-    composed = goal.with_flat_weights(composed, learner.hyperparameters())
-    weights = goal.weights(composed)
+    learner = _learner_config(given, composed)
+    settings = type(learner).model_fields
+    composed = search.with_flat_weights(composed, learner.hyperparameters())
+    weights = search.weights(composed)
     known = learner.hyperparameters() | weights
     values = {name: x for name, x in given.items() if name not in settings}
     values |= {WEIGHT + name: x for name, x in composed["reward"].items()}
-    fixed = fixed_values(values, known, settings)
+    fixed = search.fixed_values(values, known, settings)
 
     asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")
     compiled_in = [*(f"learner.{name}" for name in settings), *Config.model_fields]
-    space = search_space(default_space, asked, fixed, known, compiled_in)
+    space = search.search_space(default_space, asked, fixed, known, compiled_in)
     notes = [
         f"learner.{name} is fixed, so it is not searched."
         for name in fixed
@@ -155,8 +151,8 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         start = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
     reward = {name.removeprefix(WEIGHT): constants[name] for name in weights if name in constants}
     filled_in = {"env": config.env.resolved(), "init_policy_digest": start, "reward": reward}
-    config = goal.checked(config.model_copy(update=filled_in), weights)
-    config, remarks = annealing.checked(config, known, constants, scheduler.space)
+    config = _checked_goal(config.model_copy(update=filled_in), weights)
+    config, remarks = search.checked_annealing(config, known, constants, scheduler.space)
     notes += remarks
     return Resolved(config, scheduler, constants, tuple(notes))
 
@@ -165,6 +161,55 @@ def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:
     """For `configure_jax`, which comes first because resolving runs code that can start JAX."""
     devices: DeviceCount = validate(Count | Literal["auto"], composed.get("devices"), "devices")
     return devices
+
+
+def _check_scheduler_keys(given: Mapping[str, Any], known: Collection[str]) -> None:
+    """Of another scheduler's key, it helps more to say whose it is than that it is unknown."""
+    for key in (f"scheduler.{name}" for name in given if name not in known):
+        owners = [
+            f"scheduler={preset}"
+            for preset in presets_in("scheduler")
+            if any(own.name == key for own in keys_in(f"scheduler/{preset}"))
+        ]
+        if owners:
+            raise InputError(f"{key}: {given['name']} has no such key. Set {' or '.join(owners)}.")
+
+
+def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any]) -> Any:
+    """The learner's own settings. The other keys of its section are hyperparameters."""
+    kind = given.get("kind")
+    if kind == "custom" and _names_trainer(given):
+        kind = trainer.KIND
+    schema = find_module(learners, kind, "learner.kind").Config
+    settings = {key: x for key, x in given.items() if key in schema.model_fields}
+    learner = validate(schema, settings | {"kind": kind}, "learner")
+    if isinstance(learner, custom.Config):
+        return learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
+    return learner.resolved() if isinstance(learner, trainer.Config) else learner
+
+
+def _checked_goal(config: Config, weight_names: Collection[str]) -> Config:
+    """Checks the goal against the environment, and records it in one spelling."""
+    if weight_names and not config.learner.learns_from_rewards():
+        raise InputError(
+            f"{min(weight_names)}: learner={config.learner.name} takes no gradients of a training "
+            f"reward, so a weight would change nothing."
+        )
+    asked = [key for key in Goal.model_fields if getattr(config, key) != getattr(Goal(), key)]
+    if not (asked or weight_names):
+        return config
+    if isinstance(config.learner, custom.Config | trainer.Config):
+        raise InputError(f"{asked[0]}: a learner of your own is scored by its own `score`.")
+    task = build_task(config.env, envs.build_env(config.env), config, weight_names)
+    scoring = config.scoring
+    if scoring.params:
+        params = dict(with_params(config.env, scoring.params, "scoring.params"))["params"]
+        params = Arguments.from_config(params).only(scoring.params)
+        scoring = scoring.model_copy(update={"params": params})
+    metrics = {name: how for name, how in config.metrics.items() if how != "sum"}
+    return config.model_copy(
+        update={"fitness": task.fitness, "metrics": metrics, "scoring": scoring}
+    )
 
 
 def _names_trainer(given: Mapping[str, Any]) -> bool:

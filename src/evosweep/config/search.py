@@ -1,25 +1,35 @@
-"""Sorting a learner's hyperparameters into those that are searched and those that are fixed."""
+"""A run's hyperparameters: those that are fixed, those that are searched, and their annealing.
 
+The weights of the training reward are hyperparameters too.
+"""
+
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
+from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.goal import WEIGHT, config_key
+from evosweep.core.goal import TASK_WEIGHT, WEIGHT, as_key, config_key
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.space import (
     Dimension,
     Interval,
     SignedInterval,
+    Space,
     WholeInterval,
     choices_for,
     dimension,
     is_label,
 )
-from evosweep.core.validation import as_kind, validate
+from evosweep.core.validation import as_kind, section, validate
 
 Known = Mapping[str, Hyperparameter]
+
+_BY_HYPERPARAMETER = ("space", "anneal")
+
+_ANNEALING_LENGTHS = ("anneal_generations", "anneal_env_steps", "anneal_seconds")
 
 
 def fixed_values(
@@ -32,7 +42,7 @@ def fixed_values(
             raise InputError(f"learner.{name}: unknown key. {suggest(name, [*known, *settings])}")
         if value is not None:
             values[name] = as_kind(known[name].kind, value, config_key(name))
-            check_range(config_key(name), values[name], known[name])
+            _check_range(config_key(name), values[name], known[name])
     return values
 
 
@@ -108,7 +118,7 @@ def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
         )
     checked = _of_kind(key, entry, allowed)
     for extreme in checked.extremes:
-        check_range(key, extreme, allowed)
+        _check_range(key, extreme, allowed)
     is_weight = key.startswith(f"space.{WEIGHT}")
     if is_weight and isinstance(checked, Interval) and checked.low <= 0 <= checked.high:
         return SignedInterval(**checked.model_dump())
@@ -133,10 +143,92 @@ def _of_kind(key: str, entry: Mapping[str, Any], allowed: Hyperparameter) -> Dim
     return checked
 
 
-def check_range(key: str, value: Any, allowed: Hyperparameter) -> None:
+def _check_range(key: str, value: Any, allowed: Hyperparameter) -> None:
     if is_label(value):
         return
     if value < allowed.minimum:
         raise InputError(f"{key}: expected at least {allowed.minimum:g}, got {value:g}.")
     if value > allowed.maximum:
         raise InputError(f"{key}: expected at most {allowed.maximum:g}, got {value:g}.")
+
+
+def with_flat_weights(composed: Mapping[str, Any], learners_own: Collection[str]) -> dict[str, Any]:
+    """The config in which a weight has one name, such as `reward.progress`, like a hyperparameter.
+
+    An entry of null is dropped from these sections, so that an override can undo a preset.
+    """
+    flat = dict(composed)
+    for key in ("metrics", "reward"):
+        flat[key] = _by_key(key, _entries(composed, key))
+    flat["anneal"] = _entries(composed, "anneal")
+    for key in _BY_HYPERPARAMETER:
+        entries = flat.get(key)
+        if isinstance(entries, Mapping) and "reward" in entries and "reward" not in learners_own:
+            weights = _by_key(f"{key}.reward", _entries(entries, "reward", f"{key}."))
+            flat[key] = {name: x for name, x in entries.items() if name != "reward"}
+            flat[key] |= {WEIGHT + name: x for name, x in weights.items()}
+    return flat
+
+
+def weights(composed: Mapping[str, Any]) -> dict[str, Hyperparameter]:
+    """The training reward's hyperparameters: those that are fixed, searched or replayed."""
+    replayed = composed["scheduler"].get("schedule")
+    sections = [x for x in (composed.get("space"), replayed) if isinstance(x, Mapping)]
+    names = {WEIGHT + name for name in composed["reward"]}
+    names |= {name for entries in sections for name in entries if str(name).startswith(WEIGHT)}
+    return {name: Hyperparameter(float(name == TASK_WEIGHT), -math.inf) for name in sorted(names)}
+
+
+def _entries(config: Mapping[str, Any], key: str, prefix: str = "") -> dict[str, Any]:
+    given = {} if config.get(key) is None else section({prefix + key: config[key]}, prefix + key)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _by_key(key: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    spelled = {as_key(str(name)): value for name, value in entries.items()}
+    if len(spelled) < len(entries):
+        raise InputError(f"{key}: two of {', '.join(map(str, entries))} name the same metric.")
+    return spelled
+
+
+def checked_annealing(
+    config: Config, known: Known, constants: Mapping[str, float], scheduled: Space
+) -> tuple[Config, list[str]]:
+    """Pins the length of the annealing, since the run is another with another length.
+
+    Args:
+        scheduled: What the scheduler sets.
+
+    Returns:
+        The config, and notes for the user.
+    """
+    for name, factor in config.anneal.items():
+        if name not in known:
+            raise InputError(
+                f"anneal.{name}: the run has no such hyperparameter. {suggest(name, known)}"
+            )
+        if known[name].kind is not float:
+            raise InputError(f"anneal.{name}: only a hyperparameter of type float can be annealed.")
+        for value in scheduled[name].extremes if name in scheduled else [constants[name]]:
+            _check_range(
+                f"anneal.{name}: at the end of the run, {name}", value * factor, known[name]
+            )
+    # A recorded schedule holds the values that were trained with, which were annealed already.
+    replayed = [] if config.scheduler.searches else [x for x in config.anneal if x in scheduled]
+    anneal = {name: x for name, x in config.anneal.items() if name not in replayed and x != 1}
+    lengths = _annealing_lengths(config) if anneal else dict.fromkeys(_ANNEALING_LENGTHS)
+    notes = [f"{name} is replayed as it was recorded, so it is not annealed." for name in replayed]
+    return config.model_copy(update={"anneal": anneal, **lengths}), notes
+
+
+def _annealing_lengths(config: Config) -> dict[str, float | None]:
+    """Those that the config gives, or else the run's own limits."""
+    if any(getattr(config, key) for key in _ANNEALING_LENGTHS):
+        return {}
+    limits = config.generations, config.stop.env_steps, config.stop.seconds
+    if not any(limits):
+        raise InputError(
+            "anneal_generations: a value is required, since the run's length is not known. Or set "
+            "generations, stop.env_steps or stop.seconds."
+        )
+    return dict(zip(_ANNEALING_LENGTHS, limits, strict=True))

@@ -15,9 +15,8 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Count, Settings
 from evosweep.core.validation import section, validate
-from evosweep.plugins.extras import naming_extras, require
 from evosweep.plugins.factory import as_declared
-from evosweep.plugins.modules import find_module
+from evosweep.plugins.modules import find_module, naming_extras, require
 
 
 class EnvConfig(Settings):

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from evosweep import process
-from evosweep.plugins.extras import require
+from evosweep.plugins.modules import require
 
 _CLASSIC_CONTROL = "gymnax.environments.classic_control"
 _MINATAR = "gymnax.environments.minatar"

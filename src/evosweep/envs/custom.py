@@ -15,8 +15,8 @@ from evosweep.envs.gymnax import from_gymnax
 from evosweep.envs.jumanji import from_jumanji
 from evosweep.envs.playground import from_playground
 from evosweep.plugins import sources
-from evosweep.plugins.extras import naming_extras
 from evosweep.plugins.factory import OBJECT, Factory
+from evosweep.plugins.modules import naming_extras
 from evosweep.simulators.instances import MANY_ARE_NEEDED
 from evosweep.simulators.source import SimulatorSettings
 

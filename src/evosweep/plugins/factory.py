@@ -15,7 +15,6 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.settings import Settings
 from evosweep.plugins import sources
-from evosweep.plugins.importing import import_current
 
 OBJECT = "object:"
 """Begins the recorded `factory` of what was passed from Python."""
@@ -94,7 +93,7 @@ class Factory(Settings):
         """Imports the function, anew if its files have changed since this process last did."""
         if self._function is not None:
             return self._function
-        module = import_current(self.module, self.files())
+        module = sources.import_current(self.module, self.files())
         name = self.factory.rpartition(".")[2]
         if not callable(function := getattr(module, name, None)):
             own = [k for k, v in vars(module).items() if inspect.getmodule(v) is module]

@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from evosweep import process
-from evosweep.plugins import module_state, pickling, sources
+from evosweep.plugins import pickling, sources
 
 _GYMNASIUM = "gymnasium"
 
@@ -34,7 +34,7 @@ class Parcel(NamedTuple):
 
     pickled: bytes
     modules: Mapping[str, tuple[str, bytes]]
-    states: Mapping[str, module_state.State]
+    states: Mapping[str, pickling.State]
     registry: Mapping[str, bytes]
     search_path: list[str]
     working_folder: str
@@ -54,7 +54,7 @@ def pack(thing: Any, files: Mapping[str, Path]) -> Parcel:
     if not process.is_command():
         for name, (_, source) in modules.items():
             if name in sys.modules and loaded.get(name) == own[name]:
-                states[name] = module_state.capture(sys.modules[name], source)
+                states[name] = pickling.capture(sys.modules[name], source)
         for name, spec in _registry().items():
             with contextlib.suppress(Exception):  # which matters only if a worker asks for that id
                 registry[name] = pickling.dumps(spec)
@@ -129,7 +129,7 @@ class _Modules(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # the stubs
         self._register()
         while self._waiting:
             module = self._waiting.pop(0)
-            module_state.restore(module, self._states.pop(module.__name__), self._shared)
+            pickling.restore(module, self._states.pop(module.__name__), self._shared)
             self._register()
 
     def _register(self) -> None:

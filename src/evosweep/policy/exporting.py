@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.plugins.extras import require
+from evosweep.plugins.modules import require
 from evosweep.record.files import write_bytes
 from evosweep.record.reader import load_run
 from evosweep.trackers.mirror import explain, sync

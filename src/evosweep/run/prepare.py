@@ -7,9 +7,9 @@ from typing import Any
 import jax
 
 from evosweep import learners
-from evosweep.config import goal
 from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
+from evosweep.config.search import weights
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
@@ -107,7 +107,7 @@ def task_for(config: Config) -> Env | None:
     """A learner of the user's own takes the environment as it is."""
     env = build_env(config.env) if config.learner.uses_env() else None
     if env and not isinstance(config.learner, custom.Config):
-        return build_task(config.env, env, config, goal.weights(config.model_dump()))
+        return build_task(config.env, env, config, weights(config.model_dump()))
     if not all(simulator.replays for simulator in simulators_of(env)):
         raise InputError(
             "env: a learner of your own may step from any state, and this simulator does not "

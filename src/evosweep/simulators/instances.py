@@ -11,7 +11,7 @@ import psutil
 from evosweep.core import time_limits
 from evosweep.core.env import MASK, Box, MultiBinary
 from evosweep.core.errors import InputError
-from evosweep.plugins.extras import naming_extras
+from evosweep.plugins.modules import naming_extras
 from evosweep.simulators import WRAPPER, Beginning, Stepped, attributes, rows, wrappers
 from evosweep.simulators.spaces import (
     as_played,

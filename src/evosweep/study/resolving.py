@@ -13,7 +13,7 @@ from evosweep.config.resolve import Resolved
 from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.validation import section
-from evosweep.plugins import importing
+from evosweep.plugins.sources import forget_all
 from evosweep.record.identity import RESULTS, Code, decisive
 from evosweep.run.identity import identify
 from evosweep.run.prepare import resolve_here
@@ -54,7 +54,7 @@ class Resolver:
         return orders
 
     def _order(self, trial: Trial, composed: dict[str, Any]) -> Order:
-        importing.forget_all()  # or this arm would seem not to read what another has cached
+        forget_all()  # or this arm would seem not to read what another has cached
         resolved = resolve_here(composed | self.tracking)
         self.notes |= dict.fromkeys(f"{trial.arm.name}: {note}" for note in resolved.notes)
         left_out = *TRACKING_KEYS, "seed", "run_dir"

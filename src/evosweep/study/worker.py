@@ -7,7 +7,7 @@ import logging
 from evosweep.config.resolve import Resolved
 from evosweep.core.errors import RunError
 from evosweep.engine import hosts
-from evosweep.plugins import importing
+from evosweep.plugins.sources import forget_all
 from evosweep.record import layout
 from evosweep.record.identity import Code, compare
 from evosweep.record.reader import load_run
@@ -54,7 +54,7 @@ def work_on(study: Study, trial: Trial, order: Order) -> bool:
 
 def _resolve(order: Order) -> Resolved:
     hosts.join()
-    importing.forget_all()
+    forget_all()
     return resolve_here(order.config | files.read_yaml(files.TRACKING))
 
 

@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> None:
 
     composed = compose(args.overrides)
 
-    from evosweep.config import goal, tuning
+    from evosweep.config.defaults import tuned
+    from evosweep.config.search import weights, with_flat_weights
     from evosweep.core.goal import Goal
     from evosweep.core.validation import validate
     from evosweep.engine.devices import configure_jax
@@ -41,15 +42,15 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.simulators.source import SimulatorSettings
 
     configure_jax(1)
-    composed = tuning.applied(composed)
+    composed = tuned(composed)
     config = env_config(composed).resolved()
     if isinstance(config, SimulatorSettings):
         config.trials.seconds = _TRIAL_SECONDS
     _show(f"Building {config.name}")
     env = build_env(config)
-    flat = goal.with_flat_weights(composed, learners_own=())
+    flat = with_flat_weights(composed, learners_own=())
     asked = validate(Goal, {key: flat[key] for key in Goal.model_fields if key in flat})
-    task = build_task(config, env, asked, goal.weights(flat))
+    task = build_task(config, env, asked, weights(flat))
     _check_learner(composed, task)
     with using(task):
         _show("Playing it at random")
