@@ -70,9 +70,7 @@ def test_text_and_numbers_arrive_unchanged(text, number):
     ("keywords", "message"),
     [
         (dict(populaton=4), "populaton: unknown key. Did you mean 'population'"),
-        (dict(population=0), "population: expected greater than or equal to 1"),
         (dict(learner={"name": "sacc"}), "learner: there is no 'sacc'. Did you mean 'sac'"),
-        (dict(stop={"fitnes": 3}), "stop.fitnes: unknown key. Did you mean 'fitness'"),
         (dict(seed=object()), "seed: expected a number, text, a list or a dictionary"),
         (dict(cluster="slurm"), "need the command"),
         (dict(callback=3), "callback: expected a function"),

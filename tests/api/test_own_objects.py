@@ -37,6 +37,7 @@ def test_a_factory_takes_params():
     assert resolve(compose_with([], given)).config.env.make().max_steps == 7
 
 
+@pytest.mark.slow
 def test_a_jitted_function_sees_a_changed_global(monkeypatch):
     base = toy_learners.adding()
     learner = dataclasses.replace(base, policy=jax.jit(lambda state: SCALE * state["total"]))
@@ -47,6 +48,7 @@ def test_a_jitted_function_sees_a_changed_global(monkeypatch):
     assert second.summary["champion"]["fitness"] > 10 > first.summary["champion"]["fitness"]
 
 
+@pytest.mark.slow
 def test_a_named_factory_with_a_changed_global_gets_a_folder_of_its_own(monkeypatch):
     source = "import toy_learners\nPEAK = 0.25\ndef make(): return toy_learners.adding(peak=PEAK)"
     Path("peaked.py").write_text(source)
@@ -62,6 +64,7 @@ def test_a_named_factory_with_a_changed_global_gets_a_folder_of_its_own(monkeypa
     assert evosweep.train(overrides).path == first.path
 
 
+@pytest.mark.slow
 def test_a_run_of_objects_resumes_and_is_evaluated_with_them(capsys, messages):
     first = evosweep.train(ADDING, learner=toy_learners.adding(peak=0.25), generations=1)
     assert evosweep.evaluate(first)["return_mean"] == 0.25
@@ -76,6 +79,7 @@ def test_a_run_of_objects_resumes_and_is_evaluated_with_them(capsys, messages):
     assert resumed.manifest["attempts"][-1]["resumed_from"] == 1
 
 
+@pytest.mark.slow
 def test_a_command_finds_a_function_that_lies_in_a_module():
     evosweep.train(ADDING, learner=toy_learners.adding, generations=1)
     assert main(["evaluate", "run"]) == 0
@@ -88,6 +92,7 @@ def rotate(rng, state, points, fitness, generation):
     return {"calls": calls, "none": np.zeros((0, 2))}, decision
 
 
+@pytest.mark.slow
 def test_a_scheduler_s_state_survives_a_resume():
     whole = evosweep.train(
         ADDING, scheduler=Scheduler(update=rotate), generations=3, run_dir="whole"

@@ -82,19 +82,23 @@ def ran(folder):
     return run_script(folder)
 
 
+@pytest.mark.slow
 def test_it_is_as_it_was(ran):
     before, after, *_ = ran
     assert after == before
 
 
+@pytest.mark.slow
 def test_the_caller_s_hydra_loads_the_caller_s_files(ran):
     assert ran[2] == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_script_and_its_module_run_once(ran, folder):
     assert (folder / "log").read_text() == "module script "
 
 
+@pytest.mark.slow
 def test_every_core_is_a_device_and_progress_is_shown(ran):
     *_, devices, shown = ran
     assert devices == len(os.sched_getaffinity(0))

@@ -60,6 +60,7 @@ def test_the_callback_sees_each_generation_and_can_end_the_run(whole):
             assert report.best[column] == leader[column]
 
 
+@pytest.mark.slow
 def test_a_callback_s_decision_outlasts_a_kill_before_the_champion_is_saved(monkeypatch):
     from evosweep.record.writer import Recorder
 
@@ -69,7 +70,13 @@ def test_a_callback_s_decision_outlasts_a_kill_before_the_champion_is_saved(monk
     assert train(callback=lambda report: report.generation == 2).summary["generations"] == 2
 
 
-@pytest.mark.parametrize("rule", ["fitness", "env_steps", "seconds", "patience"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "env_steps",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("fitness", "seconds", "patience")),
+    ],
+)
 def test_a_rule_ends_the_run_and_the_same_command_does_nothing(rule, whole):
     fittest = whole.members.groupby("generation")["fitness"].max()
     limit, generation = {
@@ -85,6 +92,7 @@ def test_a_rule_ends_the_run_and_the_same_command_does_nothing(rule, whole):
     assert summary["generations"] == generation and attempts() == 1
 
 
+@pytest.mark.slow
 def test_a_looser_rule_continues_a_run_and_a_tighter_one_is_refused(whole):
     train(stop={"env_steps": 1})
     assert results(train().path) == results(whole.path)
@@ -92,6 +100,7 @@ def test_a_looser_rule_continues_a_run_and_a_tighter_one_is_refused(whole):
         train(stop={"env_steps": 1})
 
 
+@pytest.mark.slow
 def test_seconds_count_over_all_attempts(whole):
     shutil.copytree(whole.path, "run")
     whole.timings.assign(elapsed=100.0 * whole.timings["generation"]).to_parquet(

@@ -148,6 +148,7 @@ def test_a_record_is_the_same_in_another_process():
     assert len({subprocess.check_output(command, env={"PYTHONHASHSEED": n}) for n in "12"}) == 1
 
 
+@pytest.mark.slow
 def test_what_cannot_be_rebuilt_is_asked_for_again():
     def factory(table=None):
         return toy_learners.adding(peak=float(table.max()))

@@ -60,6 +60,7 @@ def test_a_run_needs_an_end_and_annealing_a_length(overrides, message):
         resolve(compose(overrides.split()))
 
 
+@pytest.mark.slow
 def test_a_budget_is_spent_and_a_larger_one_continues_the_run(capsys):
     first = evosweep.train(OPEN_ENDED, stop={"env_steps": 31 * STEPS}, run_dir=None)
     assert (first.config["generations"], first.summary["generations"]) == (None, 31)
@@ -70,7 +71,10 @@ def test_a_budget_is_spent_and_a_larger_one_continues_the_run(capsys):
     assert " 33 " in capsys.readouterr().out and ">33<" in card_of(run)
 
 
-@pytest.mark.parametrize(("generations", "length"), [(None, 4.5), (1000, 4.5), (3, 3)])
+@pytest.mark.parametrize(
+    ("generations", "length"),
+    [(1000, 4.5), *(pytest.param(*x, marks=pytest.mark.slow) for x in ((None, 4.5), (3, 3)))],
+)
 def test_annealing_follows_the_limit_that_ends_the_run(generations, length):
     settings = dict(anneal={"rate": 0}, stop={"env_steps": 4.5 * STEPS}, generations=generations)
     run = evosweep.train(OPEN_ENDED, **settings)
@@ -82,6 +86,7 @@ def test_annealing_follows_the_limit_that_ends_the_run(generations, length):
     )
 
 
+@pytest.mark.slow
 def test_a_resume_under_a_budget_of_steps_is_exact(monkeypatch):
     def train(**more):
         return evosweep.train(OPEN_ENDED, anneal={"rate": 0}, stop={"env_steps": 200}, **more)
@@ -93,6 +98,7 @@ def test_a_resume_under_a_budget_of_steps_is_exact(monkeypatch):
     assert results(train().path) == results(train(run_dir="whole").path)
 
 
+@pytest.mark.slow
 def test_annealing_by_the_clock_follows_the_recorded_times():
     def stop(report):
         return report.generation == 4
@@ -115,6 +121,7 @@ def test_the_annealing_s_length_stays_as_it_was_recorded():
     assert resolve(stored).config.annealing("lr", Standing(1, env_steps=9)) == 0.75
 
 
+@pytest.mark.slow
 def test_a_dry_run_bounds_the_steps_by_the_first_limit(messages, capsys):
     def most_steps(*limits):
         settings = [text for text in tiny("ppo") if not text.startswith("generations")]
@@ -127,6 +134,7 @@ def test_a_dry_run_bounds_the_steps_by_the_first_limit(messages, capsys):
     assert most_steps("stop.seconds=5") is None and "unknown" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_learner_that_counts_no_steps_is_not_trained_without_end():
     silent = evosweep.Learner(
         {"rate": 1.0},

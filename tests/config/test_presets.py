@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import hydra
 import pytest
 import yaml
 
@@ -133,3 +134,13 @@ def test_presets_on_hydra_s_search_path_count_as_the_user_s(tmp_path):
     Path("shared/experiment/long.yaml").write_text("# @package _global_\ngenerations: 70")
     found = f"hydra.searchpath=['file://{tmp_path}/shared']"
     assert compose([found, "experiment=long", "stop.seconds=9"])["generations"] == 70
+
+
+def test_the_caller_s_hydra_never_sees_the_project_s_presets(tmp_path):
+    write("app", "port: 2")
+    Path("app.yaml").write_text("port: 1")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.2"):
+        compose([])
+        assert hydra.compose("app").port == 1 and str(hydra.version.getbase()) == "1.2"
+    with hydra.initialize_config_dir(str(tmp_path), version_base=None):
+        assert hydra.compose("app").port == 1

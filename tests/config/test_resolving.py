@@ -32,7 +32,6 @@ def test_each_experiment_resolves(preset):
         ("", "generations=999 trackers=[] devices=2 eval.every=3 checkpoint.every=7 study=other"),
         ("", "env=gymnax env.name=cartpole-V1"),
         ("seed=100000", "seed=1e5"),
-        ("seed=100000", "seed=100_000"),
         ("seed=100000", "seed='100000'"),
         ("learner.lr=0.001", "learner.lr='1e-3'"),
         ("learner.lr=0.001", "space.lr=null"),

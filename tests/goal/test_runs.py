@@ -13,6 +13,8 @@ from evosweep.config.compose import compose
 from evosweep.core.metrics import CANDIDATES
 from evosweep.run.prepare import resolve_here
 
+pytestmark = pytest.mark.slow
+
 SHAPED = tiny(
     "ppo",
     *("fitness=-push", "metrics.final=last", "metrics.average=mean", "scoring.params.rate=10"),
@@ -81,10 +83,7 @@ def test_check_env_lists_the_metrics(capsys):
     assert main([*asked, "fitness=arrived"]) == 2
 
 
-@pytest.mark.parametrize(
-    "learner",
-    ["ppo", "dqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("sac", "td3"))],
-)
+@pytest.mark.parametrize("learner", ["ppo", "dqn", "sac", "td3"])
 def test_each_member_learns_from_its_own_weights(learner):
     """The training reward is (weight - 1) × push, also from a buffer that all four fill."""
     asked = tiny(learner, "reward.push=0", "steps_per_generation=100", env="ledger")
@@ -94,7 +93,6 @@ def test_each_member_learns_from_its_own_weights(learner):
     assert np.sign(outcome.episodes.metrics["push"].mean(1)).tolist() == [1, -1, -1, 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["erl_ga", "cem_rl"])
 def test_a_hybrids_agent_learns_from_its_weights(learner):
     job = job_of(tiny(learner, "reward.push=0", "learner.updates=50", env="ledger"))
@@ -112,7 +110,6 @@ def test_an_evolver_and_the_champion_follow_the_fitness_against_the_return():
     assert set(run.members["train.total"]) == {6}
 
 
-@pytest.mark.slow
 def test_scoring_can_sample_where_only_chance_earns_anything():
     asked = tiny(
         "es", "scoring.actions=sampled", "generations=1", "eval.episodes=400", env="matching"
@@ -123,7 +120,6 @@ def test_scoring_can_sample_where_only_chance_earns_anything():
     assert evosweep.evaluate(run, actions="greedy")["return_mean"] == 0
 
 
-@pytest.mark.slow
 def test_a_checkpoint_from_before_metrics_resumes_without_half_an_episodes(monkeypatch):
     """Its environments are in the middle of an episode, of which it holds no metrics."""
     from evosweep.engine import orbax_files
@@ -142,7 +138,6 @@ def test_a_checkpoint_from_before_metrics_resumes_without_half_an_episodes(monke
     assert set(run.members["train.total"]) == {6}
 
 
-@pytest.mark.slow
 def test_the_first_candidates_of_es_earn_the_same_in_any_units():
     def first_fitness(*params):
         job = job_of(tiny("es", "steps_per_generation=1", *params, env="in_other_units"))
