@@ -111,6 +111,7 @@ def test_a_preset_chooses_and_tunes_a_sweeper_or_launcher(shown, group, choice, 
     assert typed["hydra"][part][key] == 5
     with pytest.raises(evosweep.InputError, match=f"a preset chooses {group}={choice}"):
         compose(["experiment=chooses"])
+    assert compose(["experiment=chooses"], in_sweep=True)["seed"] == 0
 
 
 def test_a_swept_preset_cannot_choose_the_sweeper(capsys):

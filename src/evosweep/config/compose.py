@@ -43,12 +43,15 @@ _EXTRAS = {
 }
 
 
-def compose(overrides: Sequence[str]) -> dict[str, Any]:
-    """The config that the overrides ask for, not yet validated."""
+def compose(overrides: Sequence[str], *, in_sweep: bool = False) -> dict[str, Any]:
+    """The config that the overrides ask for, not yet validated.
+
+    Only `in_sweep` may a preset choose a cluster or a sweeper, since nothing else would use them.
+    """
     with explaining_errors():
         config = _hydra_compose([quote_text(text) for text in overrides])
         named = {text.partition("=")[0].lstrip("+") for text in overrides}
-        for group in precedence.SWEEP_GROUPS:
+        for group in () if in_sweep else precedence.SWEEP_GROUPS:
             if (choice := config.hydra.runtime.choices.get(group)) and group not in named:
                 raise InputError(
                     f"a preset chooses {group}={choice}, but sweeps and launchers need the "
