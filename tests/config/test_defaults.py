@@ -1,5 +1,7 @@
 """What `auto` means for a new run."""
 
+from pathlib import Path
+
 import pytest
 
 from evosweep import InputError
@@ -26,6 +28,12 @@ def test_a_new_run_searches_with_all_that_helps():
 def test_a_key_of_pbt_chooses_it(setting):
     named = resolved("scheduler=pbt", f"scheduler.{setting}")
     assert resolved(f"scheduler.{setting}").as_dict() == named.as_dict()
+
+
+def test_a_project_can_have_another_default_scheduler():
+    Path("conf/scheduler").mkdir(parents=True)
+    Path("conf/scheduler/auto.yaml").write_text("defaults: [pbt, _self_]\nperturb_factor: 0.7")
+    assert resolved().config.scheduler.perturb_factor == 0.7
 
 
 def test_the_default_takes_its_own_keys_but_not_those_of_both():

@@ -131,13 +131,18 @@ def _with_precedence(config: DictConfig) -> DictConfig:
 
 def _implied_scheduler(config: DictConfig) -> str | None:
     """Where no preset is chosen, `scheduler.name` or a key of `pbt` chooses one."""
-    if config.hydra.runtime.choices.get("scheduler") != "auto":
+
+    def has_keys_of(preset: str) -> bool:
+        values = (OmegaConf.select(config, key.name) for key in keys_in(f"scheduler/{preset}"))
+        return any(value is not None for value in values)
+
+    # A project may have an `auto.yaml` of its own, with another default.
+    if config.hydra.runtime.choices.get("scheduler") != "auto" or not has_keys_of("noise_aware"):
         return None
     name = OmegaConf.select(config, "scheduler.name", default="noise_aware")
     if name != "noise_aware":
         return str(name)
-    given = (OmegaConf.select(config, key.name) for key in keys_in("scheduler/pbt"))
-    return "pbt" if any(value is not None for value in given) else None
+    return "pbt" if has_keys_of("pbt") else None
 
 
 @contextlib.contextmanager
