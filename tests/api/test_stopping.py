@@ -13,7 +13,7 @@ from toy_learners import ADDING
 
 import evosweep
 from evosweep.cli.main import main
-from evosweep.core.stopping import Standing, StopRules, rule_met
+from evosweep.core.plan import Standing, StopRules, rule_met
 
 STEPS_PER_GENERATION = 4 * (3 + 2 * 5)
 FAST = [*ADDING, "checkpoint.every=100", "eval.every=0", "generations=6", "learner.params.peak=2.5"]

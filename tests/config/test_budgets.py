@@ -15,8 +15,7 @@ from evosweep.analysis.notebook import card_of
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
-from evosweep.core.plan import Plan
-from evosweep.core.stopping import Standing, StopRules
+from evosweep.core.plan import Plan, Standing, StopRules
 from evosweep.run.display import generations_left
 from evosweep.trackers.generations import generations_after
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evosweep.config.compose import compose
-from evosweep.core import limits
 from evosweep.core.errors import InputError
+from evosweep.core.nested import MAX_REPEATED, check_yaml
 
 
 def nine_levels(first, item, line):
@@ -87,7 +87,7 @@ def test_the_limit_counts_the_values_that_aliases_repeat(length):
     def document(copies):
         return f"a: &a [{'0,' * length}]\nb: [{'*a,' * copies}]"
 
-    most = limits.MAX_REPEATED // (length + 1)  # a copy is the list and its items
-    limits.check_yaml(document(most))
+    most = MAX_REPEATED // (length + 1)  # a copy is the list and its items
+    check_yaml(document(most))
     with pytest.raises(InputError, match=REPEATS):
-        limits.check_yaml(document(most + 1))
+        check_yaml(document(most + 1))

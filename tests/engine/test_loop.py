@@ -10,8 +10,7 @@ import pytest
 from tiny import job_of, results, tiny
 
 import evosweep
-from evosweep.core.learner import Episodes
-from evosweep.core.metrics import ENV_STEPS, Max, Mean, Sum
+from evosweep.core.learner import ENV_STEPS, Episodes, Max, Mean, Sum
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.loop import Attempt
 from evosweep.engine.start import find_start

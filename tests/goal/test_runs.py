@@ -10,7 +10,7 @@ from tiny import drive, job_of, results, tiny, values
 import evosweep
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
-from evosweep.core.metrics import CANDIDATES
+from evosweep.core.learner import CANDIDATES
 from evosweep.run.prepare import resolve_here
 
 pytestmark = pytest.mark.slow

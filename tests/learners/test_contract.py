@@ -6,8 +6,7 @@ import pytest
 from tiny import LEARNERS, drive, job_of, results, slow_if, tiny, values
 
 import evosweep
-from evosweep.core.learner import policies
-from evosweep.core.metrics import CANDIDATES
+from evosweep.core.learner import CANDIDATES, policies
 from evosweep.core.trees import ravel
 from evosweep.engine.generation import Generation
 

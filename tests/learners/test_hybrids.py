@@ -8,7 +8,7 @@ import pytest
 from tiny import CEM_RL, ERL, drive, job_of, slow_if, tiny, values
 
 import evosweep
-from evosweep.core.metrics import CANDIDATES, ORIGINS
+from evosweep.core.learner import CANDIDATES, ORIGINS
 
 NO_VARIATION = {
     "erl_ga": dict(mutation_fraction=0),

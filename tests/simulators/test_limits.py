@@ -19,8 +19,8 @@ from toy_simulators import Corridor, corridor
 import evosweep
 from evosweep import Box, Discrete, Env, Step
 from evosweep.core.axes import Split
+from evosweep.core.env import STEP_CAP
 from evosweep.core.learner import check_finished
-from evosweep.core.time_limits import CAP
 from evosweep.envs.gymnax import from_gymnax
 from evosweep.rl import rollout
 from evosweep.rl.units import in_network_units
@@ -51,7 +51,7 @@ def limit_drawn_at_reset(self, *, seed=None, options=None):
 )
 def test_a_simulators_limit_is_the_one_that_it_declares(factory, limit):
     task = task_of(factory)
-    assert (task.max_steps, task.open_ended) == (limit or CAP, limit is None)
+    assert (task.max_steps, task.open_ended) == (limit or STEP_CAP, limit is None)
 
 
 @pytest.mark.parametrize("name", ["max_timesteps", "episode_length", "size"])
@@ -75,12 +75,12 @@ def test_the_params_of_a_jax_environment_declare_it_under_any_usual_name(name):
     assert played.returns == (1500 if name == "size" else 1200)
 
 
-def counting(length, max_steps=CAP, breaks=False):
+def counting(length, max_steps=STEP_CAP, breaks=False):
     def step(key, age, action):
         reward = jnp.where(breaks & (age + 1 == length), jnp.nan, 1.0)
         return age + 1, Step(age[None] + 1, reward, age + 1 == length)
 
-    spaces = Box(0, CAP, (1,)), Discrete(2)
+    spaces = Box(0, STEP_CAP, (1,)), Discrete(2)
     return Env(lambda key: (jnp.zeros(()), jnp.zeros(1)), step, *spaces, max_steps, open_ended=True)
 
 

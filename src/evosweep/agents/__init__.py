@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
-from evosweep.core.learner import HyperValues
-from evosweep.core.metrics import Metrics, of_update
+from evosweep.core.learner import HyperValues, Metrics, of_update
 from evosweep.core.settings import Hyperparameter
 from evosweep.rl import optimizer
 from evosweep.rl.actor import Actor

@@ -5,8 +5,7 @@ import jax
 from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, fresh, minimize
 from evosweep.agents._critics import Critics, Twins
 from evosweep.core.env import Env
-from evosweep.core.learner import HyperValues
-from evosweep.core.metrics import Metrics
+from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
 from evosweep.rl import losses
 from evosweep.rl.actor_config import ActorConfig

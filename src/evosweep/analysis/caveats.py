@@ -9,7 +9,7 @@ from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.goals import goal_of, spoken
 from evosweep.analysis.results import Result
 from evosweep.analysis.wording import compact, listing
-from evosweep.core.words import count
+from evosweep.core.errors import count
 from evosweep.record.identity import Code, compare
 
 FEWEST_SEEDS = 5

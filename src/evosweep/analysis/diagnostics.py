@@ -16,8 +16,8 @@ from evosweep.analysis.history import (
     searched,
 )
 from evosweep.analysis.wording import listing, number
+from evosweep.core.errors import count
 from evosweep.core.space import Choices, Dimension, Labels
-from evosweep.core.words import count
 from evosweep.record import layout
 from evosweep.record.reader import Run, read_table
 

@@ -28,7 +28,7 @@ from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
 from evosweep.analysis.run_charts import run_charts
 from evosweep.analysis.run_figures import MOST_METRICS
-from evosweep.core.words import count
+from evosweep.core.errors import count
 from evosweep.record import layout
 from evosweep.record.reader import Run
 

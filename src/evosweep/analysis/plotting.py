@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 from PIL import Image
 
+from evosweep.core.errors import count
 from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
-from evosweep.core.words import count
 
 logger = logging.getLogger(__name__)
 

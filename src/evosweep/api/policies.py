@@ -14,8 +14,7 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions
 from evosweep.core.plan import EpisodeCount
-from evosweep.core.settings import Count, Natural
-from evosweep.core.validation import validate
+from evosweep.core.settings import Count, Natural, validate
 
 logger = logging.getLogger(__name__)
 

@@ -26,9 +26,8 @@ from evosweep.config import precedence
 from evosweep.config.keys import CONFIG_DIR, CONFIG_NAME, keys_in
 from evosweep.config.references import with_references
 from evosweep.config.schema import Config
-from evosweep.core import limits
 from evosweep.core.errors import InputError, blaming, suggest
-from evosweep.core.nested import changed
+from evosweep.core.nested import changed, check_interpolations, check_override, check_yaml
 
 # These sections take any key without a `+`. The schema then names one that is unknown.
 _OPEN_SECTIONS = (
@@ -110,7 +109,7 @@ def quote_text(override: str) -> str:
 
 def _hydra_compose(overrides: list[str]) -> DictConfig:
     for override in overrides:
-        limits.check_override(override)
+        check_override(override)
     with hydra_session():
         return hydra.compose(CONFIG_NAME, overrides, return_hydra_config=True)
 
@@ -118,7 +117,7 @@ def _hydra_compose(overrides: list[str]) -> DictConfig:
 def _with_precedence(config: DictConfig) -> DictConfig:
     """The run's own part of the config, after the rules of `precedence`."""
     with blaming("the config"):
-        limits.check_interpolations(OmegaConf.to_container(config))
+        check_interpolations(OmegaConf.to_container(config))
     if scheduler := _implied_scheduler(config):
         config = _hydra_compose([*precedence.overrides_in(config.hydra), f"scheduler={scheduler}"])
     own = without_hydra(config)
@@ -223,10 +222,10 @@ class ProjectFiles(ConfigSource):
         with blaming(f"conf/{file.relative_to(self.path)}"), file.open(encoding="utf-8-sig") as yml:
             text = yml.read()
             with contextlib.suppress(yaml.YAMLError):  # loading reports it, with the file's name
-                limits.check_yaml(text)
+                check_yaml(text)
             yml.seek(0)
             config = OmegaConf.load(yml)
-            limits.check_interpolations(OmegaConf.to_container(config))
+            check_interpolations(OmegaConf.to_container(config))
         package = "_global_" if config_path.startswith("experiment/") else None  # it has no section
         if line := re.search(r"^\s*#\s*@package\s+(\S+)", text, re.MULTILINE):
             package = line[1]

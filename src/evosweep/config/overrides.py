@@ -15,12 +15,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from evosweep.config.compose import compose, presets
-from evosweep.core import limits
 from evosweep.core.arguments import PYTHON, Arguments, is_section
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import as_key
-from evosweep.core.limits import MAX_DEPTH
-from evosweep.core.nested import flatten
+from evosweep.core.nested import MAX_DEPTH, check_override, flatten
 from evosweep.plugins.factory import is_object
 
 _PARTS = ("env", "learner", "scheduler")
@@ -145,7 +143,7 @@ def as_settings(overrides: Sequence[str], key: str) -> dict[str, Any]:
     """The inverse of `as_overrides`, for texts that were given as `key`."""
     settings = OmegaConf.create()
     for text in overrides:
-        limits.check_override(text)
+        check_override(text)
         try:
             override = OverridesParser.create().parse_override(text)
         except HydraException:

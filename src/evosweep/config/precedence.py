@@ -20,7 +20,7 @@ from evosweep.config.keys import CONFIG_NAME
 from evosweep.config.references import to_plain
 from evosweep.config.search import is_contradictory, is_whole
 from evosweep.core.nested import flatten, lies_in
-from evosweep.core.stopping import BUDGETS
+from evosweep.core.plan import BUDGETS
 
 SWEEP_GROUPS = ("cluster", "sweeper")
 

@@ -15,8 +15,7 @@ from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT, Goal
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.scheduler import Scheduler, spread_out
-from evosweep.core.settings import Count
-from evosweep.core.validation import section, validate
+from evosweep.core.settings import Count, section, validate
 from evosweep.engine.devices import DeviceCount
 from evosweep.envs._task import build_task, with_params
 from evosweep.envs.none import NO_ENV

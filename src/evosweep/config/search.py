@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import TASK_WEIGHT, WEIGHT, as_key, config_key
-from evosweep.core.settings import Hyperparameter
+from evosweep.core.settings import Hyperparameter, as_kind, section, validate
 from evosweep.core.space import (
     Dimension,
     Interval,
@@ -23,7 +23,6 @@ from evosweep.core.space import (
     dimension,
     is_label,
 )
-from evosweep.core.validation import as_kind, section, validate
 
 Known = Mapping[str, Hyperparameter]
 

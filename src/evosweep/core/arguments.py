@@ -23,8 +23,7 @@ from pydantic_core import core_schema
 
 from evosweep.core.digests import digest_of_value, importable_name, imported
 from evosweep.core.errors import InputError, keep_secret
-from evosweep.core.limits import MAX_DEPTH
-from evosweep.core.nested import merged
+from evosweep.core.nested import MAX_DEPTH, merged
 
 REFERENCE = "${oc.env:"
 PYTHON = "!python "

@@ -1,4 +1,4 @@
-"""The ways of ending early that are explained to the user without a traceback."""
+"""The ways of ending early that are explained without a traceback, and their wording."""
 
 import contextlib
 import difflib
@@ -79,3 +79,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     return f"Choose from: {', '.join(sorted(by_lower_case.values()))}."
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -11,10 +11,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from evosweep.core import metrics as metrics_lib
 from evosweep.core.axes import POP
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import (
+    SO_FAR,
     Episodes,
     HyperValues,
     Learner,
@@ -234,7 +234,7 @@ def _unknown_metrics(leaves: Mapping[str, Any]) -> dict[str, jax.Array]:
     return {
         name: jnp.full(leaf.shape, jnp.nan, leaf.dtype, device=leaf.sharding)
         for name, leaf in leaves.items()
-        if f"/{metrics_lib.SO_FAR}/" in name
+        if f"/{SO_FAR}/" in name
     }
 
 

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 
 from evosweep.core.axes import LOCAL, after
 from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import Episodes, Learner, Pool, State, play, policies
-from evosweep.core.metrics import Metric, merge
+from evosweep.core.learner import Episodes, Learner, Metric, Pool, State, merge, play, policies
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best, fitness_of
 from evosweep.core.trees import select, stack, take

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.learner import Learner
-from evosweep.core.plan import Plan
+from evosweep.core.plan import Plan, Standing
 from evosweep.core.scheduler import Scheduler
 from evosweep.core.space import decode
-from evosweep.core.stopping import Standing
 from evosweep.engine import compiler
 from evosweep.engine.devices import Layout, numerics
 from evosweep.engine.hosted.team import Placement

@@ -5,8 +5,8 @@ from typing import Any
 
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
+from evosweep.core.plan import Standing
 from evosweep.core.ranking import champion
-from evosweep.core.stopping import Standing
 from evosweep.engine import hosts, race, rows
 from evosweep.engine.job import Job
 from evosweep.engine.population import State, Weights

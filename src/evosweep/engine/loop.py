@@ -10,11 +10,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from evosweep.core import stopping
 from evosweep.core.errors import Interrupted, RunError, without_secrets
 from evosweep.core.keys import Purpose, host_rng
-from evosweep.core.metrics import CANDIDATES, Candidates
-from evosweep.core.plan import Plan
+from evosweep.core.learner import CANDIDATES, Candidates
+from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, rule_met
 from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import no_op, turns
 from evosweep.engine import hosts, rows
@@ -134,11 +133,11 @@ class Attempt:
 
     def _end(self, progress: Progress) -> str | None:
         """What ends the run after this generation, if anything does."""
-        if rule := stopping.rule_met(self._job.plan.stop, self._standing):
+        if rule := rule_met(self._job.plan.stop, self._standing):
             return rule
         if progress.generation == self._job.plan.generations:
-            return stopping.GENERATIONS
-        return stopping.CALLBACK if progress.ended_by_callback else None
+            return BY_GENERATIONS
+        return BY_CALLBACK if progress.ended_by_callback else None
 
     def _report_divergence(
         self, before: Progress, progress: Progress, failures: Sequence[str | None]

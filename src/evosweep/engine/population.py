@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from evosweep.core.keys import Purpose
-from evosweep.core.learner import Episodes
-from evosweep.core.metrics import Metric
+from evosweep.core.learner import Episodes, Metric
 
 State = Any
 """All members, in whatever form the population keeps them. The loop only passes it on."""

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evosweep.core.learner import Episodes
-from evosweep.core.metrics import ENV_STEPS, ORIGINS, TASK, Candidates
+from evosweep.core.learner import ENV_STEPS, ORIGINS, TASK, Candidates, Episodes
 from evosweep.core.ranking import fitness_of, scores_of
 from evosweep.core.scheduler import Decision
 from evosweep.engine.population import Outcome

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evosweep.core.keys import Purpose, host_rng
+from evosweep.core.plan import Standing
 from evosweep.core.scheduler import Decision, first_points
-from evosweep.core.stopping import Standing
 from evosweep.engine.checkpoint import Checkpoints
 from evosweep.engine.job import Job
 from evosweep.engine.population import State

@@ -13,8 +13,7 @@ from typing import Any
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.settings import Count, Settings
-from evosweep.core.validation import section, validate
+from evosweep.core.settings import Count, Settings, section, validate
 from evosweep.plugins.factory import as_declared
 from evosweep.plugins.modules import find_module, naming_extras, require
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from evosweep.core.axes import Split
 from evosweep.core.env import Box, Env
-from evosweep.core.metrics import TASK, Metrics
+from evosweep.core.learner import TASK, Metrics
 from evosweep.envs._contract import Trace, check_contract, named_leaves
 from evosweep.envs._discrete import discrete_faults
 from evosweep.rl import masks, rollout

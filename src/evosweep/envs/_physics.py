@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.env import Box, Env
+from evosweep.core.env import STEP_CAP, Box, Env
 from evosweep.core.errors import InputError, RunError, suggest
 from evosweep.core.step import Step
-from evosweep.core.time_limits import CAP
 from evosweep.envs._info import scalars
 
 _FRAME = {"height": 240, "width": 320}
@@ -70,7 +69,7 @@ def from_simulator(
     observations = jax.tree.map(lambda part: Box(-np.inf, np.inf, part.shape), obs)
     actions = Box(-1, 1, (simulator.action_size,))
     return Env(
-        reset, step, observations, actions, max_steps or CAP, render, open_ended=not max_steps
+        reset, step, observations, actions, max_steps or STEP_CAP, render, open_ended=not max_steps
     )
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from evosweep.core.env import Env
+from evosweep.core.env import STEP_CAP, Env
 from evosweep.core.errors import InputError
-from evosweep.core.time_limits import CAP
 from evosweep.envs._contract import check_declarations, refuse
 from evosweep.envs._discrete import discrete_faults, may_have_faults
 from evosweep.rl.images import find_images
@@ -30,7 +29,7 @@ def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
     is_new = key not in found
     description = _describe(source) if is_new else found[key]
     limit = max_steps or (description.limit and description.limit[1])
-    simulator = Simulator(source, description, limit or CAP)
+    simulator = Simulator(source, description, limit or STEP_CAP)
     spaces = description.observation_space, description.action_space
     parts = simulator.reset, simulator.step, *spaces, simulator.max_steps
     check_declarations(Env(*parts))
@@ -89,7 +88,7 @@ def _remarks(found: Description, max_steps: int | None) -> Iterator[str]:
         long = "" if found.has_ended else " A random policy's had not ended in the trial."
         yield (
             f"The simulator declares no time limit, so episodes run to their own end.{long} One of "
-            f"{CAP:,} steps is an error in scoring. env.max_steps sets a limit."
+            f"{STEP_CAP:,} steps is an error in scoring. env.max_steps sets a limit."
         )
     elif found.limit[0] != WRAPPER:
         yield "The simulator's {} limits episodes to {:,} steps.".format(*found.limit)

@@ -8,7 +8,7 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Goal
-from evosweep.core.validation import validate
+from evosweep.core.settings import validate
 from evosweep.envs import EnvConfig, build_env
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task

@@ -4,9 +4,8 @@ import inspect
 import warnings
 from typing import Any, Literal
 
-from evosweep.core import time_limits
 from evosweep.core.arguments import Arguments
-from evosweep.core.env import Env
+from evosweep.core.env import LIMIT_NAMES, Env, declared_limits
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
 
@@ -38,7 +37,7 @@ def build(config: Config) -> Env:
 
 def from_brax(simulator: Any, max_steps: int | None = None) -> Env:
     bare = unwrapped(simulator, 0, 1)[0]
-    declared = time_limits.declared([bare], (*time_limits.NAMES, "episode_length"))
+    declared = declared_limits([bare], (*LIMIT_NAMES, "episode_length"))
     simulator, length, repeat = unwrapped(
         simulator, next(iter(declared.values()), EPISODE_LENGTH), 1
     )

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core import time_limits
 from evosweep.core.env import (
+    LIMIT_NAMES,
+    STEP_CAP,
     ArraySpace,
     Box,
     Discrete,
@@ -19,6 +20,7 @@ from evosweep.core.env import (
     MultiBinary,
     MultiDiscrete,
     Space,
+    declared_limits,
 )
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
@@ -28,7 +30,7 @@ from evosweep.envs._drawing import gymnax_render
 from evosweep.envs._info import scalars
 
 LIMIT = "max_steps_in_episode"
-_LIMITS = (*time_limits.NAMES, "episode_length", "time_limit")
+_LIMITS = (*LIMIT_NAMES, "episode_length", "time_limit")
 _BOOKKEEPING = ("discount", "final_observation", "terminated", "truncated")
 _BEYOND_THEIR_BOUNDS = ("MemoryChain-bsuite", "MetaMaze-misc", "GaussianBandit-misc")
 
@@ -54,7 +56,7 @@ def build(config: Config) -> Env:
 
 
 def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
-    limits = time_limits.declared([params, env], _LIMITS)
+    limits = declared_limits([params, env], _LIMITS)
     if limits.get(LIMIT) == 1 and len(limits) > 1:  # what gymnax's base class gives all params
         del limits[LIMIT]
     max_steps = max_steps or next(iter(limits.values()), None)
@@ -73,7 +75,7 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         step=_raw_step(env, params) if raw else _resetting_step(env, params),
         observation_space=_space(env.observation_space(params)),
         action_space=_space(env.action_space(params)),
-        max_steps=max_steps or time_limits.CAP,
+        max_steps=max_steps or STEP_CAP,
         open_ended=not max_steps,
         render=gymnax_render(env, params),
     )

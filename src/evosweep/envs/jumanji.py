@@ -9,9 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core import time_limits
 from evosweep.core.arguments import Arguments
-from evosweep.core.env import Box, Discrete, Env, MultiDiscrete, Space
+from evosweep.core.env import (
+    LIMIT_NAMES,
+    STEP_CAP,
+    Box,
+    Discrete,
+    Env,
+    MultiDiscrete,
+    Space,
+    declared_limits,
+)
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._drawing import jumanji_render
@@ -19,7 +27,7 @@ from evosweep.envs._info import scalars
 from evosweep.rl.masks import MASK
 from evosweep.rl.spaces import kind_of
 
-_LIMITS = ("time_limit", *time_limits.NAMES)
+_LIMITS = ("time_limit", *LIMIT_NAMES)
 
 
 class Config(EnvConfig):
@@ -58,8 +66,8 @@ def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
         last, final = result.last(), jnp.all(result.discount == 0)
         return state, Step(obs, reward, last & final, last & ~final, scalars(result.extras))
 
-    limit = max_steps or next(iter(time_limits.declared([env], _LIMITS).values()), None)
-    parts = reset, step, observations, actions, limit or time_limits.CAP, jumanji_render(env)
+    limit = max_steps or next(iter(declared_limits([env], _LIMITS).values()), None)
+    parts = reset, step, observations, actions, limit or STEP_CAP, jumanji_render(env)
     return Env(*parts, open_ended=not limit)
 
 

@@ -4,9 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from evosweep.core import time_limits
 from evosweep.core.arguments import Arguments
-from evosweep.core.env import Env
+from evosweep.core.env import LIMIT_NAMES, Env, declared_limits
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
 
@@ -40,7 +39,7 @@ def from_playground(
     settings = getattr(simulator, "_config", {})  # where every subclass of MjxEnv keeps them
     own = settings.get("episode_length", 0), settings.get("action_repeat", 1)
     simulator, length, repeat = unwrapped(simulator, *own)
-    declared = time_limits.declared([simulator, settings], time_limits.NAMES)
+    declared = declared_limits([simulator, settings], LIMIT_NAMES)
     return from_simulator(
         simulator,
         max_steps or length or next(iter(declared.values()), None),

@@ -15,8 +15,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field, model_validator
 
-from evosweep.core.learner import HyperValues
-from evosweep.core.metrics import ORIGINS
+from evosweep.core.learner import ORIGINS, HyperValues
 from evosweep.core.settings import Count, Hyperparameter, Number, Settings
 from evosweep.plugins.modules import find_module
 

@@ -9,8 +9,16 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.axes import Split
-from evosweep.core.learner import HyperValues, void_unless_finite
-from evosweep.core.metrics import CANDIDATES, ENV_STEPS, Candidates, Metrics, Sum, of_task
+from evosweep.core.learner import (
+    CANDIDATES,
+    ENV_STEPS,
+    Candidates,
+    HyperValues,
+    Metrics,
+    Sum,
+    of_task,
+    void_unless_finite,
+)
 from evosweep.core.plan import EpisodeCount
 from evosweep.core.ranking import fitness_of
 from evosweep.core.trees import ravel, select, unravel

@@ -12,8 +12,7 @@ from pydantic import Field
 from evosweep import agents
 from evosweep.agents import Agent, AgentState, Average
 from evosweep.core.axes import Split, from_all_members
-from evosweep.core.learner import HyperValues
-from evosweep.core.metrics import Metrics
+from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import all_finite
 from evosweep.plugins.modules import find_module

@@ -16,8 +16,18 @@ from pydantic import PrivateAttr
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import Episodes, HyperValues, Learner, Parameters, State, policies
-from evosweep.core.metrics import ENV_STEPS, Metric, Metrics, Sum
+from evosweep.core.learner import (
+    ENV_STEPS,
+    Episodes,
+    HyperValues,
+    Learner,
+    Metric,
+    Metrics,
+    Parameters,
+    State,
+    Sum,
+    policies,
+)
 from evosweep.core.settings import Hyperparameter
 from evosweep.learners import LearnerConfig
 from evosweep.plugins.factory import Factory

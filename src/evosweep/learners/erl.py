@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
 from evosweep.core.errors import InputError
-from evosweep.core.learner import HyperValues, Learner
-from evosweep.core.metrics import ORIGINS, Max, Metrics, Sum, mean_of
+from evosweep.core.learner import ORIGINS, HyperValues, Learner, Max, Metrics, Sum, mean_of
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import ravel, select
 from evosweep.evolvers import InjectionOutcome, Scored

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from pydantic import Field
 
 from evosweep.core.axes import Split
-from evosweep.core.learner import HyperValues, Learner
-from evosweep.core.metrics import Metrics
+from evosweep.core.learner import HyperValues, Learner, Metrics
 from evosweep.core.settings import Fraction, Hyperparameter
 from evosweep.core.trees import select
 from evosweep.evolvers import Scored, origin

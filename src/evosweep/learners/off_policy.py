@@ -10,8 +10,7 @@ from pydantic import model_validator
 
 from evosweep.agents import AgentState, fresh
 from evosweep.core.axes import Split
-from evosweep.core.learner import HyperValues, Learner
-from evosweep.core.metrics import Max, Metrics, Sum
+from evosweep.core.learner import HyperValues, Learner, Max, Metrics, Sum
 from evosweep.core.settings import Count, Hyperparameter
 from evosweep.learners import LearnerConfig
 from evosweep.learners._replay import ReplayConfig, Trainer

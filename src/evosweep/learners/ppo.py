@@ -12,8 +12,7 @@ import optax
 from pydantic import Field, model_validator
 
 from evosweep.core.axes import Split
-from evosweep.core.learner import HyperValues, Learner
-from evosweep.core.metrics import Metrics, merge, of_update
+from evosweep.core.learner import HyperValues, Learner, Metrics, merge, of_update
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import take
 from evosweep.learners import LearnerConfig

@@ -14,7 +14,7 @@ from evosweep.core.goal import Actions
 from evosweep.core.keys import Purpose, derive, host_seed
 from evosweep.core.learner import Episodes, check_finished, play
 from evosweep.core.plan import Evaluation
-from evosweep.core.validation import section, validate
+from evosweep.core.settings import section, validate
 from evosweep.engine import rows
 from evosweep.engine.devices import configure_jax
 from evosweep.engine.hosted.trainers import scores

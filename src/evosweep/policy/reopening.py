@@ -16,8 +16,8 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.learner import Learner
+from evosweep.core.settings import section, validate
 from evosweep.core.trainer import Trainer
-from evosweep.core.validation import section, validate
 from evosweep.envs import custom as custom_env
 from evosweep.envs._task import scoring_env
 from evosweep.learners import custom as custom_learner

@@ -2,22 +2,21 @@
 
 import math
 
-from evosweep.core import stopping
-from evosweep.core.plan import MAX_GENERATIONS, Plan
+from evosweep.core.plan import BUDGETS, MAX_GENERATIONS, Plan, StopRules, rule_met
 from evosweep.record.reader import Run
 from evosweep.record.standings import standings
 
 
-def first_stop(run: Run, rules: stopping.StopRules) -> tuple[str, int] | None:
+def first_stop(run: Run, rules: StopRules) -> tuple[str, int] | None:
     """The first of the stopping rules that the run has met, and in which generation."""
-    if rules != stopping.StopRules():
+    if rules != StopRules():
         for standing in standings(run, run.summary["generations"]):
-            if rule := stopping.rule_met(rules, standing):
+            if rule := rule_met(rules, standing):
                 return rule, standing.generation
     return None
 
 
-def last_generation(run: Run, generations: int | None, rules: stopping.StopRules) -> int:
+def last_generation(run: Run, generations: int | None, rules: StopRules) -> int:
     """Where these settings end the run, or a bound on that if its record cannot tell."""
     stop, most = first_stop(run, rules), generations or MAX_GENERATIONS
     return min(stop[1], most) if stop else most
@@ -32,5 +31,5 @@ def is_longer(plan: Plan, run: Run) -> bool:
     """Whether the plan raises or lifts a limit on the length that the run was given."""
     stop = run.config.get("stop", {})
     limits = [(run.config["generations"], plan.generations)]
-    limits += [(stop.get(name), getattr(plan.stop, name)) for name in stopping.BUDGETS]
+    limits += [(stop.get(name), getattr(plan.stop, name)) for name in BUDGETS]
     return any((now or math.inf) > (then or math.inf) for then, now in limits)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from evosweep.core.errors import InputError
 from evosweep.core.ranking import best
-from evosweep.core.settings import Count
-from evosweep.core.validation import validate
+from evosweep.core.settings import Count, validate
 from evosweep.record import layout
 from evosweep.record.policy import DESCRIPTION
 from evosweep.record.reader import Run, load_run

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from evosweep.core.errors import InputError
-from evosweep.core.limits import check_yaml
+from evosweep.core.nested import check_yaml
 from evosweep.record import layout
 from evosweep.record.lock import is_locked
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evosweep.core.stopping import Standing
+from evosweep.core.plan import Standing
 from evosweep.record.reader import Run
 
 

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import Episodes
-from evosweep.core.metrics import ENV_STEPS, Metrics, Sum, mean_of, of_task
+from evosweep.core.learner import ENV_STEPS, Episodes, Metrics, Sum, mean_of, of_task
 from evosweep.core.trees import select
 from evosweep.rl import masks
 from evosweep.rl.actor import Act, Actor, ActorParameters

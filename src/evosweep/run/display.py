@@ -13,8 +13,7 @@ import numpy as np
 import rich.console
 import rich.progress
 
-from evosweep.core.plan import Plan
-from evosweep.core.stopping import Standing
+from evosweep.core.plan import Plan, Standing
 from evosweep.engine.cadence import Cadence
 from evosweep.engine.progress import Progress
 

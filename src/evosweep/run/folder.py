@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evosweep.config.resolve import Resolved
-from evosweep.core import stopping
 from evosweep.core.errors import InputError
+from evosweep.core.plan import BY_CALLBACK
 from evosweep.plugins import syntax
 from evosweep.record import layout, retraining
 from evosweep.record.ending import first_stop, has_reached_end, is_longer
@@ -166,7 +166,7 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
     summary, config = run.summary, resolved.config
     if summary["status"] != "finished":
         return False
-    by_callback = summary.get("stopped_by") == stopping.CALLBACK and _has_callback_of(run, resolved)
+    by_callback = summary.get("stopped_by") == BY_CALLBACK and _has_callback_of(run, resolved)
     if by_callback and not is_longer(config, run):
         return True
     return has_reached_end(run, config)

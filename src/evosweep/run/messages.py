@@ -9,10 +9,9 @@ import jax
 
 from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
-from evosweep.core import stopping
+from evosweep.core.errors import count
 from evosweep.core.goal import RETURN
-from evosweep.core.plan import Plan
-from evosweep.core.words import count
+from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
@@ -111,14 +110,12 @@ def _workers(placement: Placement) -> str:
 
 def ending(run: Run, places: Mapping[str, str]) -> str:
     summary, champion, path = run.summary, run.summary["champion"], shlex.quote(str(run.path))
-    stopped_by = summary.get("stopped_by", stopping.GENERATIONS)
+    stopped_by = summary.get("stopped_by", BY_GENERATIONS)
     who = f"member {champion['member']}"
     if champion.get("generation", summary["generations"]) < summary["generations"]:
         who += f" of generation {champion['generation']}"
     facts = {
-        "stopped by": {stopping.GENERATIONS: "", stopping.CALLBACK: _CALLBACK}.get(
-            stopped_by, stopped_by
-        ),
+        "stopped by": {BY_GENERATIONS: "", BY_CALLBACK: _CALLBACK}.get(stopped_by, stopped_by),
         "champion": f"{who}, {result(champion, run.config)} unseen episodes",
         "metrics": means(champion.get("metrics", {})),
         "trained with": means(champion["hyperparameters"]),

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep.core.errors import InputError
-from evosweep.core.words import count
+from evosweep.core.errors import InputError, count
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run, read_table
 from evosweep.run import overview

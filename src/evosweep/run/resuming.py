@@ -9,8 +9,8 @@ from evosweep.config.resolve import devices_asked, resolve
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten, merged
-from evosweep.core.stopping import BUDGETS
-from evosweep.core.validation import section, validate
+from evosweep.core.plan import BUDGETS
+from evosweep.core.settings import section, validate
 from evosweep.engine import hosts
 from evosweep.engine.devices import configure_jax
 from evosweep.envs import custom as custom_env

@@ -12,9 +12,8 @@ from pydantic import Field
 from evosweep.core.errors import InputError
 from evosweep.core.ranking import best_first
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
-from evosweep.core.settings import Count, Fraction, Number
+from evosweep.core.settings import Count, Fraction, Number, section
 from evosweep.core.space import Space
-from evosweep.core.validation import section
 from evosweep.schedulers import SchedulerConfig
 from evosweep.schedulers._teams import in_teams
 

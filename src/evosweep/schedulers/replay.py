@@ -12,9 +12,8 @@ from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import config_key
 from evosweep.core.plan import has_length
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
-from evosweep.core.settings import Hyperparameter
+from evosweep.core.settings import Hyperparameter, as_kind
 from evosweep.core.space import Space, choices_for, is_label
-from evosweep.core.validation import as_kind
 from evosweep.record import layout
 from evosweep.record.lineage import turn_by_turn
 from evosweep.record.reader import Run, load_run

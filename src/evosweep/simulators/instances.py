@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from evosweep.core import time_limits
-from evosweep.core.env import MASK, Box, MultiBinary
+from evosweep.core.env import MASK, Box, MultiBinary, declared_limits
 from evosweep.core.errors import InputError
 from evosweep.plugins.modules import naming_extras
 from evosweep.simulators import WRAPPER, Beginning, Stepped, attributes, rows, wrappers
@@ -80,11 +79,11 @@ class GymnasiumInstances:
     def limits(self, index: int) -> Mapping[str, int]:
         layers = wrappers.layers(self._envs[index])
         spec = layers[-1].spec
-        enforced = time_limits.declared(map(vars, layers), ["_max_episode_steps"])
-        enforced = enforced or time_limits.declared([spec], ["max_episode_steps"])
+        enforced = declared_limits(map(vars, layers), ["_max_episode_steps"])
+        enforced = enforced or declared_limits([spec], ["max_episode_steps"])
         if enforced:
             return {WRAPPER: min(enforced.values())}
-        return time_limits.declared([*layers, spec and spec.kwargs])
+        return declared_limits([*layers, spec and spec.kwargs])
 
     def attributes(self, index: int) -> str:
         return attributes.digest(wrappers.layers(self._envs[index]))

@@ -14,8 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evosweep.core import time_limits
-from evosweep.core.env import MASK, Box, Discrete, MultiBinary, MultiDiscrete, Space
+from evosweep.core.env import (
+    MASK,
+    VAGUE_LIMIT_NAMES,
+    Box,
+    Discrete,
+    MultiBinary,
+    MultiDiscrete,
+    Space,
+)
 from evosweep.simulators import WRAPPER, Instances, MakeInstances, rows
 
 _LONGEST = 1000  # steps of the first episode
@@ -245,9 +252,7 @@ def _limit(episodes: Sequence[_Episode]) -> tuple[str, int] | None:
         varies = any(episode.limits.get(name) != steps for episode in episodes)
         # One that counts from 0 ends its episodes itself, a step later.
         is_outlasted = (
-            max(lengths, default=0) > steps
-            if name in time_limits.VAGUE_NAMES
-            else steps + 1 in lengths
+            max(lengths, default=0) > steps if name in VAGUE_LIMIT_NAMES else steps + 1 in lengths
         )
         if name == WRAPPER or not (varies or is_outlasted):
             return name, steps

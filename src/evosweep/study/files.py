@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from evosweep.core.errors import InputError
-from evosweep.core.limits import check_yaml
+from evosweep.core.nested import check_yaml
 from evosweep.record.files import write_bytes
 
 PARAMS = Path("params.yaml")

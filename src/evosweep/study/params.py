@@ -9,9 +9,8 @@ from typing import Any, get_args
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.nested import flatten, lies_in
-from evosweep.core.settings import LargeCount, Natural
-from evosweep.core.stopping import StopRules
-from evosweep.core.validation import validate
+from evosweep.core.plan import StopRules
+from evosweep.core.settings import LargeCount, Natural, validate
 from evosweep.study import files, grid
 from evosweep.study.design import Arm, Cell, Study, Take
 

@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from evosweep.core.errors import InputError
-from evosweep.core.validation import section
+from evosweep.core.settings import section
 from evosweep.plugins import syntax
 from evosweep.record.identity import digest
 from evosweep.study import files

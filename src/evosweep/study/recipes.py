@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from evosweep.core.errors import RunError
 from evosweep.core.nested import lies_in
-from evosweep.core.stopping import StopRules
+from evosweep.core.plan import StopRules
 from evosweep.record.files import write_bytes
 from evosweep.record.identity import Code, Comparison, compare, digest, setting_changes
 from evosweep.study import files

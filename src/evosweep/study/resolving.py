@@ -12,7 +12,7 @@ from evosweep.config.compose import compose
 from evosweep.config.resolve import Resolved
 from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, lies_in
-from evosweep.core.validation import section
+from evosweep.core.settings import section
 from evosweep.plugins.sources import forget_all
 from evosweep.record.identity import RESULTS, Code, decisive
 from evosweep.run.identity import identify

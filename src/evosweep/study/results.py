@@ -5,8 +5,7 @@ import logging
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from evosweep.core.errors import InputError
-from evosweep.core.words import count
+from evosweep.core.errors import InputError, count
 from evosweep.record import layout
 from evosweep.record.reader import find_runs, load_run
 from evosweep.study import files

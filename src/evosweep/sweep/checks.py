@@ -15,8 +15,7 @@ from evosweep.config.compose import explaining_errors, for_resolving
 from evosweep.config.resolve import Resolved, resolve
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
-from evosweep.core.settings import Count
-from evosweep.core.validation import validate
+from evosweep.core.settings import Count, validate
 from evosweep.engine.devices import Layout, configure_jax
 from evosweep.engine.memory import bytes_per_device, check_fits
 from evosweep.envs import build_env

@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
 from evosweep.config.compose import quote_text
 from evosweep.core.errors import InputError
-from evosweep.core.limits import check_override
+from evosweep.core.nested import check_override
 
 MAX_JOBS = 10_000
 

@@ -19,7 +19,7 @@ from evosweep.config.compose import (
     quote_text,
 )
 from evosweep.core.errors import InputError
-from evosweep.core.limits import check_override
+from evosweep.core.nested import check_override
 from evosweep.sweep import grid
 
 

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.config.defaults import tuned
     from evosweep.config.search import weights, with_flat_weights
     from evosweep.core.goal import Goal
-    from evosweep.core.validation import validate
+    from evosweep.core.settings import validate
     from evosweep.engine.devices import configure_jax
     from evosweep.envs import build_env, env_config
     from evosweep.envs._check import check_env
@@ -73,7 +73,7 @@ def _check_learner(composed: dict[str, Any], task: "Task") -> None:
     from evosweep import learners
     from evosweep.config import defaults
     from evosweep.core.axes import Split
-    from evosweep.core.validation import section, validate
+    from evosweep.core.settings import section, validate
     from evosweep.plugins.modules import find_module
 
     given = section(defaults.filled_in(composed), "learner")

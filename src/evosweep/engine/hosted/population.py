@@ -16,8 +16,7 @@ import numpy as np
 
 from evosweep.core.errors import InputError, RunError
 from evosweep.core.keys import Purpose, host_seed
-from evosweep.core.learner import Episodes
-from evosweep.core.metrics import ENV_STEPS, Mean, Metric, Sum
+from evosweep.core.learner import ENV_STEPS, Episodes, Mean, Metric, Sum
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best_first
 from evosweep.engine.hosted import checkpoints
