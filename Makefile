@@ -1,6 +1,7 @@
+# For another Python: make test PYTHON=python3.13 VENV=../venv-3.13
 PYTHON ?= python3
 VENV := .venv
-export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 TEST_EXTRAS := gymnasium mujoco brax playground jumanji evosax onnx render slurm ray optuna
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import yaml
 
-from evosweep.config.compose import CONFIG_DIR
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.core.space import Interval
 from evosweep.schedulers import pb2
 

@@ -17,11 +17,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from evosweep.core.errors import InputError
+
+IS_POSIX = hasattr(signal, "SIGUSR1")
+
 _undo = contextlib.ExitStack()
 _callers: list[object] = []  # one for each `restored` that is open, in any thread
 _lock = threading.Lock()
 _added_to_path: list[str] = []
 _is_command = threading.Event()
+
+
+def require_posix() -> None:
+    """Workers, locks and stopping at a checkpoint rest on process groups and POSIX's signals."""
+    if not IS_POSIX:
+        raise InputError("evosweep runs on Linux and macOS. On Windows, run it inside WSL 2.")
 
 
 def begin_command() -> None:
@@ -76,18 +86,11 @@ def _print_in_utf8() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
-def call_with_room_for_frames(function: Callable[[], object]) -> None:
-    """CPython keeps frames in blocks of 16 KB, and maps a new one for each call across an edge.
-
-    Where a loop of an import or a trace lies at one, that can cost a second. A frame that asks for
-    half a megabyte gets a block of twice that, and all deeper frames fit into the rest.
-    """
-
-    def call() -> None:
-        function()
-
-    call.__code__ = call.__code__.replace(co_stacksize=2**16)
-    call()
+def discard_output() -> None:
+    """For a worker whose libraries could print credentials."""
+    with Path(os.devnull).open("wb") as nowhere:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def import_from_working_folder() -> None:

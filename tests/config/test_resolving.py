@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from tiny import LEARNERS
 
-from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.compose import compose
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.resolve import resolve
 
 

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose
 
 from evosweep import Discrete, InputError
 from evosweep.cli.main import main
-from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.compose import compose
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.resolve import resolve
 from evosweep.envs import build_env, custom
 from evosweep.envs.gymnax import from_gymnax

@@ -16,7 +16,8 @@ from tiny import results
 
 import evosweep
 from evosweep import InputError
-from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.compose import compose
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.resolve import resolve
 from evosweep.envs import build_env
 from evosweep.envs._contract import check_contract

@@ -14,7 +14,7 @@ from evosweep.record.reader import find_runs, load_run
 
 pytestmark = pytest.mark.slow
 
-PYTHONS = ("3.11", "3.12")
+PYTHONS = ("3.11", "3.13")
 EXTRAS = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"][
     "optional-dependencies"
 ]

@@ -6,7 +6,6 @@ When one fails, adapt the module that it names before raising the bound in `pypr
 import errno
 import inspect
 import pkgutil
-import subprocess
 import tomllib
 from pathlib import Path
 
@@ -50,9 +49,17 @@ NAMES = [
         "mlflow.store.artifact.artifact_repository_registry:get_artifact_repository",
         "artifact_uri tracking_uri",
     ),
-    ("trackers.worker", "atexit:_run_exitfuncs", None),
-    ("plugins.reads", "jax._src.numpy:lax_numpy", None),
-    ("plugins.reads", "sys:_getframe", None),
+    (
+        "trackers.mlflow_plugin",
+        "mlflow.store.artifact.local_artifact_repo:LocalArtifactRepository",
+        "artifact_uri tracking_uri registry_uri",
+    ),
+    (
+        "trackers.mlflow_plugin",
+        "mlflow.store.artifact.mlflow_artifacts_repo:MlflowArtifactsRepository",
+        "artifact_uri tracking_uri registry_uri",
+    ),
+    ("learners.custom", "jax.interpreters.partial_eval:dce_jaxpr", "jaxpr used_outputs"),
     ("run.signals", "importlib._bootstrap:_find_and_load", None),
 ]
 BOUNDED = (
@@ -105,29 +112,8 @@ def test_envs_brax_finds_the_list_of_environments():
 
 
 def test_envs_gymnax_finds_the_environment_inside_a_wrapper():
-    from evosweep.envs.gymnax import _gymnax
-
-    _gymnax()
     wrapper = pkgutil.resolve_name("gymnax.wrappers.purerl:GymnaxWrapper")
     assert vars(wrapper("inner"))["_env"] == "inner"
-
-
-def test_trackers_mlflow_moving_finds_the_columns_that_hold_addresses():
-    from mlflow.store.model_registry.dbmodels.models import Base
-    from mlflow.store.tracking.dbmodels import models  # noqa: F401
-
-    from evosweep.trackers.backends.mlflow.moving import ADDRESSES
-
-    for table, column in ADDRESSES:
-        assert column in Base.metadata.tables[table].columns
-
-
-def test_trackers_wandb_offline_finds_the_reader_of_offline_runs():
-    from wandb.util import get_core_path
-
-    command = [get_core_path(), "leet", "history", "--no-observability", "--help"]
-    said = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert all(f"-{flag}" in said.stdout for flag in ("keys", "last", "run-file"))
 
 
 @pytest.mark.parametrize("damage", ["cut short", "garbled", "missing", "another name"])

@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 import yaml
 
-from evosweep.config.compose import CONFIG_DIR
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.core.space import Choices, Interval
 
 LINE = {"x": Interval(low=0, high=1)}

@@ -14,7 +14,8 @@ from tiny import tiny
 
 import evosweep
 from evosweep.analysis.report import write_report
-from evosweep.config.compose import CONFIG_DIR, compose
+from evosweep.config.compose import compose
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.resolve import resolve
 from evosweep.core.errors import InputError
 

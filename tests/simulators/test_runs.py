@@ -109,7 +109,7 @@ def test_no_worker_outlives_a_killed_run_even_while_it_hangs():
         Path("fault").write_text("hang")
         time.sleep(1)
         family = psutil.Process(process.pid).children(recursive=True)
-        assert sum("evosweep.workers.serving" in child.cmdline() for child in family) == 2
+        assert sum("evosweep.workers.serving" in str(child.cmdline()) for child in family) == 2
         os.kill(process.pid, signal.SIGKILL)
         _, alive = psutil.wait_procs(family, timeout=20)
         assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from evosweep.process import variables
-from evosweep.trackers.backends.mlflow import connect
+from evosweep.trackers.backends.mlflow.store import connect
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 from wandb.util import get_core_path
 
-from evosweep.trackers.backends.mlflow import connect
+from evosweep.trackers.backends.mlflow.store import connect
 
 EXIT_CODES = {0: "finished", 1: "failed", 255: "interrupted", None: "running"}
 STATUSES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "interrupted"}

@@ -15,9 +15,9 @@ from trackers.records import Training
 from evosweep import InputError, load_run
 from evosweep.core.space import Choices
 from evosweep.trackers.environment import redact
-from evosweep.trackers.generations import generations_after
-from evosweep.trackers.histograms import histograms
-from evosweep.trackers.names import check_wandb_project, key
+from evosweep.trackers.generations import generations_after, histograms
+from evosweep.trackers.mirror import check_wandb_project
+from evosweep.trackers.tracker import key
 
 # Plain `st.text()` spends seconds on a table of Unicode in each new working folder.
 names = st.lists(st.integers(0, 0xD7FF).map(chr)).map("".join) | st.text("a./%& é", max_size=5)

@@ -1,9 +1,12 @@
 """MLflow stores that are moved, large, or a provider's."""
 
+import re
 import shutil
 from pathlib import Path
 
+import mlflow
 import pytest
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._tracking_service import utils as tracking_utils
 from trackers.records import Training
 from trackers.servers import DatabricksServer
@@ -12,8 +15,9 @@ from trackers.stores import mlflow_runs
 from evosweep import InputError, load_run
 from evosweep.cli.main import main
 from evosweep.policy.exporting import check_registrable
-from evosweep.trackers.backends.mlflow import connect, find_run, models
+from evosweep.trackers.backends.mlflow import models
 from evosweep.trackers.backends.mlflow import store as mlflow_store
+from evosweep.trackers.backends.mlflow.store import connect, find_run
 from evosweep.trackers.mirror import sync
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -29,42 +33,60 @@ def in_project(tmp_path, monkeypatch):
 
 
 def test_a_store_that_is_moved_or_copied_takes_its_artifacts_along(store, tmp_path, in_project):
-    old, new, copy = (tmp_path / name for name in ("old é 100%", "new", "copy"))
+    old, new, copy = (tmp_path / name for name in ("old é 100%", "new", "copy '%41"))
     old.mkdir()
     shutil.move("mlflow.db", old)
     in_project(old)
     run_id = load_run(Training("run").finish()).manifest["run_id"]
     sync(Path("run"), ["mlflow"])
     models.register(Path("run/policy"), "model", run_id)
-    with connect() as client:
-        theirs = client.create_experiment("theirs", (tmp_path / "elsewhere").as_uri())
 
     old.rename(new)
     in_project(new)
     sync(Training("later").finish(), ["mlflow"])
     assert not old.exists()
     shutil.copytree(new, copy)
+    shutil.rmtree(new)
     in_project(copy)
-    with connect():
-        shutil.rmtree(new)
 
     assert [run.files["policy/weights.safetensors"] for run in mlflow_runs()] == [b"weights 4"] * 2
+    model = mlflow.artifacts.download_artifacts("models:/model/1", dst_path="model")
+    assert Path(model, "weights.safetensors").read_text() == "weights 4"
+
+
+def test_a_store_outside_the_working_folder_keeps_its_artifacts_and_models(store, monkeypatch):
+    monkeypatch.setenv("DVC_ROOT", str(Path.cwd()))
+    run = Training("run").finish().absolute()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    sync(run, ["mlflow"])
+    models.register(run / "policy", "model", load_run(run).manifest["run_id"])
+    assert not list(Path().iterdir())
+    assert len(list(Path("../mlartifacts").rglob("weights.safetensors"))) == 2
+
+
+def test_a_copied_store_with_absolute_addresses_gets_its_runs_anew(tmp_path, in_project):
+    (tmp_path / "old").mkdir()
+    in_project("old")
+    artifacts = tmp_path / "old/mlartifacts"
+    SqlAlchemyStore(f"sqlite:///{tmp_path}/old/mlflow.db", artifacts.as_uri())
     with connect() as client:
-        logged = client.get_logged_model(client.get_model_version("model", "1").source[8:])
-        for address in (
-            client.get_model_version_download_uri("model", "1"),
-            logged.artifact_location,
-        ):
-            assert address.startswith((copy / "mlartifacts").as_uri())
-        assert client.get_experiment(theirs).artifact_location.endswith("/elsewhere")
+        client.create_experiment("a study", artifacts.as_uri())
+        client.create_experiment("theirs", (tmp_path / "shared/mlartifacts").as_uri())
+    run_id = load_run(Training("run").finish()).manifest["run_id"]
+    sync(Path("run"), ["mlflow"])
+    assert mlflow_runs()[0].raw.info.artifact_uri.startswith(artifacts.as_uri())
 
-
-def test_artifacts_that_stay_behind_their_database_keep_their_address(store, tmp_path, in_project):
-    sync(Training("run").finish(), ["mlflow"])
-    Path("new").mkdir()
-    shutil.move("mlflow.db", "new")
-    in_project("new")
-    assert mlflow_runs()[0].files["policy/weights.safetensors"] == b"weights 4"
+    shutil.copytree(tmp_path / "old", tmp_path / "copy")
+    before = set(artifacts.rglob("*"))
+    in_project("copy")
+    assert not models.is_mirrored(run_id)
+    sync(Path("run"), ["mlflow"])
+    sync(Training("other", study="theirs").finish(), ["mlflow"])
+    files = {run.study: run.files for run in mlflow_runs()}
+    assert files["a study"]["policy/weights.safetensors"] == b"weights 4"
+    assert len(files) == 3 and (tmp_path / "shared").exists()
+    assert set(artifacts.rglob("*")) == before
 
 
 def test_a_run_is_found_on_any_page_of_experiments(store, monkeypatch):
@@ -99,7 +121,7 @@ def test_a_plug_ins_store_gets_no_folder_of_this_machine(store, monkeypatch, cap
     with connect() as client:  # which stands in for the plug-in's
         monkeypatch.setenv("MLFLOW_TRACKING_URI", "azureml://127.0.0.1/ours")
         experiment = client.get_experiment(mlflow_store.study_experiment(client, "a study"))
-    assert "mlartifacts" not in experiment.artifact_location
+    assert not re.search("mlartifacts|mlflow-artifacts", experiment.artifact_location)
     assert main(["ui"]) == 0
     assert "its provider" in capsys.readouterr().err
 

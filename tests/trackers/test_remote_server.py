@@ -14,7 +14,7 @@ from evosweep.config.compose import compose
 from evosweep.core.errors import Interrupted
 from evosweep.record.files import read_tree
 from evosweep.run.training import train_run
-from evosweep.trackers.backends.mlflow import connect, find_run
+from evosweep.trackers.backends.mlflow.store import connect, find_run
 
 pytestmark = pytest.mark.slow
 

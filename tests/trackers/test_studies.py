@@ -8,8 +8,8 @@ from trackers.records import Training, publish, train_in_study
 from trackers.stores import mlflow_runs, wandb_runs
 
 from evosweep.cli.main import main
-from evosweep.trackers import project
-from evosweep.trackers.backends.mlflow import connect
+from evosweep.trackers.backends.mlflow.store import connect
+from evosweep.trackers.environment import ID_FILE
 from evosweep.trackers.mirror import sync
 
 pytestmark = pytest.mark.usefixtures("store", "without_figures")
@@ -69,7 +69,7 @@ def test_what_shares_the_store_replaces_nothing(tmp_path, monkeypatch, other):
     monkeypatch.chdir("other")
     if other == "queued experiment":
         monkeypatch.setenv("DVC_ROOT", str(tmp_path))
-        shutil.copy(tmp_path / project.FILE, ".")
+        shutil.copy(tmp_path / ID_FILE, ".")
     train_in_study("theirs")
     publish("theirs")
     assert set(listed()) == {"ours/seed-0", "summary", "theirs/seed-0"}

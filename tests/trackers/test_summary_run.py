@@ -7,10 +7,8 @@ from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import InputError
 from evosweep.cli.main import main
-from evosweep.trackers import project
-from evosweep.trackers.backends.mlflow import connect, store
+from evosweep.trackers.environment import ID_FILE
 from evosweep.trackers.mirror import publish_report
-from evosweep.trackers.names import digest
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -41,18 +39,9 @@ def test_the_latest_report_replaces_the_others_even_if_it_was_published_before()
     assert in_wandb.latest["pbt"] == 1
 
 
-def publish_without_identity(study):
-    """As the first release did."""
-    with connect() as client:
-        tags = {store.RUN_ID_TAG: digest(["summary", study])}
-        run = client.create_run(store.study_experiment(client, study), tags=tags)
-        client.log_metric(run.info.run_id, "older", 0)
-
-
 def test_projects_that_share_the_trackers_keep_their_summaries(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setenv("WANDB_DIR", str(tmp_path))
-    publish_without_identity("hover")
     assert main(["init", "mine"]) == 0
     shutil.copytree("mine", "clone")
     Path("theirs").mkdir()  # from before `init` gave an identity
@@ -60,21 +49,13 @@ def test_projects_that_share_the_trackers_keep_their_summaries(tmp_path, monkeyp
         monkeypatch.chdir(tmp_path / name)
         publish_report(report({name: 1}), "hover")
 
-    assert sorted(name for run in mlflow_runs() for name in run.latest) == [
-        *("clone", "older", "theirs")
-    ]
+    assert sorted(name for run in mlflow_runs() for name in run.latest) == ["clone", "theirs"]
     assert len(wandb_runs(tmp_path)) == 2
-    assert (tmp_path / "theirs" / project.FILE).exists()
-
-
-def test_in_a_projects_own_store_a_summary_without_identity_is_replaced():
-    publish_without_identity("a study")
-    publish_report(report({"pbt": 1}), "a study", ["mlflow"])
-    assert [run.latest for run in mlflow_runs()] == [{"pbt": 1}]
+    assert (tmp_path / "theirs" / ID_FILE).exists()
 
 
 def test_a_damaged_identity_is_named():
-    Path(project.FILE).write_text("<<<<<<< HEAD")
+    Path(ID_FILE).write_text("<<<<<<< HEAD")
     with pytest.raises(InputError, match=r"\.evosweep-id holds no id"):
         publish_report(report({}), "a study")
 

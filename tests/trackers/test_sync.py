@@ -17,8 +17,8 @@ from evosweep.cli.main import main
 from evosweep.process import variables
 from evosweep.record.files import read_tree
 from evosweep.record.lock import locked
-from evosweep.trackers.backends.mlflow import connect, find_run
-from evosweep.trackers.backends.wandb.client import choose
+from evosweep.trackers.backends.mlflow.store import connect, find_run
+from evosweep.trackers.backends.wandb import choose
 from evosweep.trackers.mirror import sync, tracker_names
 
 pytestmark = pytest.mark.usefixtures("store", "without_figures")
@@ -183,7 +183,8 @@ def test_a_second_sync_adds_nothing_even_from_a_copy_elsewhere(synced, monkeypat
     shutil.copytree("run", "pulled", ignore=shutil.ignore_patterns("checkpoints"))
 
     def everything():
-        return {p: p.read_bytes() for p in Path().rglob("*") if p.is_file() and not p.is_symlink()}
+        files = set(Path().rglob("*")) - set(Path().glob("wandb/debug-cli.*.log"))  # its reader's
+        return {p: p.read_bytes() for p in files if p.is_file() and not p.is_symlink()}
 
     before = everything()
     sync(Path("run"))

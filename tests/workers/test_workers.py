@@ -37,6 +37,10 @@ def break_memory():
 def start_child():
     return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
 
+def owner_lost():
+    open("told", "w").close()
+    time.sleep(600)
+
 def hold_interpreter():
     open("holding", "w").close()
     ctypes.PyDLL(None).sleep(600)
@@ -44,14 +48,25 @@ def hold_interpreter():
 
 OWNER = """
 import functools, importlib
-from evosweep.workers import keepers, local, shares
+from evosweep.workers import local, shares
 
-with keepers.scratch_folder() as folder:
+with local.scratch_folder() as folder:
     make = functools.partial(importlib.import_module, "errands")
     worker = local.LocalWorker(make, shares.Share())
     worker.wait_until_ready()
     print(folder, *worker.call("start_child"), flush=True)
     worker.call("hold_interpreter")
+"""
+
+GRACIOUS_OWNER = """
+import functools, importlib, os
+from evosweep.workers import local, shares
+
+make = functools.partial(importlib.import_module, "errands")
+worker = local.LocalWorker(make, shares.Share(), grace=3)
+worker.wait_until_ready()
+print(*worker.call("start_child"), flush=True)
+os._exit(1)
 """
 
 
@@ -144,3 +159,10 @@ def test_nothing_outlives_an_owner_that_is_killed_outright(start):
         finally:
             owner.kill()
     eventually(lambda: has_ended(worker) and has_ended(child) and not Path(folder).exists())
+
+
+def test_a_worker_with_grace_learns_of_its_owners_death_and_is_ended_if_it_hangs(start):
+    with subprocess.Popen([sys.executable, "-c", GRACIOUS_OWNER], stdout=subprocess.PIPE) as owner:
+        worker, child = owner.stdout.readline().split()
+    eventually(lambda: has_ended(worker) and has_ended(child))
+    assert Path("told").exists()

@@ -44,7 +44,7 @@ def mean(samples: Samples) -> Estimate:
     if not all(map(len, samples)):
         return Estimate()
     terms = [np.sort(sample) / len(samples) for sample in samples]
-    value = np.sum([term.mean() for term in terms])
+    value = np.asarray(np.sum([term.mean() for term in terms]))
     return Estimate(*map(float, _around(value, terms)))
 
 

@@ -50,6 +50,7 @@ def train(
         ...     trackers=[],
         ... )
     """
+    process.require_posix()
     _check_callback(callback)
     # From the start, because Ctrl-C in the middle of JAX's import can abort the process.
     with signals.deferred(), process.restored():
@@ -103,6 +104,7 @@ def resume(
     Examples:
         >>> longer = evosweep.resume("runs/sac", generations=100)
     """
+    process.require_posix()
     _check_callback(callback)
     if isinstance(overrides, str):
         raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")

@@ -1,6 +1,7 @@
 """The `evosweep` command."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -26,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def command() -> None:
         args = _parse(argv)
+        process.require_posix()
         args.run(args)
 
     if argv is None:
@@ -38,8 +40,8 @@ def exit_status(command: Callable[[], object]) -> int:
     process.show_log()
     process.collect_garbage_rarely()
     try:
-        with signals.as_a_command():
-            process.call_with_room_for_frames(command)
+        with signals.as_a_command() if process.IS_POSIX else contextlib.nullcontext():
+            command()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

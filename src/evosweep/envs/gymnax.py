@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -25,7 +24,6 @@ from evosweep.core.env import (
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
-from evosweep.envs._deferring import import_without
 from evosweep.envs._drawing import gymnax_render
 from evosweep.envs._info import scalars
 
@@ -39,7 +37,8 @@ class Config(EnvConfig):
     params: dict[str, bool | int | float] = {}  # noqa: RUF012 - pydantic copies defaults
 
     def resolved(self) -> "Config":
-        gymnax = _gymnax()
+        import gymnax  # slow, and not needed for a user's own environment
+
         name = spelled_as_in(gymnax.registered_envs, self.name, "gymnax")
         defaults = vars(gymnax.make(name)[1]) if self.params else {}
         params = as_in_defaults(self.params, defaults, name)
@@ -47,7 +46,9 @@ class Config(EnvConfig):
 
 
 def build(config: Config) -> Env:
-    env, params = _gymnax().make(config.name)
+    import gymnax
+
+    env, params = gymnax.make(config.name)
     adapted = from_gymnax(env, params.replace(**config.params), config.max_steps)
     if config.name in _BEYOND_THEIR_BOUNDS:
         unbounded = Box(-math.inf, math.inf, env.observation_space(params).shape)
@@ -80,11 +81,6 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         render=gymnax_render(env, params),
     )
     return _limit_as_truncation(adapted) if raw and _is_older(env) else adapted
-
-
-def _gymnax() -> ModuleType:
-    # Most of its import is plotting libraries, which only drawing needs.
-    return import_without("gymnax", "seaborn", "matplotlib.pyplot")
 
 
 def _with_older_discount(env: Any) -> Any:

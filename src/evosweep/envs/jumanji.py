@@ -12,6 +12,7 @@ import numpy as np
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import (
     LIMIT_NAMES,
+    MASK,
     STEP_CAP,
     Box,
     Discrete,
@@ -24,7 +25,6 @@ from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._drawing import jumanji_render
 from evosweep.envs._info import scalars
-from evosweep.rl.masks import MASK
 from evosweep.rl.spaces import kind_of
 
 _LIMITS = ("time_limit", *LIMIT_NAMES)

@@ -65,7 +65,6 @@ def unpack(parcel: Parcel) -> Any:
     """For a process that exists to run it, since this changes where it works and imports from."""
     with contextlib.suppress(OSError):  # another machine may not have it
         os.chdir(parcel.working_folder)
-    sys.modules[pickling.SCRIPT] = ModuleType(pickling.SCRIPT)
     # A module that is imported late registers ids that have come along already.
     warnings.filterwarnings("ignore", ".*Overriding environment .* already in registry")
     modules = _Modules(parcel)

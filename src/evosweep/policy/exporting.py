@@ -10,7 +10,8 @@ from evosweep.core.errors import InputError, RunError
 from evosweep.plugins.modules import require
 from evosweep.record.files import write_bytes
 from evosweep.record.reader import load_run
-from evosweep.trackers.mirror import explain, sync
+from evosweep.trackers.environment import explain
+from evosweep.trackers.mirror import sync
 from evosweep.trackers.subjects import run_subject
 
 ONNX_FILE = "policy.onnx"

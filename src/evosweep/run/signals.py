@@ -18,7 +18,8 @@ from evosweep.core.errors import Interrupted
 logger = logging.getLogger(__name__)
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM)
-_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)  # from Slurm, before the time is up
+# From Slurm, before the time is up.
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2) if process.IS_POSIX else ()
 # `timeout` and its like signal a process and then its group, which is still one signal.
 _ECHO_SECONDS = 0.1
 _UNWINDING_SECONDS = 2.0

@@ -15,8 +15,7 @@ from evosweep.simulators.apart import InstancesApart
 from evosweep.simulators.bank import Bank
 from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
 from evosweep.workers import Failure
-from evosweep.workers.here import InProcess
-from evosweep.workers.local import LocalWorker
+from evosweep.workers.local import InProcess, LocalWorker
 from evosweep.workers.shares import Share, cores, share
 
 

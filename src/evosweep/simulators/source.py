@@ -13,8 +13,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.settings import Count, Natural, Number, Settings
 from evosweep.plugins import shipping
 from evosweep.simulators import MakeInstances
-from evosweep.workers.here import InProcess
-from evosweep.workers.local import LocalWorker
+from evosweep.workers.local import InProcess, LocalWorker
 from evosweep.workers.shares import Share
 
 USUAL_TIMEOUT = 300.0

@@ -5,11 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from evosweep.config.compose import CONFIG_DIR
+from evosweep.config.keys import CONFIG_DIR
 from evosweep.core.errors import InputError, RunError
 from evosweep.record.files import write_bytes
 from evosweep.study import files
-from evosweep.trackers.project import give_identity
+from evosweep.trackers.environment import give_identity
 
 _TEMPLATE = Path(__file__).with_name("template")
 _BESIDE_CONF = ("dvc.yaml", "pipelines/*", ".dvcignore", ".dvc/config", ".dvc/.gitignore")

@@ -11,13 +11,8 @@ from hydra._internal.callbacks import Callbacks
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from evosweep.config.compose import (
-    CONFIG_NAME,
-    explaining_errors,
-    for_resolving,
-    hydra_session,
-    quote_text,
-)
+from evosweep.config.compose import explaining_errors, for_resolving, hydra_session, quote_text
+from evosweep.config.keys import CONFIG_NAME
 from evosweep.core.errors import InputError
 from evosweep.core.nested import check_override
 from evosweep.sweep import grid

@@ -1,9 +1,20 @@
-"""What trackers take from environment variables, and what must not get out of them."""
+"""What trackers take from their surroundings: the project, and credentials that must not get out.
 
+A project has an id, which tells it from others that share its trackers and its studies' names.
+"""
+
+import logging
 import os
 import re
+import uuid
 from pathlib import Path
 from urllib.parse import unquote
+
+from evosweep.core.errors import InputError, RunError
+
+logger = logging.getLogger(__name__)
+
+ID_FILE = ".evosweep-id"
 
 _SECRET_VARIABLE = re.compile(r"(MLFLOW|WANDB|DATABRICKS|AWS|AZURE)_\w*(PASSWORD|TOKEN|SECRET|KEY)")
 _PASSWORD_IN_URI = re.compile(r"^[\w+.-]+://[^:/]*:(.+)@")
@@ -12,6 +23,33 @@ _PASSWORD_IN_URI = re.compile(r"^[\w+.-]+://[^:/]*:(.+)@")
 def project_root() -> Path:
     """Under `dvc exp run --queue` the working folder is a temporary copy, and this is not."""
     return Path(os.environ.get("DVC_ROOT") or ".").absolute()
+
+
+def give_identity(root: Path) -> bool:
+    """Returns whether the project had none. The file goes with it when it is moved or cloned."""
+    file = root / ID_FILE
+    if file.exists() and file.stat().st_size:
+        return False
+    file.write_text(f"{uuid.uuid4().hex}\n")
+    return True
+
+
+def identity(root: Path) -> str:
+    file = root / ID_FILE
+    try:
+        if give_identity(root):
+            logger.info("Wrote %s. Commit it, so that all clones publish to one summary.", file)
+        text = file.read_bytes().decode(errors="replace").strip()
+    except OSError as error:
+        raise RunError(f"{file} cannot be used: {error.strerror}") from None
+    if not re.fullmatch(r"[\w-]{1,64}", text):
+        raise InputError(f"{file} holds no id. Restore it, or delete it to get a new one.")
+    return text
+
+
+def explain(error: BaseException) -> str:
+    """One line about a client's error, without credentials."""
+    return redact(str(error)).strip().partition("\n")[0] or type(error).__name__
 
 
 def redact(text: str) -> str:

@@ -1,16 +1,32 @@
-"""Bringing trackers up to date with records and reports. Cheap to import."""
+"""Bringing trackers up to date with records and reports.
 
+Live tracking and `evosweep sync` both work through `mirroring`. Every command imports this module,
+so what needs pandas is imported where it is used.
+"""
+
+import contextlib
+import importlib
 import os
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import filelock
 
 from evosweep.core.errors import InputError, RunError, suggest
-from evosweep.record.reader import load_run
+from evosweep.record import layout
+from evosweep.record.lock import acquire
+from evosweep.record.reader import Run, load_run
 from evosweep.trackers import backends
-from evosweep.trackers.environment import redact
-from evosweep.trackers.names import check_wandb_project
+from evosweep.trackers.environment import explain, redact
+
+if TYPE_CHECKING:
+    from evosweep.trackers.tracker import Backend, Subject, Tracker
+
+_LOCK_SECONDS = 30  # longer than a tracker outlives its training process
 
 
 def tracker_names() -> list[str]:
@@ -24,6 +40,14 @@ def check_trackers(names: Sequence[str], wandb_project: str | None) -> None:
         check_wandb_project(wandb_project, "wandb.project")
     elif "wandb" in names:
         check_wandb_project(os.environ.get("WANDB_PROJECT", ""), "WANDB_PROJECT")
+
+
+def check_wandb_project(name: str, source: str) -> None:
+    """W&B's client would refuse it only once training has begun."""
+    if len(name) > 128 or re.search(r"[/\\#?%:]", name):
+        raise InputError(
+            f"{source}: W&B takes up to 128 characters other than / \\ # ? % :, got {name!r}."
+        )
 
 
 def sync(
@@ -42,8 +66,6 @@ def sync(
     Raises:
         RunError: A tracker failed. The others have been brought up to date.
     """
-    from evosweep.trackers.session import mirroring
-
     run = load_run(run_dir)
     own = run.config.get("trackers") or []
 
@@ -68,17 +90,63 @@ def publish_report(
     Args:
         runs: If given, all of the study's runs. Those that it had before are marked as replaced.
     """
-    from evosweep.trackers.session import publish
+    from evosweep.trackers import subjects
 
     def send(name: str) -> str:
-        return publish(name, Path(report_dir), {**(settings or {}), "study": study}, runs)
+        subject, state = subjects.report(Path(report_dir), study, runs)
+        with _opened(name, subject, settings or {}) as tracker:
+            if tracker.held.stamp != state.stamp:
+                tracker.update(state)
+            return tracker.where
 
     return _send_to_each(tracker_names() if to is None else to, send)
 
 
-def explain(error: BaseException) -> str:
-    """One line about a client's error, without credentials."""
-    return redact(str(error)).strip().partition("\n")[0] or type(error).__name__
+@contextlib.contextmanager
+def mirroring(
+    name: str, run: Run, settings: Mapping[str, Any], checkpoints: Path | None = None
+) -> Iterator[Callable[[], str]]:
+    """Yields a function that sends what the record has gained, and returns where to look."""
+    from evosweep.trackers import subjects
+    from evosweep.trackers.generations import generations_after
+
+    study, saved = settings["study"], checkpoints or run.path / layout.CHECKPOINTS
+    with _opened(name, subjects.run_subject(run, study), settings) as tracker:
+        generation, stamp = tracker.held
+
+        def catch_up() -> str:
+            nonlocal generation, stamp
+            now = load_run(run.path)
+            if now.manifest["run_id"] != run.manifest["run_id"]:
+                raise RunError(f"{run.path} now holds another run.")
+            if subjects.is_outdated(now, stamp):
+                return tracker.where
+            status = now.status
+            if new := generations_after(now, generation):
+                tracker.write(new)
+                generation = new[-1].number
+            if (latest := subjects.run_stamp(now, status, study)) != stamp:
+                tracker.update(subjects.run_state(now, status, latest, saved))
+                stamp = latest
+            return tracker.where
+
+        yield catch_up
+
+
+@contextlib.contextmanager
+def _opened(name: str, subject: "Subject", settings: Mapping[str, Any]) -> Iterator["Tracker"]:
+    """Opens a tracker under a lock, since two writers would each add the same generations."""
+    from evosweep.trackers.tracker import digest
+
+    locks = Path(tempfile.gettempdir()) / f"evosweep-locks-{os.getuid()}"
+    try:
+        lock = acquire(locks / digest([name, subject.id]), _LOCK_SECONDS)
+    except filelock.Timeout:
+        raise RunError(f"another process is sending it {subject.name}") from None
+    with lock:
+        backend: Backend = importlib.import_module(f"{backends.__name__}.{name}")
+        with backend.open_tracker(subject, settings.get(name) or {}) as tracker:
+            yield tracker
 
 
 def _check_known(names: Sequence[str]) -> None:

@@ -15,11 +15,9 @@ from evosweep.core.nested import flatten
 from evosweep.record import layout
 from evosweep.record.files import files_in
 from evosweep.record.reader import Run, load_run
-from evosweep.trackers import project
-from evosweep.trackers.environment import project_root
+from evosweep.trackers.environment import identity, project_root
 from evosweep.trackers.generations import distributions, last_settled, searched, task_scores
-from evosweep.trackers.names import arm_of, digest, key, name_in_study
-from evosweep.trackers.tracker import State, Subject, Table
+from evosweep.trackers.tracker import State, Subject, Table, arm_of, digest, key, name_in_study
 
 TABLE_ROWS = 5_000
 """Tables are for browsing and cost W&B time by the cell. The artifacts hold every row."""
@@ -115,7 +113,7 @@ def report(folder: Path, study: str, runs: Sequence[Path]) -> tuple[Subject, Sta
 
     hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
     time = files["index.html"].stat().st_mtime
-    owner = project.identity(project_root())
+    owner = identity(project_root())
     current = [run_subject(load_run(run), study) for run in runs]
     names = {run.id: run.name for run in current}
     subject = Subject(
@@ -125,7 +123,6 @@ def report(folder: Path, study: str, runs: Sequence[Path]) -> tuple[Subject, Sta
         study=study,
         started=time,
         provenance={"project": owner},
-        former_id=digest(["summary", study]),
     )
     state = State(
         digest([hashes, names, _EDITION]),

@@ -1,5 +1,8 @@
-"""What a tracker is given and what it must do, in terms that belong to none of them."""
+"""What a tracker is given and what it must do, in terms and names that every tracker takes."""
 
+import hashlib
+import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -20,6 +23,10 @@ BY_ENV_STEPS = {
 """Copies of metrics whose step is `ENV_STEPS`. For all others it is `GENERATION`."""
 
 
+# Room is left for a prefix and a statistic within MLflow's 250 characters.
+_LONGEST_KEY = 200
+
+
 @dataclass(frozen=True)
 class Subject:
     """What one tracker run stands for: a run, or a study's summary."""
@@ -33,7 +40,6 @@ class Subject:
     provenance: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None  # a run's
     arm: str | None = None  # that of a study's run
-    former_id: str | None = None  # a summary's, from before projects had an identity
 
 
 class Histogram(NamedTuple):
@@ -43,9 +49,11 @@ class Histogram(NamedTuple):
 
 @dataclass(frozen=True)
 class Generation:
-    """Attributes:
-    ended: Seconds since the epoch.
-    metrics: Finite numbers, with `GENERATION` and `ENV_STEPS` among them.
+    """What is logged of one generation.
+
+    Attributes:
+        ended: Seconds since the epoch.
+        metrics: Finite numbers, with `GENERATION` and `ENV_STEPS` among them.
     """
 
     number: int
@@ -130,3 +138,25 @@ class Backend(Protocol):
 
         Leaving it raises unless the store holds all that it was given.
         """
+
+
+def name_in_study(folder: str) -> str | None:
+    """Such as `pbt/seed-0`, as in the study's report. None for a folder that is no study's."""
+    found = re.fullmatch(r"(?:.*/)?study/runs/([^/]+/seed-[^/]+(?:/[^/]+)?)", folder)
+    return found[1] if found else None
+
+
+def arm_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def key(name: str, *, ascii_only: bool = False) -> str:
+    """The name itself where possible. Names that differ give keys that differ."""
+    plain = re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII if ascii_only else 0)[:_LONGEST_KEY]
+    # MLflow reads a key as a path, and refuses one that is not in normal form.
+    plain = "/".join(part.strip(".") or "_" for part in plain.split("/"))
+    return name if plain == name else f"{plain}_{digest(name)[:6]}"

@@ -1,7 +1,7 @@
-"""Python objects that live in processes of their own, for code that JAX cannot compile.
+"""Python objects that live in processes of their own: simulators, trainers and trackers.
 
 A worker holds one object and runs its methods, one at a time. Whatever goes wrong in there comes
-back as a `Failure` that names the cause, and no worker outlives the process that started it.
+back as a `Failure` that names the cause, and a worker ends with the process that started it.
 """
 
 from collections.abc import Callable

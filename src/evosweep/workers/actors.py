@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.workers import Failure, Make, keepers
-from evosweep.workers.local import LocalWorker
+from evosweep.workers import Failure, Make
+from evosweep.workers.local import LocalWorker, scratch_folder
 from evosweep.workers.shares import Share
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class _Relay:
 
     def start(self, make: Make) -> tuple[Any, Exception | None, bool]:
         self._held = contextlib.ExitStack()
-        temporary = self._held.enter_context(keepers.scratch_folder())
+        temporary = self._held.enter_context(scratch_folder())
         self._worker = LocalWorker(make, Share(), {"TMPDIR": str(temporary)})
         self._held.callback(self._worker.close)
         return self._outcome(self._worker.wait_until_ready)

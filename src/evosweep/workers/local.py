@@ -1,23 +1,33 @@
-"""A worker in a process on this machine."""
+"""Workers on this machine, and cleaning up after their owner even if it is killed outright.
+
+The cleaning is left to a watchdog: a shell that waits on a pipe, which the system closes when the
+owner ends. A thread in the worker would not do, since it cannot run while a library's call holds
+the interpreter.
+"""
 
 import contextlib
 import math
 import os
 import pickle
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any
 
-from evosweep.workers import Failure, Make, keepers, serving
+from evosweep.core.errors import InputError, RunError
+from evosweep.workers import Failure, Make, serving
 from evosweep.workers.shares import Share
 
+# Not with -m, so that `__main__` stays free for what the user's script defines.
+_START = "import evosweep.workers.serving; evosweep.workers.serving.main()"
 _LOOK_SECONDS = 0.05
 _LEAVING_SECONDS = 2.0
 _STARTING_SECONDS = 120.0  # for Python and the imports, on a slow file system
@@ -30,23 +40,28 @@ class LocalWorker:
 
     Args:
         variables: Its environment variables, besides those of this process.
+        grace: If this process dies without closing it, the worker has that many seconds in which
+            it calls its object's method `owner_lost`. By default it is killed at once.
     """
 
-    def __init__(self, make: Make, share: Share, variables: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, make: Make, share: Share, variables: Mapping[str, str] = {}, *, grace: int = 0
+    ) -> None:
         self._closing, self._is_busy = threading.Lock(), False
         with contextlib.ExitStack() as held:
             self._stack = held.enter_context(tempfile.TemporaryFile())
             self._connection, theirs = Pipe()  # left open, since a thread may be waiting on it
             files = theirs.fileno(), self._stack.fileno()
             # -P, so that a file of the user's cannot stand in for one of Python's own.
-            python = sys.executable, "-P", "-u", "-m", serving.__name__
+            python = sys.executable, "-P", "-u", "-c", _START
+            watchdog = held.enter_context(_watchdog("kill -s KILL 0", grace))  # its whole group
             with theirs:
                 self._process = subprocess.Popen(
-                    [*python, *map(str, (*files, *share.cores))],
+                    [*python, *map(str, (*files, grace, *share.cores))],
                     stdin=subprocess.DEVNULL,
                     pass_fds=files,
                     env=os.environ | share.variables() | dict(variables),
-                    process_group=held.enter_context(keepers.process_group()),
+                    process_group=watchdog.pid,
                 )
             self._held = held.pop_all()
         self._make = make
@@ -111,7 +126,7 @@ class LocalWorker:
         return self._lost(f"Crash: the worker's process {_ending(self._process.returncode)}")
 
     def _hang(self, cause: str) -> Failure:
-        self._process.send_signal(serving.SHOW_STACK)
+        self._process.send_signal(signal.SIGQUIT)  # at which it writes its stack
         deadline, before = time.monotonic() + _LEAVING_SECONDS, ""
         while (not (now := self._read_stack()) or now != before) and time.monotonic() < deadline:
             before = now
@@ -121,7 +136,7 @@ class LocalWorker:
     def _lost(self, cause: str) -> Failure:
         lines = self._read_stack().splitlines()
         self.close()
-        ours = serving.PACKAGE, "<frozen runpy>"
+        ours = serving.PACKAGE, '"<string>", line 1 in <module>'
         frames = [x for x in lines if x.startswith("  File ") and not any(y in x for y in ours)]
         heading = ["Traceback (most recent call last):"] if frames else []
         return Failure("\n".join([*heading, *reversed(frames), cause]))
@@ -140,3 +155,74 @@ def _ending(status: int | None) -> str:
     if status == -signal.SIGKILL:
         return "was killed, perhaps for lack of memory"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+class InProcess:
+    """Like a `LocalWorker`, with its object in this process, where a debugger can follow it.
+
+    It can notice neither a crash nor a hang.
+    """
+
+    is_alive = True
+
+    def __init__(self, make: Make) -> None:
+        self._make = make
+        self._served: Any = None
+        self._request: tuple[str, tuple[Any, ...]] = "", ()
+
+    def wait_until_ready(self, seconds: float | None = None) -> None:
+        self._served = _guarded(self._make)
+
+    def call(self, method: str, *args: Any, seconds: float | None = None) -> Any:
+        return _guarded(getattr(self._served, method), *args)
+
+    def send(self, method: str, *args: Any) -> None:
+        self._request = method, args
+
+    def receive(self, seconds: float | None = None) -> Any:
+        return self.call(self._request[0], *self._request[1])
+
+    def close(self) -> None:
+        self._served = None
+
+
+def _guarded(function: Any, *args: Any) -> Any:
+    try:
+        return function(*args)
+    except (InputError, RunError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise Failure(serving.traceback_of(error)) from error
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that is deleted at the end."""
+    folder = tempfile.mkdtemp(prefix="evosweep-")
+    # The pause lets the workers that write there die first.
+    with _watchdog('rm -rf -- "$0"', 1, folder):
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _watchdog(command: str, pause: int, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    """Leads a new process group, and runs a shell command at the end of the `with`.
+
+    If this process dies before that, the command is run `pause` seconds later.
+    """
+    # A cluster signals every process of a job, and then gives the job time for a checkpoint.
+    script = f"trap '' HUP INT QUIT TERM USR1 USR2; read _ || sleep {pause}; {command}"
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", script, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
+    try:
+        yield watchdog
+    finally:
+        watchdog.communicate(b"\n")

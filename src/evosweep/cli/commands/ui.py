@@ -12,8 +12,7 @@ import socket
 import sys
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.trackers.environment import redact
-from evosweep.trackers.mirror import explain
+from evosweep.trackers.environment import explain, redact
 
 logger = logging.getLogger(__name__)
 

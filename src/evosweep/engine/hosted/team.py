@@ -14,8 +14,8 @@ from evosweep.engine import gpus
 from evosweep.engine.hosted.trainers import Trainers, full_disk
 from evosweep.plugins.shipping import Parcel
 from evosweep.record.files import read_tree, write_tree
-from evosweep.workers import Failure, Make, Worker, keepers
-from evosweep.workers.local import LocalWorker
+from evosweep.workers import Failure, Make, Worker
+from evosweep.workers.local import LocalWorker, scratch_folder
 from evosweep.workers.shares import Share, cores, share
 
 T = TypeVar("T")
@@ -180,7 +180,7 @@ class Team:
         """A folder on this machine that lasts as long as the team."""
         with self._lock:  # each host's thread asks
             if self._scratch is None:
-                self._scratch = self._held.enter_context(keepers.scratch_folder())
+                self._scratch = self._held.enter_context(scratch_folder())
         return self._scratch
 
     def share_out(self, tasks: Sequence[Callable[[Host], T]]) -> list[T]:

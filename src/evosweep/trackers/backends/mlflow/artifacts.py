@@ -3,11 +3,15 @@
 The artifacts of a training run are laid out as its folder, so that a download is one.
 """
 
+import base64
 import contextlib
+import gzip
+import importlib.resources
 import json
+import mimetypes
 import posixpath
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,13 +21,14 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_RUN_NOTE
 
 from evosweep.record import layout
-from evosweep.trackers.backends.mlflow import store, viewer
-from evosweep.trackers.names import digest
-from evosweep.trackers.tracker import State
+from evosweep.trackers.backends.mlflow import store
+from evosweep.trackers.tracker import State, digest
 
 _FOLDERS = {"record": "", "checkpoint": layout.CHECKPOINTS}  # other groups keep their names
 _NOTE_TAG = "evosweep.description"  # a hash, which tells whether somebody has edited it
 _LONGEST_NOTE = 5000
+_PAGE = "index.html"
+_MOST_BYTES = 40 * 2**20  # MLflow shows no file of over 50 MiB
 
 
 def upload(client: MlflowClient, run: Run, state: State) -> dict[str, str]:
@@ -48,7 +53,7 @@ def _files(state: State, scratch: Path) -> dict[str, Path]:
     """By their paths among the artifacts. Those that the record lacks are made in `scratch`."""
     groups = dict(state.artifacts)
     if "report" in groups:
-        groups["report"] = viewer.with_working_links(groups["report"], scratch)
+        groups["report"] = _with_working_links(groups["report"], scratch)
     if state.distributions:
         from evosweep.trackers.backends.mlflow.figures import save_figures  # and matplotlib
 
@@ -62,6 +67,31 @@ def _files(state: State, scratch: Path) -> dict[str, Path]:
         for group, files in groups.items()
         for name, file in files.items()
     }
+
+
+def _with_working_links(files: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """The report's files, with the pages in one, which is written to `folder`.
+
+    MLflow shows a page in a sandbox that can reach no other file. So the files travel inside the
+    page, and `viewer.html` shows the one that a link leads to.
+    """
+    types = {name: mimetypes.guess_type(name)[0] or "" for name in files}
+    # A sandbox has no viewer for PDF.
+    shown = [name for name in files if types[name] != "application/pdf"]
+    packed, room = {}, _MOST_BYTES
+    for name in sorted(shown, key=lambda name: (name != _PAGE, files[name].stat().st_size)):
+        content = base64.b64encode(gzip.compress(files[name].read_bytes(), 6, mtime=0)).decode()
+        room -= len(content)
+        if room < 0 and name != _PAGE:
+            break
+        packed[name] = {"type": types[name], "content": content}
+
+    shell = (importlib.resources.files(__package__) / "viewer.html").read_text(encoding="utf-8")
+    data = json.dumps(packed).replace("<", r"\u003c")
+    (folder / _PAGE).write_text(shell.replace("{{ files }}", data), encoding="utf-8")
+    # Opened by itself, a page would have dead links.
+    apart = {k: file for k, file in files.items() if k not in packed or types[k] != "text/html"}
+    return apart | {_PAGE: folder / _PAGE}
 
 
 def _delete_outdated(client: MlflowClient, run: Run, files: Collection[str]) -> None:
@@ -86,7 +116,7 @@ def _note(run: Run, files: Collection[str]) -> str:
     """Markdown, with addresses that hold wherever the server is."""
     run_id = run.info.run_id
     page = f"#/experiments/{run.info.experiment_id}/runs/{run_id}/artifacts"
-    links = [f"[report]({page}/{path})" for path in files if path == f"report/{viewer.PAGE}"]
+    links = [f"[report]({page}/{path})" for path in files if path == f"report/{_PAGE}"]
     links += [f"[{Path(x).stem} table]({page}/{x})" for x in files if x.startswith("tables/")]
     pictures = [
         f"![](get-artifact?run_uuid={run_id}&path={quote(path)})"

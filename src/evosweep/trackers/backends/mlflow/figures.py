@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
-from evosweep.trackers.names import key
-from evosweep.trackers.tracker import Distribution
+from evosweep.trackers.tracker import Distribution, key
 
 _ROWS = 24
 # MLflow shows a picture unscaled, and only 100 pixels of a description until it is unfolded.

@@ -11,6 +11,7 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
+from evosweep.process import variables
 from evosweep.trackers.backends.mlflow import store
 
 _REQUIREMENTS = ("numpy", "onnx", "onnxruntime")
@@ -46,9 +47,11 @@ def register(folder: Path, name: str, run_id: str) -> str:
         logged = client.create_logged_model(run.info.experiment_id, "policy", source)
         client.log_model_artifacts(logged.model_id, str(folder))
         client.finalize_logged_model(logged.model_id, "READY")
-        version = client.create_model_version(
-            name, logged.model_uri, run_id=source, model_id=logged.model_id
-        )
+        # The registry looks the model up with a client of its own.
+        with variables(MLFLOW_TRACKING_URI=store.tracking_uri()):
+            version = client.create_model_version(
+                name, logged.model_uri, run_id=source, model_id=logged.model_id
+            )
     return f"models:/{name}/{version.version}"
 
 

@@ -9,16 +9,19 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import mlflow
 import sqlalchemy
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import LifecycleStage, Run, ViewType
+from mlflow.entities import Experiment, LifecycleStage, Run, ViewType
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+from evosweep.core.errors import InputError
 from evosweep.process import silence_log, variables
 from evosweep.record.lock import acquire
-from evosweep.trackers.backends.mlflow import databricks, moving
+from evosweep.trackers import mlflow_plugin
 from evosweep.trackers.environment import project_root
 
 logger = logging.getLogger(__name__)
@@ -72,13 +75,18 @@ def is_the_projects_own() -> bool:
 
 
 def check_model_name(name: str) -> None:
-    databricks.check_model_name(name, mlflow.get_registry_uri())
+    is_catalog = re.match(r"(databricks-uc|uc)($|:)", mlflow.get_registry_uri())
+    if is_catalog and not re.fullmatch(r"[^.\s]+\.[^.\s]+\.[^.\s]+", name):
+        raise InputError(
+            f"--register: the registry is a Unity Catalog, where a model is named "
+            f"catalog.schema.model, without spaces. Got {name!r}."
+        )
 
 
 def artifact_folder() -> Path:
     """Where artifacts go when no server takes them. MLflow would use the working folder."""
     file = database_file()
-    return (project_root() if file is None else file.parent) / "mlartifacts"
+    return (project_root() if file is None else file.parent) / mlflow_plugin.FOLDER
 
 
 @contextlib.contextmanager
@@ -89,7 +97,6 @@ def connect() -> Iterator[MlflowClient]:
     with variables(**{k: v for k, v in _CLIENT_DEFAULTS.items() if k not in os.environ}):
         if file := database_file():
             _create_database(file)
-            moving.repair(file, artifact_folder())
         yield MlflowClient(tracking_uri())
 
 
@@ -131,7 +138,7 @@ def latest_runs_page(client: MlflowClient) -> str:
 
 def _experiment_ids(client: MlflowClient) -> Iterator[list[str]]:
     for page in _pages(client.search_experiments, max_results=_EXPERIMENTS_AT_ONCE):
-        yield [experiment.experiment_id for experiment in page]
+        yield [each.experiment_id for each in page if not _is_left_behind(client, each)]
 
 
 def _pages(search: Callable[..., Any], *arguments: Any, max_results: int) -> Iterator[list[Any]]:
@@ -146,30 +153,67 @@ def _pages(search: Callable[..., Any], *arguments: Any, max_results: int) -> Ite
 
 def study_experiment(client: MlflowClient, study: str) -> str:
     """The id of the study's experiment, which is made if need be."""
-    study = databricks.experiment_name(study, tracking_uri())
+    name = _experiment_name(study)
     with _store_lock():
-        experiment = client.get_experiment_by_name(study)
-        if experiment is not None and experiment.lifecycle_stage == LifecycleStage.ACTIVE:
-            return experiment.experiment_id
+        experiment = client.get_experiment_by_name(name)
         if experiment is not None:
-            _free_name(client, experiment.experiment_id, study)
+            if experiment.lifecycle_stage != LifecycleStage.ACTIVE:
+                # It keeps its name, and only an active one can be renamed.
+                client.restore_experiment(experiment.experiment_id)
+                _free_name(client, experiment, "deleted")
+                client.delete_experiment(experiment.experiment_id)
+            elif _is_left_behind(client, experiment):
+                _free_name(client, experiment, "before the store moved")
+            else:
+                return experiment.experiment_id
         try:
-            artifacts = None if is_server() else artifact_folder().as_uri()
-            return client.create_experiment(study, artifacts, _EXPERIMENT_TAGS)
+            return client.create_experiment(name, _artifact_location(), _EXPERIMENT_TAGS)
         except MlflowException:
             # A server's clients share no lock, so another may have been quicker.
-            if (experiment := client.get_experiment_by_name(study)) is None:
+            experiment = client.get_experiment_by_name(name)
+            if experiment is None:
                 raise
             return experiment.experiment_id
 
 
-def _free_name(client: MlflowClient, experiment_id: str, name: str) -> None:
-    """A deleted experiment keeps its name, and only an active one can be renamed."""
-    new_name = f"{name} (deleted, {time.strftime('%Y-%m-%d %H:%M:%S')}, id {experiment_id})"
-    client.restore_experiment(experiment_id)
-    client.rename_experiment(experiment_id, new_name)
-    client.delete_experiment(experiment_id)
-    logger.info("MLflow's deleted experiment '%s' is now '%s', to free its name.", name, new_name)
+def _experiment_name(study: str) -> str:
+    """On Databricks it is a path: the study's name if that is one, or else in one's home."""
+    uri = tracking_uri()
+    if not re.match(r"databricks($|:)", uri) or study.startswith("/"):
+        return study
+
+    from databricks.sdk import WorkspaceClient
+
+    user = WorkspaceClient(profile=urlparse(uri).netloc or None).current_user.me()
+    return f"/Users/{user.user_name}/{study.replace('/', '_')}"
+
+
+def _artifact_location() -> str | None:
+    if is_server():
+        return None
+    return artifact_folder().as_uri() if database_file() is None else mlflow_plugin.ROOT
+
+
+def _is_left_behind(client: MlflowClient, experiment: Experiment) -> bool:
+    """Whether its artifacts have the absolute address of a place that the store has left.
+
+    Earlier releases gave such addresses, which MLflow cannot change. The default experiment tells
+    where the store was made. Any other place is somebody's choice for an experiment of their own.
+    """
+    location = experiment.artifact_location
+    if database_file() is None or not location.startswith("file:"):
+        return False
+    if client.get_experiment("0").artifact_location != f"{location}/0":
+        return False
+    folder = Path(url2pathname(urlparse(location).path))
+    return folder.name == mlflow_plugin.FOLDER and folder.resolve() != artifact_folder().resolve()
+
+
+def _free_name(client: MlflowClient, experiment: Experiment, why: str) -> None:
+    name, number = experiment.name, experiment.experiment_id
+    new_name = f"{name} ({why}, {time.strftime('%Y-%m-%d %H:%M:%S')}, id {number})"
+    client.rename_experiment(number, new_name)
+    logger.info("MLflow's experiment '%s' is now '%s', to free its name.", name, new_name)
 
 
 def _create_database(file: Path) -> None:
@@ -180,8 +224,8 @@ def _create_database(file: Path) -> None:
         if not _has_content(file):
             with tempfile.TemporaryDirectory(prefix=f"{file.name}.", dir=file.parent) as aside:
                 partial = Path(aside) / file.name
-                # As a URI, because MLflow pastes this folder into SQL, where quotes would break it.
-                SqlAlchemyStore(_sqlite_uri(partial), artifact_folder().as_uri())
+                # A client would give the default experiment an address in the working folder.
+                SqlAlchemyStore(_sqlite_uri(partial), mlflow_plugin.ROOT)
                 partial.replace(file)
 
 

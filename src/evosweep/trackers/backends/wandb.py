@@ -1,21 +1,40 @@
-"""Writing one W&B run."""
+"""Weights & Biases: a study is a group, and a run's id is the manifest's `run_id`.
+
+A run has another id if it is a sweep agent's trial (`trackers.sweep_agent`), or was deleted once.
+Offline, every session that has something to add writes one more folder under the same id.
+"""
 
 import contextlib
+import itertools
+import json
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import wandb
 
 from evosweep.core.errors import RunError
 from evosweep.process import variables
-from evosweep.trackers.backends.wandb import client, offline, online
-from evosweep.trackers.names import key
+from evosweep.trackers.environment import project_root
 from evosweep.trackers.sweep_agent import Address, address_of, hidden_variables
-from evosweep.trackers.tracker import BY_ENV_STEPS, ENV_STEPS, Generation, Held, State, Subject
+from evosweep.trackers.tracker import (
+    BY_ENV_STEPS,
+    ENV_STEPS,
+    GENERATION,
+    Generation,
+    Held,
+    State,
+    Subject,
+    digest,
+    key,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -23,16 +42,42 @@ _STAMP, _STATUS, _RESULTS = "evosweep_stamp", "status", "evosweep_results"
 # W&B shows 255 as "killed", and has no code for a run that goes on without its client.
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255, "running": 255}
 _SLOWEST_BYTES_PER_SECOND = 100_000
+_DELETED = "previously created and deleted"
+_MOST_DELETIONS = 100
+# The server takes a moment to show what it has accepted.
+_SHOWING_SECONDS = 15.0
+_POLL_SECONDS = 1.0
+
+Mode = Literal["online", "offline", "disabled"]
+
+_MODES: dict[str, Mode] = {"online": "online", "run": "online", "disabled": "disabled"}
+_PATIENCE_SECONDS = 60.0
+
+
+class Choices(NamedTuple):
+    """Where and how runs are sent.
+
+    Attributes:
+        folder: The client's own, which has a folder for each run that it has sent.
+        patience: How many seconds the server may take to accept what is still to be sent.
+    """
+
+    mode: Mode
+    project: str
+    entity: str | None
+    folder: Path
+    server: str
+    patience: float
 
 
 @contextlib.contextmanager
 def open_tracker(subject: Subject, settings: Mapping[str, Any]) -> Iterator["WandbTracker"]:
-    choices = client.choose(settings)
+    choices = choose(settings)
     address = Address(subject.id, choices.project, choices.entity)
     if choices.mode != "disabled":
         address = address_of(subject, address, choices.folder)
     place = {"WANDB_PROJECT": address.project, "WANDB_ENTITY": address.entity}
-    with client.session(choices.mode, **hidden_variables(address), **place):
+    with _session(choices.mode, **hidden_variables(address), **place):
         if choices.mode == "online" and not wandb.login(prompt=False, verify=False):
             logger.warning("W&B has no API key, so it stays offline. `wandb login` sets one.")
             choices = choices._replace(mode="offline")
@@ -42,7 +87,7 @@ def open_tracker(subject: Subject, settings: Mapping[str, Any]) -> Iterator["Wan
 
 
 class WandbTracker:
-    def __init__(self, subject: Subject, address: Address, choices: client.Choices) -> None:
+    def __init__(self, subject: Subject, address: Address, choices: Choices) -> None:
         self._subject, self._address, self._choices = subject, address, choices
         self._mode, self._folder = choices.mode, choices.folder
         self._sent_rows, self._sent_summary = 0, dict[str, Any]()
@@ -53,7 +98,7 @@ class WandbTracker:
             self.held = Held(max(self._run.step - 1, 0), summary.get(_STAMP))
             self._status = summary.get(_STATUS, "running")
         else:
-            self.held, self._status = offline.held(self._folder, address, _STAMP), "running"
+            self.held, self._status = _held_offline(self._folder, address), "running"
 
     @property
     def where(self) -> str:
@@ -106,7 +151,7 @@ class WandbTracker:
                 f"WANDB_FINISH_TIMEOUT gives it more time"
             ) from None
         if self._mode == "online" and (self._sent_rows or self._sent_summary):
-            online.confirm(path, self._sent_rows, self._sent_summary, patience)
+            _confirm(path, self._sent_rows, self._sent_summary, patience)
         if self._refusal:
             raise RunError(f"its artifacts could not be stored: {self._refusal}")
 
@@ -117,7 +162,7 @@ class WandbTracker:
             # Fails where W&B would quietly take a temporary folder.
             self._folder.mkdir(parents=True, exist_ok=True)
         if self._mode == "online":
-            return online.start_under_free_id(self._start, self._address, self._choices)
+            return _start_under_free_id(self._start, self._address, self._choices)
         return self._start(self._address.id)
 
     def _start(self, run_id: str) -> wandb.Run:
@@ -166,3 +211,110 @@ class WandbTracker:
             # The stamp must not overtake it.
             seconds = artifact.size / _SLOWEST_BYTES_PER_SECOND + self._choices.patience
             artifact.wait(timeout=math.ceil(seconds))
+
+
+# The client
+
+
+def choose(section: Mapping[str, Any]) -> Choices:
+    """The config's `wandb` section wins over the client's variables and settings files."""
+    # Not from the files, where no mode means online: nothing is uploaded unless that is asked for.
+    mode = _MODES.get(section.get("mode") or os.environ.get("WANDB_MODE", ""), "offline")
+    overruled = {"WANDB_PROJECT": None} if section.get("project") else {}
+    with _session("disabled", **overruled) as own:  # which starts no helper
+        return Choices(
+            mode=mode,
+            project=section.get("project") or own.project or "evosweep",
+            entity=section.get("entity") or own.entity or None,
+            folder=project_root() / own.wandb_dir,
+            server=own.base_url,
+            patience=own.finish_timeout or _PATIENCE_SECONDS,
+        )
+
+
+@contextlib.contextmanager
+def _session(mode: Mode, **values: str | None) -> Iterator[wandb.Settings]:
+    """Starts the client under these variables. At the end it flushes and forgets its settings."""
+    hooks = sys.exit, sys.excepthook
+    reporting = os.environ.get("WANDB_ERROR_REPORTING", "false")
+    with variables(WANDB_MODE=mode, WANDB_SILENT="true", WANDB_ERROR_REPORTING=reporting, **values):
+        try:
+            with contextlib.chdir(project_root()):  # where it looks for `wandb/settings`
+                settings = wandb.setup().settings
+            yield settings
+        finally:
+            try:
+                wandb.teardown(exit_code=1)
+            except SystemExit as status:
+                raise RunError(f"its helper process ended with status {status.code}") from None
+            finally:
+                # Each helper wraps these once more, until a sync of many runs overflows the stack.
+                sys.exit, sys.excepthook = hooks
+
+
+# What the server does that the client does not report or get past
+
+
+def _start_under_free_id(
+    start: Callable[[str], wandb.Run], address: Address, choices: Choices
+) -> wandb.Run:
+    """The server never takes a deleted run's id again, so the run moves on to `<id>-2`, `<id>-3`.
+
+    Every machine finds the same one. Each notes the ids that were refused, which takes long.
+    """
+    later = (f"{address.id}-{number}" for number in range(2, _MOST_DELETIONS + 2))
+    for run_id in itertools.chain([address.id], later):
+        place = digest([choices.server, address.entity, address.project, run_id])
+        if (note := choices.folder / "deleted" / place).exists():
+            continue
+        try:
+            return start(run_id)
+        except wandb.Error as error:
+            if _DELETED not in str(error):
+                raise
+            logger.info("W&B's run %s was deleted, so it is sent again under a new id.", run_id)
+            note.parent.mkdir(exist_ok=True)
+            note.touch()
+    raise RunError(f"its run {address.id} has been deleted {_MOST_DELETIONS} times")
+
+
+def _confirm(path: str, rows: int, summary: dict[str, Any], patience: float) -> None:
+    """Asks the server, since a run finishes without an error even if its data was refused."""
+    deadline = time.monotonic() + min(patience, _SHOWING_SECONDS)
+    api = wandb.Api(timeout=round(_SHOWING_SECONDS))
+    while True:
+        api.flush()
+        run = api.run(path)
+        has_rows = (run.history_line_count or 0) >= rows
+        if has_rows and summary.items() <= run.summary_metrics.items():
+            return
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"the server does not hold all that was sent to {path}. It may have refused it: "
+                f"check your right to write there. The client's log is wandb/debug-internal.log"
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+# The offline folders
+
+
+def _held_offline(folder: Path, address: Address) -> Held:
+    """Reads the folders, because a client that is killed loses rows that it had accepted."""
+    logs = folder.glob(f"offline-run-*/run-{address.id}.wandb")
+    generation, stamp = Held()
+    for log in sorted(logs, key=os.path.getmtime):
+        # The rows themselves, since the summary of a log that was cut short can be ahead.
+        history = _query(log, "history", "--keys", GENERATION, "--last", "1")
+        source = history["source"]
+        if (source["project"], source["entity"]) == (address.project, address.entity):
+            generation = max([generation, *(row[GENERATION] for row in history["rows"])])
+            [session] = _query(log, "runs", "--summary-keys", _STAMP)["runs"]
+            stamp = session["summary"].get(_STAMP, stamp)
+    return Held(generation, stamp)
+
+
+def _query(log: Path, *arguments: str) -> dict[str, Any]:
+    """`wandb leet` is the only reader of these files."""
+    command = [sys.executable, "-P", "-m", "wandb", "leet", *arguments, str(log)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
