@@ -13,9 +13,8 @@ from matplotlib.colors import same_color
 from evosweep.analysis import plotting
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.comparison_figures import comparison_figures
-from evosweep.analysis.family_tree import has_living_descendants, untangle
 from evosweep.analysis.results import load_results
-from evosweep.analysis.run_figures import run_figures
+from evosweep.analysis.run_figures import has_living_descendants, run_figures, untangle
 from evosweep.core.space import Choices, Interval
 from evosweep.record.reader import load_run
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from analysis.records import write_run
 
-from evosweep.analysis import folder
+from evosweep.analysis import report
 from evosweep.analysis.pages import SIGNATURE
 from evosweep.cli.main import main
 from evosweep.core.errors import InputError
@@ -19,8 +19,8 @@ NEW = {"a.csv": b"new", "figures/b.png": b"new", "c.csv": b"new"}
 
 def write(files):
     links = "".join(f'<a href="{name}">' for name in files)
-    folder.check_folder(OUT)
-    folder.write_folder(OUT, SIGNATURE + links, files)
+    report.check_folder(OUT)
+    report.write_folder(OUT, SIGNATURE + links, files)
 
 
 def held():
@@ -74,7 +74,7 @@ def test_a_report_that_was_cut_short_is_replaced(before, writes, monkeypatch):
         write(OLD)
     if before == "a report without hashes":
         forget_hashes()
-    left, write_bytes = iter(range(writes)), folder.write_bytes
+    left, write_bytes = iter(range(writes)), report.write_bytes
 
     def write_or_die(path, content):
         if next(left, None) is None:
@@ -82,7 +82,7 @@ def test_a_report_that_was_cut_short_is_replaced(before, writes, monkeypatch):
         write_bytes(path, content)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(folder, "write_bytes", write_or_die)
+        patch.setattr(report, "write_bytes", write_or_die)
         write(NEW)
     write({"a.csv": b"third"})
     assert held() == {"a.csv": b"third"}

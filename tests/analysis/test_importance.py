@@ -8,7 +8,7 @@ import pytest
 from analysis.records import write_run
 from schedulers.building import SQUARE, build
 
-from evosweep.analysis.importance import effects
+from evosweep.analysis.diagnostics import effects
 from evosweep.cli.main import main
 from evosweep.record.reader import load_run
 
@@ -66,7 +66,9 @@ def test_too_few_members_give_no_table(tmp_path):
     assert effects(load_run(write_run(tmp_path / "run", parents=np.arange(4)))) == []
 
 
-@pytest.mark.parametrize("choices", [["adam", "sgd"], [False, True]])
+@pytest.mark.parametrize(
+    "choices", [["adam", "sgd"], pytest.param([False, True], marks=pytest.mark.slow)]
+)
 def test_schedules_of_labels_and_of_unequal_lengths_are_compared(tmp_path, choices):
     for seed, length in enumerate((4, 6)):
         settings = {"space": {"rule": {"choices": choices}}, "columns": {"hp.rule": choices * 2}}

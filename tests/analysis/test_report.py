@@ -78,6 +78,7 @@ def test_the_page_gives_the_result_and_its_caveats_with_names_as_text(study):
     assert "bad é & co (every member diverged)" in text
 
 
+@pytest.mark.slow
 def test_another_process_elsewhere_writes_the_same_bytes_without_jax(study, tmp_path):
     shutil.copytree(study / "runs", "moved")
     Path("matplotlibrc").write_text("font.size: 30\nsavefig.facecolor: red\n")

@@ -4,8 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
+from tiny import slow_if
 
+from evosweep import InputError
 from evosweep.cli.main import main
+from evosweep.envs import build_env, custom
 
 SOUND = """
 import dataclasses
@@ -36,12 +39,16 @@ def make():
 """
 
 
-def check(*edits):
+def write(*edits):
     source = SOUND
     for old, new in zip(edits[::2], edits[1::2], strict=True):
         assert old in source
         source = source.replace(old, new)
     Path("mine.py").write_text(source)
+
+
+def check(*edits):
+    write(*edits)
     return main(["check-env", "env=custom", "env.factory=mine.make"])
 
 
@@ -54,7 +61,7 @@ def test_a_sound_environment_gets_its_return_and_speed(capsys, messages):
     assert not messages.text
 
 
-FAULTS = {
+IN_TRACING = {
     r"state\['x'\] has shape \(2,\) after reset and \(4,\)": (
         '{"x": x, "time": time}',
         '{"x": jnp.tile(x, 2), "time": time}',
@@ -79,23 +86,26 @@ FAULTS = {
     "not a gymnasium.*Discrete": ("Discrete(2)", "gymnasium.spaces.Discrete(2)"),
     "low bound that is above": ("Box(0, 1, (2,))", "Box(1, 0, (2,))"),
     "max_steps must be a whole number": ("max_steps=10", "max_steps=float('inf')"),
+}
+
+
+@pytest.mark.parametrize("message", IN_TRACING)
+def test_a_fault_that_tracing_shows_is_explained_when_it_is_built(message):
+    write(*IN_TRACING[message])
+    with pytest.raises(InputError, match=message):
+        build_env(custom.Config(suite="custom", factory="mine.make").resolved())
+
+
+FAULTS = {
     r"obs\[1\] was NaN": ("Step(x,", "Step(jnp.sqrt(x * jnp.array([1, -1])),"),
     "reward was NaN": ("= 0.5", "= 1 / (time - 2)"),
     r"obs\[1\] reached 0.9\d+, outside .* 0 to 0.5": ("Box(0, 1, (2,))", "Box(0, [1, 0.5])"),
-    "obs lay outside its space, the integers from 0 to 2": (
-        "Box(0, 1, (2,))",
-        "Discrete(3)",
-        "state, x",
-        "state, 0",
-        "Step(x,",
-        "Step(time,",
-    ),
     "64 of 64 episodes had not ended after 20,000": ("time == 3", "False", "=10)", "=10**9)"),
 }
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_a_fault_is_explained(message, capsys):
+@pytest.mark.parametrize("message", slow_if(FAULTS, "64 of 64 episodes had not ended after 20,000"))
+def test_a_fault_that_only_play_shows_is_explained(message, capsys):
     assert check(*FAULTS[message]) == 2
     out, err = capsys.readouterr()
     assert re.search(message, err)

@@ -86,6 +86,7 @@ def test_an_edit_of_the_source_or_of_what_it_imports_takes_effect():
     assert built().max_steps == 5
 
 
+@pytest.mark.slow
 def test_saving_the_source_on_windows_or_editing_another_file_changes_no_hash():
     before = identify(resolved())
     Path("tasks/maze.py").write_text(MAZE, "utf-8-sig", newline="\r\n")

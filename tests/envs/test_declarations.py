@@ -60,13 +60,16 @@ def run(command, **changes):
 
 
 @pytest.mark.parametrize("message", CASES)
-def test_both_commands_refuse_with_the_reason(message, capsys):
-    said = []
-    for command in ("train", "check-env"):
-        assert run(command, **CASES[message]) == 2
-        said.append(capsys.readouterr().err.splitlines()[-1])
-    assert re.search(message, said[0]) and said[0] == said[1]
+def test_training_refuses_with_the_reason(message, capsys):
+    assert run("train", **CASES[message]) == 2
+    assert re.search(message, capsys.readouterr().err.splitlines()[-1])
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("message", ["not complex64", "lie between two bounds"])
+def test_check_env_refuses_what_the_contract_or_the_learner_would(message, capsys):
+    assert run("check-env", **CASES[message]) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
 
 
 def test_the_last_observation_of_an_episode_needs_no_legal_action(capsys):

@@ -21,7 +21,7 @@ from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.resolve import resolve
 from evosweep.envs import build_env
 from evosweep.envs._contract import check_contract
-from evosweep.envs._physics import from_simulator
+from evosweep.envs.brax import from_simulator
 
 KEY = jax.random.key(0)
 PRESETS = [

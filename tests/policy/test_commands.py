@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from policy.actors import KINDS, observations, onnx_inputs, saved
 from safetensors.numpy import save_file
-from tiny import tiny
+from tiny import slow_if, tiny
 
 import evosweep
 from evosweep.cli.main import main
@@ -148,6 +148,7 @@ def test_code_in_the_run_folder_runs_only_when_it_is_trusted(monkeypatch, capsys
     assert Path("marker").exists()
 
 
+@pytest.mark.slow
 def test_a_registered_model_loads_by_name_and_is_linked_to_its_run(monkeypatch):
     Path("line.py").unlink()  # an export needs no environment
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/mlflow.db")
@@ -170,7 +171,7 @@ def test_a_registered_model_loads_by_name_and_is_linked_to_its_run(monkeypatch):
     assert sorted(path.name for path in Path("out").iterdir()) == ["mlflow_model", "policy.onnx"]
 
 
-@pytest.mark.parametrize("kind", ["recurrent", "dictionary"])
+@pytest.mark.parametrize("kind", slow_if(["recurrent", "dictionary"], "dictionary"))
 def test_the_mlflow_model_has_a_signature_and_holds_no_code(kind):
     one = KINDS[kind]
     assert main(["export", str(saved(Path("alone"), one)), "--out", "out"]) == 0

@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from policy.actors import KINDS, actor, observations, onnx_inputs, random_parameters, saved
+from tiny import slow_if
 
 from evosweep import Box, Discrete, RunError, load_policy
 from evosweep.policy import onnx as graphs
 from evosweep.policy import translation
-from evosweep.policy.agreement import check_agreement
 from evosweep.policy.exporting import export
 from evosweep.policy.loaded import load_actor
+from evosweep.policy.onnx import check_agreement
 
 WITHOUT_JAX = """
 import importlib.util, pathlib, sys
@@ -30,13 +31,17 @@ for folder in pathlib.Path("models").iterdir():
 """
 
 
-def test_onnxruntime_without_jax_gives_the_actions_of_each_kind_of_policy():
+@pytest.mark.parametrize(
+    "kinds", [["grid", "recurrent"], pytest.param(list(KINDS), marks=pytest.mark.slow)]
+)
+def test_onnxruntime_without_jax_gives_the_actions_of_each_kind_of_policy(kinds):
     Path("packages").mkdir()
     for package in (np, onnxruntime):
         Path("packages", package.__name__).symlink_to(Path(package.__file__).parent)
     Path("models").mkdir()
     expected = {}
-    for kind, one in KINDS.items():
+    for kind in kinds:
+        one = KINDS[kind]
         folder = saved(Path("models", kind), one)
         obs, memory = observations(one, 50), {}
         if one.memory_size:
@@ -75,6 +80,7 @@ SHAPES = st.lists(st.integers(1, 5), max_size=4).map(tuple)
 SPACES = st.builds(Discrete, st.integers(1, 4)) | st.builds(Box, st.just(-9), st.just(3), SHAPES)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(
     seen=SPACES | st.fixed_dictionaries({"b": SPACES, "a": SPACES}),
@@ -93,7 +99,7 @@ def test_any_actor_agrees_with_its_graph(seen, actions, head, **network):
     assert check_agreement(model, one, parameters) < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["categorical", "gaussian"])
+@pytest.mark.parametrize("kind", slow_if(["categorical", "gaussian"], "gaussian"))
 def test_a_graph_that_differs_from_its_policy_is_not_written(kind, monkeypatch):
     monkeypatch.setitem(translation._SAME, "add", "Sub")
     with pytest.raises(RunError, match="action differs from the policy's"):

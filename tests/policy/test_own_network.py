@@ -19,9 +19,8 @@ from evosweep import Box, Discrete, InputError, load_policy
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
-from evosweep.policy.agreement import check_agreement
 from evosweep.policy.loaded import load_actor
-from evosweep.policy.onnx import to_onnx
+from evosweep.policy.onnx import check_agreement, to_onnx
 from evosweep.record.identity import PROGRAM
 from evosweep.rl.trunk import Trunk
 from evosweep.run.identity import identify
@@ -78,6 +77,7 @@ def test_an_operation_that_cannot_be_exported_is_named():
         to_onnx(one, random_parameters(one))
 
 
+@pytest.mark.slow
 def test_the_traced_program_covers_the_network_and_its_arguments():
     def program(*overrides):
         return identify(resolve(compose(tiny("es", *overrides)))).results[PROGRAM]

@@ -18,7 +18,7 @@ import evosweep
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.core.errors import InputError, Interrupted
-from evosweep.policy.unfinished import read_best
+from evosweep.policy.loaded import read_best
 from evosweep.record import kept
 from evosweep.record.policy import read_policy
 from evosweep.run.training import train_run
@@ -42,6 +42,7 @@ def total(policy):
     return float(value)
 
 
+@pytest.mark.slow
 def test_a_learner_of_one_s_own_lends_its_fittest_while_it_trains_and_afterwards(messages):
     """A lone member gains 1 in each generation, far more than its noise, until it diverges."""
     settings = [*(x for x in ADDING if not x.startswith("space")), *ALONE, "generations=9"]
@@ -89,6 +90,7 @@ def test_a_policy_that_is_deleted_while_it_is_read_gives_way_to_the_next():
     assert read == sorted(leaders, key=leaders.get, reverse=True)[:3]
 
 
+@pytest.mark.slow
 def test_a_trainer_lends_its_fittest(messages):
     climbing.copy_toys()
     alone = {"champion": {"finalists": 1}, "trainer": {"workers": 1}}

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import gymnasium
 import jax
 import numpy as np
 import onnxruntime
@@ -65,6 +66,27 @@ def test_a_run_is_known_by_the_weights_that_it_starts_from_and_not_by_their_fold
 def test_a_policy_that_does_not_fit_is_refused_before_anything_is_written(changes, message):
     with pytest.raises(InputError, match=f"init_policy: .*{message}"):
         evosweep.train(tiny("ppo", f"init_policy={source(**changes)}"))
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("shape", "theirs"),
+    [((3, 8, 8), r"obs as a grid of \(height, width, channels\)"), ((8, 8), "no part of the obs")],
+)
+def test_a_policy_that_reads_its_images_otherwise_is_refused(shape, theirs):
+    class Screen(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(shape, np.uint8), {}
+
+        def step(self, action):
+            return self.reset()[0], 0.0, True, False, {}
+
+    folder = source(spaces=(Box(0, 255, shape), LINE[1]))
+    with pytest.raises(InputError, match=f"init_policy: source takes {theirs}.* height on axis"):
+        evosweep.train(tiny("ppo", f"init_policy={folder}", "+env.workers=0"), env=Screen)
     assert not Path("runs").exists()
 
 

@@ -6,10 +6,13 @@ from evosweep.envs import build_env, custom
 from evosweep.rl.units import in_network_units
 
 
-def task_of(factory, **settings):
+def config_of(factory, **settings):
     """In this process, unless the settings ask for workers."""
-    config = custom.Config(suite="custom", factory=factory, **{"workers": 0} | settings)
-    return in_network_units(build_env(config.resolved()))
+    return custom.Config(suite="custom", factory=factory, **{"workers": 0} | settings).resolved()
+
+
+def task_of(factory, **settings):
+    return in_network_units(build_env(config_of(factory, **settings)))
 
 
 def simulated(learner, *overrides, env="walk"):

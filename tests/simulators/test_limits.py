@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from hypothesis import given
 from hypothesis import strategies as st
-from simulators.playing import simulated, task_of
+from simulators.playing import config_of, simulated, task_of
 from tiny import results, tiny
 from toy_simulators import Corridor, corridor
 
@@ -21,10 +21,11 @@ from evosweep import Box, Discrete, Env, Step
 from evosweep.core.axes import Split
 from evosweep.core.env import STEP_CAP
 from evosweep.core.learner import check_finished
+from evosweep.envs import build_env
 from evosweep.envs.gymnax import from_gymnax
 from evosweep.rl import rollout
 from evosweep.rl.units import in_network_units
-from evosweep.simulators.history import CHUNK, History
+from evosweep.simulators.requests import CHUNK, History
 from evosweep.simulators.simulator import using
 
 KEY = jax.random.key(0)
@@ -52,6 +53,12 @@ def limit_drawn_at_reset(self, *, seed=None, options=None):
 def test_a_simulators_limit_is_the_one_that_it_declares(factory, limit):
     task = task_of(factory)
     assert (task.max_steps, task.open_ended) == (limit or STEP_CAP, limit is None)
+
+
+@pytest.mark.parametrize("max_steps", [None, 7])
+def test_a_built_environment_says_whether_its_limit_is_only_the_cap(max_steps):
+    env = build_env(config_of(Corridor, max_steps=max_steps))
+    assert (env.max_steps, env.open_ended) == (max_steps or STEP_CAP, max_steps is None)
 
 
 @pytest.mark.parametrize("name", ["max_timesteps", "episode_length", "size"])
@@ -134,7 +141,7 @@ class Tally(Corridor):
         return np.float32([self.tally])
 
 
-def test_long_episodes_take_turns_on_one_instance_and_their_state_stays_small():
+def test_long_episodes_share_one_instance_and_their_state_stays_small():
     task = task_of(Tally, instances=1)
 
     def collect(episodes, key):

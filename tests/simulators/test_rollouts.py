@@ -1,17 +1,21 @@
 """A simulator under `jit` and `vmap` gives what it gives in a plain loop."""
 
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 from simulators.playing import task_of
+from tiny import slow_if
 from toy_simulators import walk
 
+from evosweep import RunError
 from evosweep.core.axes import Split
 from evosweep.rl import rollout
-from evosweep.simulators import batching
+from evosweep.simulators import requests
 from evosweep.simulators.simulator import using
 
 
@@ -37,9 +41,14 @@ def collected(task, rollouts=2):
         return steps, sum(x.instances for x in task.simulator.release(only_idle=False))
 
 
-@pytest.mark.parametrize("seeded", [True, False])
+@cache
+def on_walk(seeded):
+    return collected(task_of(partial(walk, seeded=seeded)))
+
+
+@pytest.mark.parametrize("seeded", slow_if([True, False], False))
 def test_no_transition_spans_a_reset_and_ends_are_told_apart(seeded):
-    steps, instances = collected(task_of(partial(walk, seeded=seeded)))
+    steps, instances = on_walk(seeded)
     (place, age), (next_place, next_age) = (
         np.moveaxis(x, -1, 0) for x in (steps.obs, steps.next_obs)
     )
@@ -54,8 +63,8 @@ def test_no_transition_spans_a_reset_and_ends_are_told_apart(seeded):
 
 
 def test_a_limit_on_instances_and_a_gpus_way_of_calling_change_nothing(monkeypatch):
-    free, _ = collected(task_of(walk))
-    monkeypatch.setattr(batching, "shares_memory", lambda: False)
+    free, _ = on_walk(True)
+    monkeypatch.setattr(requests, "shares_memory", lambda: False)
     limited, instances = collected(task_of(walk, instances=2))
     assert instances == 2
     jax.tree.map(np.testing.assert_array_equal, limited, free)
@@ -78,6 +87,16 @@ def test_members_that_share_a_key_each_play_the_episode_of_a_plain_loop():
     seeds = [jax.random.bits(jax.random.fold_in(key, 0), (), "uint32") >> 1 for key in keys]
     expected = [[plain(seed, gain) for seed in seeds] for gain in gains]
     np.testing.assert_allclose(played.returns, expected, rtol=1e-5)
+
+
+def test_an_exception_in_a_worker_is_raised_with_its_place_and_the_worker_ends():
+    task, children = task_of(walk, workers=1), set(psutil.Process().children())
+    Path("fault").write_text("raise")
+    told = r"(?s)failed in worker 0 \(process \d+\).*in stumble.*ZeroDivisionError: it fell"
+    away = lambda key, obs, memory: (jnp.sign(obs[:1]), memory)  # noqa: E731
+    with pytest.raises(RunError, match=told), using(task):
+        jax.block_until_ready(jax.jit(lambda key: rollout.play(key, task, away))(jax.random.key(0)))
+    assert set(psutil.Process().children()) <= children
 
 
 def test_steps_past_the_end_are_finite_so_that_a_mask_can_multiply_them():

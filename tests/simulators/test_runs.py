@@ -1,4 +1,4 @@
-"""Whole runs on simulators. Their compiled code is never cached, so most are slow."""
+"""Whole runs on simulators. Their compiled code is never cached, so they are slow."""
 
 import os
 import signal
@@ -31,6 +31,7 @@ def exactness(run):
     return [(attempt["resumed_from"], attempt["exact"]) for attempt in run.manifest["attempts"]]
 
 
+@slow
 def test_a_run_survives_an_exception_and_its_policy_plays_in_a_plain_loop(messages):
     overrides = simulated("ppo", "+env.params.discrete=true", "env.workers=2", "checkpoint.every=1")
     overrides += ["fitness=arrived", "champion.finalists=1", "eval.episodes=8"]
@@ -203,7 +204,7 @@ def test_the_commands_work_on_a_named_environment(suite, name, capsys):
 
 @slow
 def test_envpool_answers_for_the_instances_that_were_asked_in_their_order():
-    from evosweep.simulators.envpools import EnvPoolInstances
+    from evosweep.simulators.instances import EnvPoolInstances
 
     instances = EnvPoolInstances("CartPole-v1", {})
     for count in (3, 5):

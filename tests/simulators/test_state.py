@@ -1,6 +1,9 @@
 """State that outlasts an episode, or that instances share."""
 
+import importlib
 import itertools
+import os
+import sys
 import time
 from pathlib import Path
 
@@ -9,12 +12,16 @@ import jax
 import numpy as np
 import psutil
 import pytest
+import toy_envs
 from gymnasium import wrappers
-from simulators.playing import simulated, task_of
+from simulators.playing import config_of, simulated, task_of
+from tiny import slow_if
 from toy_simulators import Corridor, Curriculum, OneWorld, Walk, corridor, doors, in_the_world, walk
 
 import evosweep
 from evosweep.cli.main import main
+from evosweep.config.overrides import compose_with
+from evosweep.config.resolve import resolve
 from evosweep.envs import build_env, custom
 from evosweep.rl import rollout
 from evosweep.simulators.simulator import using
@@ -70,7 +77,7 @@ def test_instances_that_disturb_each_other_are_found_out(factory, shares):
     assert described(factory).shares_state == shares
 
 
-@pytest.mark.parametrize("workers", [0, "auto"])
+@pytest.mark.parametrize("workers", slow_if([0, "auto"], "auto"))
 def test_they_are_kept_apart(workers):
     task, before = task_of(OneWorld, workers=workers), set(psutil.Process().children())
     play = jax.vmap(lambda key: rollout.play(key, task, rollout.random_policy(task)))
@@ -138,10 +145,6 @@ def test_a_count_that_only_skilled_play_raises_is_noticed_at_a_resume():
     assert looks_new_after(0) and not looks_new_after(1)
 
 
-def config_of(factory, **settings):
-    return custom.Config(suite="custom", factory=factory, **{"workers": 0} | settings).resolved()
-
-
 def test_the_trial_tells_simulators_apart_by_what_they_give():
     def trial(factory, **settings):
         return build_env(config_of(factory, **settings)).simulator.description.trial
@@ -170,6 +173,50 @@ def test_a_simulator_is_tried_once_for_each_config():
     pay[0] = 2.0
     again, anew = (build_env(x).simulator.description.trial for x in (config, config_of(factory)))
     assert again == first != anew
+
+
+def test_a_learner_of_ones_own_has_its_simulator_tried_once(messages):
+    def learner(env):
+        step = lambda key, state, hp: (state, {})  # noqa: E731
+        score = lambda key, policy, episodes: jax.numpy.zeros(episodes)  # noqa: E731
+        return evosweep.Learner({}, lambda key, hp: 0.0, step, lambda x: {"x": x}, score)
+
+    keywords = {"learner": learner, "env": Corridor, "trackers": []}
+    config = resolve(compose_with(["+env.workers=0"], keywords)).config
+    build_env(config.env)
+    assert messages.text.count("The simulator declares no time limit") == 1
+
+
+ENGINE = """
+import os
+from toy_simulators import Corridor, gymnasium
+
+class Engine:
+    started_in = None
+
+def make():
+    Engine.started_in = Engine.started_in or os.getpid()
+    assert Engine.started_in == os.getpid(), "the engine is another process's"
+    return Corridor()
+"""
+
+
+@pytest.mark.parametrize("by_name", slow_if([True, False], True))
+def test_workers_do_not_get_what_a_call_of_the_factory_left_behind(by_name, monkeypatch):
+    name = f"engine_{by_name}".lower()
+    Path(f"{name}.py").write_text(ENGINE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    factory = f"{name}.make" if by_name else importlib.import_module(name).make
+    given = ["env=custom", f"env.factory={factory}"] if by_name else []
+    composed = compose_with([*given, "trackers=[]"], {} if by_name else {"env": factory})
+    simulator = build_env(resolve(composed).config.env).simulator
+    assert sys.modules[name].Engine.started_in == os.getpid()
+    assert simulator.description.replays  # the trial was played, in a worker
+
+
+def test_a_factorys_suite_is_known_by_the_base_class_of_what_it_makes():
+    assert custom.suite_of(config_of(walk)) == "gymnasium"
+    assert custom.suite_of(config_of(toy_envs.reach)) is None
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evosweep.analysis.arms import comparable_settings, differing
 from evosweep.analysis.comparison import Comparison, Contest, Row
-from evosweep.analysis.goals import goal_of, spoken
+from evosweep.analysis.history import goal_of, spoken
 from evosweep.analysis.results import Result
 from evosweep.analysis.wording import compact, listing
 from evosweep.core.errors import count
@@ -133,7 +133,8 @@ def _mixed_versions(comparison: Comparison) -> Iterator[Caveat]:
     mixed = []
     for library in _LIBRARIES:
         used = ((attempt["versions"].get(library), arm) for arm, attempt in attempts)
-        if len(arms := _arms_by((version, arm) for version, arm in used if version)) > 1:
+        arms = _arms_by((version, arm) for version, arm in used if version)
+        if len(arms) > 1:
             versions = " and ".join(f"{v} ({listing(names)})" for v, names in arms.items())
             mixed.append(f"{library} {versions}")
     if mixed:
@@ -160,7 +161,8 @@ def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
         row: row.training_steps or 0 if stepped else _total(row, "steps_per_generation")
         for row in contest.ranking
     }
-    if not (extremes := _extremes(budgets)) or _share_a_budget(contest):
+    extremes = _extremes(budgets)
+    if not extremes or _share_a_budget(contest):
         return
     least, most = extremes
     reading = "Final returns favour the larger budget: compare the curves."

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from evosweep.analysis import statistics
-from evosweep.analysis.goals import RETURN, spoken
+from evosweep.analysis.history import RETURN, spoken
 from evosweep.analysis.results import Result
 from evosweep.analysis.statistics import Estimate
 from evosweep.analysis.wording import decimals_for

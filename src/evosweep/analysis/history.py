@@ -1,4 +1,8 @@
-"""`members.parquet` as `[generations, members]` arrays."""
+"""What figures and diagnostics read from one run: its goal, its members and its search space.
+
+The goal is what it was selected on: its config's `fitness`, which is the return unless it says so.
+`members.parquet` is read as `[generations, members]` arrays.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +13,31 @@ import pandas as pd
 from evosweep.core.space import Dimension, Space, dimension
 from evosweep.record import layout
 from evosweep.record.reader import Run
+
+RETURN = "return"
+METRIC = "metric."
+
+
+def goal_of(config: Mapping[str, Any]) -> str:
+    return str(config.get("fitness", RETURN))
+
+
+def spoken(goal: str) -> str:
+    """`-energy` as `minus energy`, since its values are shown with that sign."""
+    return f"minus {goal[1:]}" if goal.startswith("-") else goal
+
+
+def on_fitness(score: Any, statistic: str) -> Any:
+    """The `mean` or `stderr` of a champion or of evaluations. Older runs have only the return's."""
+    returned = score[f"return_{statistic}"]
+    own = score.get(f"fitness_{statistic}", returned)
+    # In the older rows of a run that was continued, the column is there but empty.
+    return own.fillna(returned) if isinstance(own, pd.Series) else own
+
+
+def scored_champion(run: Run) -> Mapping[str, Any] | None:
+    """None for a run that is being continued, whose champion is that of fewer generations."""
+    return run.summary["champion"] if run.summary["status"] == "finished" else None
 
 
 def grid(members: pd.DataFrame, column: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
-from evosweep.analysis.goals import RETURN, goal_of, on_fitness, scored_champion, spoken
+from evosweep.analysis.history import RETURN, goal_of, on_fitness, scored_champion, spoken
 from evosweep.analysis.plotting import house_style
 from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import run_figures

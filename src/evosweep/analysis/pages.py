@@ -12,7 +12,7 @@ import pandas as pd
 from evosweep.analysis import statistics, wording
 from evosweep.analysis.arms import differing, replayed_run, settings
 from evosweep.analysis.caveats import Caveat, account, kinds
-from evosweep.analysis.charts import Chart, comparison_charts, evenly, packed_library
+from evosweep.analysis.charts import Chart, comparison_charts, evenly, packed_library, run_charts
 from evosweep.analysis.comparison import Comparison, Contest
 from evosweep.analysis.comparison_figures import (
     MOST_SCHEDULES,
@@ -20,13 +20,17 @@ from evosweep.analysis.comparison_figures import (
     arm_colours,
     schedule_names,
 )
-from evosweep.analysis.diagnostics import Flag
-from evosweep.analysis.goals import RETURN, goal_of, on_fitness, scored_champion, spoken
-from evosweep.analysis.history import search_space
-from evosweep.analysis.importance import effects
+from evosweep.analysis.diagnostics import Flag, effects
+from evosweep.analysis.history import (
+    RETURN,
+    goal_of,
+    on_fitness,
+    scored_champion,
+    search_space,
+    spoken,
+)
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
-from evosweep.analysis.run_charts import run_charts
 from evosweep.analysis.run_figures import MOST_METRICS
 from evosweep.core.errors import count
 from evosweep.record import layout

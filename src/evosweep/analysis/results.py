@@ -13,8 +13,14 @@ import pandas as pd
 from evosweep.analysis.alignment import aligned
 from evosweep.analysis.arms import arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
-from evosweep.analysis.goals import RETURN, goal_of, on_fitness
-from evosweep.analysis.history import finite, grid, varying_hyperparameters
+from evosweep.analysis.history import (
+    RETURN,
+    finite,
+    goal_of,
+    grid,
+    on_fitness,
+    varying_hyperparameters,
+)
 from evosweep.core.errors import InputError
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
@@ -147,7 +153,8 @@ def _reduce(run: Run, name: str) -> Result:
     progress = members[members["member"] == 0]
     elapsed = _seconds_so_far(run)
     curves = {"fitness": _curve(progress, elapsed, *_of_fittest(members))}
-    if not (scores := run.evaluations).empty:
+    scores = run.evaluations
+    if not scores.empty:
         means = on_fitness(scores, "mean"), scores["return_mean"]
         curves["evaluation"] = _curve(scores, elapsed, *means)
     varying = {layout.HP + name: name for name in varying_hyperparameters(members)}

@@ -71,7 +71,8 @@ def probability_of_beating(ours: Samples, theirs: Samples) -> Estimate:
     Whatever the scores' distribution, it varies no more than a share of the smaller arm's seeds.
     """
     pairs = list(zip(ours, theirs, strict=True))
-    if not all(seeds := [min(len(x), len(y)) for x, y in pairs]):
+    seeds = [min(len(x), len(y)) for x, y in pairs]
+    if not all(seeds):
         return Estimate()
     value = np.mean([_share_won(np.sort(x), y) for x, y in pairs])
     return Estimate(*map(float, _around_share(value, seeds)))

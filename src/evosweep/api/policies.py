@@ -95,8 +95,8 @@ def load_trainer(
         >>> evosweep.load_trainer("runs/digits").model(images)
     """
     with _as_a_library():
-        from evosweep.policy.reopening import reopen_trainer
-        from evosweep.policy.unfinished import best_trainer
+        from evosweep.policy.evaluation import reopen_trainer
+        from evosweep.policy.loaded import best_trainer
         from evosweep.record.kept import policy_folder
         from evosweep.record.reader import load_run
 
@@ -169,9 +169,9 @@ def render(
     steps = validate(Annotated[Count, Field(le=MOST_STEPS)], steps, "steps")
     fps = validate(Annotated[Count, Field(le=MOST_FPS)], fps, "fps")
     with _as_a_library():
-        from evosweep.policy import rendering
+        from evosweep.policy import evaluation
 
-        rendering.render(
+        evaluation.render(
             _path(run),
             out,
             seed=seed,

@@ -7,18 +7,12 @@ from typing import Any
 from evosweep import envs
 from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, merged
-from evosweep.plugins.factory import Factory
+from evosweep.envs import custom
 from evosweep.record.policy import read_policy
+from evosweep.simulators.source import Trials
 
 AUTO = "auto"
 _EPISODES_PER_ROUND = 4  # the fewest from which their noise can be told
-
-# By the package and the name of their base class, so that none has to be imported to ask.
-_SUITES = {
-    ("gymnasium", "Env"): "gymnasium",
-    ("brax", "Env"): "brax",
-    ("mujoco_playground", "MjxEnv"): "playground",
-}
 
 
 def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,23 +50,14 @@ def _rounds(episodes: Any) -> int:
     return next(fitting, 1)
 
 
-def tuned(composed: Mapping[str, Any]) -> dict[str, Any]:
+def tuned(composed: Mapping[str, Any], trials: Trials | None = None) -> dict[str, Any]:
     """The config with the defaults of its factory's suite, which only calling that can tell.
 
     Composing leaves what each suite would change under the key `tuning`.
     """
     config = dict(composed)
     by_suite = config.pop("tuning", None)
-    env = envs.env_config(config).resolved() if by_suite else None
-    if by_suite and isinstance(env, Factory):
-        config = merged(config, by_suite.get(_suite_of(env), {}))
+    env = envs.env_config(config, trials).resolved() if by_suite else None
+    if by_suite and isinstance(env, custom.Config):
+        config = merged(config, by_suite.get(custom.suite_of(env), {}))
     return config
-
-
-def _suite_of(env: Factory) -> str | None:
-    made = env.make()
-    bases = ((cls.__module__.partition(".")[0], cls.__name__) for cls in type(made).__mro__)
-    suite = next((_SUITES[base] for base in bases if base in _SUITES), None)
-    if suite == "gymnasium" and env.makes_anew:
-        made.close()
-    return suite

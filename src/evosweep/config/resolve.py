@@ -24,6 +24,7 @@ from evosweep.plugins.factory import Factory
 from evosweep.plugins.modules import find_module
 from evosweep.record.identity import decisive, digest
 from evosweep.record.policy import policy_digest
+from evosweep.simulators.source import Trials
 from evosweep.trackers.mirror import check_trackers
 
 
@@ -85,7 +86,8 @@ class Resolved:
 
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
-    composed = defaults.filled_in(defaults.tuned(composed))
+    trials = Trials()
+    composed = defaults.filled_in(defaults.tuned(composed, trials))
     scheduler_name = section(composed, "scheduler").get("name")
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
     composed = scheduler_module.Config.complete(dict(composed))
@@ -96,7 +98,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
 
     given = section(composed, "learner")
     default_space = given.pop("default_space", None) or {}
-    learner = _learner_config(given, composed)
+    learner = _learner_config(given, composed, trials)
     settings = type(learner).model_fields
     composed = search.with_flat_weights(composed, learner.hyperparameters())
     weights = search.weights(composed)
@@ -123,7 +125,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     if scheduler_config.searches and known and not (space or default_space):
         notes.append(f"Nothing is searched. Give a range as space.{next(iter(known))}, say.")
 
-    env = envs.env_config(composed) if learner.uses_env() else NO_ENV
+    env = envs.env_config(composed, trials) if learner.uses_env() else NO_ENV
     parts = {"learner": learner, "scheduler": scheduler_config, "env": env}
     config = validate(Config, {**composed, **parts, "space": space})
     check_trackers(config.trackers, config.wandb.project)
@@ -174,7 +176,7 @@ def _check_scheduler_keys(given: Mapping[str, Any], known: Collection[str]) -> N
             raise InputError(f"{key}: {given['name']} has no such key. Set {' or '.join(owners)}.")
 
 
-def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any]) -> Any:
+def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any], trials: Trials) -> Any:
     """The learner's own settings. The other keys of its section are hyperparameters."""
     kind = given.get("kind")
     if kind == "custom" and _names_trainer(given):
@@ -183,7 +185,9 @@ def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any]) -> An
     settings = {key: x for key, x in given.items() if key in schema.model_fields}
     learner = validate(schema, settings | {"kind": kind}, "learner")
     if isinstance(learner, custom.Config):
-        return learner.resolved(lambda: envs.build_env(envs.env_config(composed).resolved()))
+        return learner.resolved(
+            lambda: envs.build_env(envs.env_config(composed, trials).resolved())
+        )
     return learner.resolved() if isinstance(learner, trainer.Config) else learner
 
 

@@ -20,7 +20,7 @@ from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.generation import PopulationState
 from evosweep.engine.population import DamagedCheckpoint, Outcome, Values, Weights
 from evosweep.simulators import WRAPPER, Beginning
-from evosweep.simulators.bank import Usage
+from evosweep.simulators.cache import Usage
 from evosweep.simulators.requests import Position
 from evosweep.simulators.simulator import Simulator, simulators_of
 

@@ -16,6 +16,7 @@ from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Count, Settings, section, validate
 from evosweep.plugins.factory import as_declared
 from evosweep.plugins.modules import find_module, naming_extras, require
+from evosweep.simulators.source import SimulatorSettings, Trials
 
 
 class EnvConfig(Settings):
@@ -36,11 +37,16 @@ class EnvConfig(Settings):
         return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()
 
 
-def env_config(config: Mapping[str, Any]) -> EnvConfig:
-    """The `env` section of a whole config, validated by its suite."""
+def env_config(config: Mapping[str, Any], trials: Trials | None = None) -> EnvConfig:
+    """The `env` section of a whole config, validated by its suite.
+
+    Args:
+        trials: Configs that share these try out and pack the same simulator only once.
+    """
     given = section(config, "env")
     suite = find_module(sys.modules[__name__], given.get("suite"), "env.suite")
-    return validate(suite.Config, given, "env")
+    checked: EnvConfig = validate(suite.Config, given, "env")
+    return checked.sharing(trials) if trials and isinstance(checked, SimulatorSettings) else checked
 
 
 def build_env(config: EnvConfig) -> Env:

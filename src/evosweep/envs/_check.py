@@ -13,8 +13,7 @@ import numpy as np
 from evosweep.core.axes import Split
 from evosweep.core.env import Box, Env
 from evosweep.core.learner import TASK, Metrics
-from evosweep.envs._contract import Trace, check_contract, named_leaves
-from evosweep.envs._discrete import discrete_faults
+from evosweep.envs._contract import Trace, check_contract, discrete_faults, named_leaves
 from evosweep.rl import masks, rollout
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task
@@ -184,8 +183,8 @@ def _joined(trees: Sequence[Any], axis: int) -> Any:
 
 def _observation_faults(env: Env, extremes: dict[str, np.ndarray]) -> Iterator[str]:
     for name, kind in kind_of(env.observation_space).arrays("obs").items():
-        if isinstance(space := kind.space, Box):
-            yield from _box_faults(name, space, extremes[name].min(0), extremes[name].max(0))
+        if isinstance(kind.space, Box):
+            yield from _box_faults(name, kind.space, extremes[name].min(0), extremes[name].max(0))
 
 
 def _box_faults(name: str, space: Box, lowest: np.ndarray, highest: np.ndarray) -> Iterator[str]:

@@ -1,9 +1,13 @@
-"""Whether an environment keeps to the protocol, as far as training checks that before it starts."""
+"""Whether an environment keeps to the protocol, as far as training checks that before it starts.
+
+Tracing shows most faults. Those in discrete observations and action masks show only in play, and
+training could not make sense of them, so it looks for them first, as `check-env` does.
+"""
 
 import math
 import numbers
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,15 +15,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep.core.axes import Split
 from evosweep.core.env import ArraySpace, Discrete, Env
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
-from evosweep.envs._discrete import probe
-from evosweep.envs._info import is_scalar
 from evosweep.plugins import sources
+from evosweep.rl import masks, rollout
 from evosweep.rl.masks import mask_faults
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.units import in_network_units
 
 _TRACED = {
     jax.errors.TracerBoolConversionError: (
@@ -37,6 +42,8 @@ _TRACED = {
         "needs a traced value as a Python number or a shape. Keep it an array, of a fixed shape."
     ),
 }
+
+_ENVS, _STEPS = 16, 256
 
 
 class Trace(NamedTuple):
@@ -241,3 +248,79 @@ def _info_faults(info: Any) -> Iterator[str]:
         if not is_scalar(value):
             found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
             yield f"step gives info[{name!r}] as {found}. Each metric must be one real number."
+
+
+def may_have_faults(env: Env) -> bool:
+    observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
+    return bool(observations.choices) or masks.mask_columns(observations, actions) is not None
+
+
+def probe(env: Env) -> list[str]:
+    """The faults that a random policy soon meets. Only an environment that can have any is run."""
+    if not may_have_faults(env):
+        return []
+    inner = in_network_units(env)
+
+    def collect(key: jax.Array) -> rollout.Transition:
+        start_key, collect_key = jax.random.split(key)
+        episodes, act = rollout.start_many(start_key, inner, _ENVS), rollout.random_policy(env)
+        return rollout.collect(collect_key, inner, act, episodes, _STEPS, Split())[1]
+
+    steps = jax.device_get(jax.jit(collect)(jax.random.key(0)))
+    return discrete_faults(env, steps.obs, steps.next_obs)
+
+
+def discrete_faults(env: Env, obs: np.ndarray, next_obs: np.ndarray) -> list[str]:
+    """Args:
+    obs: The features that were acted on, with any leading axes.
+    next_obs: Those that followed. The last of an episode needs no legal action.
+    """
+    size = kind_of(env.observation_space).feature_size
+    obs, next_obs = obs.reshape(-1, size), next_obs.reshape(-1, size)
+    return [*_range_faults(env, np.concatenate([obs, next_obs])), *_mask_faults(env, obs)]
+
+
+def _range_faults(env: Env, rows: np.ndarray) -> Iterator[str]:
+    observations = kind_of(env.observation_space)
+    kinds, columns = observations.arrays("obs"), observations.split_features(rows)
+    broken = {name: ~np.isfinite(values).all(1) for name, values in columns.items()}
+    # Where a simulation has diverged, the discrete parts follow it through no fault of their own.
+    diverged = np.any([broken[name] for name in kinds if not kinds[name].choices], axis=0)
+    for name, kind in kinds.items():
+        if kind.choices and (broken[name] & ~diverged).any():
+            yield f"{name} lay outside its space, {kind.members}."
+
+
+def _mask_faults(env: Env, rows: np.ndarray) -> Iterator[str]:
+    actions = kind_of(env.action_space)
+    columns = masks.mask_columns(kind_of(env.observation_space), actions)
+    if columns is None:
+        return
+    mask = rows[np.isfinite(rows).all(1), columns]
+    if not np.isin(mask, (0, 1)).all():
+        yield f"obs.{masks.MASK} must hold 1 for a legal option and 0 for any other."
+    elif not all(x.any(1).all() for x in np.split(mask, np.cumsum(actions.choices)[:-1], axis=1)):
+        yield (
+            f"obs.{masks.MASK} left no option legal in an episode that went on. End the episode "
+            f"there, or add an action that passes."
+        )
+
+
+def scalars(info: Any, without: Collection[str] = ()) -> dict[str, Any]:
+    """Its single numbers. Those of a nested dictionary are named `outer/inner`.
+
+    Args:
+        without: The entries that are the library's own bookkeeping.
+    """
+    if not isinstance(info, Mapping):
+        return {}
+    kept = {name: value for name, value in info.items() if name not in without}
+    return {name: value for name, value in flatten(kept, "/").items() if is_scalar(value)}
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether it is one real number or truth value, or the abstract form of one."""
+    if not isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray | np.generic):
+        return isinstance(value, numbers.Real)
+    kinds = jnp.floating, jnp.integer, jnp.bool_
+    return value.size == 1 and any(jnp.issubdtype(value.dtype, kind) for kind in kinds)

@@ -10,7 +10,7 @@ from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
 from evosweep.envs.brax import from_brax
-from evosweep.envs.gymnasium import from_factory
+from evosweep.envs.gymnasium import simulated, source_of
 from evosweep.envs.gymnax import from_gymnax
 from evosweep.envs.jumanji import from_jumanji
 from evosweep.envs.playground import from_playground
@@ -18,13 +18,19 @@ from evosweep.plugins import sources
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.modules import naming_extras
 from evosweep.simulators.instances import MANY_ARE_NEEDED
-from evosweep.simulators.source import SimulatorSettings
+from evosweep.simulators.source import SimulatorSettings, Source
 
 # By the package and the name of their base class, so that none has to be imported to ask.
-_SUITES: dict[tuple[str, str], Callable[[Any, int | None], Env]] = {
-    ("mujoco_playground", "MjxEnv"): from_playground,
-    ("brax", "Env"): from_brax,
-    ("jumanji", "Environment"): from_jumanji,
+_SUITES = {
+    ("gymnasium", "Env"): "gymnasium",
+    ("mujoco_playground", "MjxEnv"): "playground",
+    ("brax", "Env"): "brax",
+    ("jumanji", "Environment"): "jumanji",
+}
+_ADAPTERS: dict[str | None, Callable[[Any, int | None], Env]] = {
+    "playground": from_playground,
+    "brax": from_brax,
+    "jumanji": from_jumanji,
 }
 _SINGLE = " Return a single environment: evosweep makes as many as it needs."
 _NEAR_MISSES = {
@@ -45,21 +51,54 @@ class Config(Factory, SimulatorSettings, EnvConfig):
         return pinned.model_copy(update={"name": self.name or self.factory.removeprefix(OBJECT)})
 
 
+def suite_of(config: Config) -> str | None:
+    """The suite whose base class the environment has. Only calling the factory can tell."""
+    return _suite(_make(config))
+
+
 def build(config: Config) -> Env:
-    made = config.make()
-    if ("gymnasium", "Env") in _classes(made):
+    is_tried = config.key in config.trials.found
+    made = None if is_tried else _make(config)
+    if is_tried or _suite(made) == "gymnasium":
         if not config.makes_anew:
             raise InputError(MANY_ARE_NEEDED)
-        made.close()  # since instances are made where they are used
-        files = sources.loaded_own_files() if config.is_object else config.files()
-        make = partial(config.function(), **config.params)
-        return from_factory(make, files, config)
+        return simulated(_source(config), config.max_steps)
     env = _adapted(made, config)
     for key, field in SimulatorSettings.model_fields.items():
         if getattr(config, key) != field.default:
             raise InputError(f"env.{key}: it is for a simulator, and {config.name} is JAX.")
     check_contract(env)
     return env
+
+
+def _make(config: Config) -> Any:
+    """Calls the factory, to see what it makes. A simulator is closed again, and made where used."""
+    if _may_be_simulator(config):
+        # First, or workers would get what the call leaves behind, such as a flag that an engine has
+        # been started.
+        _source(config).parcel()
+    made = config.make()
+    if _suite(made) != "gymnasium":
+        config.trials.parcels[config.model_dump_json()] = None  # it has no workers
+    elif config.makes_anew:
+        made.close()
+    return made
+
+
+def _may_be_simulator(config: Config) -> bool:
+    """Packing pickles all that the user's modules hold, which JAX code should not have to pay."""
+    if config.is_object:
+        return config.makes_anew
+    return any(b"gym" in file.read_bytes() for file in config.files().values())
+
+
+def _source(config: Config) -> Source:
+    files = sources.loaded_own_files() if config.is_object else config.files()
+    return source_of(partial(config.function(), **config.params), files, config)
+
+
+def _suite(made: Any) -> str | None:
+    return next((suite for base, suite in _SUITES.items() if base in _classes(made)), None)
 
 
 def _classes(made: Any) -> set[tuple[str, str]]:
@@ -75,9 +114,8 @@ def _adapted(made: Any, config: Config) -> Env:
         return from_gymnax(made, getattr(made, "default_params", None), config.max_steps)
     if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):
         return from_gymnax(made[0], made[1], config.max_steps)
-    for base, adapt in _SUITES.items():
-        if base in _classes(made):
-            return adapt(made, config.max_steps)
+    if adapt := _ADAPTERS.get(_suite(made)):
+        return adapt(made, config.max_steps)
     advice = "".join(text for base, text in _NEAR_MISSES.items() if base in _classes(made))
     raise InputError(
         f"env.factory: {config.name} returned {type(made).__name__}. It must return an "

@@ -5,8 +5,8 @@ from functools import partial
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
-from evosweep.envs._simulated import simulated
-from evosweep.simulators.envpools import EnvPoolInstances
+from evosweep.envs.gymnasium import simulated
+from evosweep.simulators.instances import EnvPoolInstances
 from evosweep.simulators.simulator import SimulatedEnv
 from evosweep.simulators.source import SimulatorSettings, Source
 

@@ -1,20 +1,37 @@
-"""Gymnasium's environments: one that is registered by name, or one that a factory makes."""
+"""Gymnasium's environments: one that is registered by name, or one that a factory makes.
 
+`simulated` tries out such a simulator, or one of EnvPool, and gives it the form of an `Env`.
+"""
+
+import contextlib
 import importlib
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from evosweep import process
 from evosweep.core.arguments import Arguments
+from evosweep.core.env import STEP_CAP, Env
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, import_suite, spelled_as_in
-from evosweep.envs._simulated import simulated
+from evosweep.envs._contract import check_declarations, discrete_faults, may_have_faults, refuse
 from evosweep.plugins import sources
+from evosweep.rl.images import find_images
+from evosweep.rl.spaces import kind_of
+from evosweep.simulators import WRAPPER, rows
 from evosweep.simulators.instances import GymnasiumInstances
-from evosweep.simulators.simulator import SimulatedEnv
-from evosweep.simulators.source import SimulatorSettings, Source
+from evosweep.simulators.probe import Description, Probe
+from evosweep.simulators.simulator import SimulatedEnv, Simulator
+from evosweep.simulators.source import USUAL_TIMEOUT, SimulatorSettings, Source
+from evosweep.workers import Failure
+from evosweep.workers.shares import Share
+
+logger = logging.getLogger(__name__)
 
 
 class Config(SimulatorSettings, EnvConfig):
@@ -37,7 +54,8 @@ def build(config: Config) -> SimulatedEnv:
     # Its checker would repeat the checks of the trial, and slow every step down.
     options = {"disable_env_checker": True, "max_episode_steps": config.max_steps}
     make = partial(gymnasium.make, spec, **{**options, **config.params})
-    return from_factory(make, sources.loaded_own_files() if own_code(config) else {}, config)
+    files = sources.loaded_own_files() if own_code(config) else {}
+    return simulated(source_of(make, files, config), config.max_steps)
 
 
 def own_code(config: Config) -> Any:
@@ -53,9 +71,8 @@ def own_code(config: Config) -> Any:
     return None if file and sources.is_installed(Path(file)) else [maker, spec.kwargs]
 
 
-def from_factory(make: Callable[[], Any], files: Mapping[str, Path], config: Any) -> SimulatedEnv:
-    source = Source(partial(GymnasiumInstances, make, config.observed), files, config)
-    return simulated(source, config.max_steps)
+def source_of(make: Callable[[], Any], files: Mapping[str, Path], config: Any) -> Source:
+    return Source(partial(GymnasiumInstances, make, config.observed), files, config)
 
 
 def _spec(name: str) -> Any:
@@ -69,3 +86,79 @@ def _spec(name: str) -> Any:
             raise InputError(f"env.name: {module} cannot be imported: {error}.") from None
     own = "" if module else f"If a module of yours registers it, write your_module:{plain}. "
     return registry[spelled_as_in(registry, plain, "Gymnasium", advice=own)]
+
+
+def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
+    """Tries the simulator out, unless that was done for this config already."""
+    found, key = source.settings.trials.found, source.settings.key
+    is_new = key not in found
+    description = _describe(source) if is_new else found[key]
+    limit = max_steps or (description.limit and description.limit[1])
+    simulator = Simulator(source, description, limit or STEP_CAP)
+    spaces = description.observation_space, description.action_space
+    parts = simulator.reset, simulator.step, *spaces, simulator.max_steps
+    check_declarations(Env(*parts))
+    env = SimulatedEnv(
+        *(*parts, simulator.render if description.can_render else None),
+        open_ended=not limit,
+        simulator=simulator,
+        images=find_images(description.observation_space),
+    )
+    if is_new:
+        if may_have_faults(env):
+            seen = (_features(env, x) for x in (description.obs, description.next_obs))
+            refuse(discrete_faults(env, *seen))
+        for remark in _remarks(description, max_steps):
+            logger.info("%s", remark)
+    found[key] = description
+    return env
+
+
+def _describe(source: Source) -> Description:
+    """In a worker if there may be any, so that a crash is named."""
+    seconds = source.settings.timeout or USUAL_TIMEOUT
+    with contextlib.closing(source.start(Probe, Share())) as worker:
+        try:
+            worker.wait_until_ready(seconds)
+            # It takes as many steps as some tens of batches.
+            description: Description = worker.call(
+                "describe", source.settings.trials.seconds, seconds=20 * seconds
+            )
+        except Failure as failure:
+            raise InputError(
+                f"env: the simulator failed in a trial:\n{failure}"
+            ) from failure.__cause__
+        if source.settings.instances == 1 or not source.may_share_state:
+            return description
+        try:
+            shares_state = worker.call("shares_state", seconds=10 * seconds)
+        except Failure:  # It did not fail alone.
+            shares_state = True
+    return description._replace(shares_state=shares_state)
+
+
+def _remarks(found: Description, max_steps: int | None) -> Iterator[str]:
+    """How the simulator is taken, where that is not plain."""
+    if found.left_out:
+        yield (
+            f"Left out of the simulator: {', '.join(found.left_out)}. The learner normalizes "
+            f"instead, unless learner.normalize_observations or learner.normalize_rewards is "
+            f"false. Returns are the task's own, and the policy is for the task without them."
+        )
+    if found.shares_state:
+        yield "Instances of the simulator share state within a process, so they are kept apart."
+    if max_steps:
+        return
+    if found.limit is None:
+        long = "" if found.has_ended else " A random policy's had not ended in the trial."
+        yield (
+            f"The simulator declares no time limit, so episodes run to their own end.{long} One of "
+            f"{STEP_CAP:,} steps is an error in scoring. env.max_steps sets a limit."
+        )
+    elif found.limit[0] != WRAPPER:
+        yield "The simulator's {} limits episodes to {:,} steps.".format(*found.limit)
+
+
+def _features(env: Env, observed: np.ndarray) -> np.ndarray:
+    features = jax.vmap(kind_of(env.observation_space).features)
+    return np.asarray(jax.jit(features)(rows.from_rows(env.observation_space, observed)))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep import process
 from evosweep.core.env import (
     LIMIT_NAMES,
     STEP_CAP,
@@ -24,20 +25,23 @@ from evosweep.core.env import (
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, spelled_as_in
-from evosweep.envs._drawing import gymnax_render
-from evosweep.envs._info import scalars
+from evosweep.envs._contract import scalars
+from evosweep.plugins.modules import require
 
 LIMIT = "max_steps_in_episode"
 _LIMITS = (*LIMIT_NAMES, "episode_length", "time_limit")
 _BOOKKEEPING = ("discount", "final_observation", "terminated", "truncated")
 _BEYOND_THEIR_BOUNDS = ("MemoryChain-bsuite", "MetaMaze-misc", "GaussianBandit-misc")
 
+_CLASSIC_CONTROL = "gymnax.environments.classic_control"
+_MINATAR = "gymnax.environments.minatar"
+
 
 class Config(EnvConfig):
     params: dict[str, bool | int | float] = {}  # noqa: RUF012 - pydantic copies defaults
 
     def resolved(self) -> "Config":
-        import gymnax  # slow, and not needed for a user's own environment
+        import gymnax  # slow, and not needed for an environment that only has its interface
 
         name = spelled_as_in(gymnax.registered_envs, self.name, "gymnax")
         defaults = vars(gymnax.make(name)[1]) if self.params else {}
@@ -78,7 +82,7 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         action_space=_space(env.action_space(params)),
         max_steps=max_steps or STEP_CAP,
         open_ended=not max_steps,
-        render=gymnax_render(env, params),
+        render=_renderer(env, params),
     )
     return _limit_as_truncation(adapted) if raw and _is_older(env) else adapted
 
@@ -179,7 +183,8 @@ def _space(space: Any) -> Space:
         return MultiDiscrete(space.nvec, start)
     if "MultiBinary" in kind:
         return MultiBinary(getattr(space, "shape", None) or space.n)
-    if np.ndim(counts := getattr(space, "num_categories", getattr(space, "n", 0))):
+    counts = getattr(space, "num_categories", getattr(space, "n", 0))
+    if np.ndim(counts):
         return MultiDiscrete(np.asarray(counts), start)
     if hasattr(space, "n") and np.prod(getattr(space, "shape", None) or ()) == 1:
         return Discrete(int(space.n), int(start))
@@ -190,3 +195,47 @@ def _space(space: Any) -> Space:
         f"env: a space of type {kind} is not supported. Declare it as a Box, Discrete, "
         f"MultiDiscrete, MultiBinary, Dict or Tuple."
     )
+
+
+def _renderer(env: Any, params: Any) -> Callable[[Any], np.ndarray] | None:
+    """`state -> image`, if the environment has a way to draw."""
+    homes = {cls.__module__.rpartition(".")[0] for cls in type(env).__mro__}
+    if callable(getattr(env, "render", None)):
+        return lambda state: as_image(env.render(state, params))
+    if _CLASSIC_CONTROL in homes:
+        return lambda state: _through_gymnasium(env.name, state, params)
+    if _MINATAR in homes:
+        return lambda state: _cells(env.observe(jax.random.key(0), state, None, params))
+    return None
+
+
+def as_image(drawn: Any) -> np.ndarray:
+    """By gymnax's habit, `render` gives a Matplotlib figure and its axes, or something on them."""
+    import matplotlib.pyplot as plt
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    drawn = drawn[0] if isinstance(drawn, tuple) else drawn
+    if not hasattr(drawn, "figure"):
+        return np.asarray(drawn)
+    plt.close(drawn.figure)
+    canvas = FigureCanvasAgg(drawn.figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
+
+
+def _through_gymnasium(name: str, state: Any, params: Any) -> np.ndarray:
+    require("render", "pygame", purpose=f"Drawing {name}")
+    # Without a screen or a sound card, pygame would complain about them at every frame.
+    process.default_variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
+    from gymnax.visualize.vis_gym import render_gym_frame
+
+    return np.asarray(render_gym_frame(name, state, params))
+
+
+def _cells(grid: Any) -> np.ndarray:
+    """A colour for each channel, on black. Where several are set, the last one shows."""
+    from matplotlib import colormaps
+
+    channels = np.arange(1, grid.shape[-1] + 1)
+    top = np.where(np.asarray(grid) > 0, channels, 0).max(-1)
+    return np.where(top[..., None] > 0, colormaps["tab10"](top - 1, bytes=True)[..., :3], 0)

@@ -23,8 +23,8 @@ from evosweep.core.env import (
 )
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
-from evosweep.envs._drawing import jumanji_render
-from evosweep.envs._info import scalars
+from evosweep.envs._contract import scalars
+from evosweep.envs.gymnax import as_image
 from evosweep.rl.spaces import kind_of
 
 _LIMITS = ("time_limit", *LIMIT_NAMES)
@@ -67,8 +67,18 @@ def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
         return state, Step(obs, reward, last & final, last & ~final, scalars(result.extras))
 
     limit = max_steps or next(iter(declared_limits([env], _LIMITS).values()), None)
-    parts = reset, step, observations, actions, limit or STEP_CAP, jumanji_render(env)
+    parts = reset, step, observations, actions, limit or STEP_CAP, _renderer(env)
     return Env(*parts, open_ended=not limit)
+
+
+def _renderer(env: Any) -> Callable[[Any], np.ndarray]:
+    def render(state: Any) -> np.ndarray:
+        import matplotlib.pyplot as plt
+
+        drawn = env.render(state)  # None from a viewer that draws on the current figure
+        return as_image(plt.gcf() if drawn is None else drawn)[..., :3]
+
+    return render
 
 
 def _jumanji() -> ModuleType:

@@ -7,7 +7,7 @@ from pydantic import Field
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import LIMIT_NAMES, Env, declared_limits
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
-from evosweep.envs._physics import from_simulator, mujoco_render, unwrapped
+from evosweep.envs.brax import from_simulator, mujoco_render, unwrapped
 
 # Warp, the default, batches a fixed number of worlds in one flat axis. Vision needs it.
 _FIXED = {"impl": "jax"}

@@ -14,8 +14,7 @@ from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces.kind import Kind
-from evosweep.simulators.rows import sizes
-from evosweep.simulators.spaces import flat_mask, with_mask
+from evosweep.simulators.rows import flat_mask, sizes, with_mask
 
 ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."
 
@@ -98,7 +97,8 @@ class Policy:
         batch, obs, memory = self._inputs(obs, state)
         given = self._actor.actions.flatten("action", action)
         for name, part in self._actor.actions.arrays("action").items():
-            if (found := np.shape(given[name])) != (shape := (*batch, *part.shape)):
+            found, shape = np.shape(given[name]), (*batch, *part.shape)
+            if found != shape:
                 raise InputError(f"{name}: expected shape {shape}, got {found}.")
         _, action = _as_rows(self._actor.actions, "action", action)
         return self._log_prob(self._parameters, obs, memory, action).reshape(batch)
@@ -188,7 +188,8 @@ def as_tree(like: Any, weights: Mapping[str, ArrayLike]) -> Any:
         raise InputError(f"The policy has no array '{name}'. {suggest(name, expected)}")
     for name, leaf in expected.items():
         found = np.shape(weights[name]) if name in weights else "none"
-        if found != (shape := np.shape(leaf)):
+        shape = np.shape(leaf)
+        if found != shape:
             raise InputError(f"The policy's array '{name}' needs shape {shape}, not {found}.")
     arrays = {name: jnp.array(x, jnp.result_type(expected[name])) for name, x in weights.items()}
     return from_paths(like, arrays)

@@ -1,33 +1,65 @@
-"""Scoring a run's champion again, or its best policy so far."""
+"""Playing a stored run's champion again: scoring it, or filming an episode as a GIF.
 
-from collections.abc import Callable, Mapping
+Both build the run's environment or learner anew, from a folder that may be someone else's.
+`objects` holds the user's own, by section, to be used in place of what the run names. Under
+`env.params`, say, it holds arguments that the record cannot give back.
+"""
+
+import inspect
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from PIL import Image
 
+from evosweep import envs
+from evosweep.core.arguments import Arguments
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.goal import Actions
+from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.keys import Purpose, derive, host_seed
-from evosweep.core.learner import Episodes, check_finished, play
+from evosweep.core.learner import Episodes, Learner, check_finished, play
 from evosweep.core.plan import Evaluation
 from evosweep.core.settings import section, validate
+from evosweep.core.trainer import Trainer
 from evosweep.engine import rows
 from evosweep.engine.devices import configure_jax
 from evosweep.engine.hosted.trainers import scores
+from evosweep.envs import custom as custom_env
+from evosweep.envs._task import scoring_env
+from evosweep.learners import custom as custom_learner
 from evosweep.learners import trainer
 from evosweep.learners.custom import abstract_policy
+from evosweep.plugins import syntax
+from evosweep.plugins.factory import OBJECT, Factory
+from evosweep.plugins.trust import admit, admit_arguments, admit_module
 from evosweep.policy.acting import as_tree
-from evosweep.policy.loaded import load_actor
-from evosweep.policy.reopening import reopen_custom_learner, reopen_scoring_task, reopen_trainer
-from evosweep.policy.unfinished import best_trainer, read_best
-from evosweep.record.policy import read_policy
-from evosweep.record.reader import load_run
+from evosweep.policy.loaded import best_trainer, check_suits, load_actor, read_best
+from evosweep.record.files import replacing
+from evosweep.record.identity import Code
+from evosweep.record.policy import read_policy, read_trainer
+from evosweep.record.reader import Run, load_run
 from evosweep.rl import rollout
+from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.task import Task
+from evosweep.rl.units import in_network_units
 from evosweep.simulators.simulator import using
+
+logger = logging.getLogger(__name__)
+
+
+_SMALLEST_SIDE = 200
+_SIGNATURE = b"evosweep render"
+
+
+_Factory = TypeVar("_Factory", bound=Factory)
 
 
 def evaluate(
@@ -45,7 +77,8 @@ def evaluate(
     count = episodes or validate(Evaluation, run.config.get("eval"), "eval").episodes
     score: Callable[..., Any]
     env: Env | None
-    if (kind := section(run.config, "learner").get("kind")) not in ("custom", trainer.KIND):
+    kind = section(run.config, "learner").get("kind")
+    if kind not in ("custom", trainer.KIND):
         actor, parameters = load_actor(run.path, trust)
         env = task = reopen_scoring_task(run, actor, trust, objects, params, actions)
         score = rollout.scorer(task, actor, Split())
@@ -65,3 +98,193 @@ def evaluate(
     with using(env):
         played = jax.jit(score, static_argnums=2)(key, parameters, count)
         return rows.score(check_finished(played))
+
+
+def render(
+    path: Path,
+    out: Path,
+    *,
+    seed: int,
+    steps: int,
+    fps: int,
+    trust: bool = False,
+    objects: Mapping[str, Any] = {},
+) -> None:
+    run = load_run(path)
+    actor, parameters = load_actor(path, trust)
+    task = reopen_scoring_task(run, actor, trust, objects)
+    if task.render is None:
+        raise InputError(
+            f"{run.config['env']['name']} cannot draw itself. An environment of your own can, if "
+            f"it has a `render` function."
+        )
+
+    frames = []
+    playing = _episode(derive(seed, Purpose.USER), task, actor, parameters)
+    with using(task):
+        for episode in itertools.islice(playing, steps + 1):
+            frames.append(_frame(task.render(episode.state)))
+            if len(frames) == 1 and os.path.lexists(out) and not _is_ours(out, frames[0]):
+                raise InputError(
+                    f"--out: {out} does not have evosweep's mark, and would be overwritten. Move "
+                    f"it away, or choose another name."
+                )
+        goes_on = next(playing, None) is not None
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as file:
+            timing = {"duration": round(1000 / fps, -1), "loop": 0}  # a GIF counts centiseconds
+            frames[0].save(
+                file, "GIF", save_all=True, append_images=frames[1:], comment=_SIGNATURE, **timing
+            )
+    except OSError as error:
+        raise InputError(f"--out: {out} cannot be written: {error.strerror or error}.") from None
+    logger.info("Wrote %s: %d steps, return %.5g.", out, episode.length, episode.total_reward)
+    if goes_on:
+        logger.info("The episode goes on. --steps shows more of it.")
+
+
+def _is_ours(file: Path, first_frame: Image.Image) -> bool:
+    """Earlier versions left no mark. Their film of this episode begins with the same picture."""
+    try:
+        with Image.open(file, formats=["GIF"]) as film:
+            return film.info.get("comment") == _SIGNATURE or np.array_equal(
+                np.asarray(film.convert("RGB")), np.asarray(first_frame.convert("RGB"))
+            )
+    except OSError:
+        return False
+
+
+def _episode(
+    key: jax.Array, task: Task, actor: Actor, parameters: ActorParameters
+) -> Iterator[rollout.Episode]:
+    """The episode at its start and after each step."""
+
+    @jax.jit
+    def advance(episode: rollout.Episode) -> tuple[rollout.Episode, jax.Array]:
+        act_key, env_key = jax.random.split(jax.random.fold_in(key, episode.length + 1))
+        act = rollout.scoring_policy(task, actor, parameters)
+        after, step = rollout.advance(act_key, env_key, task, act, episode)
+        return after, step.done
+
+    start = jax.jit(lambda key: rollout.start(key, task, actor.network.initial_memory()))
+    episode, done = start(jax.random.fold_in(key, 0)), False
+    yield episode
+    while not done:
+        episode, done = advance(episode)
+        yield episode
+
+
+def _frame(drawn: Any) -> Image.Image:
+    """A small image, such as a grid of cells, is enlarged without blurring."""
+    pixels = np.asarray(drawn)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise InputError(
+            f"env: render must give a uint8 array of shape (height, width, 3), not {pixels.dtype} "
+            f"of shape {pixels.shape}."
+        )
+    zoom = -(-_SMALLEST_SIDE // max(pixels.shape[:2]))
+    image = Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1))
+    return image.quantize(method=Image.Quantize.FASTOCTREE)
+
+
+def reopen_env(
+    run: Run, trust: bool, objects: Mapping[str, Any] = {}
+) -> tuple[envs.EnvConfig, Env]:
+    if "env" not in objects or callable(objects["env"]):  # a finished object takes no params
+        admit_arguments({key: run.config.get(key) for key in ("env", "scoring")}, run.path, trust)
+    config = envs.env_config({"env": _section(run, "env", objects)})
+    if isinstance(config, Factory):
+        config = _found(config, run, trust, objects)
+    elif "env" in objects:
+        config = custom_env.Config(suite="custom", factory=objects["env"])
+    elif module := config.imports():
+        admit_module("env.name", module, run.path, trust)
+    config = config.resolved()
+    return config, envs.build_env(config)
+
+
+def reopen_scoring_task(
+    run: Run,
+    actor: Actor,
+    trust: bool,
+    objects: Mapping[str, Any] = {},
+    params: Mapping[str, Any] = {},
+    actions: Actions | None = None,
+) -> Task:
+    """The task that the run was scored on, with any of its params or its actions changed."""
+    stored = {key: run.config[key] for key in Goal.model_fields if key in run.config}
+    if "scoring" in stored:
+        stored["scoring"] = _section(run, "scoring", objects)
+    goal = validate(Goal, stored)
+    config, env = reopen_env(run, trust, objects)
+    check_suits(actor, env)
+    if "env" not in objects or callable(objects["env"]):  # a finished object takes no params
+        params = goal.scoring.params.updated(params)
+    scoring = Scoring(actions=actions or goal.scoring.actions)
+    env = scoring_env(config, env, params, key="params")
+    return in_network_units(env, goal.model_copy(update={"scoring": scoring}))
+
+
+def reopen_custom_learner(
+    run: Run, trust: bool, objects: Mapping[str, Any] = {}
+) -> tuple[Learner, Env | None]:
+    admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
+    given = _section(run, "learner", objects)
+    settings = {k: v for k, v in given.items() if k in custom_learner.Config.model_fields}
+    config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
+    env = reopen_env(run, trust, objects)[1] if config.uses_env() else None
+    config = config.pinned()
+    return custom_learner.build(config, env, Split()), env
+
+
+def reopen_trainer(
+    run: Run, trust: bool, objects: Mapping[str, Any] = {}, policy: Path | None = None
+) -> Trainer:
+    admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
+    saved, given = read_trainer(policy or run.path), _section(run, "learner", objects)
+    settings = {k: v for k, v in given.items() if k in trainer.Config.model_fields}
+    config = _found(validate(trainer.Config, settings, "learner"), run, trust, objects).resolved()
+    champion: Trainer = config.make(seed=saved.seed, hp=dict(saved.hp))
+    champion.load(saved.folder)
+    return champion
+
+
+def _section(run: Run, key: str, objects: Mapping[str, Any]) -> dict[str, Any]:
+    """As it is stored, with those of its arguments that only the caller of `train` has."""
+    stored = section(run.config, key)
+    if given := objects.get(f"{key}.params"):
+        stored["params"] = Arguments.from_config(stored["params"]).updated(given)
+    return stored
+
+
+def _still_needed(params: Arguments, function: Callable[..., Any]) -> Arguments:
+    """Without those that cannot be rebuilt, if the function has them bound or needs none."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    bound = getattr(function, "keywords", {})
+    spare = [k for k in params.unrecorded() if k in bound or not (k in parameters or takes_any)]
+    return params.only(params.keys() - spare)
+
+
+def _found(recorded: _Factory, run: Run, trust: bool, objects: Mapping[str, Any]) -> _Factory:
+    """The section with the object that is given for it, or else with its factory admitted."""
+    made = objects.get(recorded.section)
+    if made is not None:
+        _warn_if_changed(run, recorded.section, made)
+        params = _still_needed(recorded.params, made) if callable(made) else Arguments()
+        return recorded.model_validate(recorded.model_dump() | {"factory": made, "params": params})
+    if recorded.is_object and recorded.module:  # a function that a module of the user's holds
+        named = {"factory": recorded.factory.removeprefix(OBJECT), "source": None}
+        recorded = recorded.model_copy(update=named)
+    admit(recorded, run.path, trust)
+    _warn_if_changed(run, recorded.section, recorded.function())
+    return recorded
+
+
+def _warn_if_changed(run: Run, name: str, made: Any) -> None:
+    recorded = Code.of(run.manifest).sources.get(f"{name}.source")
+    if str(run.config[name].get("factory")).startswith(OBJECT) and recorded != syntax.of_object(
+        made
+    ):
+        logger.warning("This %s may compute something else than the one that was trained.", name)

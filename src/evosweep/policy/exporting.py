@@ -26,9 +26,8 @@ def export(path: Path, out: Path, trust: bool = False) -> float:
     earlier = out / MLFLOW_MODEL
     _check_replaceable(out / ONNX_FILE, earlier)
 
-    from evosweep.policy.agreement import check_agreement
     from evosweep.policy.loaded import load_actor
-    from evosweep.policy.onnx import to_onnx
+    from evosweep.policy.onnx import check_agreement, to_onnx
 
     actor, parameters = load_actor(path, trust)
     model = to_onnx(actor, parameters)

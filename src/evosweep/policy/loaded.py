@@ -1,23 +1,37 @@
-"""Reading a stored policy back into a network."""
+"""Reading a stored policy back into a network.
 
+A run that has no champion yet gives its best policy so far, and may be training meanwhile.
+"""
+
+import contextlib
+import logging
 import os
-from collections.abc import Mapping
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax.typing import ArrayLike
 
 from evosweep.core.env import Env, Space
 from evosweep.core.errors import InputError
+from evosweep.engine.race import strongest
 from evosweep.plugins.trust import admit, admit_arguments
 from evosweep.policy.acting import ONLY_WEIGHTS, Policy, as_tree
-from evosweep.policy.unfinished import read_best
+from evosweep.record import kept, layout
 from evosweep.record.kept import policy_folder
-from evosweep.record.policy import read_policy
+from evosweep.record.policy import DESCRIPTION, read_policy, read_trainer
+from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.trunk import naming_learner_keys
+
+logger = logging.getLogger(__name__)
+
+
+_Read = TypeVar("_Read")
 
 
 def load_policy(
@@ -104,3 +118,58 @@ def _parameters(
 
 def _form(space: Space) -> dict[str, Any]:
     return kind_of(space).describe(as_action=False)
+
+
+def read_best(path: Path, read: Callable[[Path], _Read]) -> _Read:
+    """Reads the champion, or else the best policy so far, and then says which that is.
+
+    A run deletes the policies that it has outgrown, their description first. So one that still
+    has it afterwards was whole while it was read.
+    """
+    while run := _unfinished(path):
+        folder, name = _best_so_far(run)
+        try:
+            result = read(folder)
+        except (InputError, OSError):
+            if (folder / DESCRIPTION).exists():
+                raise
+            continue
+        if (folder / DESCRIPTION).exists():
+            logger.warning("%s has not finished (%s). Using %s.", path, run.status, name)
+            return result
+    return read(path)
+
+
+@contextlib.contextmanager
+def best_trainer(path: Path) -> Iterator[Path]:
+    """Likewise for a trainer, which reads its files itself: a copy that the run cannot delete."""
+    with tempfile.TemporaryDirectory() as aside:
+
+        def copy(folder: Path) -> Path:
+            read_trainer(folder)  # so that an error names the original
+            if folder == path:
+                return path
+            return shutil.copytree(folder, Path(tempfile.mkdtemp(dir=aside), layout.POLICY))
+
+        yield read_best(path, copy)
+
+
+def _unfinished(path: Path) -> Run | None:
+    run = load_run(path) if (path / layout.MANIFEST).exists() else None
+    return run if run and run.summary["status"] != "finished" else None
+
+
+def _best_so_far(run: Run) -> tuple[Path, str]:
+    """Its folder and its name. The result of a run that is continued stands until the new one."""
+    if (run.path / layout.POLICY / DESCRIPTION).exists() and (when := champion_generation(run)):
+        return run.path / layout.POLICY, f"the champion that it had after generation {when}"
+    leaders = kept.leaders(run)
+    whole = {x: leaders[x] for x in leaders if (run.path / x.folder / DESCRIPTION).exists()}
+    for entry in strongest(whole, 1):
+        who = f"member {entry.member} of generation {entry.generation}"
+        return (
+            run.path / entry.folder,
+            f"its best policy so far, {who} (fitness {whole[entry]:.5g})",
+        )
+    advice = "Wait for its next generation." if run.status == "running" else "Resume it first."
+    raise InputError(f"{run.path} has no policy yet: the run is {run.status}. {advice}")

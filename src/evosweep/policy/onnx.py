@@ -1,16 +1,26 @@
-"""An actor's greedy action as an ONNX model, from the environment's units to the environment's."""
+"""An actor's greedy action as an ONNX model, and the check that onnxruntime gives the same.
+
+Observations and actions are in the environment's own units.
+"""
 
 from typing import Any
 
 import jax
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper
 
+from evosweep.core.errors import RunError
 from evosweep.policy.translation import OPSET, translate
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.spaces.box import BoxKind
 
 OBS, ACTION, STATE_IN, STATE_OUT = "obs", "action", "state_in", "state_out"
+
+SAMPLES = 512
+TOLERANCE = 1e-4  # relative to values above 1. Rounding stays below it, and no mistake does.
+_NUDGE, _NUDGES = 1e-5, 16
 
 
 def to_onnx(actor: Actor, parameters: ActorParameters) -> onnx.ModelProto:
@@ -35,3 +45,64 @@ def answer(actor: Actor, parameters: ActorParameters, inputs: dict[str, Any]) ->
     distribution, memory = actor.observe(parameters, features, inputs.get(STATE_IN))
     action = actor.actions.flatten(ACTION, actor.actions.to_env(distribution.mode()))
     return action | ({} if memory is None else {STATE_OUT: memory})
+
+
+def check_agreement(model: bytes, actor: Actor, parameters: ActorParameters) -> float:
+    """The largest difference between the two in an action or a memory. Raises if too large."""
+    rng = np.random.default_rng(0)
+    inputs = _observations(rng, actor, parameters)
+    if actor.memory_size:
+        inputs[STATE_IN] = rng.uniform(-1, 1, (SAMPLES, actor.memory_size)).astype(np.float32)
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    found = dict(zip(names, session.run(names, inputs), strict=True))
+    answers = jax.jit(jax.vmap(lambda parameters, x: answer(actor, parameters, x), (None, 0)))
+    with jax.default_matmul_precision("highest"):  # a GPU's default keeps three digits
+        expected = jax.device_get(answers(parameters, inputs))
+        nudged = [jax.device_get(answers(_nudged(rng, parameters), inputs)) for _ in range(_NUDGES)]
+
+    largest = 0.0
+    for name in names:
+        difference = np.abs(found[name].astype(float) - expected[name])
+        if found[name].dtype.kind != "f":
+            # Rounding may tip a choice between two actions that the policy likes as much.
+            tied = np.any([found[name] == other[name] for other in nudged], axis=0)
+            difference = np.where(tied, 0, difference)
+        if not (difference <= TOLERANCE * _magnitude(actor, name, expected[name])).all():
+            raise RunError(
+                f"the ONNX model's {name} differs from the policy's by up to "
+                f"{difference.max():.2g}, so nothing was exported."
+            )
+        largest = max(largest, float(difference.max()))
+    return largest
+
+
+def _observations(
+    rng: np.random.Generator, actor: Actor, parameters: ActorParameters
+) -> dict[str, np.ndarray]:
+    """By input name. They lie around those seen in training, and some far enough to be clipped."""
+    size = actor.observations.feature_size
+    rows = rng.normal(size=(SAMPLES, size)) * rng.choice([0.1, 1, 1, 5], (SAMPLES, 1))
+    if moments := parameters.normalizer:
+        rows = np.ravel(moments.mean) + np.sqrt(np.ravel(moments.variance)) * rows
+    columns = actor.observations.split_features(rows)
+    return {name: kind.nearest(columns[name]) for name, kind in actor.visible.arrays(OBS).items()}
+
+
+def _nudged(rng: np.random.Generator, parameters: ActorParameters) -> ActorParameters:
+    """With the last layer changed by about as much as rounding changes its outputs."""
+
+    def nudge(x: Any) -> np.ndarray:
+        size = _NUDGE * (np.abs(x) + 0.1)
+        return np.asarray(x + size * rng.uniform(-1, 1, x.shape), np.float32)
+
+    output = jax.tree.map(nudge, jax.device_get(parameters.weights["output"]))
+    return parameters._replace(weights=parameters.weights | {"output": output})
+
+
+def _magnitude(actor: Actor, name: str, values: np.ndarray) -> Any:
+    kind = actor.actions.arrays(ACTION).get(name)
+    if not isinstance(kind, BoxKind):
+        return 1
+    return np.maximum(np.maximum(np.abs(values), 1), kind.scale[1])

@@ -116,7 +116,7 @@ def collect(
         return jax.lax.scan(take_step, episode, jax.random.split(key, (steps, 3)))
 
     keys = jax.random.split(key, len(episodes.obs))
-    run = task.simulator.in_turns(run, for_training=True) if task.simulator else run
+    run = task.simulator.in_batches(run, for_training=True) if task.simulator else run
     episodes, (transitions, (total_rewards, per_episode)) = split.map(run, keys, episodes)
     ended = transitions.done & transitions.finite
     metrics = {
@@ -224,7 +224,7 @@ def _first(task: Task, state: Any, obs: jax.Array, memory: Memory) -> Episode:
 
 
 def _whole_episode(task: Task, run: Callable[[jax.Array], T]) -> Callable[[jax.Array], T]:
-    return task.simulator.in_turns(run, for_training=False) if task.simulator else run
+    return task.simulator.in_batches(run, for_training=False) if task.simulator else run
 
 
 def _step_keys(key: jax.Array, episode: Episode) -> tuple[jax.Array, jax.Array]:

@@ -42,10 +42,24 @@ def _check_alike(path: Path, theirs: Actor, ours: Actor) -> None:
         raise InputError(
             f"{path} holds a {theirs.head} policy, but this learner trains a {ours.head} one."
         )
+    if theirs.images != ours.images:
+        raise InputError(
+            f"{path} takes {_layout(theirs)}, but this run takes {_layout(ours)}. Start from a "
+            f"policy that was trained on observations with the same axes, dtype and bounds."
+        )
     there, here = _settings(theirs), _settings(ours)
     if needed := [f"learner.{k}={json.dumps(v)}" for k, v in there.items() if v != here[k]]:
         overrides = " ".join(text.replace(" ", "").replace('"', "") for text in needed)
         raise InputError(f"{path} has another network. Train with {overrides}")
+
+
+def _layout(actor: Actor) -> str:
+    images = [f"{name} as an image with its height on axis {x}" for name, x in actor.images.items()]
+    if images:
+        return " and ".join(images)
+    if len(actor.observations.feature_shape) == 3:
+        return "obs as a grid of (height, width, channels)"
+    return "no part of the observation as an image"
 
 
 def _settings(actor: Actor) -> Mapping[str, Any]:

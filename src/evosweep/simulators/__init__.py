@@ -2,14 +2,14 @@
 
 An episode's state is its seed and its actions so far, from which a simulator can be brought to
 where the episode stands. The instances of the simulator are only a cache: a state also holds a
-ticket for the instance that stands there already, and the episode is replayed only if that is gone.
+handle for the instance that stands there already, and the episode is replayed only if that is gone.
 So clones, checkpoints and a limit on instances need nothing from the learners.
 
     simulator   the functions that learners trace
-    pool        routes a batch of episodes to the workers
-    history     the actions so far, but for the latest
-    bank        in each worker: which instance stands where
-    instances   in each worker: those of Gymnasium, or in `envpools` of EnvPool
+    requests    their calls to the host, which keeps the actions so far
+    pool        routes a batch of episodes to the workers, which `source` starts
+    cache       in each worker: which instance stands where
+    instances   in each worker: those of Gymnasium or EnvPool, with `wrappers` and `rows`
     apart       instead, a process for each instance, if they share state
     probe       the trial that finds out what a simulator is like
 

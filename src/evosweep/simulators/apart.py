@@ -33,7 +33,7 @@ class Single:
 
 
 class InstancesApart:
-    """What a `Bank` needs of `Instances`. All that are asked take their step at once."""
+    """What an `InstanceCache` needs of `Instances`. All that are asked take their step at once."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._timeout = source, source.settings.timeout or USUAL_TIMEOUT

@@ -12,7 +12,7 @@ import numpy as np
 
 from evosweep.core.errors import RunError
 from evosweep.simulators.apart import InstancesApart
-from evosweep.simulators.bank import Bank
+from evosweep.simulators.cache import InstanceCache
 from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
 from evosweep.workers import Failure
 from evosweep.workers.local import InProcess, LocalWorker
@@ -41,7 +41,7 @@ class Pool:
         self.count, self._source, self._size = count, source, max(count, 1)
         self._each = instances and instances // self._size
         memory = memory and memory / self._size
-        self._bank = partial(Bank, metrics=metrics, most=self._each, memory=memory)
+        self._cache = partial(InstanceCache, metrics=metrics, most=self._each, memory=memory)
         self._workers: list[Worker] = []
         self._seconds = source.settings.timeout or USUAL_TIMEOUT
         self._starting = threading.Lock()
@@ -78,7 +78,7 @@ class Pool:
         arguments: Callable[[np.ndarray], tuple[Any, ...]],
         *out: np.ndarray,
     ) -> None:
-        """Calls each worker's bank with `arguments(its episodes)`, and fills in their results."""
+        """Calls each worker's cache with `arguments(its episodes)`, and fills in their results."""
         numbers, (asked,) = sorted(set(workers[where].tolist())), where.nonzero()
         parts = {n: asked if len(numbers) == 1 else asked[workers[asked] == n] for n in numbers}
         replies = self._exchange(method, {number: arguments(x) for number, x in parts.items()})
@@ -154,8 +154,8 @@ class Pool:
 
     def _new_worker(self, own: Share | None) -> Worker:
         if self.apart:
-            return InProcess(partial(self._bank, partial(InstancesApart, self._source)))
-        return self._source.start(self._bank, own)
+            return InProcess(partial(self._cache, partial(InstancesApart, self._source)))
+        return self._source.start(self._cache, own)
 
 
 def _named(error: Exception, number: int, worker: Worker) -> Exception:

@@ -1,16 +1,19 @@
-"""A batch of observations or actions as one float32 matrix, which is quick to send to a worker.
+"""Gymnasium's spaces as evosweep's, and a batch of their values as one float32 matrix.
 
-The columns are the space's arrays one after another, a dictionary's in the order of their names.
+Such rows are quick to send to a worker. The columns are the space's arrays one after another, a
+dictionary's in the order of their names.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from evosweep.core.env import ArraySpace, Box, Space
-from evosweep.core.errors import InputError
+from evosweep.core.env import MASK, ArraySpace, Box, Discrete, MultiBinary, MultiDiscrete, Space
+from evosweep.core.errors import InputError, suggest
+
+_LARGEST = 2**24  # whole number that a row of float32 holds exactly
 
 
 def arrays(space: Space) -> Iterator[ArraySpace]:
@@ -38,7 +41,8 @@ def from_rows(space: Space, rows: Any) -> Any:
         return rows.reshape(len(rows), *space.shape)
     values, first = {}, 0
     for key, part in _parts(space):
-        values[key] = from_rows(part, rows[:, first : (first := first + width(part))])
+        values[key] = from_rows(part, rows[:, first : first + width(part)])
+        first += width(part)
     return values if isinstance(space, Mapping) else tuple(values.values())
 
 
@@ -88,3 +92,85 @@ def _parts(space: Mapping[str, Space] | tuple[Space, ...]) -> list[tuple[Any, Sp
 def sizes(shape: tuple[int, ...]) -> list[int]:
     """Axes of size 1 may be there or not."""
     return [size for size in shape if size != 1]
+
+
+def from_gymnasium(space: Any, name: str) -> Space:
+    from gymnasium import spaces
+
+    match space:
+        case spaces.Box():
+            return Box(space.low, space.high, space.shape, np.dtype(space.dtype))
+        case spaces.Discrete() if abs(int(space.start)) + int(space.n) <= _LARGEST:
+            return Discrete(int(space.n), int(space.start))
+        case spaces.MultiDiscrete() if (np.abs(space.start) + space.nvec <= _LARGEST).all():
+            return MultiDiscrete(space.nvec, space.start)
+        case spaces.MultiBinary():
+            return MultiBinary(space.shape)
+        case spaces.Dict():
+            return {key: from_gymnasium(x, f"{name}[{key!r}]") for key, x in space.spaces.items()}
+        case spaces.Tuple():
+            return tuple(from_gymnasium(x, f"{name}[{i}]") for i, x in enumerate(space.spaces))
+    raise InputError(
+        f"env: {name} is {space}. A network needs Gymnasium's Box, Discrete, MultiDiscrete or "
+        f"MultiBinary, with options up to {_LARGEST:,}, or a Dict or Tuple of them. Convert it in "
+        f"a wrapper, or name the other parts of an observation in env.observed."
+    )
+
+
+def observed_parts(space: Any, names: Sequence[str] | None) -> Any:
+    """Gymnasium's space with only these parts, and with its action mask."""
+    from gymnasium import spaces
+
+    if names is None:
+        return space
+    if not isinstance(space, spaces.Dict):
+        raise InputError("env.observed: this environment's observation has no named parts.")
+    for name in names:
+        if name not in space.spaces:
+            hint = suggest(name, space.spaces)
+            raise InputError(f"env.observed: there is no part '{name}'. {hint}")
+    return spaces.Dict({k: x for k, x in space.spaces.items() if k in (*names, MASK)})
+
+
+def as_played(space: Any, obs: Any) -> Any:
+    """Gymnasium's space, put right where an observation has another form.
+
+    A wrapper that crops, flattens or picks from observations often leaves the space as it was.
+    """
+    from gymnasium import spaces
+
+    if isinstance(obs, Mapping):
+        parts = space.spaces if isinstance(space, spaces.Dict) else {}
+        names = [name for name in obs if name in parts] or obs
+        return spaces.Dict({name: as_played(parts.get(name), obs[name]) for name in names})
+    if isinstance(space, spaces.Tuple) and isinstance(obs, Collection) and len(obs) == len(space):
+        return spaces.Tuple(map(as_played, space.spaces, obs))
+    if isinstance(obs, str) and space is None:
+        return spaces.Text(max(len(obs), 1))
+    try:
+        array = np.asarray(obs)
+    except ValueError:  # its parts differ in shape
+        return spaces.Tuple(as_played(None, part) for part in obs)
+    has_parts = isinstance(space, spaces.Dict | spaces.Tuple | None)
+    is_plain = has_parts or space.shape is not None
+    if not is_plain or array.dtype.kind not in "biuf":
+        return space
+    if not has_parts and sizes(space.shape) == sizes(array.shape):
+        return space
+    if array.dtype == np.uint8:
+        return spaces.Box(0, 255, array.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, array.shape)
+
+
+def with_mask(obs: Any, mask: Any) -> dict[str, Any]:
+    """An observation with its mask, which Gymnasium gives apart. Or the spaces of the two."""
+    return {**obs, MASK: mask} if isinstance(obs, Mapping) else {"observation": obs, MASK: mask}
+
+
+def flat_mask(mask: Any) -> np.ndarray:
+    """Gymnasium has a mask for each choice, nested as the action space is."""
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask)]
+    if isinstance(mask, tuple | list):
+        return np.concatenate([flat_mask(part) for part in mask if part is not None])
+    return np.ravel(mask)

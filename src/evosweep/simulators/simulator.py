@@ -14,12 +14,19 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
 from evosweep.simulators import Beginning, requests, rows
-from evosweep.simulators.bank import MISSED, NO_TICKET, OUTCOME, Usage
-from evosweep.simulators.batching import as_one_batch, in_turns, on_host
-from evosweep.simulators.history import CHUNK, NAME_WORDS, History
+from evosweep.simulators.cache import MISSED, NO_HANDLE, OUTCOME, Usage
 from evosweep.simulators.pool import Pool
 from evosweep.simulators.probe import Description
-from evosweep.simulators.requests import NO_WORKER, Position
+from evosweep.simulators.requests import (
+    CHUNK,
+    NAME_WORDS,
+    NO_WORKER,
+    History,
+    Position,
+    as_one_batch,
+    in_batches,
+    on_host,
+)
 from evosweep.simulators.source import Source
 from evosweep.workers.shares import cores
 
@@ -61,7 +68,8 @@ class Simulator:
         self.close()
         self._training_envs = training_envs
         self.pool = self._new_pool(devices, parts)
-        if (room := self._room(devices, for_training=False)) is not None and room < 1:
+        room = self._room(devices, for_training=False)
+        if room is not None and room < 1:
             if self.description.shares_state and not self.pool.apart:
                 raise InputError(_NEEDS_WORKERS)
             each = math.ceil(training_envs / max(devices, self.pool.count)) + 1
@@ -100,11 +108,11 @@ class Simulator:
         """Whether a replay brings back every one of a batch of episodes, given in NumPy."""
         workers = self.pool.assign(positions.worker, 0, 1)
         going_on = ~positions.has_ended
-        tickets = requests.rejoin(
+        handles = requests.rejoin(
             self.pool, self.history, positions._replace(worker=workers), going_on
         )
         self.release(only_idle=False)
-        return not (going_on & (tickets == MISSED)).any()
+        return not (going_on & (handles == MISSED)).any()
 
     def close(self) -> None:
         self.pool.close()
@@ -118,7 +126,7 @@ class Simulator:
         instances = settings.instances and settings.instances // parts
         if instances == 0:
             raise InputError("env.instances: with scoring.params, at least 2 are needed.")
-        has_workers = self._source.parcel is not None
+        has_workers = self._source.parcel() is not None
         memory = settings.memory_gb and settings.memory_gb * 2**30 / parts
         if self.description.shares_state:
             if not has_workers and parts > 1:
@@ -126,7 +134,8 @@ class Simulator:
             lasting = 0 if self.replays else self._training_envs + 2 * devices
             most = (instances or max(_USUAL_PROCESSES, lasting)) if has_workers else 1
             return Pool(self._source, self.metrics, 0, most, memory, apart=has_workers)
-        if (count := settings.workers) == "auto":
+        count = settings.workers
+        if count == "auto":
             is_slow = self.description.step_seconds > _WORTH_A_WORKER and len(cores()) > 1
             # In one process, the devices would race for instances that differ from each other.
             needs_workers = settings.timeout or settings.memory_gb or not self.replays
@@ -173,7 +182,7 @@ class Simulator:
             actions=at.actions.at[at.length % CHUNK].set(action),
             obs=obs,
             earned=at.earned + outcome[0],
-            has_ended=after.ticket <= NO_TICKET,
+            has_ended=after.ticket <= NO_HANDLE,
         )
         reward, terminated, truncated = outcome[0], outcome[1] != 0, outcome[2] != 0
         info = dict(zip(self.metrics, metrics, strict=True))
@@ -188,12 +197,12 @@ class Simulator:
             ), unused
 
         after, _ = self._ask(rejoin, at, ~at.has_ended, width=1)
-        return after, after.ticket <= NO_TICKET
+        return after, after.ticket <= NO_HANDLE
 
-    def in_turns(self, play: Callable[..., Any], for_training: bool) -> Callable[..., Any]:
+    def in_batches(self, play: Callable[..., Any], for_training: bool) -> Callable[..., Any]:
         """A function that uses one instance, of which `vmap` runs as many at once as there are."""
         room = self._room(_device()[1], for_training)
-        return play if room is None and for_training else in_turns(play, room and max(room, 1))
+        return play if room is None and for_training else in_batches(play, room and max(room, 1))
 
     def render(self, at: Position) -> Any:
         """The episode that has moved last, which is all that a film needs."""
@@ -202,7 +211,7 @@ class Simulator:
     def _blank(self) -> Position:
         actions = jnp.zeros((CHUNK, rows.width(self.description.action_space)), "f4")
         zero, obs = jnp.int32(0), jnp.zeros(self._obs_width, jnp.float32)
-        ended, nowhere = jnp.array(True), (jnp.int32(NO_WORKER), jnp.int32(NO_TICKET))
+        ended, nowhere = jnp.array(True), (jnp.int32(NO_WORKER), jnp.int32(NO_HANDLE))
         earlier = jnp.zeros(NAME_WORDS, jnp.uint32)
         return Position(zero, zero, actions, obs, ended, *nowhere, earlier, jnp.float32(0))
 
@@ -230,7 +239,7 @@ class Simulator:
     def _ask(
         self, request: Callable[..., Any], at: Position, where: jax.Array, width: int, *more: Any
     ) -> tuple[Position, jax.Array]:
-        """The position with its new ticket, and the row that the request fills in over NaN."""
+        """The position with its new handle, and the row that the request fills in over NaN."""
         device, devices = _device()
 
         def answer(
@@ -253,8 +262,8 @@ class Simulator:
             ask = lambda: on_host(answer, like, device, at, where, *more)  # noqa: E731
             return list(jax.lax.cond(where.any(), ask, lambda: unchanged))
 
-        worker, ticket, earlier, results = as_one_batch(ask_all)(device, at, where, *more)
-        return at._replace(worker=worker, ticket=ticket, earlier=earlier), results
+        worker, handle, earlier, results = as_one_batch(ask_all)(device, at, where, *more)
+        return at._replace(worker=worker, ticket=handle, earlier=earlier), results
 
 
 @dataclass(frozen=True, kw_only=True)

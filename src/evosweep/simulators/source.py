@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -26,11 +26,13 @@ class Trials:
     """What the simulator of one config was found to be like, so that it is tried only once.
 
     Attributes:
-        found: By the config's settings, since its copies share this.
+        found: By the settings' `key`, since the config's copies share this.
+        parcels: What its workers are sent, by the settings and the hash of the source.
         seconds: How long a trial may play. With a limit, it is no basis for a run.
     """
 
     found: dict[str, Any] = field(default_factory=dict, compare=False)
+    parcels: dict[str, shipping.Parcel | None] = field(default_factory=dict, compare=False)
     seconds: float = math.inf
 
 
@@ -50,6 +52,15 @@ class SimulatorSettings(Settings):
     def trials(self) -> Trials:
         return self._trials
 
+    @property
+    def key(self) -> str:
+        return self.model_dump_json(exclude={"source"})
+
+    def sharing(self, trials: Trials) -> Self:
+        shared = self.model_copy()
+        shared._trials = trials
+        return shared
+
 
 @dataclass(frozen=True)
 class Source:
@@ -65,9 +76,14 @@ class Source:
     settings: SimulatorSettings
     may_share_state: bool = True
 
-    @cached_property
     def parcel(self) -> shipping.Parcel | None:
-        """What workers are sent, if there may be any."""
+        """What workers are sent, if there may be any: the user's code as at the first call."""
+        parcels, key = self.settings.trials.parcels, self.settings.model_dump_json()
+        if key not in parcels:
+            parcels[key] = self._packed()
+        return parcels[key]
+
+    def _packed(self) -> shipping.Parcel | None:
         settings = self.settings
         needs_workers = [key for key in ("memory_gb", "timeout") if getattr(settings, key)]
         if settings.workers == 0:
@@ -86,9 +102,10 @@ class Source:
 
     def start(self, served: Callable[[MakeInstances], Any], share: Share | None) -> Worker:
         """A worker whose object is made from `make`. Without a share, it is in this process."""
-        if share is None or self.parcel is None:
+        parcel = self.parcel()
+        if share is None or parcel is None:
             return InProcess(partial(served, self.make))
-        return LocalWorker(partial(_unpacked, served, self.parcel), share)
+        return LocalWorker(partial(_unpacked, served, parcel), share)
 
 
 def _unpacked(served: Callable[[MakeInstances], Any], parcel: shipping.Parcel) -> Any:

@@ -39,13 +39,12 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.envs._check import check_env
     from evosweep.envs._task import build_task
     from evosweep.simulators.simulator import using
-    from evosweep.simulators.source import SimulatorSettings
+    from evosweep.simulators.source import Trials
 
     configure_jax(1)
-    composed = tuned(composed)
-    config = env_config(composed).resolved()
-    if isinstance(config, SimulatorSettings):
-        config.trials.seconds = _TRIAL_SECONDS
+    trials = Trials(seconds=_TRIAL_SECONDS)
+    composed = tuned(composed, trials)
+    config = env_config(composed, trials).resolved()
     _show(f"Building {config.name}")
     env = build_env(config)
     flat = with_flat_weights(composed, learners_own=())

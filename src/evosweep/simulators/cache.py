@@ -11,7 +11,7 @@ import numpy as np
 from evosweep.core.errors import RunError
 from evosweep.simulators import Beginning, MakeInstances, rows
 
-NO_TICKET = 0
+NO_HANDLE = 0
 MISSED = -1  # in a reply: no instance stands where that episode does
 OUTCOME = 3  # the columns after an observation's: reward, terminated and truncated
 
@@ -32,8 +32,8 @@ class Usage(NamedTuple):
     unrecorded: frozenset[str]  # numbers in the info that are none of the run's metrics
 
 
-class Bank:
-    """An instance that is in an episode is held under a ticket, which is good for one step.
+class InstanceCache:
+    """An instance that is in an episode is held under a handle, which is good for one step.
 
     Batches come and go as lists, and as the bytes of float32 rows. Pickling NumPy's arrays would
     take longer than a quick simulator's steps.
@@ -50,16 +50,16 @@ class Bank:
         self._most, self._memory = most or 2**31, memory or math.inf
         self._obs_width = rows.width(self._instances.observation_space)
         self._free = list(range(len(self._instances)))
-        self._held: dict[int, int] = {}  # the oldest ticket first
+        self._held: dict[int, int] = {}  # the oldest handle first
         self._held_before: set[int] = set()
         self._latest = 0
         self._unrecorded: set[str] = set()
-        # From a random start, so that a ticket in a checkpoint means nothing here.
+        # From a random start, so that a handle in a checkpoint means nothing here.
         self._numbers = itertools.count(secrets.randbits(31))
 
-    def start(self, tickets: list[int], seeds: list[int], hold: bool) -> tuple[list[int], bytes]:
-        """Ends these episodes and begins others. Returns their tickets and first observations."""
-        self._release(tickets)
+    def start(self, handles: list[int], seeds: list[int], hold: bool) -> tuple[list[int], bytes]:
+        """Ends these episodes and begins others. Returns their handles and first observations."""
+        self._release(handles)
         new, observations = [], []
         at_once = self._most if hold else max(len(self._free), 1)
         for first in range(0, len(seeds), at_once):
@@ -70,10 +70,10 @@ class Bank:
         return new, b"".join(observations)
 
     def step(
-        self, tickets: list[int], actions: bytes, is_last: list[bool]
+        self, handles: list[int], actions: bytes, is_last: list[bool]
     ) -> tuple[list[int], bytes]:
-        """New tickets, and rows of observation, outcome and metrics: NaN where none was stepped."""
-        found = [self._held.pop(ticket, MISSED) for ticket in tickets]
+        """New handles, and rows of observation, outcome and metrics: NaN where none was stepped."""
+        found = [self._held.pop(handle, MISSED) for handle in handles]
         given = np.frombuffer(actions, np.float32).reshape(len(found), -1)
         if MISSED not in found and math.isfinite(given.sum(dtype=float)):
             results = self._step(found, given)
@@ -85,13 +85,13 @@ class Bank:
         hold = [x and not last for x, last in zip(self._goes_on(results), is_last, strict=True)]
         return self._put_back(found, hold), results.tobytes()
 
-    def keep(self, tickets: list[int]) -> tuple[list[int]]:
-        """New tickets for the episodes that are still held, which now have waited least."""
-        found = [self._held.pop(ticket, MISSED) for ticket in tickets]
+    def keep(self, handles: list[int]) -> tuple[list[int]]:
+        """New handles for the episodes that are still held, which now have waited least."""
+        found = [self._held.pop(handle, MISSED) for handle in handles]
         return (self._put_back(found, [True] * len(found)),)
 
     def replay(self, pasts: Sequence[Past]) -> tuple[list[int]]:
-        """Tickets for the episodes whose replay leads to the same observation and return."""
+        """Handles for the episodes whose replay leads to the same observation and return."""
         return ([self._replay(past) for past in pasts],)
 
     def replay_and_step(
@@ -103,7 +103,7 @@ class Bank:
             self.step([self._replay(past)], actions[i * size : (i + 1) * size], [is_last[i]])
             for i, past in enumerate(pasts)
         ]
-        return [ticket for (ticket,), _ in each], b"".join(row for _, row in each)
+        return [handle for (handle,), _ in each], b"".join(row for _, row in each)
 
     def beginnings(self) -> list[Beginning]:
         """Those of each instance's latest episode, if they have any numbers."""
@@ -156,7 +156,8 @@ class Bank:
         return self._put_back(indices, [is_there])[0] or MISSED
 
     def _take(self, count: int, seed: int) -> list[int]:
-        while len(self._free) < count and (have := len(self._instances)) < self._most:
+        while len(self._free) < count and len(self._instances) < self._most:
+            have = len(self._instances)
             more = min(count - len(self._free), self._most - have)
             more = more if math.isinf(self._memory) else 1
             self._instances.add(more, (seed + have) % 2**31)
@@ -171,19 +172,19 @@ class Bank:
         return [self._free.pop() for _ in range(count)]
 
     def _put_back(self, indices: Sequence[int], hold: Sequence[bool]) -> list[int]:
-        """Holds each instance under a new ticket, or else frees it. `MISSED` stays that."""
-        tickets = []
+        """Holds each instance under a new handle, or else frees it. `MISSED` stays that."""
+        handles = []
         for index, is_held in zip(indices, hold, strict=True):
             if index == MISSED:
-                tickets.append(MISSED)
+                handles.append(MISSED)
             elif is_held:
-                tickets.append(1 + next(self._numbers) % (2**31 - 1))
-                self._held[tickets[-1]] = index
+                handles.append(1 + next(self._numbers) % (2**31 - 1))
+                self._held[handles[-1]] = index
             else:
-                tickets.append(NO_TICKET)
+                handles.append(NO_HANDLE)
                 self._free.append(index)
         self._latest = indices[-1]
-        return tickets
+        return handles
 
-    def _release(self, tickets: Sequence[int]) -> None:
-        self._free += [self._held.pop(ticket) for ticket in tickets if ticket in self._held]
+    def _release(self, handles: Sequence[int]) -> None:
+        self._free += [self._held.pop(handle) for handle in handles if handle in self._held]

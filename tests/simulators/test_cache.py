@@ -11,13 +11,13 @@ from toy_simulators import Walk, doors, walk
 from evosweep import Box, Discrete, MultiBinary, MultiDiscrete
 from evosweep.core.errors import RunError
 from evosweep.simulators import rows
-from evosweep.simulators.bank import MISSED, NO_TICKET, Bank, Past
+from evosweep.simulators.cache import MISSED, NO_HANDLE, InstanceCache, Past
 from evosweep.simulators.instances import GymnasiumInstances
 from evosweep.simulators.probe import Probe
 
 
-def bank_of(make, most=None, memory=None):
-    return Bank(partial(GymnasiumInstances, make), ["arrived"], most, memory)
+def cache_of(make, most=None, memory=None):
+    return InstanceCache(partial(GymnasiumInstances, make), ["arrived"], most, memory)
 
 
 def true_obs(seed, actions):
@@ -34,44 +34,44 @@ def as_rows(content, count):
 
 @given(st.integers(1, 4), st.lists(st.tuples(st.integers(0, 99), st.floats(-1, 1)), max_size=12))
 def test_any_earlier_state_can_be_stepped_from_within_the_limit(most, moves):
-    bank, seeds = bank_of(partial(Walk, stride=0.01), most), [0, 2, 3]  # which start far from 0
-    tickets, obs = bank.start([], seeds, hold=True)
+    cache, seeds = cache_of(partial(Walk, stride=0.01), most), [0, 2, 3]  # which start far from 0
+    handles, obs = cache.start([], seeds, hold=True)
     none = np.zeros((0, 1), np.float32)
     pasts = [Past(seed, none, first) for seed, first in zip(seeds, as_rows(obs, 3), strict=True)]
-    states = list(zip(tickets, pasts, strict=True))
+    states = list(zip(handles, pasts, strict=True))
     for choice, push in moves:
-        (ticket, past), action = states[choice % len(states)], np.float32([[push]])
-        [new], result = bank.step([ticket], action.tobytes(), [False])
+        (handle, past), action = states[choice % len(states)], np.float32([[push]])
+        [new], result = cache.step([handle], action.tobytes(), [False])
         if new == MISSED:
-            [new], result = bank.replay_and_step([past], action.tobytes(), [False])
+            [new], result = cache.replay_and_step([past], action.tobytes(), [False])
         past = Past(past.seed, np.vstack([past.actions, action]), as_rows(result, 1)[0, :2])
         assert past.obs.tolist() == true_obs(past.seed, past.actions).tolist()
         states.append((new, past))
-    assert bank.release(only_idle=False).instances <= most
+    assert cache.release(only_idle=False).instances <= most
 
 
 def test_an_instance_is_free_again_after_its_episodes_end_or_a_generation_of_waiting():
-    bank, actions = bank_of(Walk), np.float32([0, 0, np.nan])  # the last is never passed on
-    tickets, _ = bank.start([], [0, 2, 3], hold=True)
-    tickets, results = bank.step(tickets, actions.tobytes(), [False, True, False])
-    assert tickets[0] > 0 and tickets[1:] == [NO_TICKET] * 2
+    cache, actions = cache_of(Walk), np.float32([0, 0, np.nan])  # the last is never passed on
+    handles, _ = cache.start([], [0, 2, 3], hold=True)
+    handles, results = cache.step(handles, actions.tobytes(), [False, True, False])
+    assert handles[0] > 0 and handles[1:] == [NO_HANDLE] * 2
     assert np.isfinite(as_rows(results, 3)).all(1).tolist() == [True, True, False]
     for _ in range(2):
-        bank.release(only_idle=True)
-    bank.start([], [0, 1, 2], hold=True)
-    usage = bank.release(only_idle=False)
+        cache.release(only_idle=True)
+    cache.start([], [0, 1, 2], hold=True)
+    usage = cache.release(only_idle=False)
     assert (usage.instances, usage.unrecorded) == (3, {"costs/push"})
 
 
 def test_a_replay_that_leads_elsewhere_is_not_taken_for_the_episode():
-    bank = bank_of(partial(Walk, seeded=False))
-    _, obs = bank.start([], [7], hold=False)
-    assert bank.replay([Past(7, np.zeros((0, 1)), as_rows(obs, 1)[0])]) == ([MISSED],)
+    cache = cache_of(partial(Walk, seeded=False))
+    _, obs = cache.start([], [7], hold=False)
+    assert cache.replay([Past(7, np.zeros((0, 1)), as_rows(obs, 1)[0])]) == ([MISSED],)
 
 
 def test_the_limit_on_memory_says_how_many_fit():
     with pytest.raises(RunError, match=r"env.memory_gb: .* holds 1 instance.*env.instances"):
-        bank_of(Walk, memory=2**20).start([], [0, 1], hold=True)
+        cache_of(Walk, memory=2**20).start([], [0, 1], hold=True)
 
 
 @pytest.mark.parametrize(("make", "replays"), [(walk, True), (partial(walk, seeded=False), False)])
