@@ -2,14 +2,9 @@
 #
 # Names never reach the shell bare: DVC expands a whole `${item}` into quoted arguments.
 vars:
-  - pipelines/an-empty-section-needs-braces.yaml
+  - {replays: {}, confirm: {}}  # which params.yaml may leave out
 
 stages:
-  # Makes no stage. DVC reads `seeds` before compose can check it, and would fail without naming it.
-  params-need-a-list-of-seeds:
-    matrix: {first: ["${seeds[0]}"], none: []}
-    cmd: "true"
-
   compose:
     desc: Check params.yaml and resolve each arm's config
     cmd: sh pipelines/run.sh compose
@@ -33,9 +28,10 @@ stages:
     outs:
       - study/runs/${item.arm}/seed-${item.seed}
 
+  # `replays` and `confirm` take another arm's hyperparameters in one way, and differ in their seeds.
   schedule:
     foreach: ${replays}
-    do: &taking
+    do: &take
       desc: Copy an arm's hyperparameters into the configs of the arm that takes them
       cmd: sh pipelines/run.sh schedule
       always_changed: true
@@ -44,6 +40,10 @@ stages:
         - params.yaml:
       outs:
         - study/schedules/${key}
+
+  choose:
+    foreach: ${confirm}
+    do: *take
 
   replay:
     desc: Train fresh members on the schedule that one seed of an arm found
@@ -54,10 +54,6 @@ stages:
     deps: [pipelines/train.py, "study/schedules/${item.arm}/seed-${item.seed}.yaml"]
     outs:
       - study/runs/${item.arm}/seed-${item.seed}
-
-  choose:
-    foreach: ${confirm}
-    do: *taking
 
   confirm:
     desc: Train fresh seeds on the best that an arm found

@@ -1,6 +1,7 @@
 # Every arm trains once with every seed. docs/studies.md describes this file.
 study: pendulum
 trackers: [mlflow, wandb]
+push_checkpoints: false  # true lets those who `dvc pull` continue the runs
 
 seeds: [0, 1, 2]
 

@@ -8,7 +8,9 @@ import argparse
 import os
 import pkgutil
 import sys
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 
 from evosweep import process
 from evosweep.cli.main import exit_status
@@ -17,8 +19,10 @@ __all__ = ["compose", "publish", "report", "schedule", "train", "watch"]
 
 
 def watch() -> None:
-    """Has `compose` run, in a pipeline where that is not `always_changed`."""
-    run_stage(work("configs", "write_watched"))
+    """Has `compose` run, in a pipeline of 0.2, and makes the further output that it has there."""
+    Path("study").mkdir(exist_ok=True)
+    Path("study/watched.txt").write_text(uuid.uuid4().hex)
+    Path("study/traces.yaml").touch()
 
 
 def compose() -> None:
@@ -33,7 +37,7 @@ def train() -> None:
 
 def schedule() -> None:
     """Copies an arm's hyperparameters into the configs of the arm that replays or confirms them."""
-    run_stage(lambda: work("configs", "write_replays")(arm=stage_key()))
+    run_stage(lambda: work("configs", "write_derived")(arm=stage_key()))
 
 
 def report() -> None:

@@ -10,7 +10,7 @@ from sweeps.commands import ES, column, runs, started
 
 from evosweep.cli.main import main
 from evosweep.engine import gpus
-from evosweep.sweep import sharing
+from evosweep.sweep import task
 from evosweep.workers.shares import share
 
 slow = pytest.mark.slow
@@ -31,7 +31,7 @@ def test_jobs_that_share_a_gpu_share_its_memory(tmp_path, monkeypatch):
     held, seen = [], []
     for _ in range(4):
         monkeypatch.setattr(os, "environ", {})
-        held.append(sharing.take_share(tmp_path, 4, ["3", "5"]))
+        held.append(task.take_share(tmp_path, 4, ["3", "5"]))
         seen.append(tuple(os.environ.values()))
     assert seen == [("3", "0.375"), ("3", "0.375"), ("5", "0.375"), ("5", "0.375")]
 
@@ -39,7 +39,7 @@ def test_jobs_that_share_a_gpu_share_its_memory(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION", ""])
 def test_jaxlib_takes_the_share_of_memory_or_else_the_users_own(name, monkeypatch):
     monkeypatch.setattr(os, "environ", {name: "0.2"})
-    sharing.take_gpu_memory(0.5)
+    task.take_gpu_memory(0.5)
     assert generate_pjrt_gpu_plugin_options()["memory_fraction"] == (0.2 if name else 0.375)
 
 

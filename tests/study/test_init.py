@@ -30,6 +30,7 @@ def test_a_new_project_reproduces_at_once_and_leaves_git_only_the_lock_file(proj
     assert project.run("git", "status", "--porcelain") == "?? dvc.lock\n"
 
 
+@pytest.mark.slow
 def test_without_git_the_project_still_works(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(BIN))
     assert main(["init", "."]) == 0

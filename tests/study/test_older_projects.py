@@ -1,7 +1,6 @@
 """Projects that `evosweep init` of an earlier release made, and in which it ran `dvc repro`.
 
-An archive has the project's files, its DVC cache and its outputs, with a small study. That of 0.1
-has still to train the last of its four runs, `sac/seed-1`.
+An archive has the project's files, its DVC cache and its outputs, with a small study.
 """
 
 import shutil
@@ -15,17 +14,17 @@ pytestmark = pytest.mark.slow
 OWN_FILES = ("dvc.yaml", "pipelines/*", ".dvcignore")
 
 
-def project_of(release, tmp_path):
-    shutil.unpack_archive(
-        Path(__file__).with_name(f"project_of_{release}.tar.gz"), tmp_path / "old"
-    )
+@pytest.fixture
+def project(request, tmp_path):
+    archive = f"project_of_{getattr(request, 'param', '0.2')}.tar.gz"
+    shutil.unpack_archive(Path(__file__).with_name(archive), tmp_path / "old")
     project = Project(tmp_path / "old")
     project.commit()
     return project
 
 
-def test_one_of_0_2_works_as_it_is_and_then_takes_the_new_stages_without_training(tmp_path):
-    project = project_of("0.2", tmp_path)
+def test_one_of_0_2_works_as_it_is_and_then_takes_the_new_stages_without_training(project):
+    kept = {file: file.read_bytes() for file in project.root.glob("study/.kept/*/*.parquet")}
     assert project.work() == dict.fromkeys(["pbt/seed-0", "reads/seed-0"], "trained")
 
     (project.root / "tasks/peak.json").rename(project.root / "peak.json")
@@ -37,13 +36,13 @@ def test_one_of_0_2_works_as_it_is_and_then_takes_the_new_stages_without_trainin
 
     project.run("bash", "-euc", shell_blocks("../CHANGELOG.md", "### Studies")[0])
     assert project.work() == {}
+    assert kept and all(file.read_bytes() == content for file, content in kept.items())
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_its_results_can_be_kept(release, tmp_path):
-    project = project_of(release, tmp_path)
+@pytest.mark.parametrize("project", ["0.1", "0.2"], indirect=True)
+def test_its_results_can_be_kept(project):
     with project.params() as params:
-        params["arms"].pop("sac", None)
+        params["arms"].pop("sac", None)  # of which 0.1 had not yet trained all runs
     take, keep = shell_blocks("../CHANGELOG.md", "### Studies")
     project.run("bash", "-euc", take + keep)
     assert project.repro("train") == set()

@@ -58,7 +58,7 @@ def test_runs_go_side_by_side_and_one_that_fails_leaves_the_others_to_finish(tmp
     launched = (project.root / "launched").read_text().splitlines()
     assert launched[2:] == ["train@pbt-0", "confirm@tuned"]
     assert (project.root / "study/report/index.html").is_file()
-    assert project.repro() == set()
+    assert project.repro() == {"choose@tuned"}  # which, like `compose`, always runs
 
 
 @pytest.mark.slow

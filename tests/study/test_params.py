@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from analysis.records import write_run
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +11,7 @@ from ruamel.yaml import YAML
 from study.projects import ODD, PARAMS, REPOSITORY
 
 from evosweep import InputError
-from evosweep.study import configs, files, store
+from evosweep.study import configs, project
 from evosweep.study.params import read_study
 
 CLEAN = """\
@@ -38,9 +37,9 @@ def _project(_own_working_folder):
 
 def composed(text, encoding="utf-8"):
     shutil.rmtree("study", ignore_errors=True)
-    files.PARAMS.write_bytes(text.encode(encoding))
+    project.PARAMS.write_bytes(text.encode(encoding))
     configs.write_arms()
-    written = {path.stem: files.read_yaml(path) for path in files.STUDY.rglob("*.yaml")}
+    written = {path.stem: project.read_yaml(path) for path in project.STUDY.rglob("*.yaml")}
     first, *_ = read_study().arms.values()
     return written | {"seeds": list(first.seeds.values()), "arms": None}
 
@@ -50,6 +49,7 @@ def changed(old, new):
     return CLEAN.replace(old, new)
 
 
+@pytest.mark.slow
 def test_other_spellings_give_the_same_configs():
     clean = composed(CLEAN)
     assert (clean["one"]["generations"], clean["one"]["learner.sigma"]) == (1000, 0.001)
@@ -83,6 +83,7 @@ def test_other_spellings_give_the_same_configs():
         ("replays: {}", "replays: {one: {of: one}}", "two arms are called 'one'"),
         ("replays: {}", "replays: {b: {of: one, population: 0}}", "arm 'b': population"),
         ("replays: {}", "replays: {}\ntrackers: [mlfow]", "trackers: .*Did you mean 'mlflow'"),
+        ("replays: {}", "push_checkpoints: some", "push_checkpoints: "),
         ("replays: {}", "replays:", "replays: DVC cannot read it empty"),
         ("  one:\n    learner: {sigma: 0.001}", "", "arms: a study needs at least one"),
         ("replays: {}", "grid: {population: 4}", "grid.population: expected a list"),
@@ -98,7 +99,7 @@ def test_other_spellings_give_the_same_configs():
 def test_a_mistake_is_named_and_nothing_is_written(old, new, message):
     with pytest.raises(InputError, match=message):
         composed(changed(old, new))
-    assert not files.STUDY.exists()
+    assert not project.STUDY.exists()
 
 
 def test_a_file_in_another_encoding_is_named():
@@ -109,21 +110,13 @@ def test_a_file_in_another_encoding_is_named():
 @given(st.text("\\'\",:=[]{} " + ODD + "中") | st.sampled_from(["007", "1e3", "null", "true"]))
 def test_any_text_in_an_arm_stays_that_text_in_its_override(text):
     arms = {"one": {"label": text, "labels": [text]}}
-    YAML().dump(PARAMS | {"arms": arms}, files.PARAMS)
+    YAML().dump(PARAMS | {"arms": arms}, project.PARAMS)
     overrides = OverridesParser.create().parse_overrides(
         read_study().arms["one"].cells[""].overrides[-2:]
     )
     assert [override.value() for override in overrides] == [text, [text]]
 
 
-def test_a_stage_that_is_started_by_hand_deletes_nothing_of_the_user_s():
-    staging, output = (write_run(Path(name)) for name in ("staging", "output"))
-    (output / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"output/notes\.txt is no part of a run"):
-        store.deliver(staging, output)
-    (output / "notes.txt").unlink()
-    store.deliver(staging, output)
-
-
+@pytest.mark.slow
 def test_the_default_study_composes():
     assert set(composed((REPOSITORY / "params.yaml").read_text())) >= {"pbt", "random", "erl"}

@@ -81,6 +81,7 @@ def upgrade(folder, results_version):
     return {"PYTHONPATH": str(folder)}
 
 
+@pytest.mark.slow
 def test_a_renamed_arm_with_edited_comments_and_more_generations_is_only_continued(tmp_path):
     project = toy_project(tmp_path / ODD, arms={ODD: READER})
     assert project.work("train") == {READS: "trained"}
@@ -195,10 +196,8 @@ def test_in_this_repository_an_edit_of_the_traced_code_retrains(tmp_path):
 @pytest.mark.parametrize(
     ("key", "value", "named"),
     [
-        ("seeds", 3, "params-need-a-list-of-seeds"),
-        ("arms", None, "'arms' from 'pipelines/an-empty-section-needs-braces.yaml'"),
         ("arms", {}, "arms: a study needs at least one"),
-        ("replays", None, "'replays' from 'pipelines/an-empty-section-needs-braces.yaml'"),
+        ("replays", None, "'replays'"),
     ],
 )
 def test_a_section_that_dvc_reads_first_is_named(project, key, value, named):
@@ -268,6 +267,38 @@ def test_a_clone_publishes_renames_and_scores_but_cannot_continue(reported, tmp_
 
 
 @pytest.mark.slow
+def test_a_clone_continues_the_runs_whose_checkpoints_were_pushed(project, tmp_path):
+    with project.params() as params:
+        params.update(push_checkpoints=True, arms={"pbt": {}})
+    assert project.work("train") == {}
+    project.run("dvc", "remote", "add", "--default", "shelf", tmp_path / "shelf")
+    project.commit()
+    project.run("dvc", "push", "train")
+    project.run("git", "clone", "--quiet", ".", tmp_path / "clone")
+    clone = Project(tmp_path / "clone")
+    clone.run("dvc", "pull", "train")
+    for each in (project, clone):
+        with each.params() as params:
+            params["arms"]["pbt"]["generations"] = 6
+        assert each.work("train") == {PBT: "continued"}
+    assert starts(clone.record("pbt")) == [0, 4]
+    assert results(clone.folder("pbt")) == results(project.folder("pbt"))
+
+
+@pytest.mark.slow
+def test_a_setting_that_comes_back_brings_its_run_and_checkpoint_back(project):
+    before = project.record("pbt")
+    for population in (2, 4):
+        with project.params() as params:
+            params["arms"] = {"pbt": {"population": population}}
+        project.repro("train")
+    assert project.record("pbt").manifest == before.manifest
+    with project.params() as params:
+        params["arms"]["pbt"]["generations"] = 5
+    assert project.work("train") == {PBT: "continued"}
+
+
+@pytest.mark.slow
 def test_trackers_follow_a_run_that_is_renamed_and_continued(project, monkeypatch):
     with project.params() as params:
         params.update(trackers=["mlflow", "wandb"], arms={"pbt": {}})
@@ -294,7 +325,7 @@ def test_a_killed_repro_resumes_and_force_retrains_to_the_same_bytes(killed, tmp
     assert project.work("--force", "train") == {PBT: "trained"}
     assert starts(project.record("pbt")) == [0]
     assert results(project.folder("pbt")) == before
-    assert not [path for path in project.root.glob("study/staging/*") if path.is_dir()]
+    assert not list(project.root.glob("study/staging/**/manifest.json"))
 
 
 @pytest.mark.slow

@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from analysis.records import write_run
-from study.projects import COMMON, ODD, STEPS_PER_GENERATION, Project, starts, toy_project
+from study.projects import COMMON, ODD, PARAMS, STEPS_PER_GENERATION, Project, starts, toy_project
 from tiny import results
 
-from evosweep import RunError
+from evosweep import InputError, RunError
 from evosweep.cli.main import main
 from evosweep.config.resolve import resolve
 from evosweep.record.identity import PROGRAM, RESULTS
 from evosweep.run.identity import identify
-from evosweep.study import composing, configs, disk, files, recipes, training
+from evosweep.study import configs, inputs, store, training
 from evosweep.study.params import read_study
 from evosweep.study.plan import make_plan
+from evosweep.study.project import KEPT, STAGING, STUDY
 
 PBT, READER = "pbt/seed-0", f"{ODD}/seed-0"
 WALKER = """\
@@ -38,12 +39,16 @@ class Walker:
 
 
 def run_stages():
-    """The stages that train, in DVC's order. Each has one run, so none starts a process."""
+    """The stages that train, in DVC's order. Each has one run, so none starts a process.
+
+    As DVC does, it deletes each output before its stage.
+    """
     configs.write_arms()
     for arm in read_study().arms.values():
         if arm.of:
-            configs.write_replays(arm.name)
+            configs.write_derived(arm.name)
         for seed in arm.seeds:
+            shutil.rmtree(f"study/runs/{arm.name}/seed-{seed}", ignore_errors=True)
             training.train(arm.name, seed)
 
 
@@ -101,7 +106,7 @@ def test_the_plan_takes_the_least_work_and_says_why(project, settings, action, w
 
 def test_the_plan_follows_code_and_data_but_not_comments_and_writes_nothing(project):
     def study():
-        return {path: path.stat().st_mtime_ns for path in files.STUDY.rglob("*")}
+        return {path: path.stat().st_mtime_ns for path in STUDY.rglob("*")}
 
     before = study()
     project.edit("tasks/toy.py", "def plain(env):", 'def plain(env):  # why\n    """What."""')
@@ -119,7 +124,7 @@ def test_the_plan_follows_code_and_data_but_not_comments_and_writes_nothing(proj
 
 def test_a_release_retrains_only_if_it_says_that_results_changed(project, monkeypatch, messages):
     set_arms(project, pbt={})
-    for module in ("study.configs", "study.resolving", "run.identity"):
+    for module in ("study.inputs", "run.identity"):
         monkeypatch.setattr(f"evosweep.{module}.RESULTS", RESULTS + 1)
     assert set(planned().values()) == {("train", "evosweep gives other results now")}
     configs.write_arms()
@@ -135,22 +140,47 @@ def test_a_comment_then_more_episodes_then_more_generations_lose_nothing(project
     set_arms(project, pbt={"eval.episodes": 5, "generations": 5})
     assert project.work_of(run_stages) == {PBT: "continued"}
 
+    store.forget_previous()
+    found = (file for top in (KEPT, STAGING) for file in top.rglob("*") if file.is_file())
+    beside_dvc = {file.parts[3:5] for file in found if not file.name.endswith(".lock")}
+    assert beside_dvc == {("checkpoints", "4"), ("checkpoints", "5")}  # one of each arm
+    assert len(store.all_checkpoints()) == 2 and not list(STUDY.glob("runs/*/*/checkpoints"))
+
+
+def traced_otherwise(resolved):
+    code = identify(resolved)
+    results = code.results | {PROGRAM: f"other {code.results[PROGRAM]}"}
+    return dataclasses.replace(code, results=results, toolchain="other")
+
+
+def move_data_out_of_the_deps(project):
+    Path("tasks/peak.json").rename("peak.json")
+    project.edit("tasks/toy.py", "tasks/peak.json", "peak.json")
+
 
 def test_other_hardware_retrains_nothing_and_hides_no_later_edit(project, monkeypatch):
-    def traced_otherwise(resolved):
-        code = identify(resolved)
-        results = code.results | {PROGRAM: f"other {code.results[PROGRAM]}"}
-        return dataclasses.replace(code, results=results, toolchain="other")
-
-    Path("tasks/peak.json").rename("peak.json")  # where no stage depends on it
-    project.edit("tasks/toy.py", "tasks/peak.json", "peak.json")
+    move_data_out_of_the_deps(project)
     set_arms(project, reads={"learner.factory": "tasks.toy.reading", "generations": 1})
     run_stages()
-    monkeypatch.setattr("evosweep.study.resolving.identify", traced_otherwise)
+    monkeypatch.setattr("evosweep.study.configs.identify", traced_otherwise)
     assert project.work_of(run_stages) == {}
     project.edit("peak.json", "50", "0.5")
     assert project.work_of(run_stages) == {"reads/seed-0": "trained"}
     assert project.record("reads").summary["champion"]["return_mean"] == 0.5
+
+
+@pytest.mark.slow
+def test_other_hardware_hides_no_edit_whose_run_has_not_reached_dvc(project, monkeypatch):
+    move_data_out_of_the_deps(project)
+    set_arms(project, reads={"learner.factory": "tasks.toy.reading", "generations": 1})
+    run_stages()
+    project.edit("peak.json", "50", "0.5")
+    configs.write_arms()
+    with monkeypatch.context() as job:  # which leaves its run in staging
+        job.setenv(training.RUN, "reads/seed-0")
+        training.train("reads", "0")
+    monkeypatch.setattr("evosweep.study.configs.identify", traced_otherwise)
+    assert actions() == {"reads/seed-0": "train"}
 
 
 def test_a_stage_refuses_data_that_was_edited_after_composing(project):
@@ -167,12 +197,12 @@ def test_annealing_continues_only_if_its_length_stays(project):
     set_arms(project, pbt=annealed)
     run_stages()
     set_arms(project, pbt=annealed | {"generations": 6})
-    assert planned()[PBT] == ("train", "annealing lasts 6 generations instead of 4")
+    assert planned()[PBT] == ("train", "anneal_generations 4 → 6")
     set_arms(project, pbt=annealed | {"generations": 6, "anneal_generations": 4})
     assert project.work_of(run_stages) == {PBT: "continued"}
 
     continued = results(project.folder("pbt"))
-    shutil.rmtree(files.STUDY)
+    shutil.rmtree(STUDY)
     assert project.work_of(run_stages) == {PBT: "trained"}
     assert results(project.folder("pbt")) == continued
 
@@ -183,26 +213,30 @@ def test_a_renamed_arm_keeps_its_run_and_its_checkpoint(project):
     assert project.work_of(run_stages) == {}
     run = project.record("renamed")
     assert (run.manifest["run_id"], run.config["run_dir"]) == (run_id, "study/runs/renamed/seed-0")
-    assert len(disk.checkpoints()) == 2
+    assert len(store.all_checkpoints()) == 2
     set_arms(project, renamed={"generations": 5})
     assert actions() == {"renamed/seed-0": "continue"}
 
 
 @pytest.mark.slow
 def test_an_arm_that_goes_on_from_another_leaves_that_one_as_it_is(project):
-    [checkpoint] = files.KEPT.glob("pbt-*/checkpoints")
-    before = results(checkpoint.parent)
-    set_arms(project, pbt={}, longer={"generations": 6})
+    before = results(project.folder("pbt"))
+    set_arms(project, longer={"generations": 6}, pbt={})
     assert project.work_of(run_stages) == {"longer/seed-0": "continued"}
-    assert results(checkpoint.parent) == before and (checkpoint / "4").is_dir()
+    assert results(project.folder("pbt")) == before
+    set_arms(project, pbt={"generations": 5})
+    assert planned()[PBT] == ("continue", "generations 4 → 5, from generation 4")
     assert len({project.record(arm).manifest["run_id"] for arm in ("pbt", "longer")}) == 2
 
 
 @pytest.mark.slow
 def test_going_back_to_a_shorter_run_does_not_overwrite_the_longer_one_in_trackers(project):
+    shutil.copytree("study/runs", "before")
     set_arms(project, pbt={"generations": 6})
     run_stages()
     longer = project.record("pbt")
+    shutil.rmtree("study/runs")  # as `dvc checkout` of an earlier commit does
+    shutil.copytree("before", "study/runs")
     set_arms(project, pbt={"eval.episodes": 5})
     run_stages()
     shorter = project.record("pbt")
@@ -210,8 +244,56 @@ def test_going_back_to_a_shorter_run_does_not_overwrite_the_longer_one_in_tracke
     assert shorter.manifest["run_id"] != longer.manifest["run_id"]
 
 
+def test_pushed_checkpoints_are_all_that_a_clone_needs_to_continue(project):
+    with project.params() as params:
+        params.update(push_checkpoints=True, arms={"pbt": {}})
+    assert project.work_of(run_stages) == {}
+    shutil.rmtree(KEPT)
+    shutil.rmtree(STAGING)
+    with project.params() as params:
+        params.update(push_checkpoints=False, arms={"pbt": {"generations": 5}})
+    assert project.work_of(run_stages) == {PBT: "continued"}
+    assert starts(project.record("pbt")) == [0, 4]
+    assert not (project.folder("pbt") / "checkpoints").exists()
+
+
+@pytest.mark.slow
+def test_arms_that_swap_their_settings_train_nothing(project):
+    set_arms(project, pbt=PARAMS["arms"][ODD], **{ODD: {}})
+    assert project.work_of(run_stages) == {}
+    assert project.record("pbt").config["scheduler"]["name"] == "random"
+
+
+def test_a_run_that_lacks_a_newer_key_is_the_same_only_at_that_keys_default(project):
+    project.edit("study/runs/pbt/seed-0/config.yaml", "anneal_seconds: null\n", "")
+    project.edit("study/runs/pbt/seed-0/config.yaml", "  deterministic: false\n", "")
+    set_arms(project, pbt={}, other={"numerics.deterministic": True})
+    assert actions() == {PBT: "reuse", "other/seed-0": "train"}
+
+
+@pytest.mark.slow
+def test_a_stage_that_is_started_by_hand_deletes_nothing_of_the_user_s(project):
+    (project.folder("pbt") / "notes.txt").write_text("mine")
+    set_arms(project, pbt={"population": 2, "generations": 1})
+    configs.write_arms()
+    with pytest.raises(InputError, match=r"seed-0/notes\.txt is no part of a run"):
+        training.train("pbt", "0")
+    (project.folder("pbt") / "notes.txt").unlink()
+    training.train("pbt", "0")
+    assert project.record("pbt").config["population"] == 2
+
+
+@pytest.mark.slow
+def test_an_output_that_was_trained_in_place_with_other_code_is_not_reused(project):
+    project.edit("tasks/toy.py", "peak=100.0", "peak=0.5")
+    assert main(["resume", "study/runs/pbt/seed-0", "generations=5", "--changed-code"]) == 0
+    project.edit("tasks/toy.py", "peak=0.5", "peak=100.0")
+    set_arms(project, pbt={"generations": 5})
+    assert actions() == {PBT: "train"}
+
+
 def test_clean_frees_the_checkpoints_whose_size_the_plan_gives(project, capsys, messages):
-    stored = [file for file in files.KEPT.glob("*/checkpoints/**/*") if file.is_file()]
+    stored = [file for file in KEPT.glob("*/checkpoints/**/*") if file.is_file()]
     size = f"{sum(file.stat().st_size for file in stored) / 1000:.1f} kB"
     set_arms(project, pbt={})
     assert main(["study", "plan"]) == 0
@@ -226,7 +308,7 @@ def test_clean_frees_the_checkpoints_whose_size_the_plan_gives(project, capsys, 
         "other/seed-0": ("score", "eval.episodes 4 → 5"),
     }
     assert main(["study", "clean", "--all"]) == 0
-    assert not list(files.KEPT.glob("*/*")) and len(project.records()) == 2
+    assert not list(KEPT.glob("*/*")) and len(project.records()) == 2
 
 
 @pytest.mark.slow
@@ -245,13 +327,14 @@ def test_queued_experiments_see_the_projects_runs_but_not_each_others(project, m
     assert planned()[PBT] == ("continue", "generations 4 → 6, from generation 4")
 
 
+@pytest.mark.slow
 def test_a_grid_asks_for_each_combination_unless_the_arm_has_a_value_of_its_own(project):
     with project.params() as params:
         params["grid"] = {"env.params.steps": [8, 9]}
         params["arms"] = {"one": {"grid": {"population": [2]}}, "two": {"env.params.steps": 7}}
     configs.write_arms()
     study = read_study()
-    asked = {trial.name: recipes.read_order(trial).config for trial in study.trials()}
+    asked = {trial.name: inputs.read(trial).config for trial in study.trials()}
     assert {k: (c["env"]["params"]["steps"], c["population"]) for k, c in asked.items()} == {
         "one/seed-0/env.params.steps=8,population=2": (8, 2),
         "one/seed-0/env.params.steps=9,population=2": (9, 2),
@@ -261,6 +344,7 @@ def test_a_grid_asks_for_each_combination_unless_the_arm_has_a_value_of_its_own(
     assert list(study.runs().values()) == ["one, population=2"] * 2 + ["two"]
 
 
+@pytest.mark.slow
 def test_a_budget_ends_each_arm_with_the_first_generation_that_reaches_it(project, messages):
     common = {key: value for key, value in COMMON.items() if key != "generations"}
     with project.params() as params:
@@ -273,10 +357,11 @@ def test_a_budget_ends_each_arm_with_the_first_generation_that_reaches_it(projec
     )
 
 
+@pytest.mark.slow
 def test_an_arm_that_gives_both_limits_ends_at_the_first(project):
     set_arms(project, both={"generations": 2, "env_steps": 1000}, steps={"env_steps": 1000})
     configs.write_arms()
-    both, steps = (recipes.read_order(trial).config for trial in read_study().trials())
+    both, steps = (inputs.read(trial).config for trial in read_study().trials())
     assert (both["generations"], steps["generations"]) == (2, None)
     assert both["stop"]["env_steps"] == steps["stop"]["env_steps"] == 1000
 
@@ -298,7 +383,7 @@ def test_what_ended_a_search_does_not_cut_short_those_who_draw_on_it(project, li
         params["confirm"] = {"tuned": {"of": "pbt", "take": "values"}}
     ends = {}
     for trial in read_study().trials()[1:]:
-        config = resolve(composing.composed(trial, lambda _: source)).config
+        config = resolve(configs.composed(trial, lambda _: source)).config
         ends[trial.arm.name] = config.generations, config.stop.model_dump(exclude_none=True)
     whole = dict.fromkeys(["outside", "again", "tuned"], (5, {}))
     assert ends == whole | {"own": (None, {"env_steps": 99})}
@@ -332,6 +417,7 @@ def test_fresh_seeds_confirm_the_values_or_the_schedule_of_the_best_seed(project
     assert planned()["tuned/seed-7"][1] == "after pbt, and only if that changes what it takes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [{}, {"env_steps": 4 * STEPS_PER_GENERATION}])
 def test_a_value_that_was_annealed_is_taken_as_it_was_before(project, budget):
     with project.params() as params:
@@ -369,6 +455,7 @@ def test_a_trainer_is_continued_and_confirmed_and_follows_any_data_file(project)
     assert planned()["walker/seed-0"] == ("train", "tasks/peak.json has changed")
 
 
+@pytest.mark.slow
 def test_an_arm_follows_the_run_and_the_module_that_it_reads_outside_the_deps(project):
     project.folder("pbt").rename("earlier")
     shutil.copy("tasks/toy.py", "outside.py")
@@ -378,5 +465,5 @@ def test_an_arm_follows_the_run_and_the_module_that_it_reads_outside_the_deps(pr
     project.edit("outside.py", "peak=100.0", "peak=101.0")
     assert "outside.py has changed" in planned()["one/seed-0"][1]
     shutil.rmtree("earlier")
-    project.folder("one").rename("earlier")
+    shutil.copytree(project.folder("one"), "earlier")
     assert planned()["one/seed-0"][1].startswith("init_policy_digest")

@@ -23,7 +23,7 @@ from sweeps.commands import (
 import evosweep
 from evosweep.cli.main import main
 from evosweep.config.compose import hydra_session
-from evosweep.sweep import grid
+from evosweep.sweep import hydra_app
 
 
 def written():
@@ -101,7 +101,11 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["--resolve"], "need --cfg"),
         (["sweeper=optuna", "seed=shuffle(range(1000000000000))"], "at most 10,000"),
         (["sweeper=optuna", "learner.candidates=interval(4,8)"], "candidates: it takes whole"),
-        (["sweeper=optuna", "devices=tag(log,interval(1,4))"], r"devices: .* Use range\(a,b\)"),
+        pytest.param(
+            ["sweeper=optuna", "devices=tag(log,interval(1,4))"],
+            r"devices: .* Use range\(a,b\)",
+            marks=pytest.mark.slow,
+        ),
         (["wandb.project=a/b"], "wandb.project: W&B takes up to 128"),
         (["sweeper=optuna"], "nothing is searched"),
         (["sweeper=optuna", "seed=0,1", "hydra.sweeper.n_trials=10001"], "at most 10,000"),
@@ -134,7 +138,7 @@ def test_optunas_range_includes_its_end_and_its_interval_draws_fractions_unless_
         *(("IntUniformDistribution", 4), ("UniformDistribution", 4)),
         ("IntLogUniformDistribution", 4),
     ]
-    assert grid.interval_keys(overrides) == ["b"]
+    assert hydra_app.interval_keys(overrides) == ["b"]
 
 
 @pytest.mark.slow
@@ -168,7 +172,7 @@ def test_hydras_flags_print_and_write_nothing(capsys):
 def test_a_grid_is_the_product_of_its_values(lists):
     overrides = [f"k{i}={','.join(map(str, values))}" for i, values in enumerate(lists)]
     with hydra_session() as hydra:
-        jobs = grid.expand(overrides, hydra.config_loader)
+        jobs = hydra_app.expand(overrides, hydra.config_loader)
     values = [tuple(int(text.partition("=")[2]) for text in job) for job in jobs]
     assert values == list(itertools.product(*lists))
 

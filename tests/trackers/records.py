@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from evosweep.record import layout
+from evosweep.record.reader import load_run
 from evosweep.record.writer import Recorder
-from evosweep.study import files, results
+from evosweep.study import project, results, store
 
 TASK = ("reward/arrived", "fuel left (%)", "../x.y")  # the names of its metrics
 STEPS_PER_GENERATION = 3_000_000_000  # more than 32 bits hold, after two generations
@@ -28,18 +29,21 @@ def report(metrics):
 
 def train_in_study(arm, **config):
     """As a study leaves a run: kept with its checkpoint, and as DVC's output without."""
-    output = files.RUNS / arm / "seed-0"
-    kept = Training(files.KEPT / uuid.uuid4().hex, run_dir=str(output), **config).finish()
+    output = project.RUNS / arm / "seed-0"
+    run = Training(project.STAGING / uuid.uuid4().hex, run_dir=str(output), **config).finish()
+    store.keep_checkpoint(load_run(run), project.KEPT)
     shutil.rmtree(output, ignore_errors=True)
-    return shutil.copytree(kept, output, ignore=shutil.ignore_patterns(layout.CHECKPOINTS))
+    shutil.rmtree(run / layout.CHECKPOINTS)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    return run.rename(output)
 
 
 def publish(*arms):
     """Runs the last stage of a study of these arms, with a made-up report."""
-    files.write_yaml(files.PARAMS, {"seeds": [0], "arms": {arm: {} for arm in arms}})
-    files.write_yaml(files.TRACKING, {"study": "a study", "trackers": ["mlflow"]})
-    files.REPORT.mkdir(exist_ok=True)
-    (files.REPORT / "index.html").write_text("<h1>Report</h1>")
+    project.write_yaml(project.PARAMS, {"seeds": [0], "arms": {arm: {} for arm in arms}})
+    project.write_yaml(project.TRACKING, {"study": "a study", "trackers": ["mlflow"]})
+    project.REPORT.mkdir(exist_ok=True)
+    (project.REPORT / "index.html").write_text("<h1>Report</h1>")
     results.publish()
 
 

@@ -56,10 +56,10 @@ def compose(overrides: Sequence[str], *, in_sweep: bool = False) -> dict[str, An
                     f"a preset chooses {group}={choice}, but sweeps and launchers need the "
                     f"command, evosweep train."
                 )
-        return for_resolving(config)
+        return _as_plain_data(config)
 
 
-def for_resolving(config: DictConfig) -> dict[str, Any]:
+def _as_plain_data(config: DictConfig) -> dict[str, Any]:
     """What Hydra has composed, with its `hydra` section, as the plain data that `resolve` takes."""
     config = _with_precedence(config)
     plain = with_references(config)

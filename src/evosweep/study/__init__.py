@@ -1,12 +1,11 @@
 """The work of a study's DVC stages, of `evosweep study`, and of `evosweep init`.
 
-    params, grid, design     `params.yaml`, read as arms and the runs that they ask for
-    composing, resolving     a run's config, and from it the recipe: all that decides its result
-    store                    the runs that have been trained, with their recipes and checkpoints
-    steps, deciding          the least work that gives a recipe its run
-    watch, configs,          the stages, in the order in which DVC runs them
-    training, results
-    plan, parallel, disk     `evosweep study plan`, `run` and `clean`
-
-DVC decides which stages to start, from the recipes. A stage decides how much it has to compute.
+project    where a project keeps what, and making a new one
+params     `params.yaml`, read as arms and the runs that they ask for
+configs    the stages that resolve each arm's config
+inputs     what they write for the stages that train, by which DVC decides to start those
+store      runs in training and kept checkpoints, beside DVC's outputs
+plan       the least work that gives a trial its run
+training   the stages that do that work, and `evosweep study run`
+results    the stages `report` and `publish`
 """

@@ -1,24 +1,30 @@
-"""`params.yaml`: a study's arms and seeds, and each arm as overrides for `evosweep train`."""
+"""`params.yaml`: a study's arms, the cells of their grids, and the runs that follow from them."""
 
-import dataclasses
+import itertools
+import json
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.plan import StopRules
 from evosweep.core.settings import LargeCount, Natural, validate
-from evosweep.study import files, grid
-from evosweep.study.design import Arm, Cell, Study, Take
+from evosweep.study import project
 
+Take = Literal["schedule", "values"]
+Axes = dict[str, list[Any]]  # a grid's values by dotted key, such as `use.env` or `learner.lr`
+
+MOST_POINTS = 10_000
 TRACKING_KEYS = ("study", "trackers", "wandb")
 FRESH_SEEDS = 1000  # is added to each of the study's, for an arm under `confirm` that lists none
 
 _SECTIONS = ("arms", "replays", "confirm")
-_KEYS = (*TRACKING_KEYS, "seeds", "common", "grid", *_SECTIONS)
+_KEYS = (*TRACKING_KEYS, "seeds", "common", "grid", "push_checkpoints", *_SECTIONS)
 _NO_SEARCH = {"schedule": ["scheduler=replay"], "values": ["scheduler=fixed", "space=null"]}
 # What ended a search would cut short the members that are to train as long as its champion did.
 _NO_LIMITS = tuple(
@@ -39,8 +45,96 @@ _BAD_NAME = re.compile(r"^[-. ]|[ .]$|[/\\@:\x00-\x1f\x7f-\x9f\u2028\u2029]|\$\{
 _LONGEST_NAME = 200  # bytes, which leaves room within a file name
 
 
-def read_study(path: Path = files.PARAMS) -> Study:
-    params = files.read_yaml(path)
+class Cell(NamedTuple):
+    """One point of an arm's grid. An arm without a grid has one, whose name is empty.
+
+    Attributes:
+        label: Its arm in the report, which the cells of all environments share.
+        overrides: As for `evosweep train`.
+        budget: The overrides that `env_steps` stands for. They come last.
+    """
+
+    label: str
+    overrides: tuple[str, ...] = ()
+    budget: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """An entry of `arms`, `replays` or `confirm`.
+
+    Attributes:
+        stage: The kind of DVC stage that trains it.
+        seeds: By their spelling in the names of stages and folders.
+        of: The arm whose hyperparameters it takes, unless its stage is `train`.
+    """
+
+    name: str
+    stage: Literal["train", "replay", "confirm"]
+    seeds: Mapping[str, int]
+    cells: Mapping[str, Cell]
+    of: "Arm | None" = None
+    take: Take = "schedule"
+
+    def trials(self) -> list["Trial"]:
+        return [Trial(self, seed, cell) for seed in self.seeds for cell in self.cells]
+
+
+class Trial(NamedTuple):
+    """A run that the study asks for, whether or not it has been trained."""
+
+    arm: Arm
+    seed: str
+    cell: str
+
+    @property
+    def folder(self) -> Path:
+        return project.RUNS / self.arm.name / f"seed-{self.seed}" / self.cell
+
+    @property
+    def name(self) -> str:
+        return self.folder.relative_to(project.RUNS).as_posix()
+
+    @property
+    def stage(self) -> str:
+        """DVC can list only the study's own seeds, so one stage trains all the fresh ones."""
+        seed = "" if self.arm.stage == "confirm" else f"-{self.seed}"
+        return f"{self.arm.stage}@{self.arm.name}{seed}"
+
+    def across_grid(self) -> list["Trial"]:
+        """The same seed in each cell of its arm."""
+        return [self._replace(cell=cell) for cell in self.arm.cells]
+
+    def sources(self) -> list["Trial"]:
+        """The runs whose best it takes hyperparameters from: that of its own seed, or else all."""
+        runs = [t for t in self.arm.of.trials() if t.cell == self.cell] if self.arm.of else []
+        return [run for run in runs if run.seed == self.seed] or runs
+
+
+@dataclass(frozen=True)
+class Study:
+    """What `params.yaml` asks for.
+
+    Attributes:
+        arms: Each comes after the arm that it takes hyperparameters from.
+        tracking: The tracker settings that the file has.
+        push_checkpoints: Whether each run's last checkpoint is part of DVC's output.
+    """
+
+    arms: Mapping[str, Arm]
+    tracking: Mapping[str, Any]
+    push_checkpoints: bool
+
+    def trials(self) -> list[Trial]:
+        return [trial for arm in self.arms.values() for trial in arm.trials()]
+
+    def runs(self) -> dict[Path, str]:
+        """Each run's folder and label. Those that earlier arms or seeds left are not among them."""
+        return {trial.folder: trial.arm.cells[trial.cell].label for trial in self.trials()}
+
+
+def read_study(path: Path = project.PARAMS) -> Study:
+    params = project.read_yaml(path)
     try:
         return _study(params)
     except InputError as error:
@@ -64,15 +158,16 @@ def _study(params: Mapping[str, Any]) -> Study:
 
     seeds = _seeds(params.get("seeds"), "seeds")
     common = _with(Cell(""), params.get("common"), "common")
-    axes = grid.axes_of(_section(params.get("grid"), "grid"), "grid")
+    axes = _axes(params.get("grid"), "grid")
     arms = {
         name: Arm(name, "train", seeds, _cells(name, own, common, axes))
         for name, own in searches.items()
     }
-    derived = [_taking(n, own, arms, f"replays.{n}", "schedule") for n, own in replays.items()]
-    derived += [_confirmation(name, own, arms) for name, own in confirms.items()]
+    derived = {name: _derived(name, own, arms, "replays") for name, own in replays.items()}
+    derived |= {name: _derived(name, own, arms, "confirm") for name, own in confirms.items()}
     tracking = {key: params[key] for key in TRACKING_KEYS if key in params}
-    return Study(arms | {arm.name: arm for arm in derived}, tracking)
+    push = validate(bool, params.get("push_checkpoints", False), "push_checkpoints")
+    return Study(arms | derived, tracking, push)
 
 
 def _section(value: Any, key: str) -> dict[str, Any]:
@@ -107,10 +202,10 @@ def _seeds(listed: Any, key: str) -> dict[str, int]:
     return seeds
 
 
-def _cells(name: str, arm: Any, common: Cell, shared: grid.Axes) -> dict[str, Cell]:
+def _cells(name: str, arm: Any, common: Cell, shared: Axes) -> dict[str, Cell]:
     where = f"arms.{name}"
     own = _section(arm, where)
-    own_axes = grid.axes_of(_section(own.pop("grid", None), f"{where}.grid"), f"{where}.grid")
+    own_axes = _axes(own.pop("grid", None), f"{where}.grid")
     fixed = flatten(own).keys()
     if both := fixed & own_axes.keys():
         raise InputError(f"{where}.{min(both)}: the arm's grid sets this too. Drop one of them.")
@@ -118,38 +213,45 @@ def _cells(name: str, arm: Any, common: Cell, shared: grid.Axes) -> dict[str, Ce
     if "scheduler.run" in fixed | axes.keys():  # a replay of a run from outside the study
         common = Cell(common.label, (*common.overrides, *_NO_LIMITS))
     cells = {}
-    for point in grid.points(axes, where):
-        cell = _with(_with(common, point.settings, "grid"), own, where)
-        cells[point.name] = cell._replace(label=", ".join([name, *point.variant]))
+    for point in _points(axes, where):
+        choices = {k.removeprefix("use."): x for k, x in point.items() if k.startswith("use.")}
+        settings = {key: value for key, value in point.items() if not key.startswith("use.")}
+        cell = _with(_with(common, {"use": choices} | settings, "grid"), own, where)
+        variant = [_assignment(k, x) for k, x in point.items() if not lies_in(k, "use.env", "env")]
+        cells[_folder_name(point, where)] = cell._replace(label=", ".join([name, *variant]))
     return cells
 
 
-def _taking(name: str, arm: Any, arms: Mapping[str, Arm], where: str, take: Take) -> Arm:
-    """The arm that it draws on, without that arm's search or budget, and then its own settings."""
+def _derived(name: str, arm: Any, arms: Mapping[str, Arm], section: str) -> Arm:
+    """The arm that it draws on, without that arm's search or budget, and then its own settings.
+
+    A replay is a confirmation that takes the schedule and keeps the seeds.
+    """
+    where = f"{section}.{name}"
     own = _section(arm, where)
-    if (of := str(own.pop("of", ""))) not in arms:
+    of = str(own.pop("of", ""))
+    if of not in arms:
         raise InputError(f"{where}.of: there is no arm '{of}'. {suggest(of, arms)}")
+    derived = Arm(name, "replay", arms[of].seeds, {}, arms[of])
+    if section == "confirm":
+        take = own.pop("take", None)
+        if take not in get_args(Take):
+            raise InputError(f"{where}.take: expected values or schedule, got {take!r}.")
+        seeds = _fresh_seeds(own.pop("seeds", None), arms[of].seeds.values(), f"{where}.seeds")
+        derived = replace(derived, stage="confirm", seeds=seeds, take=take)
     cells = {}
     for key, cell in arms[of].cells.items():
         kept = [text for text in cell.overrides if not re.match(r"(scheduler|space)[.=]", text)]
-        start = Cell(name + cell.label.removeprefix(of), (*kept, *_NO_SEARCH[take], *_NO_LIMITS))
-        cells[key] = _with(start, own, where)
-    return Arm(name, "replay", arms[of].seeds, cells, arms[of], take)
+        overrides = (*kept, *_NO_SEARCH[derived.take], *_NO_LIMITS)
+        cells[key] = _with(Cell(name + cell.label.removeprefix(of), overrides), own, where)
+    return replace(derived, cells=cells)
 
 
-def _confirmation(name: str, arm: Any, arms: Mapping[str, Arm]) -> Arm:
-    where = f"confirm.{name}"
-    own = _section(arm, where)
-    listed, take = own.pop("seeds", None), own.pop("take", None)
-    if take not in get_args(Take):
-        raise InputError(f"{where}.take: expected values or schedule, got {take!r}.")
-    replay = _taking(name, own, arms, where, take)
-    used = replay.seeds.values()
-    fresh = [seed + FRESH_SEEDS for seed in used] if listed is None else listed
-    seeds = _seeds(fresh, f"{where}.seeds")
+def _fresh_seeds(listed: Any, used: Collection[int], key: str) -> dict[str, int]:
+    seeds = _seeds([seed + FRESH_SEEDS for seed in used] if listed is None else listed, key)
     if again := set(used) & set(seeds.values()):
-        raise InputError(f"{where}.seeds: the search has used {min(again)}. List fresh seeds.")
-    return dataclasses.replace(replay, stage="confirm", seeds=seeds)
+        raise InputError(f"{key}: the search has used {min(again)}. List fresh seeds.")
+    return seeds
 
 
 def _with(cell: Cell, more: Any, where: str) -> Cell:
@@ -170,3 +272,50 @@ def _spelled(settings: Mapping[str, Any], where: str) -> Iterator[str]:
         if advice := _SET_ELSEWHERE.get(key.partition(".")[0]):
             raise InputError(f"{where}.{key}: an arm cannot set this. {advice}")
     return as_overrides(settings)
+
+
+# Grids
+
+
+def _axes(grid: Any, where: str) -> Axes:
+    axes = flatten(_section(grid, where))
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{where}.{key}: expected a list of values to try, got {values!r}.")
+        names = [_safe(_text(value)).casefold() for value in values]
+        if twice := [v for v, name in zip(values, names, strict=True) if names.count(name) > 1]:
+            raise InputError(f"{where}.{key}: {twice[0]!r} and {twice[1]!r} would share a folder.")
+    return axes
+
+
+def _points(axes: Axes, where: str) -> Iterator[dict[str, Any]]:
+    """Every combination of values. Without axes there is one, which sets nothing."""
+    if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
+        raise InputError(f"{where}: its grid has {size:,} points, and at most {MOST_POINTS:,} may.")
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _folder_name(point: Mapping[str, Any], where: str) -> str:
+    name = _safe(",".join(_assignment(key, value) for key, value in point.items()))
+    if len(name.encode()) > _LONGEST_NAME:
+        raise InputError(
+            f"{where}: {name[:40]}… is too long to name a folder. Put such values into presets in "
+            f"conf/, and list those under grid.use."
+        )
+    return name
+
+
+def _assignment(key: str, value: Any) -> str:
+    return f"{key.removeprefix('use.')}={_text(value)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    text = json.dumps(value, separators=(",", "="), ensure_ascii=False, default=str)
+    return text.replace('"', "")
+
+
+def _safe(name: str) -> str:
+    """Fit for a folder, and for a shell without quotes."""
+    return re.sub(r"[^\w.,=+-]+", "_", re.sub(r"[\[\]{}]", "", name))

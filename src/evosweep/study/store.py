@@ -1,46 +1,53 @@
-"""A study's runs, in folders that DVC never deletes.
+"""Where a study's runs are. DVC stores the finished ones, and this looks after the rest.
 
-A run trains in `study/staging/`. Once finished it moves to `study/.kept/`, with its last
-checkpoint, and DVC's output is a copy without that. A kept run never changes: what goes on from it
-is a copy, made of hard links. That is safe because a record's files are only ever replaced whole.
+DVC deletes a stage's output before it runs the stage, so three things lie beside it:
+
+    study/staging/             runs in training, until their stage hands them to DVC
+    study/staging/.previous/   links to the outputs that DVC is about to delete, until the report
+    study/.kept/               the last checkpoint of each finished run
+
+Hard links are safe, because the files of a record or a checkpoint are only ever replaced whole.
 """
 
 import contextlib
+import dataclasses
+import functools
 import json
 import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 import yaml
+from rich.filesize import decimal
 
 from evosweep.core.errors import InputError, RunError
 from evosweep.record import layout
 from evosweep.record.files import write_bytes, write_json
-from evosweep.record.identity import digest
-from evosweep.record.lock import acquire
+from evosweep.record.identity import Code, digest
+from evosweep.record.lock import acquire, is_locked
 from evosweep.record.reader import Run, load_run
-from evosweep.study import files, recipes
-from evosweep.study.design import Study
-from evosweep.study.recipes import Order, Recipe
+from evosweep.study import project
+from evosweep.study.inputs import Inputs
+from evosweep.study.params import Study, Trial
 from evosweep.trackers.environment import project_root
 
 logger = logging.getLogger(__name__)
 
-RECIPE = "recipe.json"
-_DELIVERED = ".delivered"
-_EXPERIMENTS = "experiments"
+CODE = "code.json"
+CLEAN = "`evosweep study clean`"
 
 
-class Entry(NamedTuple):
-    """A run and the recipe, with its seed, that it was trained for."""
+class Stored(NamedTuple):
+    """A run, and the code that the study last composed for it, with the files that DVC declares."""
 
     run: Run
-    recipe: Recipe
+    code: Code
 
     @property
     def path(self) -> Path:
@@ -52,15 +59,6 @@ class Entry(NamedTuple):
         return Path(self.run.config["run_dir"])
 
     @property
-    def id(self) -> str:
-        """By which the trackers know it."""
-        return str(self.run.manifest["run_id"])
-
-    @property
-    def attempts(self) -> int:
-        return len(self.run.manifest["attempts"])
-
-    @property
     def generations(self) -> int:
         return int(self.run.summary["generations"])
 
@@ -68,72 +66,87 @@ class Entry(NamedTuple):
     def is_finished(self) -> bool:
         return bool(self.run.summary["status"] == "finished")
 
-    @property
-    def has_checkpoint(self) -> bool:
-        return any((self.path / layout.CHECKPOINTS).glob("[0-9]*"))
+    def checkpoints(self) -> Path | None:
+        own = self.path / layout.CHECKPOINTS
+        if any(own.glob("[0-9]*")):
+            return own
+        return kept_checkpoints(self.run, project_root()) if self.is_finished else None
 
-    @property
-    def is_delivered(self) -> bool:
-        """Whether DVC has been given it."""
-        return self.path.is_relative_to(files.RUNS) or (self.path / _DELIVERED).exists()
+
+def stored_run(folder: Path) -> Stored | None:
+    """One that cannot be read is passed over, and left where it is."""
+    try:
+        stats = [(folder / name).stat() for name in (CODE, layout.CONFIG, layout.SUMMARY)]
+        return _load(folder, *((stat.st_ino, stat.st_ctime_ns) for stat in stats))
+    except (OSError, ValueError):
+        return None
+
+
+@functools.lru_cache(4096)  # by the files' versions, because each cell of a grid looks at all
+def _load(folder: Path, *versions: object) -> Stored:
+    return Stored(load_run(folder), Code(**json.loads((folder / CODE).read_bytes())))
+
+
+def _stored_in(top: Path, *patterns: str) -> list[Stored]:
+    folders = (folder for pattern in patterns for folder in sorted(top.glob(pattern)))
+    return list(filter(None, (stored_run(f) for f in folders if not f.name.startswith("."))))
+
+
+def _outputs_in(top: Path, *patterns: str) -> list[Stored]:
+    """Without those that someone has trained in place, of whose code the study knows nothing."""
+    return [x for x in _stored_in(top, *patterns) if not (x.path / layout.LOCK).exists()]
 
 
 class Store:
-    """A queued experiment has folders of its own. It sees the workspace's, but no other's."""
+    """A queued experiment trains in a folder of its own, and sees no other's runs."""
 
     def __init__(self, study: Study) -> None:
+        self._study, self._wanted = study, set(study.runs())
         # In the project itself, because DVC deletes the copy that a queued experiment runs in.
         root = Path(os.path.relpath(project_root().resolve()))
-        experiment = _queued_experiment(root)
-        own = Path(_EXPERIMENTS, experiment) if experiment else Path()
-        self._wanted, self._is_queued = set(study.runs()), bool(experiment)
-        self._staging, self._kept = root / files.STAGING / own, root / files.KEPT / own
-        shared = root / files.KEPT
-        self._others = [shared] if experiment else sorted(shared.glob(f"{_EXPERIMENTS}/*"))
-        self._guard = shared / ".lock"
+        self._is_queued = root != Path()
+        self._kept, self._staging = root / project.KEPT, root / project.STAGING
+        if self._is_queued:
+            name, commit = (os.environ.get(f"DVC_EXP_{x}", "") for x in ("NAME", "BASELINE_REV"))
+            self._staging /= f"experiments/{name}-{commit[:7]}"
 
-    def staging(self, order: Order) -> Path:
-        return self._staging / _name(Path(order.config["run_dir"]), order.recipe)
+    def outputs(self, trial: Trial) -> list[Stored]:
+        """DVC's outputs with the trial's seed, those of arms that are gone included."""
+        return _outputs_in(project.RUNS, f"*/seed-{trial.seed}", f"*/seed-{trial.seed}/*=*")
 
-    def kept(self, order: Order) -> Path:
-        return self._kept / self.staging(order).name
+    def previous(self, trial: Trial) -> list[Stored]:
+        """Those with its seed that have been set aside."""
+        return _stored_in(project.PREVIOUS, f"*-seed-{trial.seed}-*")
 
-    def related(self, order: Order) -> list[Entry]:
-        """The runs on the order's course. An unfinished one is left to the arm that trains it."""
-        pattern, owner = _on_course(order.recipe), Path(order.config["run_dir"])
-        unfinished = [
-            entry
-            for entry in _entries(self._staging, pattern)
-            if entry.path == self.staging(order)
-            or (entry.owner not in self._wanted - {owner} and entry.run.status != "running")
+    def staged(self, trial: Trial) -> list[Stored]:
+        """The runs in staging that the trial may take: its own, and those of arms that are gone."""
+        return [
+            stored
+            for stored in _stored_in(self._staging, f"*-seed-{trial.seed}-*")
+            if stored.owner == trial.folder or stored.owner not in self._wanted
         ]
-        return [*self._finished(pattern), *unfinished]
 
-    def latest(self, owner: Path) -> Entry | None:
-        """The last run that was kept for an output, whatever its recipe."""
-        found = self._finished(f"*-{digest(owner.as_posix())[:6]}-??????")
-        return max(found, key=lambda entry: (entry.path / RECIPE).stat().st_mtime, default=None)
+    def staging(self, trial: Trial, inputs: Inputs) -> Path:
+        """Other inputs get another folder, so that starting anew destroys nothing."""
+        return self._staging / _name(trial.folder, inputs.summary())
 
-    def adopt_outputs(self) -> None:
-        """Keeps the outputs that the store lacks, as after `dvc pull`. They have no checkpoint."""
-        with self.guarded():
-            for entry in outputs():
-                known = self._finished(_on_course(entry.recipe))
-                if entry.recipe not in [other.recipe for other in known]:
-                    with _building(self._kept / _name(entry.owner, entry.recipe)) as copy:
-                        _copy_run(entry.path, copy, _link)
-                        (copy / _DELIVERED).touch()
-
-    @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """For looking at the entries and changing them in one step, which is quick."""
-        with guard(self._guard):
-            yield
+    def set_aside(self, trial: Trial, is_outdated: bool) -> None:
+        """Links the runs in the output of the trial's stage, if DVC is going to delete them."""
+        seed = "seed-*" if trial.arm.stage == "confirm" else f"seed-{trial.seed}"
+        for stored in _outputs_in(project.RUNS / trial.arm.name, seed, f"{seed}/*=*"):
+            aside = project.PREVIOUS / _name(stored.path)
+            with guarded():
+                if is_outdated:
+                    with _building(aside) as copy:
+                        _copy_record(stored.path, copy, _link)
+                        _link_checkpoints(stored.path / layout.CHECKPOINTS, copy)
+                else:
+                    _remove(aside)
 
     @contextlib.contextmanager
-    def holding(self, order: Order) -> Iterator[None]:
-        """For as long as an order is worked on. The run's own lock ends before it is kept."""
-        staging = self.staging(order)
+    def holding(self, trial: Trial, inputs: Inputs) -> Iterator[None]:
+        """For as long as a trial is worked on, which is longer than its run's own lock lasts."""
+        staging = self.staging(trial, inputs)
         lock = staging.with_name(f".{staging.name}.lock")
         try:
             held = acquire(lock, 0)
@@ -145,119 +158,150 @@ class Store:
         with held:
             yield
 
-    def stage(self, order: Order, source: Entry | None) -> None:
-        """Fills the order's staging folder with the run to go on from, if there is one."""
-        staging = self.staging(order)
+    def stage(self, trial: Trial, inputs: Inputs, source: Stored | None) -> Path:
+        """Fills the trial's staging folder with the run to go on from, if there is one."""
+        staging = self.staging(trial, inputs)
         if source is None:
-            remove(staging)
+            _remove(staging)
             staging.mkdir(parents=True)
-        elif source.path.parent == self._staging:
-            if source.path != staging:
-                remove(staging)
-                source.path.rename(staging)
-        else:
+        elif source.path.parent != self._staging:
             with _building(staging) as copy:
-                _copy_run(source.path, copy, _link)
-                if self._branches(order, source):
-                    manifest = source.run.manifest | {"run_id": uuid.uuid4().hex}
-                    write_json(copy / layout.MANIFEST, manifest)
-        write_json(staging / RECIPE, order.recipe)
+                _copy_record(source.path, copy, shutil.copyfile)
+                _link_checkpoints(source.checkpoints(), copy)
+                run_id = uuid.uuid4().hex if self._branches(trial, source) else _id(source.run)
+                _update(copy, {"run_dir": inputs.config["run_dir"]}, {"run_id": run_id})
+        elif source.path != staging:
+            _remove(staging)
+            source.path.rename(staging)
+        write_json(staging / CODE, dataclasses.asdict(inputs.code))
+        return staging
 
-    def keep(self, order: Order) -> Path:
-        """Moves a finished run out of staging. Its last checkpoint replaces all earlier ones."""
-        run = load_run(self.staging(order))
-        asked = {key: order.config[key] for key in ("run_dir", "generations", "stop")}
-        config = yaml.safe_dump(run.config | asked, sort_keys=False, allow_unicode=True)
-        write_bytes(run.path / layout.CONFIG, config.encode())
-        name = Path(order.config["run_dir"]).relative_to(files.RUNS).as_posix()
-        write_json(run.path / layout.MANIFEST, run.manifest | {"name": name})
-        for checkpoint in (run.path / layout.CHECKPOINTS).glob("*"):
-            if checkpoint.name != str(run.summary["generations"]):
-                remove(checkpoint)
-        earlier = _entries(self._kept, _on_course(order.recipe))
-        kept = self.kept(order)
-        remove(kept)
-        self._kept.mkdir(parents=True, exist_ok=True)
-        run.path.rename(kept)
-        replaced = [e for e in earlier if e.id == run.manifest["run_id"] and e.path != kept]
-        for entry in replaced if (kept / layout.CHECKPOINTS).exists() else ():
-            is_copy = entry.attempts == len(run.manifest["attempts"])
-            remove(entry.path if is_copy else entry.path / layout.CHECKPOINTS)
-        return kept
+    def deliver(self, trial: Trial, inputs: Inputs) -> None:
+        """Moves a finished run from staging to DVC's output, and keeps its last checkpoint."""
+        staging = self.staging(trial, inputs)
+        # DVC has emptied the output, unless the stage was started by hand.
+        for path in sorted(trial.folder.glob("*")):
+            is_known = path.name in (*layout.GROWING_TABLES, layout.CHECKPOINTS)
+            if not (is_known or (staging / path.name).exists()):
+                raise InputError(f"{path} is no part of a run, and would be deleted. Move it away.")
+        asked = {key: inputs.config[key] for key in ("run_dir", "generations", "stop")}
+        _update(staging, asked, {"name": trial.name})
+        kept = keep_checkpoint(load_run(staging), self._kept)
+        with _building(trial.folder) as output:
+            _copy_record(staging, output, _link)
+            if self._study.push_checkpoints:
+                _link_checkpoints(kept, output)
+        _remove(staging)
 
-    def _finished(self, pattern: str) -> list[Entry]:
-        return [entry for top in (self._kept, *self._others) for entry in _entries(top, pattern)]
-
-    def _branches(self, order: Order, source: Entry) -> bool:
+    def _branches(self, trial: Trial, source: Stored) -> bool:
         """Whether the run lives on elsewhere, or has gone further. A copy then needs a new id."""
-        if self._is_queued or source.path.parent != self._kept:
-            return True
-        others = self._wanted - {Path(order.config["run_dir"])}
-        return any(
-            entry.owner in others or entry.attempts > source.attempts
-            for entry in self._finished(_on_course(order.recipe))
-            if entry.id == source.id
-        )
+        run_id = _id(source.run)
+        found = self.outputs(trial) + self.previous(trial)
+        found += _stored_in(self._staging, f"*-seed-{trial.seed}-*")
+        owners = {stored.owner for stored in found if _id(stored.run) == run_id}
+        lengths = [int(kept.name.split("-")[-2]) for kept in self._kept.glob(f"{run_id}-*")]
+        has_gone_further = max(lengths, default=0) > source.generations
+        return self._is_queued or has_gone_further or bool(owners & self._wanted - {trial.folder})
 
 
-def outputs() -> list[Entry]:
-    """The finished runs among DVC's outputs, those of arms that are gone included."""
-    found = [*_entries(files.RUNS, "*/*"), *_entries(files.RUNS, "*/*/*=*")]
-    return [entry for entry in found if entry.is_finished]
+def forget_previous() -> None:
+    """For when every stage has delivered. DVC's cache still has the runs that were replaced."""
+    _remove(project.PREVIOUS)
 
 
-def deliver(kept: Path, output: Path) -> None:
-    # DVC has emptied the output, unless the stage was started by hand.
-    for path in sorted(output.glob("*")):
-        if not (kept / path.name).exists() and path.name not in layout.GROWING_TABLES:
-            raise InputError(f"{path} is no part of a run, and would be deleted. Move it away.")
-    shutil.rmtree(output, ignore_errors=True)
-    # Checkpoints are large, and their bytes differ each time.
-    _copy_run(kept, output, shutil.copyfile, without=layout.CHECKPOINTS)
-    (kept / _DELIVERED).touch()
+def _name(owner: Path, *details: Any) -> str:
+    """Such as `pbt-seed-0-3fa9c2d41b07`."""
+    return "-".join([*owner.parts[2:4], digest([owner.as_posix(), *details])])
+
+
+def _id(run: Run) -> str:
+    """By which the trackers know it."""
+    return str(run.manifest["run_id"])
+
+
+def _update(folder: Path, config: dict[str, Any], manifest: dict[str, Any]) -> None:
+    run = load_run(folder)
+    text = yaml.safe_dump(run.config | config, sort_keys=False, allow_unicode=True)
+    write_bytes(folder / layout.CONFIG, text.encode())
+    write_json(folder / layout.MANIFEST, run.manifest | manifest)
+
+
+# Checkpoints
+
+
+def keep_checkpoint(run: Run, top: Path) -> Path | None:
+    """Links a finished run's last checkpoint into `top`, where it replaces its earlier ones."""
+    last = Path(layout.CHECKPOINTS, str(run.summary["generations"]))
+    if not (run.path / last).is_dir():
+        return None
+    kept = top / f"{_id(run)}-{_training(run)}"
+    earlier = [folder for folder in top.glob(f"{_id(run)}-*") if folder != kept]
+    with _building(kept) as copy:
+        shutil.copytree(run.path / last, copy / last, copy_function=_link)
+    for folder in earlier:
+        _remove(folder)
+    return kept / layout.CHECKPOINTS
+
+
+def kept_checkpoints(run: Run, root: Path) -> Path | None:
+    """The folder of those that the project in `root` has kept for a finished run."""
+    return next((root / project.KEPT).glob(f"[!.]*-{_training(run)}/{layout.CHECKPOINTS}"), None)
+
+
+def _training(run: Run) -> str:
+    """Its copies share this, whatever their names and scores, and no other training does."""
+    timings = zlib.crc32((run.path / layout.TIMINGS).read_bytes())
+    began = run.manifest["attempts"][0]["started"]
+    return f"{run.summary['generations']}-{digest([began, timings])}"
+
+
+def all_checkpoints() -> list[Path]:
+    return sorted(project.KEPT.glob(f"[!.]*/{layout.CHECKPOINTS}"))
+
+
+def size(folders: Iterable[Path]) -> str:
+    """Such as `1.2 MB`. A file with several names counts once."""
+    stats = (file.stat() for folder in folders for file in folder.rglob("*") if file.is_file())
+    return decimal(sum({stat.st_ino: stat.st_size for stat in stats}.values()))
+
+
+def clean(everything: bool) -> str:
+    """Deletes the kept checkpoints, or all that lies beside DVC. Returns what it did."""
+    if not (project.KEPT.exists() or project.STAGING.exists()):
+        return "Nothing is kept here."
+    with guarded():
+        patterns = (f"{top}/{layout.MANIFEST}" for top in ("[!.]*", "experiments/*/[!.]*"))
+        staged = (file.parent for pattern in patterns for file in project.STAGING.glob(pattern))
+        idle = [run for run in staged if not is_locked(run)]
+        doomed = [*project.KEPT.glob("[!.]*"), *idle] if everything else all_checkpoints()
+        freed, left = size(doomed), size(idle)
+        for folder in doomed:
+            _remove(folder)
+    if everything:
+        return f"Deleted {len(doomed)} kept or unfinished run(s), {freed}."
+    unfinished = f" {len(idle)} unfinished run(s) stay, {left}; --all deletes those too."
+    return f"Deleted the checkpoints of {len(doomed)} run(s), {freed}.{unfinished * bool(idle)}"
+
+
+# Changing folders so that a kill leaves each whole
 
 
 @contextlib.contextmanager
-def guard(lock: Path) -> Iterator[None]:
+def guarded() -> Iterator[None]:
+    """For looking at the stored runs and changing them in one step, which is quick."""
     try:
-        with acquire(lock):
+        with acquire(project_root() / project.KEPT / ".lock"):
             yield
     except OSError as error:
-        raise RunError(f"{files.STUDY} cannot be written: {error}. No run is lost.") from None
+        raise RunError(f"{project.STUDY} cannot be written: {error}. No run is lost.") from None
 
 
-def remove(folder: Path) -> None:
+def _remove(folder: Path) -> None:
     """Renamed first, so that a kill cannot leave half of it under its name."""
     if folder.exists():
         spent = folder.with_name(f".{folder.name}.spent")
         shutil.rmtree(spent, ignore_errors=True)
         shutil.rmtree(folder.rename(spent))
-
-
-def _queued_experiment(root: Path) -> str | None:
-    name, commit = (os.environ.get(f"DVC_EXP_{part}", "") for part in ("NAME", "BASELINE_REV"))
-    return None if root == Path() else f"{name}-{commit[:7]}"
-
-
-def _name(owner: Path, recipe: Recipe) -> str:
-    """It begins for people, and goes on so that a pattern finds a course or an output."""
-    hashes = recipes.key(recipe), digest(owner.as_posix())[:6], digest(recipe)[:6]
-    return "-".join([*owner.parts[2:4], *hashes])
-
-
-def _on_course(recipe: Recipe) -> str:
-    """The pattern for the names of runs that differ from this one only in how they end."""
-    return f"*-{recipes.key(recipe)}-*"
-
-
-def _entries(top: Path, pattern: str) -> list[Entry]:
-    """One that cannot be read is passed over, and left where it is."""
-    entries = []
-    for file in sorted(top.glob(f"{pattern}/{RECIPE}")):
-        if not file.parent.name.startswith("."):
-            with contextlib.suppress(OSError, ValueError):
-                entries.append(Entry(load_run(file.parent), json.loads(file.read_bytes())))
-    return entries
 
 
 @contextlib.contextmanager
@@ -266,19 +310,23 @@ def _building(folder: Path) -> Iterator[Path]:
     partial = folder.with_name(f".{folder.name}.partial")  # which the store's lock guards
     shutil.rmtree(partial, ignore_errors=True)
     yield partial
-    remove(folder)
+    _remove(folder)
     partial.rename(folder)
 
 
-def _copy_run(
-    source: Path, target: Path, copy_file: Callable[[str, str], object], without: str = ""
-) -> None:
-    """Leaves out the run's own hidden files, but not those that a user's trainer saved."""
+def _copy_record(source: Path, target: Path, copy_file: Callable[[str, str], object]) -> None:
+    """Leaves out the run's checkpoints and hidden files, but not those that a trainer saved."""
 
     def left_out(folder: str, names: list[str]) -> list[str]:
-        return [n for n in names if Path(folder) == source and (n == without or n[0] == ".")]
+        unwanted = [name for name in names if name == layout.CHECKPOINTS or name[0] == "."]
+        return unwanted if Path(folder) == source else []
 
     shutil.copytree(source, target, ignore=left_out, copy_function=copy_file)
+
+
+def _link_checkpoints(checkpoints: Path | None, run: Path) -> None:
+    if checkpoints and checkpoints.is_dir():
+        shutil.copytree(checkpoints, run / layout.CHECKPOINTS, copy_function=_link)
 
 
 def _link(file: str, copy: str) -> None:

@@ -1,74 +1,281 @@
-"""The stages that train: `train`, `replay` and `confirm`.
+"""Training a study's runs: in the stages of `dvc repro`, or several at a time in `study run`.
 
-A stage has each of its runs finished in the store, and then copies them to its output. It loads
-JAX, or asks the launcher for a job, only for a run that needs computing.
+Both finish the runs in staging with `run_jobs`. A stage then hands its own to DVC. It loads JAX, or
+asks the launcher for a job, only for a run that needs computing.
 """
 
+import contextlib
+import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.study import files, recipes, store
-from evosweep.study.deciding import Decider
-from evosweep.study.design import Study, Trial
-from evosweep.study.launching import LAUNCHER, RUN, launch
-from evosweep.study.params import read_study
-from evosweep.study.recipes import Order
-from evosweep.study.steps import Action
+from evosweep.plugins.sources import forget_all
+from evosweep.record import layout
+from evosweep.record.identity import Code, compare
+from evosweep.record.reader import load_run
+from evosweep.run import overview, signals
+from evosweep.study import inputs, project, store
+from evosweep.study.inputs import Inputs
+from evosweep.study.params import Study, Trial, read_study
+from evosweep.study.plan import Action, Planner, Step
+from evosweep.sweep.jobs import Here, Job, Launcher, run_jobs
+from evosweep.workers.commands import Command, Commands
 
 logger = logging.getLogger(__name__)
 
+LAUNCHER = "EVOSWEEP_LAUNCHER"
+RUN = "EVOSWEEP_RUN"
+"""Tells `pipelines/run.sh` to use the launcher, and the stage to work on only this run."""
+
+_FINISHED = "finished"
+_SCORES = ("fitness", "return")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StudyJob(Job):
+    """It leaves the finished run in staging."""
+
+    study: Study
+    trial: Trial
+    wanted: Inputs
+
+    @classmethod
+    def of(cls, study: Study, trial: Trial) -> "StudyJob":
+        wanted = inputs.read(trial)
+        return cls(wanted.config | project.read_yaml(project.TRACKING), (), study, trial, wanted)
+
+    def train(self, stop: Callable[[], int], actors: Mapping[str, Any] | None = None) -> None:
+        from evosweep.engine import hosts  # all of these load JAX
+        from evosweep.run import messages
+        from evosweep.run.folder import Word
+        from evosweep.run.identity import identify
+        from evosweep.run.prepare import resolve_here
+        from evosweep.run.training import complete
+
+        hosts.join()
+        forget_all()
+        resolved, planner = resolve_here(self.config), Planner(self.study)
+        code, staging = identify(resolved), planner.store.staging(self.trial, self.wanted)
+        self._check_unchanged(resolved.as_dict(), code)
+        with contextlib.ExitStack() as held:
+            with hosts.together():
+                if hosts.is_first():
+                    held.enter_context(planner.store.holding(self.trial, self.wanted))
+                    with store.guarded():
+                        step = planner.in_stage(self.trial, self.wanted, code)
+                        planner.store.stage(self.trial, self.wanted, step.source)
+                    logger.info("%s: %s (%s).", self.trial.name, step.action, step.reason)
+            staged = dataclasses.replace(resolved, folder=staging, actors=actors)
+            places = complete(staged, code, stop, Word.RESUMED)
+            if hosts.is_first():
+                run = dataclasses.replace(load_run(staging), path=self.trial.folder)
+                last = staging / layout.CHECKPOINTS / str(run.summary["generations"])
+                if last.exists():
+                    places["checkpoint"] = f"{store.size([last])}, kept until {store.CLEAN}"
+                logger.info("%s", messages.ending(run, places))
+
+    def _check_unchanged(self, config: dict[str, Any], code: Code) -> None:
+        """DVC would file a run of newer code under the inputs that were composed."""
+        changes = compare(self.wanted.code, inputs.with_declared(code)).changes
+        changes += self.wanted._replace(config=config).changes_since(self.wanted.config)
+        if changes:
+            raise RunError(
+                f"since the compose stage ran, {'; '.join(changes)}. Run `dvc repro` again. If "
+                f"your code draws random numbers as it is made, seed them."
+            )
+
+
+class Scripts(Launcher[StudyJob]):
+    """Starts the project's own script for each job, here or through a command such as `srun`."""
+
+    def __init__(
+        self, at_once: int = 1, variables: Mapping[str, str] = {}, to_logs: bool = False
+    ) -> None:
+        self._commands, self._variables, self._to_logs = Commands(at_once), variables, to_logs
+
+    def launch(self, jobs: Sequence[StudyJob]) -> Iterator[tuple[StudyJob, str | None]]:
+        commands = [self._command(job.trial) for job in jobs]
+        for index, status in self._commands.run(commands):
+            yield jobs[index], _reason(status, commands[index].log) if status else None
+
+    def stop(self, signal: int) -> None:
+        self._commands.stop(signal)
+
+    def _command(self, trial: Trial) -> Command:
+        return Command(
+            ["sh", "pipelines/run.sh", "train", "--arm", trial.arm.name, "--seed", trial.seed],
+            {**self._variables, RUN: trial.name, "DVC_STAGE": trial.stage},
+            project.LOGS / f"{trial.name}.log" if self._to_logs else None,
+        )
+
+
+def _reason(exit_status: int, log: Path | None) -> str:
+    """Such as `failed: no node (see …)`."""
+    lines = log.read_text(errors="replace").strip().splitlines() if log else []
+    # A launcher adds lines of its own after the run's last words.
+    own = [line for line in lines if not line.startswith(("srun:", "slurmstepd"))] or lines
+    last = own[-1].removeprefix("failed: ") if own else f"exit status {exit_status}"
+    status = "failed" if 0 < exit_status <= 128 else "interrupted"
+    return f"{status}: {last}" + (f" (see {log})" if log else "")
+
+
+# The stages `train`, `replay` and `confirm`
+
 
 def train(arm: str, seed: str | None = None) -> None:
-    study = read_study()
+    study, only = read_study(), os.environ.get(RUN)
     trials = [t for t in study.trials() if t.arm.name == arm and seed in (None, t.seed)]
-    if only := os.environ.get(RUN):
-        trials = [trial for trial in trials if trial.name == only]
-    if not trials:
-        raise InputError(f"{files.PARAMS} has no run {only or f'of {arm} with seed {seed}'}.")
-    orders = {trial: recipes.read_order(trial) for trial in trials}
-
+    jobs = [StudyJob.of(study, trial) for trial in trials if not only or trial.name == only]
+    if not jobs:
+        raise InputError(f"{project.PARAMS} has no run {only or f'of {arm} with seed {seed}'}.")
     if only:  # the process that started this one delivers it
-        _work_here(study, orders)
+        jobs[0].train(signals.received)
         return
-    if _work(study, orders):
-        decider = Decider(study)
-        for trial, order in orders.items():
-            _deliver(decider, trial, order)
 
-
-def _work(study: Study, orders: Mapping[Trial, Order]) -> bool:
-    """Returns whether this process is the one to deliver the runs."""
-    decider, pending = Decider(study), {}
-    for trial, order in orders.items():
-        step = decider.in_stage(trial, order)
+    planner, pending = Planner(study), []
+    for job in jobs:
+        step = planner.in_stage(job.trial, job.wanted)
         if step.action.computes:
-            pending[trial] = order
+            pending.append(job)
         else:
-            logger.info("%s: %s (%s).", trial.name, step.action, step.reason)
-    if len(pending) == 1 and not os.environ.get(LAUNCHER):
-        return _work_here(study, pending)
-    statuses: dict[Trial, int] = {}
-    launch(list(pending), statuses.__setitem__)
-    if failed := [trial.name for trial, status in statuses.items() if status]:
+            logger.info("%s: %s (%s).", job.trial.name, step.action, step.reason)
+    is_here = len(pending) == 1 and not os.environ.get(LAUNCHER)
+    reasons: dict[StudyJob, str | None] = {}
+    run_jobs(pending, Here() if is_here else Scripts(), reasons.__setitem__)
+    if failed := [job.trial.name for job, reason in reasons.items() if reason]:
         raise RunError(f"{', '.join(failed)} did not finish. What has been trained is kept.")
-    return True
+    if not is_here or _is_first_process():
+        for job in jobs:
+            _deliver(planner, job.trial, job.wanted)
 
 
-def _work_here(study: Study, orders: Mapping[Trial, Order]) -> bool:
-    from evosweep.study.worker import work_on
+def _is_first_process() -> bool:
+    from evosweep.engine import hosts
 
-    is_first = [work_on(study, trial, order) for trial, order in orders.items()]
-    return all(is_first)
+    return hosts.is_first()
 
 
-def _deliver(decider: Decider, trial: Trial, order: Order) -> None:
-    with decider.store.holding(order), decider.store.guarded():
-        action, reason, source = decider.in_stage(trial, order)
-        if action is not Action.REUSE or source is None:
+def _deliver(planner: Planner, trial: Trial, wanted: Inputs) -> None:
+    with planner.store.holding(trial, wanted), store.guarded():
+        action, reason, source = planner.in_stage(trial, wanted)
+        if action is not Action.REUSE:
             raise RunError(f"{trial.name} has not finished in this project's folder: {reason}.")
-        if source.path != decider.store.kept(order):
-            decider.store.stage(order, source)
-            decider.store.keep(order)
-        store.deliver(decider.store.kept(order), trial.folder)
+        planner.store.stage(trial, wanted, source)
+        planner.store.deliver(trial, wanted)
+
+
+# `evosweep study run`
+
+
+class Batch:
+    """All runs of a study, and how each has fared."""
+
+    def __init__(self, study: Study, jobs: int, launcher: str) -> None:
+        self._study, self._jobs, self._store = study, jobs, store.Store(study)
+        self._variables = {"PATH": _path(), LAUNCHER: launcher}
+        if jobs > 1 and not launcher:  # or the first to start would take most of a GPU's memory
+            name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+            self._variables[name] = os.environ.get(name, "false")
+        self._steps: dict[Trial, Step] = {}
+        self._statuses = dict.fromkeys(study.trials(), ("not started", ""))
+
+    def run(self) -> None:
+        """Raises `RunError` at the end if any run has not finished."""
+        inputs.dependencies("train")  # which says so if this is no study's pipeline
+        _dvc("repro", "compose")
+        self._train([trial for trial in self._statuses if trial.arm.of is None])
+        ready = []
+        for arm in self._study.arms.values():
+            if arm.of and all(self._statuses[t][0] == _FINISHED for t in arm.of.trials()):
+                kind = "choose" if arm.stage == "confirm" else "schedule"
+                _dvc("repro", "--single-item", f"{kind}@{arm.name}")
+                ready += arm.trials()
+            elif arm.of:
+                waiting = "not started", f"it needs {arm.of.name}"
+                self._statuses |= dict.fromkeys(arm.trials(), waiting)
+        self._train(ready)
+        if unfinished := [s for s, _ in self._statuses.values() if s != _FINISHED]:
+            raise RunError(
+                f"{overview.tally(unfinished)}, so {project.REPORT} was not written anew. The same "
+                f"command tries those runs again."
+            )
+        _dvc("repro")
+
+    def table(self) -> str:
+        """Empty if no run has been looked at."""
+        if not self._steps:
+            return ""
+        rows = [
+            {
+                "run": trial.name,
+                "action": self._steps[trial].action if trial in self._steps else "",
+                "status": status,
+                **(self._scores(trial) if status == _FINISHED else dict.fromkeys(_SCORES, "")),
+                "reason": reason,
+            }
+            for trial, (status, reason) in self._statuses.items()
+        ]
+        return overview.table(rows)
+
+    def _train(self, trials: Sequence[Trial]) -> None:
+        planner = Planner(self._study)
+        jobs = {trial: StudyJob.of(self._study, trial) for trial in trials}
+        steps = {
+            trial: planner.ahead(trial, job.wanted, inputs.file_of(trial).read_bytes())
+            for trial, job in jobs.items()
+        }
+        if absent := [trial for trial, step in steps.items() if step.action is Action.RESTORE]:
+            _dvc("checkout", "--allow-missing", *_stages(absent), check=False)
+            for trial in (trial for trial in absent if not trial.folder.exists()):
+                steps[trial] = planner.in_stage(trial, jobs[trial].wanted)
+        self._steps |= steps
+        self._statuses |= {t: (_FINISHED, "") for t in trials if not steps[t].action.computes}
+        pending = [jobs[trial] for trial in trials if steps[trial].action.computes]
+        if pending:
+            logger.info(
+                "Working on %d run(s), up to %d at a time. Their output is in %s.",
+                *(len(pending), self._jobs, project.LOGS),
+            )
+        run_jobs(pending, Scripts(self._jobs, self._variables, to_logs=True), self._ended)
+
+        broken = _stages(trial for trial in trials if self._statuses[trial][0] != _FINISHED)
+        changed = _stages(trial for trial in trials if steps[trial].action is not Action.NONE)
+        if whole := [stage for stage in changed if stage not in broken]:
+            _dvc("repro", "--single-item", *whole)
+
+    def _ended(self, job: StudyJob, reason: str | None) -> None:
+        status, _, why = (reason or _FINISHED).partition(": ")
+        self._statuses[job.trial] = status, why
+        logger.info("%s: %s", job.trial.name, status)
+
+    def _scores(self, trial: Trial) -> dict[str, str]:
+        """A run whose stage has another that failed has not been delivered yet."""
+        step = self._steps[trial]
+        folders = [self._store.staging(trial, inputs.read(trial))] if step.action.computes else []
+        if step.action is Action.REUSE and step.source:
+            folders = [step.source.path]
+        cells = overview.cells(overview.run_row(next(filter(Path.exists, folders), trial.folder)))
+        return {name: cells[name] for name in _SCORES}
+
+
+def _stages(trials: Iterable[Trial]) -> list[str]:
+    return list(dict.fromkeys(trial.stage for trial in trials))
+
+
+def _path() -> str:
+    """So that the stages run in this environment, whether or not it is active."""
+    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+
+
+def _dvc(*arguments: str, check: bool = True) -> None:
+    """Its output goes with the log, which leaves standard output to the table."""
+    command = [sys.executable, "-P", "-m", "dvc", *arguments]
+    environment = os.environ | {"PATH": _path(), LAUNCHER: ""}
+    if subprocess.run(command, env=environment, stdout=2, check=False).returncode and check:
+        raise RunError(f"`dvc {arguments[0]}` has failed, and says why above.")

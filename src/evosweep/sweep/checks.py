@@ -5,13 +5,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import jax
-from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig
 
-from evosweep.config.compose import explaining_errors, for_resolving
+from evosweep.config.compose import compose
 from evosweep.config.resolve import Resolved, resolve
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
@@ -25,6 +22,7 @@ from evosweep.record.layout import MANIFEST
 from evosweep.run.folder import Choice, Word, choose, existing_run, free_folder, is_finished
 from evosweep.run.identity import identify
 from evosweep.run.prepare import build_job, layout_for
+from evosweep.sweep.jobs import Job
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Checked:
     """
 
     label: str
-    overrides: Sequence[str]
+    job: Job
     resolved: Resolved
     cost: Cost
     choice: Choice
@@ -58,10 +56,6 @@ class Checked:
     @property
     def path(self) -> Path:
         return self.anew if (self.anew / MANIFEST).exists() else self.choice.folder
-
-    @property
-    def is_hosted(self) -> bool:
-        return isinstance(self.resolved.config.learner, trainer.Config)
 
     def status(self) -> str:
         """That of its run, or `new`, or `unfinished` for a finished one that is to go further."""
@@ -81,8 +75,8 @@ class Checker:
     most_devices: The largest `devices` of any job.
     """
 
-    def __init__(self, loader: ConfigLoader, sweep: DictConfig, runs_here: bool) -> None:
-        self._loader, self._sweep, self._runs_here = loader, sweep, runs_here
+    def __init__(self, runs_here: bool) -> None:
+        self._runs_here = runs_here
         self._costs: dict[str, Cost] = {}
         self._codes: dict[str, Code] = {}
         self.most_devices = 1
@@ -92,7 +86,7 @@ class Checker:
         composed = []
         for overrides, label in zip(jobs, labels, strict=True):
             with _blaming(label):
-                composed.append(self._compose(overrides))
+                composed.append(compose(overrides, in_sweep=True))
                 if (devices := composed[-1].get("devices")) != "auto":
                     self.most_devices = max(self.most_devices, validate(Count, devices, "devices"))
         # A process's number of CPU devices is set once, so it has to do for every job.
@@ -106,16 +100,9 @@ class Checker:
                 choice = choose(resolved, functools.partial(self._code, resolved), Word.RESUMED)
                 anew = resolved.path if resolved.config.run_dir else free_folder(resolved)
                 cost = self._cost(resolved)
-                checked.append(Checked(label, overrides, resolved, cost, choice, anew))
+                job = Job(resolved.as_dict(), overrides)
+                checked.append(Checked(label, job, resolved, cost, choice, anew))
         return checked
-
-    def _compose(self, overrides: Sequence[str]) -> dict[str, Any]:
-        with explaining_errors():
-            config = self._loader.load_sweep_config(self._sweep, list(overrides))
-            for group, part in (("cluster", "launcher"), ("sweeper", "sweeper")):
-                if _choices(config, group, part) != _choices(self._sweep, group, part):
-                    raise InputError(f"{group}: all jobs share one {part}, which cannot be swept.")
-            return for_resolving(config)
 
     def _code(self, resolved: Resolved) -> Code:
         """Once for jobs that differ only in their seed."""
@@ -158,24 +145,21 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
         check_fits(job.abstract_state, layout)
 
     budget = config.stop.env_steps
-    length = build_env(config.env).max_steps if config.learner.uses_env() else 0
-    contenders = 2 if job.learner and job.learner.second_policy else 1
+    env = build_env(config.env) if config.learner.uses_env() else None
+    length = env.max_steps if env else 0
+    policies = 2 if job.learner and job.learner.second_policy else 1
 
     def most_steps(generations: int) -> int | None:
-        turns = config.population * generations
-        steps = config.learner.most_env_steps(turns * config.steps_per_generation, length)
-        scoring = turns * contenders * config.fitness_episodes * length
-        return None if steps is None else steps + scoring
+        members = config.population * generations
+        steps = config.learner.most_env_steps(members * config.steps_per_generation, length)
+        scoring = members * policies * config.fitness_episodes * length
+        return None if steps is None or (env and env.open_ended) else steps + scoring
 
     bounds = [most_steps(config.generations)] if config.generations else []
     if budget and (one := most_steps(1)):  # the generation that reaches it is finished
         bounds.append(budget + one)
     steps = min((bound for bound in bounds if bound is not None), default=None)
     return Cost(steps, layout.count, sum(bytes_per_device(job.abstract_state, layout)))
-
-
-def _choices(config: DictConfig, group: str, part: str) -> list[str | None]:
-    return [config.hydra.runtime.choices.get(name) for name in (group, f"hydra/{part}")]
 
 
 @contextlib.contextmanager

@@ -12,12 +12,14 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from evosweep import process
-from evosweep.core.errors import InputError, Interrupted, RunError
+from evosweep.config.compose import explaining_errors
+from evosweep.core.errors import InputError, RunError
 from evosweep.engine import hosts
-from evosweep.run import messages, overview, signals
+from evosweep.run import messages, overview
 from evosweep.sweep.checks import Checked, Checker, distinct
-from evosweep.sweep.launchers import Launcher, ProcessKilled
-from evosweep.sweep.task import KILLED, Place
+from evosweep.sweep.jobs import Job, run_jobs
+from evosweep.sweep.launchers import HydraLauncher
+from evosweep.sweep.task import Place
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ class Sweep:
     ) -> None:
         self._config, self._context, self._swept = config, context, swept
         self._intervals = intervals
-        self._launcher = Launcher(config, context, at_most)
+        self._launcher = HydraLauncher(config, context, at_most)
         here = self._launcher.place is Place.HERE
         if not here:
             process.set_jax_option("jax_platforms", "cpu")  # to leave the GPUs to the jobs
@@ -51,7 +53,7 @@ class Sweep:
                 "-m: start a sweep once, not in each of several processes. For runs on several "
                 "hosts, add cluster=slurm hydra.launcher.nodes=N."
             )
-        self._checker = Checker(context.config_loader, config, here)
+        self._checker = Checker(here)
         self._rows: list[tuple[str, overview.Row]] = []
         self._mistakes: list[InputError] = []
 
@@ -68,7 +70,7 @@ class Sweep:
     def run_grid(self, jobs: Sequence[Sequence[str]]) -> None:
         checked = distinct(self._check(jobs))
         logger.info("%d job(s): %s.", len(checked), overview.tally(job.status() for job in checked))
-        with self._launcher.running(), self._ending_with_table():
+        with self._launcher.folder(), self._ending_with_table():
             self._run(checked)
 
     def run_sweeper(self, overrides: Sequence[str]) -> None:
@@ -80,7 +82,7 @@ class Sweep:
         results = Path(self._config.hydra.sweep.dir, "optimization_results.yaml")
         if results.exists() and not results.read_bytes().startswith(b"name: optuna"):
             raise InputError(f"hydra.sweep.dir: {results} is not a sweeper's, and would be lost.")
-        with self._launcher.running(), self._ending_with_table():
+        with self._launcher.folder(), self._ending_with_table():
             try:
                 sweeper.sweep(list(overrides))
             except ValueError:  # how Optuna says that no trial is the best
@@ -109,8 +111,6 @@ class Sweep:
             raise self._mistakes[0]
 
         self._run(distinct([trial for trial in trials if isinstance(trial, Checked)]))
-        if number := signals.received():
-            raise Interrupted(number)
         return [_as_result(trial) for trial in trials]
 
     def _check_draws(self, mistake: InputError) -> None:
@@ -125,44 +125,39 @@ class Sweep:
     def _check(self, jobs: Sequence[Sequence[str]]) -> list[Checked]:
         if len(jobs) > 1:
             logger.info("Checking %d jobs.", len(jobs))
+        self._check_launchers(jobs)
         return self._checker.check(jobs, [self._label(overrides) for overrides in jobs])
+
+    def _check_launchers(self, jobs: Sequence[Sequence[str]]) -> None:
+        """Hydra would ignore one that a swept preset chooses."""
+        shared = self._config.hydra.runtime.choices
+        presets = {
+            tuple(text for text in job if text.partition("=")[0].lstrip("+") in shared): job
+            for job in jobs
+        }
+        for job in presets.values():
+            with explaining_errors():
+                config = self._context.config_loader.load_sweep_config(self._config, list(job))
+            own = config.hydra.runtime.choices
+            for group, part in (("cluster", "launcher"), ("sweeper", "sweeper")):
+                if any(own.get(key) != shared.get(key) for key in (group, f"hydra/{part}")):
+                    raise InputError(f"{group}: all jobs share one {part}, which cannot be swept.")
 
     def _label(self, overrides: Sequence[str]) -> str:
         return " ".join(text for text in overrides if text.partition("=")[0] in self._swept)
 
-    def _run(self, jobs: Sequence[Checked]) -> None:
-        reasons: dict[Path, str | None] = {}
-        for job in (job for job in jobs if job.status() == "finished"):
-            logger.info("%s", messages.reuse(job.path, job.choice.comparison))
+    def _run(self, checked: Sequence[Checked]) -> None:
+        for each in (each for each in checked if each.status() == "finished"):
+            logger.info("%s", messages.reuse(each.path, each.choice.comparison))
+        pending = [each for each in checked if each.status() not in _NEEDS_NO_JOB]
+        for note in dict.fromkeys(note for each in pending for note in each.resolved.notes):
+            logger.info("%s", note)
+        self._launcher.most_devices = self._checker.most_devices
+        reasons: dict[Job, str | None] = {}
         try:
-            self._launch([job for job in jobs if job.status() not in _NEEDS_NO_JOB], reasons)
+            run_jobs([each.job for each in pending], self._launcher, reasons.__setitem__)
         finally:
-            self._rows += [(job.label, _row(job, reasons.get(job.anew))) for job in jobs]
-
-    def _launch(self, jobs: Sequence[Checked], reasons: dict[Path, str | None]) -> None:
-        # On Ray, a trainer's members are spread over the cluster, and not its runs.
-        spread = self._launcher.place is Place.RAY
-        hosted = [job for job in jobs if spread and job.is_hosted]
-        batches = [hosted, [job for job in jobs if not (spread and job.is_hosted)]]
-        while batches:
-            if not (batch := batches.pop()):
-                continue
-            overrides = [job.overrides for job in batch]
-            try:
-                returned = self._launcher.launch(
-                    overrides, self._checker.most_devices, on_actors=batch is hosted
-                )
-            except ProcessKilled:
-                if len(batch) == 1:
-                    reasons[batch[0].anew] = KILLED
-                    continue
-                # It took the running jobs with it. Each is tried alone, after those that waited.
-                logger.warning("A job's process was killed. The other jobs go on.")
-                left = [job for job in batch if job.status() != "finished"]
-                running = self._launcher.workers
-                batches += [*([job] for job in left[:running]), left[running:]]
-            else:
-                reasons.update(zip((job.anew for job in batch), returned, strict=True))
+            self._rows += [(each.label, _row(each, reasons.get(each.job))) for each in checked]
 
     def _scored(self) -> list[tuple[str, overview.Row]]:
         return [(label, row) for label, row in self._rows if _has_score(row)]
@@ -176,7 +171,7 @@ class Sweep:
                 rows = [{"job": label, **overview.cells(row)} for label, row in self._rows]
                 print(overview.table(rows), flush=True)
         statuses = [row["status"] for _, row in self._rows]
-        if set(statuses) != {"finished"} and not signals.received():
+        if set(statuses) != {"finished"}:
             raise RunError(f"{overview.tally(statuses)}. The same command takes up what is left.")
         logger.info("%s.", overview.tally(statuses))
 
@@ -206,7 +201,7 @@ def _as_result(trial: Checked | InputError) -> JobReturn:
     if row and _has_score(row):
         return JobReturn(status=JobStatus.COMPLETED, _return_value=row["fitness_mean"])
     error = RunError(f"{row['path']} has no champion with a finite fitness") if row else trial
-    overrides = trial.overrides if isinstance(trial, Checked) else None
+    overrides = trial.job.overrides if isinstance(trial, Checked) else None
     return JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)
 
 

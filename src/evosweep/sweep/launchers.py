@@ -1,12 +1,14 @@
 """Hydra's launchers, with what each needs to run jobs well."""
 
 import contextlib
+import json
 import logging
 import os
 import shlex
 import subprocess
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
@@ -19,8 +21,10 @@ from omegaconf import DictConfig
 from evosweep import process
 from evosweep.core.errors import InputError, RunError
 from evosweep.engine import gpus
+from evosweep.record.files import write_bytes
 from evosweep.run import signals
-from evosweep.sweep.task import KILLED, Place, Task
+from evosweep.sweep.jobs import Job, Launcher, ProcessKilled
+from evosweep.sweep.task import JOB_FILE, Place, Task
 from evosweep.workers.shares import cores
 
 logger = logging.getLogger(__name__)
@@ -37,11 +41,7 @@ _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
 _ALLOCATED_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
-class ProcessKilled(RunError):
-    """A local process died, at which joblib ends the others."""
-
-
-class Launcher:
+class HydraLauncher(Launcher[Job]):
     """The launcher that a config chooses.
 
     Args:
@@ -49,47 +49,63 @@ class Launcher:
 
     Attributes:
         workers: How many local processes run jobs at once, if that is where they run.
+        most_devices: The largest `devices` of any job, since a process may run several.
     """
 
     def __init__(self, config: DictConfig, context: HydraContext, at_most: int) -> None:
         self._config, self._context, self._settings = config, context, config.hydra.launcher
         self._folder = Path(config.hydra.sweep.dir).absolute()
-        self._launched = 0
+        self._launched, self.most_devices = 0, 1
         self.place = _PLACES.get(self._settings._target_.rpartition(".")[2], Place.OTHER)
         self._gpus = tuple(gpus.usable()) if self.place is Place.LOCAL else ()
         self.workers = min(self._local_workers(), at_most) if self.place is Place.LOCAL else 0
         if self.workers == 1:  # joblib would start no process
             self.place = Place.HERE
+        self.outlives_command = self.place is Place.SLURM
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """Passes signals on to the jobs, and leaves no folder behind that holds nothing."""
-        task = self._task(1, 1)
+    def folder(self) -> Iterator[None]:
+        """Makes the sweep's own folder, and leaves none behind that holds nothing."""
         made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise RunError(f"{self._folder} cannot be made: {error.strerror}.") from None
-        with contextlib.ExitStack() as stack:
-            if self.place is not Place.SLURM:  # whose jobs outlive the command that submits them
-                stack.enter_context(signals.deferred(task.ask_to_stop))
-            try:
-                yield
-            finally:
-                task.clean_up()
-                with contextlib.suppress(OSError):
-                    for folder in made:
-                        folder.rmdir()
+        try:
+            yield
+        finally:
+            self._task(1).clean_up()
+            with contextlib.suppress(OSError):
+                for folder in made:
+                    folder.rmdir()
 
-    def launch(
-        self, jobs: Sequence[Sequence[str]], most_devices: int, on_actors: bool = False
-    ) -> list[str | None]:
-        """Waits for the jobs. Returns for each why it failed, or `None`.
+    def stop(self, signal: int) -> None:
+        self._task(1).ask_to_stop(signal)
 
-        Args:
-            on_actors: Whether they run here in turn, with Ray's actors as their workers.
-        """
-        task = self._task(min(self.workers, len(jobs)), most_devices)
+    def launch(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        # On Ray, a trainer's members are spread over the cluster, and not its runs.
+        hosted = [job for job in jobs if self.place is Place.RAY and _is_trainers(job)]
+        yield from self._launch([job for job in jobs if job not in hosted], on_actors=False)
+        yield from self._launch(hosted, on_actors=True)
+
+    def _launch(self, jobs: Sequence[Job], on_actors: bool) -> Iterator[tuple[Job, str | None]]:
+        files = {job: self._folder / f".evosweep-{uuid.uuid4().hex}.json" for job in jobs}
+        for job, file in files.items():
+            write_bytes(file, json.dumps(job.config).encode())
+        overrides = [[*job.overrides, f"+{JOB_FILE}={files[job].name}"] for job in jobs]
+        have_ended = not self.outlives_command
+        try:
+            yield from zip(jobs, self._wait_for(overrides, on_actors) if jobs else [], strict=True)
+            have_ended = True
+        except BrokenExecutor:  # a local process died, at which joblib ends the others
+            yield from ((job, None) for job, file in files.items() if not file.exists())
+            raise ProcessKilled(self.workers) from None
+        finally:
+            for file in files.values() if have_ended else ():
+                file.unlink(missing_ok=True)
+
+    def _wait_for(self, jobs: Sequence[Sequence[str]], on_actors: bool) -> list[str | None]:
+        task = self._task(min(self.workers, len(jobs)))
         first, self._launched = self._launched, self._launched + len(jobs)
         try:
             if self.place is Place.RAY:
@@ -101,13 +117,13 @@ class Launcher:
             with self._on_slurm() if self.place is Place.SLURM else contextlib.nullcontext():
                 return [job.return_value for job in plugin.launch(jobs, first)]
         except BrokenExecutor:
-            raise ProcessKilled(KILLED) from None
+            raise
         except Exception as error:  # each launcher has its own, for a job that was killed too
             cause = " ".join(str(error).split())[:400]
             raise RunError(f"the launcher stopped: {type(error).__name__}: {cause}") from None
 
-    def _task(self, workers: int, most_devices: int) -> Task:
-        return Task(self.place, Path.cwd(), self._folder, workers, self._gpus, most_devices)
+    def _task(self, workers: int) -> Task:
+        return Task(self.place, Path.cwd(), self._folder, workers, self._gpus, self.most_devices)
 
     def _plugin(self, task: Task, first_job: int) -> Any:
         plugin: Any = Plugins.instance().instantiate_launcher(self._context, task, self._config)
@@ -141,6 +157,12 @@ class Launcher:
                 while subprocess.check_output(command):
                     time.sleep(_SQUEUE_SECONDS)
             raise
+
+
+def _is_trainers(job: Job) -> bool:
+    from evosweep.learners import trainer  # JAX, which joblib's new processes must not load yet
+
+    return bool(job.config["learner"]["kind"] == trainer.KIND)
 
 
 @contextlib.contextmanager

@@ -21,8 +21,8 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
 from evosweep import process
 from evosweep.config.references import to_plain
-from evosweep.sweep import sharing
-from evosweep.sweep.task import KILLED, Place, Task
+from evosweep.sweep.jobs import KILLED
+from evosweep.sweep.task import Place, Task, take_gpu_memory, take_share
 from evosweep.workers import shares
 
 _FOR_JAX = ("JAX_", "XLA_")
@@ -131,11 +131,11 @@ def _run(
     Singleton.set_state(hydra_state)
     slots = max(1, math.floor(len(shares.cores()) / cores))
     if 0 < gpus < 1:
-        sharing.take_gpu_memory(gpus)
+        take_gpu_memory(gpus)
     with (
         contextlib.chdir(task.project),  # where Hydra makes the sweep's folder
         process.variables(**variables),
-        sharing.take_share(task.folder, slots, ()),
+        take_share(task.folder, slots, ()),
     ):
         returned = run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
     reason: str | None = returned.return_value

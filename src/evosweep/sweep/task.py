@@ -1,31 +1,40 @@
-"""One job of a sweep, in whatever process the launcher gives it."""
+"""A sweep's job in the process that Hydra's launcher gives it, with its share of the machine."""
 
 import contextlib
 import enum
 import functools
 import gc
+import itertools
+import json
 import logging
+import math
+import socket
+import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, open_dict
+import filelock
+from omegaconf import DictConfig
 
 from evosweep import process
-from evosweep.config.compose import explaining_errors, for_resolving
 from evosweep.core.errors import InputError, Interrupted, RunError, without_secrets
 from evosweep.record.files import write_bytes
+from evosweep.record.lock import acquire
 from evosweep.run import signals
-from evosweep.sweep import sharing
+from evosweep.sweep.jobs import Job
+from evosweep.workers.shares import cores, share
 
 logger = logging.getLogger(__name__)
 
-KILLED = "its process was killed, perhaps for lack of memory"
+JOB_FILE = "job_file"
+"""The key that names the file with a job's resolved config, which must not pass through Hydra."""
 
 _STOP = ".evosweep-stop"
+_SLOTS = ".evosweep-*.slot"
+_GPU_MEMORY = 0.75  # what JAX takes of a GPU that it has to itself
 
 
 class Place(enum.Enum):
@@ -64,7 +73,7 @@ class Task:
             if self._stop():
                 return None
             try:
-                self._train(config)
+                self._train(self.folder / config[JOB_FILE])
             except Interrupted:
                 # With a result, submitit would not wait for a job that Slurm is about to requeue.
                 if self.place is Place.SLURM:
@@ -84,7 +93,7 @@ class Task:
         write_bytes(self.folder / _STOP, b"%d" % signal)
 
     def clean_up(self) -> None:
-        for file in (self.folder / _STOP, *self.folder.glob(sharing.SLOTS)):
+        for file in (self.folder / _STOP, *self.folder.glob(_SLOTS)):
             file.unlink(missing_ok=True)
 
     @property
@@ -96,25 +105,49 @@ class Task:
             return int((self.folder / _STOP).read_text())
         return signals.received()
 
-    def _train(self, config: DictConfig) -> None:
+    def _train(self, file: Path) -> None:
         import jax  # only now that the process has its cores and GPUs
 
         from evosweep.engine.devices import configure_jax
-        from evosweep.run.folder import Word
-        from evosweep.run.training import train_run
 
         if self._reuses_process:
             configure_jax(self.most_devices)
-        with explaining_errors():
-            with open_dict(config):
-                config.hydra = HydraConfig.get()
-            composed = for_resolving(config)
         try:
-            train_run(composed, self._stop, actors=self.actors, word=Word.NAMED)
+            Job(json.loads(file.read_bytes()), ()).train(self._stop, self.actors)
         finally:
             # The next job finds what it can use in the persistent cache.
             jax.clear_caches()
             gc.collect()
+        if self.place is Place.LOCAL:
+            file.unlink()  # which tells that it has finished, should another's process die
 
 
-_keep_share = functools.cache(sharing.take_share)  # a local process has one for all its jobs
+def take_share(folder: Path, slots: int, all_gpus: Sequence[str]) -> filelock.AcquireReturnProxy:
+    """Confines this process to a free slot's share. The slot is taken while the result is held.
+
+    Call it before JAX computes anything: it sizes its devices and threads by what it finds then.
+    """
+    slot, lock = _claim(folder, slots)
+    process.confine(share(cores(), slot, slots), share(all_gpus, slot, slots))
+    if all_gpus:
+        take_gpu_memory(1 / math.ceil(slots / len(all_gpus)))
+    return lock
+
+
+def take_gpu_memory(part: float) -> None:
+    process.limit_gpu_memory(_GPU_MEMORY * part)
+
+
+def _claim(folder: Path, slots: int) -> tuple[int, filelock.AcquireReturnProxy]:
+    for tried in itertools.count():
+        name = _SLOTS.replace("*", f"{socket.gethostname()}-{tried % slots}")
+        try:
+            lock = acquire(folder / name, seconds=0)
+        except filelock.Timeout:
+            time.sleep(0.1 if tried >= slots else 0)
+        else:
+            break
+    return tried % slots, lock
+
+
+_keep_share = functools.cache(take_share)  # a local process has one for all its jobs

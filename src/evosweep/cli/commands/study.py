@@ -60,8 +60,8 @@ def _plan(args: argparse.Namespace) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from evosweep.study.parallel import Batch
     from evosweep.study.params import read_study
+    from evosweep.study.training import Batch
 
     if args.jobs < 1:
         raise InputError(f"--jobs: expected at least 1, got {args.jobs}.")
@@ -74,6 +74,6 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _clean(args: argparse.Namespace) -> None:
-    from evosweep.study.disk import clean
+    from evosweep.study.store import clean
 
     logger.info("%s", clean(everything=args.all))

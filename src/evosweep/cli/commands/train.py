@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.sweep import hydra_app
 
     if args.info:
-        hydra_app.show(args.overrides, args)
+        hydra_app.show_info(args.overrides, args.info)
     else:
         hydra_app.train(args.overrides, multirun=args.multirun, dry_run=args.dry_run)
 

@@ -1,6 +1,7 @@
 # Every arm trains once with every seed.
 study: hover
 trackers: [mlflow, wandb]
+push_checkpoints: false  # true lets those who `dvc pull` continue the runs
 
 seeds: [0, 1]
 
