@@ -6,7 +6,7 @@ from jax.sharding import PartitionSpec as P
 from measuring import print_table
 
 from evosweep.core.axes import POP
-from evosweep.engine.members import fetch
+from evosweep.engine.generation import fetch
 
 DEVICES = 2, 8, 32
 MEMBERS_PER_DEVICE = 8

@@ -26,12 +26,11 @@ from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
 from evosweep.core.ranking import comparable, fitness_of
 from evosweep.engine import race, rows
+from evosweep.engine.checkpoint import find_start
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
 from evosweep.engine.population import Weights
-from evosweep.engine.start import find_start
-from evosweep.record.kept import Entry
-from evosweep.record.policy import read_champion
+from evosweep.record.policy import Entry, read_champion
 from evosweep.run.prepare import job_of, prepare, resolve_here
 
 

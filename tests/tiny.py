@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from evosweep.config.compose import compose
-from evosweep.engine.generation import Orders
+from evosweep.engine.generation import Inputs
 from evosweep.run.prepare import prepare, resolve_here
 
 OFF_POLICY = ("sac", "td3", "dqn")
@@ -54,7 +54,7 @@ def values(job, **changed):
 
 
 def orders(generation, parent, hp, in_teams=False):
-    return Orders(0, generation, parent, hp, np.float32(0), in_teams)
+    return Inputs(0, generation, parent, hp, np.float32(0), in_teams)
 
 
 def drive(job, hp, generations, state=None, first=1, parent=None):

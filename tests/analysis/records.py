@@ -104,6 +104,8 @@ def write_run(
             "parent": parents,
             "hp_parent": parents,
             "fitness": np.asarray(fitness, dtype=float),
+            "return": np.asarray(fitness, dtype=float),
+            "episodes": resolved["fitness_episodes"],
             "env_steps": (generation + 1) * steps,
             "training_steps": (generation + 1) * (steps - scoring),
             "scoring_steps": (generation + 1) * scoring,
@@ -119,19 +121,24 @@ def write_run(
         row = {"generation": when, "member": 0, "env_steps": when * steps, "episodes": 16}
         row |= {"return_stderr": stderr}
         row |= value if isinstance(value, dict) else {"return_mean": float(value)}
+        row = {"fitness_mean": row["return_mean"], "fitness_stderr": row["return_stderr"]} | row
         recorder.append(layout.EVALUATIONS, {name: [cell] for name, cell in row.items()})
     if candidates:
-        recorder.append(layout.CANDIDATES, candidates)
+        recorder.append(layout.CANDIDATES, {"return": candidates["fitness"]} | candidates)
     recorder.flush()
     recorder.commit(generations, generations * steps)
     if status == "finished":
         chosen = {
+            "generation": generations,
+            "metrics": {},
             "member": int(best(np.asarray(fitness, float)[-1])),
             "fitness": score,
             "hyperparameters": {},
             "episodes": 16,
         }
-        recorder.finish(chosen | {"return_mean": score, "return_stderr": stderr} | (champion or {}))
+        chosen |= {"return_mean": score, "return_stderr": stderr} | (champion or {})
+        usual = {"fitness_mean": chosen["return_mean"], "fitness_stderr": chosen["return_stderr"]}
+        recorder.finish(usual | chosen)
     elif status != "running":
         recorder.stop(status, "every member diverged" if status == "failed" else "SIGTERM")
     return folder

@@ -144,9 +144,7 @@ def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
             command += ["learner.normalize_rewards=false"]
         job = prepare(resolve_here(compose(command)))
         Path(name).mkdir()
-        Recorder(job.path).begin(
-            job.config, name=name, fingerprint="", devices={}, defaults=job.defaults
-        )
+        Recorder(job.path).begin(job.config, name=name, fingerprint="", devices={})
         return job.path
 
     runs = [old, new("new", "seed=1")]

@@ -15,8 +15,8 @@ from evosweep.analysis.notebook import card_of
 from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
-from evosweep.core.plan import Plan, Standing, StopRules
-from evosweep.run.display import generations_left
+from evosweep.core.plan import Standing
+from evosweep.run.overview import generations_left
 from evosweep.trackers.generations import generations_after
 
 STEPS = 4 * (3 + 2 * 5)  # in each generation
@@ -92,7 +92,7 @@ def test_a_resume_under_a_budget_of_steps_is_exact(monkeypatch):
 
     train(callback=lambda report: report.generation == 2)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("evosweep.engine.keeper.Keeper.champion", lambda *_: 1 / 0)
+        patch.setattr("evosweep.engine.race.Finalists.champion", lambda *_: 1 / 0)
         train()
     assert results(train().path) == results(train(run_dir="whole").path)
 
@@ -148,8 +148,9 @@ def test_a_learner_that_counts_no_steps_is_not_trained_without_end():
 
 @given(*[st.none() | st.integers(1, 40)] * 3, st.integers(1, 5), st.integers(1, 5))
 def test_the_generations_left_are_those_until_the_first_limit(most, budget, time, steps, seconds):
-    plan = Plan.model_construct(generations=most, stop=StopRules(env_steps=budget, seconds=time))
+    limits = {"generations": most, "env_steps": budget, "seconds": time}
+    first = {"generations": 1, "env_steps": steps, "seconds": seconds}
     paces = (most, 1), (budget, steps), (time, seconds)
     ends = [n for n in range(1, 41) if any(limit and n * pace >= limit for limit, pace in paces)]
-    left = generations_left(plan, Standing(1, steps, seconds), steps, seconds)
+    left = min(generations_left(limits, first, first).values(), default=None)
     assert left == (ends[0] - 1 if ends else None)

@@ -17,7 +17,7 @@ from evosweep.core.plan import Numerics
 from evosweep.core.trees import ravel
 from evosweep.engine.compiler import describe, members_at_once, options_for
 from evosweep.engine.devices import Layout
-from evosweep.record.provenance import changes_since
+from evosweep.record.identity import changes_since
 from evosweep.record.writer import Recorder
 
 GPU = SimpleNamespace(devices=np.array([SimpleNamespace(platform="gpu")]))
@@ -60,8 +60,6 @@ def test_a_run_is_recorded_as_exact_only_where_it_is(platform, asked, flags, exa
     [attempt] = load_run(".").manifest["attempts"]
     assert attempt["exact"] is attempt["numerics"]["deterministic"] is exact
     assert bool(changes_since(attempt, devices, numerics)) is not exact
-    older = attempt | {"numerics": {}}
-    assert bool(changes_since(older, devices, numerics)) is (platform == "gpu")
 
 
 def test_the_precision_reaches_every_product_and_the_record_but_not_the_process():

@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 import pytest
-from tiny import tiny
+from tiny import slow_if, tiny
 from toy_learners import ADDING
 
 import evosweep
-from evosweep.run import display
+from evosweep.run.messages import working
 
 PACE = r"best -?[\d.]+  mean -?[\d.]+  [\d,]+ steps/s  \d:\d\d:\d\d left"
 
@@ -28,9 +28,9 @@ def test_a_log_gets_plain_lines_and_a_summary(messages):
 
 
 def test_a_long_wait_says_that_it_is_working_until_it_is_over(messages, monkeypatch):
-    monkeypatch.setattr(display, "_SECONDS_OF_SILENCE", 0.001)
+    monkeypatch.setattr("evosweep.run.messages._SECONDS_OF_SILENCE", 0.001)
     threads = set(threading.enumerate())
-    with display.working("Compiling"):
+    with working("Compiling"):
         [telling] = set(threading.enumerate()) - threads
         while len(messages.messages) < 2:
             assert telling.is_alive()
@@ -39,7 +39,7 @@ def test_a_long_wait_says_that_it_is_working_until_it_is_over(messages, monkeypa
     assert re.fullmatch(r"Compiling: \d+ s so far\.", messages.messages[-1])
 
 
-@pytest.mark.parametrize("learner", ["ppo", "sac"])
+@pytest.mark.parametrize("learner", slow_if(["ppo", "sac"], "sac"))
 def test_the_opening_says_how_many_steps_a_member_and_the_run_will_take(learner, messages):
     run = evosweep.train(tiny(learner))
     said = re.search(r"trains for (\d+) env.*trains for (\d+) steps.*for (\d+)\.", messages.text)
@@ -47,6 +47,7 @@ def test_the_opening_says_how_many_steps_a_member_and_the_run_will_take(learner,
     assert list(map(int, said.groups())) == [steps.first()[0], steps.sum()[0], steps.sum().sum()]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar():
     ours, theirs = pty.openpty()
     settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "TERM": "xterm", "COLUMNS": "120"}

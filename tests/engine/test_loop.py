@@ -11,9 +11,9 @@ from tiny import job_of, results, tiny
 
 import evosweep
 from evosweep.core.learner import ENV_STEPS, Episodes, Max, Mean, Sum
+from evosweep.engine.checkpoint import find_start
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.loop import Attempt
-from evosweep.engine.start import find_start
 
 STEPS = 2**30  # per learner step, so that one generation overflows 32 bits
 

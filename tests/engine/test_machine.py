@@ -14,9 +14,9 @@ import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from evosweep import InputError, RunError, process
-from evosweep.engine import cache, memory
+from evosweep.engine import compiler, devices
 from evosweep.engine.devices import Layout, configure_jax
-from evosweep.record.lock import is_locked, locked
+from evosweep.record.files import is_locked, locked
 
 
 @pytest.mark.parametrize(
@@ -36,16 +36,16 @@ def test_the_limit_of_a_control_group_is_found(listing, files, tmp_path):
     for name, content in (files | {"proc/self/cgroup": listing}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(f"{content}\n")
-    assert list(memory.cgroup_limits(tmp_path)) == [8]
-    assert list(memory.cgroup_limits(tmp_path / "not Linux")) == []
+    assert list(devices.cgroup_limits(tmp_path)) == [8]
+    assert list(devices.cgroup_limits(tmp_path / "not Linux")) == []
 
 
 def test_a_population_must_fit_the_jobs_limit_and_not_only_the_node(monkeypatch):
     state = SimpleNamespace(members=jax.ShapeDtypeStruct((10**8,), "int8"), pool=None)
-    memory.check_fits(state, Layout(1, 1))
-    monkeypatch.setattr(memory, "cgroup_limits", lambda: [10**12, 10**8])
+    devices.check_fits(state, Layout(1, 1))
+    monkeypatch.setattr(devices, "cgroup_limits", lambda: [10**12, 10**8])
     with pytest.raises(InputError, match=r"would take 0\.2 GB .* have 0\.1 GB"):
-        memory.check_fits(state, Layout(1, 1))
+        devices.check_fits(state, Layout(1, 1))
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
@@ -74,7 +74,7 @@ def cache_folder(tmp_path):
 
 def test_an_entry_that_was_cut_short_is_written_anew(cache_folder):
     def compile_in_a_new_run():
-        cache.remove_damaged_once.cache_clear()
+        compiler.clean_cache_once.cache_clear()
         configure_jax("auto")
         process.set_jax_option("jax_persistent_cache_min_compile_time_secs", 0)
         jax.jit(lambda x: jnp.tan(x) + 1)(1.0)
@@ -94,5 +94,5 @@ def test_only_damaged_entries_are_removed(compress, tmp_path):
     names = {f"jit_{size}-{'0' * 64}-cache": whole[:size] for size in (0, 3, 50, -1, None)}
     for name, content in (names | {"my-cache": b"mine"}).items():
         Path(name).write_bytes(content)
-    cache.remove_damaged(tmp_path)
+    compiler.clean_cache(tmp_path)
     assert sorted(path.name[:8] for path in tmp_path.glob("*-cache")) == ["jit_None", "my-cache"]

@@ -4,7 +4,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from evosweep.core.axes import POP
-from evosweep.engine.members import fetch
+from evosweep.engine.generation import fetch
 
 
 def test_parents_are_fetched_without_the_whole_population_on_one_device():

@@ -12,13 +12,14 @@ import evosweep
 from evosweep.cli.main import main
 from evosweep.core.errors import InputError
 from evosweep.core.learner import Episodes
-from evosweep.engine import race, scoring
+from evosweep.engine import race
+from evosweep.engine.generation import order_is_clear, score_in_rounds
 from evosweep.record.files import read_tree
-from evosweep.record.kept import Entry
+from evosweep.record.policy import Entry
 
 RACING = "champion.finalists=4", "champion.history=false", "scheduler=noise_aware"
 
-are_clear = jax.jit(jax.vmap(scoring.order_is_clear, (0, None)))
+are_clear = jax.jit(jax.vmap(order_is_clear, (0, None)))
 
 
 def overshooting():
@@ -105,7 +106,7 @@ def test_rounds_end_once_the_order_is_clear_but_not_at_a_new_best(noise, to_beat
         skill = jnp.array([0, 1, 2, 3, 4, jnp.nan])[:, None, None]
         return Episodes(skill + 1000 * shared[0] + noise * own)
 
-    episodes, count = scoring.in_rounds(jax.random.key(0), play_round, 4, to_beat)
+    episodes, count = score_in_rounds(jax.random.key(0), play_round, 4, to_beat)
     assert count == played and len(np.unique(episodes.returns[0, 0, :count])) == played
     assert not episodes.returns[..., count:].any()
 

@@ -19,8 +19,7 @@ from evosweep.cli.main import main
 from evosweep.config.compose import compose
 from evosweep.core.errors import InputError, Interrupted
 from evosweep.policy.loaded import read_best
-from evosweep.record import kept
-from evosweep.record.policy import read_policy
+from evosweep.record.policy import Entry, keep_entries, leaders, read_policy
 from evosweep.run.training import train_run
 
 ALONE = ("champion.finalists=1", "champion.history=false")
@@ -76,18 +75,18 @@ def test_a_continued_run_lends_its_champion(messages):
 
 def test_a_policy_that_is_deleted_while_it_is_read_gives_way_to_the_next():
     run = interrupt([*ADDING, "champion.history=true", "generations=9"], 4)
-    leaders, read = kept.leaders(run), []
+    fitness, read = leaders(run), []
 
     def outgrown(folder):
         """The first goes before it is read, and the second after."""
-        read.append(kept.Entry(*map(int, folder.name.split("-"))))
+        read.append(Entry(*map(int, folder.name.split("-"))))
         content = read_policy(folder) if len(read) > 1 else None
         if len(read) < 3:
-            kept.keep_entries(run.path, set(leaders) - set(read))
+            keep_entries(run.path, set(fitness) - set(read))
         return (content or read_policy(folder)) and folder
 
     assert read_best(run.path, outgrown) == run.path / read[-1].folder
-    assert read == sorted(leaders, key=leaders.get, reverse=True)[:3]
+    assert read == sorted(fitness, key=fitness.get, reverse=True)[:3]
 
 
 @pytest.mark.slow

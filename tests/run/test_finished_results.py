@@ -185,7 +185,7 @@ def test_a_checkpoint_that_may_not_be_opened_is_not_taken_for_damaged(part, fini
 def test_damage_to_any_file_of_a_checkpoint_is_recognized_or_harmless(kept, finished):
     from tiny import job_of
 
-    from evosweep.engine.start import checkpoints_of
+    from evosweep.engine.checkpoint import checkpoints_of
 
     checkpoints = checkpoints_of(job_of(DIVERGING))
     whole, _ = checkpoints.restore(at_most=4)

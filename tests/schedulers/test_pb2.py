@@ -158,13 +158,8 @@ def test_further_clones_share_the_pick_of_their_own_rank():
 def test_the_window_spans_generations_however_large_the_population(size, span):
     scheduler, rng = build("pb2", LINE, size), np.random.default_rng(0)
     state, points = scheduler.init(rng, size)
-    older = {name: state[name] for name in ("rows", "start")}
     for generation in range(1, 13):
-        state, older = (
-            scheduler.warm_up(rng, each, points, generation * points[:, 0], generation)[0]
-            for each in (state, older)
-        )
+        state, _ = scheduler.warm_up(rng, state, points, generation * points[:, 0], generation)
     time, _, x, gain = state["rows"][np.isfinite(state["rows"][:, 0])].T
     assert set(time) == set(range(13 - span, 13))
     assert_allclose(gain, x)
-    assert size < 128 or set(older["rows"][:, 0]) == {12}

@@ -13,7 +13,7 @@ from schedulers.building import MIXED, SQUARE, build, decide, replaced
 
 from evosweep.core.ranking import comparable
 from evosweep.core.scheduler import spread_out
-from evosweep.engine.progress import Progress
+from evosweep.engine.population import Progress
 
 SETTINGS = {
     "pbt": {},

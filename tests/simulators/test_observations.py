@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from pathlib import Path
 
 import gymnasium
 import jax
@@ -15,7 +14,6 @@ from toy_simulators import Corridor, Walk, corridor
 import evosweep
 from evosweep import Box, InputError
 from evosweep.cli.main import main
-from evosweep.engine import simulated as engine
 from evosweep.rl.actor import Actor
 from evosweep.rl.actor_config import ActorConfig
 from evosweep.rl.images import find_images
@@ -177,17 +175,3 @@ def test_a_policy_on_picked_images_acts_on_whole_observations_and_is_exported():
     run = evosweep.train(overrides, env=showing(MISSION, SEEN))
     assert Corridor.action_space.contains(evosweep.load_policy(run).act(SEEN)[0])
     assert main(["export", "run", "--out", "exported"]) == 0
-
-
-@pytest.mark.slow
-def test_a_run_that_began_with_guesses_goes_on_with_them(monkeypatch):
-    frames = np.ones((4, 8, 8), np.uint8)
-    factory = showing(spaces.Box(0, 255, frames.shape, np.uint8), frames)
-    factory.length, overrides = 1100, simulated("ppo", "population=2")
-    with monkeypatch.context() as earlier:
-        earlier.setattr(engine, "_began_with_guesses", lambda checkpoints: True)
-        evosweep.train([*overrides, "generations=1"], env=factory)
-    run = evosweep.train([*overrides, "generations=2"], env=factory)
-    assert run.manifest["attempts"][-1]["resumed_from"] == 1
-    assert (run.members["return"] == 1000).all()
-    assert "images" not in Path("run/policy/policy.json").read_text()

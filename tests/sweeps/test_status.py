@@ -9,8 +9,7 @@ from analysis.records import write_run
 from sweeps.commands import table
 
 from evosweep.cli.main import main
-from evosweep.record.files import write_json
-from evosweep.record.lock import locked
+from evosweep.record.files import locked, write_json
 from evosweep.record.writer import Recorder
 
 
@@ -24,6 +23,7 @@ def begin(name, **config):
 
 def test_every_state_is_shown_with_its_reason(capsys):
     champion = {"return_mean": -151.25, "return_stderr": 8.3}
+    champion |= {"fitness_mean": -151.25, "fitness_stderr": 8.3}
     summary = {"status": "finished", "generations": 9, "env_steps": 27_000, "champion": champion}
     write_json(begin("a").path / "summary.json", summary)
     begin("b [red]").stop("failed", "ValueError: two\nlines \x1b[2J")

@@ -48,10 +48,7 @@ def publish(*arms):
 
 
 class Training:
-    """Stands in for the training loop. A generation's rows depend only on its number.
-
-    Without a `fitness` in the config, the record is one from before there was such a key.
-    """
+    """Stands in for the training loop. A generation's rows depend only on its number."""
 
     def __init__(self, path, *, resume_from=0, candidates=0, metrics=("loss",), **config):
         self.path = Path(path)
@@ -95,9 +92,11 @@ class Training:
         self.advance(self.config["generations"])
         self.write(f"{layout.POLICY}/weights.safetensors", f"weights {self.generation}")
         own = {"fitness_mean": 0.75, "fitness_stderr": 0.25, "metrics": dict.fromkeys(TASK, 0.5)}
+        usual = {"fitness_mean": return_mean, "fitness_stderr": None, "metrics": {}}
         self.recorder.finish(
             {
-                **(own if "fitness" in self.config else {}),
+                **(own if "fitness" in self.config else usual),
+                "generation": self.generation,
                 "member": 1,
                 "fitness": 90.0,
                 "hyperparameters": {"lr": 1e-3},
@@ -122,7 +121,9 @@ class Training:
             "parent": rng.integers(size, size=size),
             "hp_parent": rng.integers(size, size=size),
             "fitness": fitness,
+            "return": fitness,
             "episode_length": rng.uniform(1, 500, size),
+            "episodes": np.full(size, self.config["fitness_episodes"]),
             "env_steps": np.full(size, env_steps),
             "training_steps": np.full(size, env_steps - 7 * generation),
             "scoring_steps": np.full(size, 7 * generation),
@@ -139,10 +140,11 @@ class Training:
             members |= {name: rng.normal(size=size) for name in ("return", *task)}
         self.recorder.append(layout.MEMBERS, members)
         timing = {"generation": [generation], "seconds": [0.5], "ended": [1.7e9 + generation]}
-        self.recorder.append(layout.TIMINGS, timing)
+        self.recorder.append(layout.TIMINGS, timing | {"elapsed": [0.5 * generation]})
         if generation % self.config["eval"]["every"] == 0:
             row = {"generation": generation, "member": 1, "env_steps": env_steps}
             row |= {"return_mean": rng.normal(), "return_stderr": 0.1, "episodes": 8}
+            row |= {"fitness_mean": row["return_mean"], "fitness_stderr": 0.1}
             if "fitness" in self.config:
                 row |= {name: rng.normal() for name in ("fitness_mean", "fitness_stderr", *task)}
             self.recorder.append(layout.EVALUATIONS, {k: [v] for k, v in row.items()})
@@ -156,7 +158,7 @@ class Training:
                 "episode_length": np.full(count, 200.0),
                 "origin": ["injected", *["sampled"] * (count - 1)],
             }
-            self.recorder.append(layout.CANDIDATES, candidates)
+            self.recorder.append(layout.CANDIDATES, candidates | {"return": candidates["fitness"]})
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)

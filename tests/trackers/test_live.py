@@ -15,7 +15,7 @@ from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 
 from evosweep import RunError
 from evosweep.cli.main import main
-from evosweep.record.lock import locked
+from evosweep.record.files import locked
 from evosweep.trackers import live
 from evosweep.trackers.mirror import sync
 
@@ -26,7 +26,7 @@ EVOSWEEP = [sys.executable, "-m", "evosweep"]
 TRAINING = """
 import sys, time
 from pathlib import Path
-from evosweep.record.lock import locked
+from evosweep.record.files import locked
 from evosweep.trackers.live import tracking
 from trackers.records import Training
 

@@ -15,8 +15,7 @@ from trackers.stores import both, mlflow_runs, wandb_logs, wandb_runs
 from evosweep import InputError, RunError, load_run
 from evosweep.cli.main import main
 from evosweep.process import variables
-from evosweep.record.files import read_tree
-from evosweep.record.lock import locked
+from evosweep.record.files import locked, read_tree
 from evosweep.trackers.backends.mlflow.store import connect, find_run
 from evosweep.trackers.backends.wandb import choose
 from evosweep.trackers.mirror import sync, tracker_names

@@ -37,7 +37,7 @@ def counting(root):
 def test_only_what_a_resume_and_the_finalists_need_is_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr("evosweep.engine.loop.SECONDS_PER_TABLE_WRITE", 0)
-    monkeypatch.setattr("evosweep.engine.cadence._WAIT_PER_COST", 0)  # as if generations were long
+    monkeypatch.setattr("evosweep.engine.loop._WAIT_PER_COST", 0)  # as if generations were long
     rarely = {"checkpoint": {"every": 9}, "trainer": {"workers": 1}}
     run = train(counting(str(tmp_path)), **SETTINGS, **rarely)
 

@@ -10,8 +10,8 @@ from trainers.climbing import config
 from trainers.toys import Climber
 
 from evosweep.core.errors import InputError
+from evosweep.engine.checkpoint import find_start
 from evosweep.engine.hosted.trainers import _metrics, _Watched, scores
-from evosweep.engine.start import find_start
 from evosweep.run.prepare import prepare, resolve_here
 
 

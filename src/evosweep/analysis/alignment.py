@@ -7,37 +7,30 @@ from dataclasses import replace
 from typing import Any
 
 from evosweep.analysis.arms import settings
-from evosweep.core.nested import flatten
+from evosweep.core.nested import flatten, merged
 from evosweep.record.identity import SOURCES, Code, compare, digest
 
 Record = Mapping[str, Any]
-
-_KIND = {"learner": "kind", "scheduler": "name", "env": "suite"}
 
 
 def aligned(configs: Sequence[Record], manifests: Sequence[Record]) -> list[dict[str, Any]]:
     """Copies of the configs without the differences that change no result, and with those that do.
 
-    A key that is newer than a run gets the default that a newer run's manifest gives for it.
+    A setting that a run keeps from its release counts as its command gives it.
     Sources that differ only in comments or layout get one hash. Runs with the same settings whose
     code was seen to compute something else get a key `code`.
     """
-    defaults: dict[tuple[str, Any], Any] = {}
     code_of_text: dict[Any, str] = {}
     text_of_code: dict[str, Any] = {}
     for config, manifest in zip(configs, manifests, strict=True):
-        defaults |= {(k, _kind(config, k)): x for k, x in manifest.get("defaults", {}).items()}
         for key, code in Code.of(manifest).sources.items():
             if key in SOURCES and (text := flatten(config).get(key)):
                 code_of_text[text] = code
                 text_of_code.setdefault(code, text)
 
-    copies = [copy.deepcopy(dict(config)) for config in configs]
+    asked: list[Record] = [manifest["asked"] if manifest else {} for manifest in manifests]
+    copies = [copy.deepcopy(merged(*pair)) for pair in zip(configs, asked, strict=True)]
     for config in copies:
-        for (key, kind), value in defaults.items():
-            if kind == _kind(config, key):
-                section, name = _place(config, key)
-                section.setdefault(name, value)
         for key, value in flatten(config).items():
             if key.endswith("source") and isinstance(value, str) and value in code_of_text:
                 section, name = _place(config, key)
@@ -59,12 +52,6 @@ def _told_apart(configs: list[dict[str, Any]], codes: Sequence[Code]) -> list[di
         for (config, _), name in zip(runs, names, strict=True) if len(set(names)) > 1 else ():
             config["code"] = name
     return configs
-
-
-def _kind(config: Record, key: str) -> Any:
-    """Whose schema a key belongs to, such as `ppo` for `learner.epochs`."""
-    section = key.partition(".")[0]
-    return (config.get(section) or {}).get(_KIND[section]) if section in _KIND else None
 
 
 def _place(config: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:

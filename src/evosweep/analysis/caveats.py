@@ -119,8 +119,8 @@ def _mixed_code(contest: Contest, where: str) -> Iterator[Caveat]:
         manifests = [run.manifest for run in row.results if run.manifest]
         codes = [Code.of(manifest) for manifest in manifests]
         changes = [text for code in codes[1:] for text in compare(codes[0], code).changes]
-        attempts = (attempt for manifest in manifests for attempt in manifest.get("attempts", ()))
-        changes += [text for attempt in attempts for text in attempt.get("differences", ())]
+        attempts = (attempt for manifest in manifests for attempt in manifest["attempts"])
+        changes += [text for attempt in attempts for text in attempt["differences"]]
         if changes:
             text = f"The runs of {row.arm}{where} did not all have the same code and data"
             yield Caveat("mixed code", f"{text}: {listing(list(dict.fromkeys(changes)))}.", [row])
@@ -129,7 +129,7 @@ def _mixed_code(contest: Contest, where: str) -> Iterator[Caveat]:
 def _mixed_versions(comparison: Comparison) -> Iterator[Caveat]:
     """A run that was continued may hold several versions by itself."""
     runs = [run for run in comparison.results if run.counts]
-    attempts = [(run.arm, attempt) for run in runs for attempt in run.manifest.get("attempts", ())]
+    attempts = [(run.arm, attempt) for run in runs for attempt in run.manifest["attempts"]]
     mixed = []
     for library in _LIBRARIES:
         used = ((attempt["versions"].get(library), arm) for arm, attempt in attempts)
@@ -180,7 +180,7 @@ def _unequal_budgets(contest: Contest, where: str) -> Iterator[Caveat]:
 def _share_a_budget(contest: Contest) -> bool:
     """Whether all runs had, and kept to, one `stop.env_steps`, however they chose to spend it."""
     runs = [run for run in contest.results if run.counts]
-    budgets = {run.config.get("stop", {}).get("env_steps") for run in runs}
+    budgets = {run.config["stop"]["env_steps"] for run in runs}
     totals = {row: row.env_steps or 0 for row in contest.ranking}
     return len(budgets) == 1 and None not in budgets and not _extremes(totals)
 

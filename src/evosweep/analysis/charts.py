@@ -33,7 +33,6 @@ from evosweep.analysis.history import (
     finite,
     goal_of,
     grid,
-    on_fitness,
     quartiles,
     search_space,
     spoken,
@@ -259,7 +258,7 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Chart:
     if run.evaluations.empty:
         return chart._replace(panels=[only])
     scores = run.evaluations.iloc[evenly(len(run.evaluations), _MOST_GENERATIONS)]
-    mean, error = (finite(on_fitness(scores, name)) for name in ("mean", "stderr"))
+    mean, error = (finite(scores[f"fitness_{name}"]) for name in ("mean", "stderr"))
     bars = {"y": mean, "low": mean - error, "high": mean + error}
     only["series"].append(series(len(chart.keys), scores["generation"], "dots", **bars))
     return chart._replace(keys=[*chart.keys, Key("Unseen episodes", INK, "dots")], panels=[only])

@@ -18,19 +18,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from evosweep.analysis.history import (
-    anyone_inherits,
-    finite,
-    grid,
-    on_fitness,
-    scored_champion,
-    searched,
-)
+from evosweep.analysis.history import anyone_inherits, finite, grid, scored_champion, searched
 from evosweep.analysis.wording import listing, number
 from evosweep.core.errors import count
 from evosweep.core.space import Choices, Dimension, Labels
 from evosweep.record import layout
-from evosweep.record.reader import Run, read_table
+from evosweep.record.reader import Run
 
 _NEAR_BOUND = 0.05  # of the range, on its own scale
 _COLLAPSED = 0.1 / math.sqrt(12)  # a tenth of the deviation of a uniform draw
@@ -64,7 +57,7 @@ def diagnose(run: Run) -> list[Flag]:
 def _diverged(run: Run) -> Iterator[Flag]:
     tables = {"member": run.members}
     if (run.path / layout.CANDIDATES).exists():
-        tables["candidate"] = read_table(run.path / layout.CANDIDATES, ["generation", "fitness"])
+        tables["candidate"] = run.candidates
     for noun, table in tables.items():
         generations = table["generation"][np.isnan(finite(table["fitness"]))]
         if len(generations):
@@ -187,7 +180,7 @@ def _standard_error(run: Run, after: int) -> float:
     scores: list[Any] = run.evaluations.to_dict("records")
     scores = [row for row in scores if row["generation"] > after]
     scores += filter(None, [scored_champion(run)])
-    deviations = [finite(on_fitness(row, "stderr")) * math.sqrt(row["episodes"]) for row in scores]
+    deviations = [finite(row["fitness_stderr"]) * math.sqrt(row["episodes"]) for row in scores]
     return pd.Series(deviations, dtype=float).median() / math.sqrt(run.members["episodes"].mean())
 
 

@@ -19,20 +19,12 @@ METRIC = "metric."
 
 
 def goal_of(config: Mapping[str, Any]) -> str:
-    return str(config.get("fitness", RETURN))
+    return str(config["fitness"])
 
 
 def spoken(goal: str) -> str:
     """`-energy` as `minus energy`, since its values are shown with that sign."""
     return f"minus {goal[1:]}" if goal.startswith("-") else goal
-
-
-def on_fitness(score: Any, statistic: str) -> Any:
-    """The `mean` or `stderr` of a champion or of evaluations. Older runs have only the return's."""
-    returned = score[f"return_{statistic}"]
-    own = score.get(f"fitness_{statistic}", returned)
-    # In the older rows of a run that was continued, the column is there but empty.
-    return own.fillna(returned) if isinstance(own, pd.Series) else own
 
 
 def scored_champion(run: Run) -> Mapping[str, Any] | None:
@@ -89,6 +81,6 @@ def searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
     """The range and the values of each hyperparameter that the scheduler varied."""
     space = search_space(run.config)
     # The recorded values of an annealed one are the scheduler's times a factor that falls.
-    steady = space.keys() - (run.config.get("anneal") or {}).keys()
+    steady = space.keys() - run.config["anneal"].keys()
     names = [name for name in varying_hyperparameters(run.members) if name in steady]
     return {name: (space[name], grid(run.members, layout.HP + name)) for name in names}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
-from evosweep.analysis.history import RETURN, goal_of, on_fitness, scored_champion, spoken
+from evosweep.analysis.history import RETURN, goal_of, scored_champion, spoken
 from evosweep.analysis.plotting import house_style
 from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import run_figures
@@ -85,11 +85,11 @@ def _champion_facts(champion: Mapping[str, Any], goal: str) -> dict[str, str]:
         shown = {name: x if is_label(x) else wording.number(x) for name, x in values.items()}
         return ", ".join(f"{name} {text}" for name, text in shown.items())
 
-    fitness = score(on_fitness(champion, "mean"), on_fitness(champion, "stderr"))
+    fitness = score(champion["fitness_mean"], champion["fitness_stderr"])
     return {
         **({} if goal == RETURN else {f"Champion's {spoken(goal)}": fitness}),
         "Champion's return": score(champion["return_mean"], champion["return_stderr"]),
-        "Champion's metrics": listed(champion.get("metrics", {})),
+        "Champion's metrics": listed(champion["metrics"]),
         "Trained with": listed(champion["hyperparameters"]),
     }
 

@@ -21,14 +21,7 @@ from evosweep.analysis.comparison_figures import (
     schedule_names,
 )
 from evosweep.analysis.diagnostics import Flag, effects
-from evosweep.analysis.history import (
-    RETURN,
-    goal_of,
-    on_fitness,
-    scored_champion,
-    search_space,
-    spoken,
-)
+from evosweep.analysis.history import RETURN, goal_of, scored_champion, search_space, spoken
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
 from evosweep.analysis.run_figures import MOST_METRICS
@@ -88,7 +81,6 @@ def run_page(
         result=result,
         champion=scored_champion(run),
         unit=spoken(goal_of(run.config)),
-        on_fitness=on_fitness,
         settings=settings(run.config),
         replayed=_replayed(run, list(links)),
         space=search_space(run.config),

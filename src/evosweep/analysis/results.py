@@ -13,14 +13,7 @@ import pandas as pd
 from evosweep.analysis.alignment import aligned
 from evosweep.analysis.arms import arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
-from evosweep.analysis.history import (
-    RETURN,
-    finite,
-    goal_of,
-    grid,
-    on_fitness,
-    varying_hyperparameters,
-)
+from evosweep.analysis.history import RETURN, finite, goal_of, grid, varying_hyperparameters
 from evosweep.core.errors import InputError
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
@@ -155,7 +148,7 @@ def _reduce(run: Run, name: str) -> Result:
     curves = {"fitness": _curve(progress, elapsed, *_of_fittest(members))}
     scores = run.evaluations
     if not scores.empty:
-        means = on_fitness(scores, "mean"), scores["return_mean"]
+        means = scores["fitness_mean"], scores["return_mean"]
         curves["evaluation"] = _curve(scores, elapsed, *means)
     varying = {layout.HP + name: name for name in varying_hyperparameters(members)}
     generations, policies = int(progress["generation"].iloc[-1]), _scored_policies(members)
@@ -174,8 +167,8 @@ def _reduce(run: Run, name: str) -> Result:
 
 
 def _with_score(result: Result, champion: Mapping[str, Any]) -> Result:
-    means = {**champion.get("metrics", {}), RETURN: champion["return_mean"]}
-    score = float(finite(on_fitness(champion, "mean")))
+    means = {**champion["metrics"], RETURN: champion["return_mean"]}
+    score = float(finite(champion["fitness_mean"]))
     result = replace(result, score=score, metrics={k: float(finite(x)) for k, x in means.items()})
     for what, value in (("return", result.task_return), ("fitness", score)):
         if math.isnan(value):
@@ -186,7 +179,7 @@ def _with_score(result: Result, champion: Mapping[str, Any]) -> Result:
 def _of_fittest(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The fitness and the return of each generation's fittest member."""
     fitness = finite(grid(members, "fitness"))
-    returns = finite(grid(members, RETURN)) if RETURN in members else fitness
+    returns = finite(grid(members, RETURN))
     fittest = np.arange(len(fitness)), np.nan_to_num(fitness, nan=-np.inf).argmax(axis=1)
     return fitness[fittest], returns[fittest]
 

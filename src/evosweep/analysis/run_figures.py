@@ -21,7 +21,6 @@ from evosweep.analysis.history import (
     finite,
     goal_of,
     grid,
-    on_fitness,
     quartiles,
     scored_champion,
     search_space,
@@ -82,7 +81,7 @@ def fitness_label(run: Run) -> str:
 def task_metrics(run: Run) -> list[str]:
     """Their columns, led by the return's where that is not the fitness."""
     columns = [column for column in run.members.columns if column.startswith(METRIC)]
-    if goal_of(run.config) != RETURN and RETURN in run.members:
+    if goal_of(run.config) != RETURN:
         columns.insert(0, RETURN)
     return _measured(run.members, columns)
 
@@ -135,8 +134,8 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str) -> Figure:
         scores = run.evaluations
         marks = axes.errorbar(
             scores["generation"],
-            finite(on_fitness(scores, "mean")),
-            finite(on_fitness(scores, "stderr")),
+            finite(scores["fitness_mean"]),
+            finite(scores["fitness_stderr"]),
             fmt="o",
             color=INK,
             markersize=3 if len(scores) <= 40 else 1.5,

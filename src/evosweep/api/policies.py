@@ -97,7 +97,7 @@ def load_trainer(
     with _as_a_library():
         from evosweep.policy.evaluation import reopen_trainer
         from evosweep.policy.loaded import best_trainer
-        from evosweep.record.kept import policy_folder
+        from evosweep.record.policy import policy_folder
         from evosweep.record.reader import load_run
 
         objects = _objects(run, learner=learner)

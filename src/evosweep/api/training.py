@@ -119,7 +119,7 @@ def resume(
 
         import jax
 
-        from evosweep.run.resuming import resume_run
+        from evosweep.run.training import resume_run
 
         if objects.keys() - {"scheduler"} or stored.config["learner"].get("network"):
             jax.clear_caches()

@@ -20,10 +20,7 @@ from evosweep.core.errors import InputError, suggest
 
 
 class Settings(BaseModel):
-    """A section of the config. A key added after a release needs a default that keeps old results.
-
-    A stored run that lacks the key then has that value.
-    """
+    """A section of the config. A new key needs its value for stored runs in `ADDED_KEYS`."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True

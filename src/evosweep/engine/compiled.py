@@ -14,7 +14,6 @@ from jax.sharding import PartitionSpec as P
 from evosweep.core.axes import POP
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import (
-    SO_FAR,
     Episodes,
     HyperValues,
     Learner,
@@ -26,11 +25,9 @@ from evosweep.core.learner import (
 )
 from evosweep.core.plan import Plan
 from evosweep.core.trees import by_path, from_paths, stack, take
-from evosweep.engine import compiler
-from evosweep.engine.generation import Generation, Orders, PopulationState
-from evosweep.engine.members import local_members
+from evosweep.engine import compiler, migrations
+from evosweep.engine.generation import Generation, Inputs, PopulationState, local_members
 from evosweep.engine.population import Outcome, Values, Weights
-from evosweep.rl import replay
 
 _STATE = PopulationState(members=P(POP), pool=P())
 _SAME = P()
@@ -115,7 +112,7 @@ class CompiledPopulation:
         in_teams: bool = False,
     ) -> tuple[PopulationState, Outcome]:
         given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat), in_teams
-        state, outcome = self.generation(state, Orders(self._plan.seed, generation, *given))
+        state, outcome = self.generation(state, Inputs(self._plan.seed, generation, *given))
         outcome = jax.device_get(outcome)
         check_finished(outcome.episodes)
         if outcome.played is not None:
@@ -123,8 +120,8 @@ class CompiledPopulation:
             outcome = outcome._replace(episodes=episodes, played=None)
         return state, outcome
 
-    def policy(self, state: PopulationState, member: int, contender: int) -> Weights:
-        return by_path(jax.device_get(self._policy_of(state.members, member, contender)))
+    def policy(self, state: PopulationState, member: int, policy_index: int) -> Weights:
+        return by_path(jax.device_get(self._policy_of(state.members, member, policy_index)))
 
     def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
         if episodes not in self._scorers:
@@ -141,29 +138,20 @@ class CompiledPopulation:
 
         with_pool = self._plan.checkpoint.replay_buffer and state.pool is not None
         pool = {"pool": state.pool} if with_pool else {}
-        holds = {"has_pool": with_pool, "has_task_metrics": True, "has_row_sources": True}
-        orbax_files.save(folder, {**progress, **holds}, members=state.members, **pool)
+        orbax_files.save(folder, {**progress, "has_pool": with_pool}, members=state.members, **pool)
 
     def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
         from evosweep.engine import orbax_files
 
         progress, like = orbax_files.read_progress(folder), self.abstract_state
-        pool = _read_pool(folder, like.pool, progress) if progress["has_pool"] else None
-        leaves = by_path(like.members)
-        unknown = {} if progress.get("has_task_metrics") else _unknown_metrics(leaves)
-        stored = {name: leaf for name, leaf in leaves.items() if name not in unknown}
-        leaves = self._read_members(folder, progress, stored) | unknown
-        return PopulationState(from_paths(like.members, leaves), pool), progress
+        if migrations.is_format_1(progress):
+            return migrations.state_to_2(folder, like, progress)
+        members = orbax_files.read_tree(folder, "members", like.members)
+        pool = orbax_files.read_tree(folder, "pool", like.pool) if progress["has_pool"] else None
+        return PopulationState(members, pool), progress
 
     def close(self) -> None:
         """Its arrays go with their last reference."""
-
-    def _read_members(
-        self, folder: Path, progress: Mapping[str, Any], like: dict[str, Any]
-    ) -> dict[str, Any]:
-        from evosweep.engine import orbax_files
-
-        return dict(orbax_files.read_tree(folder, "members", like))
 
     def _compile(
         self,
@@ -202,9 +190,9 @@ class CompiledPopulation:
         # A state made from Python numbers would change its type in the first generation.
         return jax.tree.map(_strongly_typed, PopulationState(members, pool)), jnp.asarray(env_steps)
 
-    def _policy(self, members: State, member: jax.Array, contender: jax.Array) -> Parameters:
+    def _policy(self, members: State, member: jax.Array, policy_index: jax.Array) -> Parameters:
         device, row = jnp.divmod(member, len(local_members(self._plan.population)))
-        offered = take(stack(policies(self._learner, take(members, row))), contender)
+        offered = take(stack(policies(self._learner, take(members, row))), policy_index)
         return take(jax.lax.all_gather(offered, POP), device)
 
     def _play_apart(
@@ -216,26 +204,6 @@ class CompiledPopulation:
         episodes: int,
     ) -> Episodes:
         return play(self._learner, derive(seed, purpose, index), parameters, episodes)
-
-
-def _read_pool(folder: Path, like: Any, progress: Mapping[str, Any]) -> Any:
-    """An older checkpoint does not say which environment each row of a replay buffer came from."""
-    from evosweep.engine import orbax_files
-
-    if progress.get("has_row_sources") or not isinstance(like, replay.Buffer):
-        return orbax_files.read_tree(folder, "pool", like)
-    unknown = np.full(like.sources.shape, replay.NO_SOURCE, like.sources.dtype)
-    pool = orbax_files.read_tree(folder, "pool", like._replace(sources=None))  # type: ignore[arg-type]
-    return pool._replace(sources=jax.device_put(unknown, like.sources.sharding))
-
-
-def _unknown_metrics(leaves: Mapping[str, Any]) -> dict[str, jax.Array]:
-    """An older checkpoint has none for the episodes in progress. As NaN, they are not recorded."""
-    return {
-        name: jnp.full(leaf.shape, jnp.nan, leaf.dtype, device=leaf.sharding)
-        for name, leaf in leaves.items()
-        if f"/{SO_FAR}/" in name
-    }
 
 
 def _shardings(mesh: Mesh, specs: Any) -> Any:

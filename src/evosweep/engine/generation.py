@@ -1,4 +1,7 @@
-"""One generation on one device: its members inherit, train and are scored."""
+"""One generation on one device: its members inherit, train and are scored.
+
+All of this is traced inside the `shard_map` over the population.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,20 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.axes import LOCAL, after
+from evosweep.core.axes import LOCAL, POP, after
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import Episodes, Learner, Metric, Pool, State, merge, play, policies
 from evosweep.core.plan import Plan
-from evosweep.core.ranking import best, fitness_of
+from evosweep.core.ranking import best, best_first, fitness_of, scores_of
 from evosweep.core.trees import select, stack, take
-from evosweep.engine import scoring
-from evosweep.engine.members import (
-    fetch,
-    from_all_devices,
-    from_device_before,
-    local_members,
-    map_in_blocks,
-)
 from evosweep.engine.population import Outcome
 
 Trained = tuple[State, dict[str, Metric]]
@@ -32,7 +27,7 @@ class PopulationState(NamedTuple):
     pool: Pool  # the same on every device
 
 
-class Orders(NamedTuple):
+class Inputs(NamedTuple):
     """What the host tells a generation. Arrays have an entry for each member of the population."""
 
     seed: Any
@@ -55,19 +50,19 @@ class Generation:
     at_once: Callable[[int], int]
     team_size: int = 1
 
-    def run(self, state: PopulationState, orders: Orders) -> tuple[PopulationState, Outcome]:
+    def run(self, state: PopulationState, inputs: Inputs) -> tuple[PopulationState, Outcome]:
         local, pool = local_members(self.plan.population), state.pool
-        parent = orders.parent[local]
+        parent = inputs.parent[local]
         members = self._inherit(parent != local, fetch(state.members, parent), state.members)
-        orders = after(members, orders)
+        inputs = after(members, inputs)
         if pool is not None:
-            members, pool, metrics = self._train_together(orders, local, members, pool)
+            members, pool, metrics = self._train_together(inputs, local, members, pool)
         elif self.team_size > 1:
-            members, metrics = self._train_in_turns(orders, local, members)
+            members, metrics = self._train_in_turns(inputs, local, members)
         else:
-            members, metrics = self._map(partial(self._train, orders), local, members)
-        orders = after((members, pool, metrics), orders)
-        return PopulationState(members, pool), self._score(orders, members, metrics)
+            members, metrics = self._map(partial(self._train, inputs), local, members)
+        inputs = after((members, pool, metrics), inputs)
+        return PopulationState(members, pool), self._score(inputs, members, metrics)
 
     def _map(self, function: Callable[..., Any], *rows: Any) -> Any:
         return map_in_blocks(function, *rows, at_once=self.at_once)
@@ -78,27 +73,27 @@ class Generation:
 
         return jax.vmap(inherit, axis_name=LOCAL)(is_heir, parents, members)
 
-    def _keys(self, orders: Orders, member: jax.Array) -> jax.Array:
-        key = derive(orders.seed, Purpose.TRAIN, orders.generation, member)
+    def _keys(self, inputs: Inputs, member: jax.Array) -> jax.Array:
+        key = derive(inputs.seed, Purpose.TRAIN, inputs.generation, member)
         return jax.random.split(key, self.plan.steps_per_generation)
 
-    def _train(self, orders: Orders, member: jax.Array, state: State) -> Trained:
-        hp = take(orders.hp, member)
+    def _train(self, inputs: Inputs, member: jax.Array, state: State) -> Trained:
+        hp = take(inputs.hp, member)
 
         def step(state: State, key: jax.Array) -> tuple[State, Any]:
             state, metrics = self.learner.step(key, state, hp)
             return state, metrics
 
-        state, metrics = jax.lax.scan(step, state, self._keys(orders, member))
+        state, metrics = jax.lax.scan(step, state, self._keys(inputs, member))
         return state, merge(metrics)
 
-    def _train_in_turns(self, orders: Orders, local: jax.Array, members: State) -> Trained:
+    def _train_in_turns(self, inputs: Inputs, local: jax.Array, members: State) -> Trained:
         """Every `team_size`th member at a time. In a team, each goes on from the one before it."""
         count, size = len(local), self.team_size
 
         def take_turn(turn: jax.Array, so_far: Trained) -> Trained:
             members = so_far[0]
-            first = (turn - jnp.where(orders.in_teams, local[0], 0)) % size
+            first = (turn - jnp.where(inputs.in_teams, local[0], 0)) % size
             rows = first + jnp.arange(0, count, size)  # any beyond the share are dropped
             before = take(members, rows - 1)
             if count % size:  # a team reaches over from another device
@@ -106,7 +101,7 @@ class Generation:
                 before = jax.vmap(select, (0, None, 0))(rows == 0, arrived, before)
 
             def train() -> Trained:
-                takes_over = jnp.full(len(rows), orders.in_teams & (turn > 0))
+                takes_over = jnp.full(len(rows), inputs.in_teams & (turn > 0))
                 states = self._inherit(takes_over, before, take(members, rows))
                 new = train_block(local[rows], states)
                 return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), so_far, new)
@@ -114,23 +109,23 @@ class Generation:
             result: Trained = jax.lax.cond(first < count, train, lambda: so_far)
             return result
 
-        train_block = jax.jit(partial(self._map, partial(self._train, orders)), inline=True)
+        train_block = jax.jit(partial(self._map, partial(self._train, inputs)), inline=True)
         _, like = jax.eval_shape(train_block, *take((local, members), slice(0, None, size)))
         no_metrics = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), like)
         trained: Trained = jax.lax.fori_loop(0, size, take_turn, (members, no_metrics))
         return trained
 
     def _train_together(
-        self, orders: Orders, local: jax.Array, members: State, pool: Pool
+        self, inputs: Inputs, local: jax.Array, members: State, pool: Pool
     ) -> tuple[State, Pool, dict[str, Metric]]:
         """Members that share a pool take each step together, and then learn from it in blocks."""
-        hp, learn = take(orders.hp, local), self.learner.learn
+        hp, learn = take(inputs.hp, local), self.learner.learn
         step_all = jax.vmap(
             self.learner.step, (0, 0, 0, None, None), out_axes=(0, None, 0), axis_name=LOCAL
         )
 
-        def step(carry: tuple[State, Pool], inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
-            (members, pool), (keys, clock) = carry, inputs
+        def step(carry: tuple[State, Pool], each: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+            (members, pool), (keys, clock) = carry, each
             members, pool, metrics = step_all(keys, members, hp, pool, clock)
             if learn:
                 members, learned = self._map(
@@ -140,12 +135,12 @@ class Generation:
             return (members, pool), metrics
 
         steps = self.plan.steps_per_generation
-        keys = jax.vmap(partial(self._keys, orders), out_axes=1)(local)
-        clock = (orders.generation - 1) * steps + jnp.arange(steps)
+        keys = jax.vmap(partial(self._keys, inputs), out_axes=1)(local)
+        clock = (inputs.generation - 1) * steps + jnp.arange(steps)
         (members, pool), metrics = jax.lax.scan(step, (members, pool), (keys, clock))
         return members, pool, jax.vmap(merge, in_axes=1, axis_size=len(local))(metrics)
 
-    def _score(self, orders: Orders, members: State, metrics: dict[str, Metric]) -> Outcome:
+    def _score(self, inputs: Inputs, members: State, metrics: dict[str, Metric]) -> Outcome:
         rounds = self.plan.fitness_rounds
 
         def play_member(key: jax.Array, state: State) -> Episodes:
@@ -158,12 +153,128 @@ class Generation:
             return from_all_devices(self._map(partial(play_member, key), members))
 
         # One key for all, so that members are compared on the same episodes.
-        key = derive(orders.seed, Purpose.FITNESS, orders.generation)
+        key = derive(inputs.seed, Purpose.FITNESS, inputs.generation)
         if rounds > 1:
-            episodes, played = scoring.in_rounds(key, play_round, rounds, orders.to_beat)
+            episodes, played = score_in_rounds(key, play_round, rounds, inputs.to_beat)
         else:
             episodes, played = play_round(key), None
-        contender = jax.vmap(best)(fitness_of(episodes))
-        fittest = jax.vmap(take)(episodes, contender)
+        policy_index = jax.vmap(best)(fitness_of(episodes))
+        fittest = jax.vmap(take)(episodes, policy_index)
         metrics = from_all_devices(after(episodes, metrics))
-        return Outcome(fittest, contender, episodes.lengths, metrics, played=played)
+        return Outcome(fittest, policy_index, episodes.lengths, metrics, played=played)
+
+
+# A device's share of the members, and how states get from one device to another
+
+
+def local_members(population: int) -> jax.Array:
+    count = population // jax.lax.axis_size(POP)
+    return jax.lax.axis_index(POP) * count + jnp.arange(count)
+
+
+def from_all_devices(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.lax.all_gather(x, POP, tiled=True), tree)
+
+
+def from_device_before(tree: Any) -> Any:
+    devices = jax.lax.axis_size(POP)
+    return jax.lax.ppermute(tree, POP, [(i, (i + 1) % devices) for i in range(devices)])
+
+
+def fetch(share: Any, wanted: jax.Array) -> Any:
+    """The states of the `wanted` members, on whichever devices they are.
+
+    The shares pass around a ring, so that no device ever holds the whole population.
+    """
+    devices = jax.lax.axis_size(POP)
+    owner, row = jnp.divmod(wanted, len(wanted))
+
+    def pass_on(hops: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        visiting, found = from_device_before(carry[0]), carry[1]
+        is_here = owner == (jax.lax.axis_index(POP) - hops) % devices
+        return visiting, jax.vmap(select)(is_here, take(visiting, row), found)
+
+    if not jax.tree.leaves(share) or devices == 1:
+        return take(share, row)
+    return jax.lax.fori_loop(1, devices, pass_on, (share, take(share, row)))[1]
+
+
+def map_in_blocks(function: Callable[..., Any], *rows: Any, at_once: Callable[[int], int]) -> Any:
+    """Like `jax.vmap(function)(*rows)`, in blocks of the size that `at_once` gives."""
+    count = len(jax.tree.leaves(rows)[0])
+    size = at_once(count)
+    if size == count:
+        return jax.vmap(function, axis_name=LOCAL)(*rows)
+    # The `batch_size` of `lax.map` fails on an empty array, of which MuJoCo's states have many.
+    blocks = jax.tree.map(lambda x: x.reshape(count // size, size, *x.shape[1:]), rows)
+    results = jax.lax.map(lambda block: jax.vmap(function)(*block), blocks)
+    return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), results)
+
+
+# Scoring in rounds, which ends as soon as the order of the members is clear
+
+
+_NOISE_SHARE = 0.25  # of the variance between the members' means, below which their order is clear
+_FAR = 3  # standard errors of a mean
+
+
+def score_in_rounds(
+    key: jax.Array, play_round: Callable[[jax.Array], Episodes], rounds: int, to_beat: jax.Array
+) -> tuple[Episodes, jax.Array]:
+    """All members play the same episodes, so that each fitness stays a plain mean.
+
+    Args:
+        play_round: Gives episodes of shape `[members, policies, episodes of a round]`.
+        to_beat: The run's best fitness so far. A higher one always rests on all the episodes,
+            because a stopping rule may take it at its word.
+
+    Returns:
+        The episodes of all rounds, with zeros for those that were not played, and how many were.
+    """
+    like = jax.eval_shape(play_round, key)
+    size = like.returns.shape[-1]
+
+    def is_open(carry: tuple[Episodes, jax.Array]) -> jax.Array:
+        scores, played = scores_of(carry[0]), carry[1]
+        fittest = jax.vmap(take)(scores, jax.vmap(best)(scores.sum(-1)))
+        is_new_best = (fittest.sum(-1) / played > to_beat).any()
+        is_settled = (played > 0) & order_is_clear(fittest, played) & ~is_new_best
+        return (played < rounds * size) & ~is_settled
+
+    def play(carry: tuple[Episodes, jax.Array]) -> tuple[Episodes, jax.Array]:
+        so_far, played = carry
+        new = play_round(jax.random.fold_in(key, played))
+        write = lambda x, part: jax.lax.dynamic_update_slice_in_dim(x, part, played, -1)  # noqa: E731
+        return jax.tree.map(write, so_far, new), played + size
+
+    empty = jax.tree.map(lambda x: jnp.zeros((*x.shape[:-1], rounds * size), x.dtype), like)
+    return jax.lax.while_loop(is_open, play, (empty, jnp.int32(0)))
+
+
+def order_is_clear(scores: jax.Array, played: jax.Array) -> jax.Array:
+    """Whether the means of the first episodes differ by far more than their noise.
+
+    That must hold among all members, and also within every leading group that is far ahead of the
+    rest: those who lag would otherwise make up all the difference. Members that tie have no order.
+    """
+    counts = jnp.arange(scores.shape[1]) < played
+    means = scores.mean(1, where=counts)
+    order, finite = best_first(means), jnp.isfinite(means).sum()
+    behind = scores[order[0]] - scores[order]
+    lag = behind.mean(1, where=counts)
+
+    # Entry k is about the best k + 1. What an episode gives to them all alike is no noise.
+    size = jnp.arange(1, len(scores) + 1)
+    spread = _running_variance(lag[:, None])[:, 0]
+    noise = _running_variance(behind - lag[:, None]).sum(1, where=counts) / (played - 1) / played
+    gap = jnp.diff(lag, append=jnp.inf)
+    is_apart = (size > 1) & (size < finite) & (gap > lag + _FAR * jnp.sqrt(noise))
+    is_group = is_apart | (size == finite)
+    return (finite > 1) & (noise < _NOISE_SHARE * spread).all(where=is_group)
+
+
+def _running_variance(rows: jax.Array) -> jax.Array:
+    """The sample variance of the first row, of the first two, and so on."""
+    size = jnp.arange(1, len(rows) + 1)[:, None]
+    squares = jnp.cumsum(rows**2, 0) - jnp.cumsum(rows, 0) ** 2 / size
+    return jnp.maximum(squares, 0) / jnp.maximum(size - 1, 1)

@@ -89,7 +89,8 @@ def together() -> Iterator[None]:
     except Exception:
         gather(True)
         raise
-    if (failed := gather(False)).any():
+    failed = gather(False)
+    if failed.any():
         raise RunError(f"process {failed.argmax()} could not start the run. Its output says why.")
 
 

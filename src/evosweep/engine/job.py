@@ -26,7 +26,6 @@ class Job:
 
     Attributes:
         config: The resolved config, for the record.
-        defaults: Those of its settings that are at their schema's default, by dotted key.
         constants: The value of each hyperparameter outside the scheduler's space.
         comparison: Of its code with that of the run which it continues.
     """
@@ -35,7 +34,6 @@ class Job:
     name: str
     fingerprint: str
     config: Mapping[str, Any]
-    defaults: Mapping[str, Any]
     plan: Plan
     learner: Learner | None  # none for a user's trainer
     population: Population

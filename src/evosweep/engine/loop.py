@@ -17,17 +17,16 @@ from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, rule_met
 from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import no_op, turns
 from evosweep.engine import hosts, rows
-from evosweep.engine.cadence import Cadence
+from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
-from evosweep.engine.keeper import Keeper
-from evosweep.engine.population import Outcome, State
-from evosweep.engine.progress import Progress
-from evosweep.engine.start import Start, checkpoints_of
+from evosweep.engine.population import Outcome, Progress, State
+from evosweep.engine.race import Finalists
 from evosweep.plugins import trust
 from evosweep.record import layout
 from evosweep.record.writer import Recorder, SilentRecorder
 
 logger = logging.getLogger(__name__)
+
 
 SECONDS_PER_CHECKPOINT = 10.0
 SECONDS_PER_TABLE_WRITE = 1.0
@@ -49,7 +48,7 @@ class Attempt:
         self._table_cadence = Cadence(SECONDS_PER_TABLE_WRITE)
         self._clock_zero = time.monotonic() - start.standing.seconds
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
-        self._keeper = Keeper(job, self._record, start.progress.generation)
+        self._finalists = Finalists(job, self._record, start.progress.generation)
         trust.note_as_own(job.config)
         hosts.wait_for_all()  # to have read the record, which now changes
         self._record.begin(
@@ -60,7 +59,6 @@ class Attempt:
             numerics=job.numerics(),
             code=job.code,
             differences=job.comparison.differences,
-            defaults=job.defaults,
             generation=start.progress.generation,
             env_steps=start.progress.env_steps,
             scoring_steps=start.progress.scoring_steps,
@@ -113,13 +111,14 @@ class Attempt:
         if job.scheduler.team_size > 1:
             members[layout.TURN] = turn
         self._record.append(layout.MEMBERS, members)
-        if isinstance(played := outcome.metrics.get(CANDIDATES), Candidates):
+        played = outcome.metrics.get(CANDIDATES)
+        if isinstance(played, Candidates):
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
         self._record_time(progress, time.perf_counter() - started, outcome.simulator_seconds)
         self._report_divergence(before, progress, outcome.failures or ())
         if not progress.is_lost:
             _check_can_end(job.plan, before, progress)
-            self._keeper.consider(state, progress, began)
+            self._finalists.consider(state, progress, began)
             if job.plan.eval.every and generation % job.plan.eval.every == 0:
                 self._evaluate_fittest(state, progress)
         return state, progress, members
@@ -133,7 +132,8 @@ class Attempt:
 
     def _end(self, progress: Progress) -> str | None:
         """What ends the run after this generation, if anything does."""
-        if rule := rule_met(self._job.plan.stop, self._standing):
+        rule = rule_met(self._job.plan.stop, self._standing)
+        if rule:
             return rule
         if progress.generation == self._job.plan.generations:
             return BY_GENERATIONS
@@ -152,7 +152,8 @@ class Attempt:
         for member in filter(failed.__contains__, new):
             cause = failed[member].splitlines()[-1]
             logger.warning("Member %d failed in generation %d: %s", member, generation, cause)
-        if members := [member for member in new if member not in failed]:
+        members = [member for member in new if member not in failed]
+        if members:
             listed = ", ".join(map(str, members[:10])) + (", …" if len(members) > 10 else "")
             logger.warning(
                 "%d member(s) diverged in generation %d and rank last: %s",
@@ -176,7 +177,7 @@ class Attempt:
                 self._record.flush()
                 self._checkpoints.save(state, progress)
                 self._record.commit(progress.generation, progress.env_steps, progress.scoring_steps)
-                self._keeper.note_checkpoint()
+                self._finalists.note_checkpoint()
         elif self._table_cadence.is_due():
             with self._table_cadence.timing():
                 self._record.flush()
@@ -184,14 +185,14 @@ class Attempt:
     def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
         if progress.is_lost:
             self._give_up(progress.generation, {})
-        chosen, policy = self._keeper.champion(state, progress)
+        chosen, policy = self._finalists.champion(state, progress)
         hosts.wait_for_all()  # to have read the finalists
         self._record.finish(chosen, policy, stopped_by)
-        self._record.keep_only(self._keeper.wanted())
+        self._record.keep_only(self._finalists.wanted())
 
     def _evaluate_fittest(self, state: State, progress: Progress) -> None:
         population, member = self._job.population, champion(progress.fitness)
-        weights = population.policy(state, member, int(progress.contender[member]))
+        weights = population.policy(state, member, int(progress.policy_index[member]))
         when = Purpose.EVALUATION, progress.generation
         episodes = population.score(weights, self._job.plan.eval.episodes, *when)
         self._record.append(layout.EVALUATIONS, rows.evaluation(episodes, member, progress))
@@ -250,7 +251,31 @@ def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
         scoring_steps=before.scoring_steps + scoring_steps,
         points=points,
         fitness=fitness,
-        contender=outcome.contender,
+        policy_index=outcome.policy_index,
         decision=decision,
         scheduler_state=scheduler_state,
     )
+
+
+# When to write to disk
+
+
+_WAIT_PER_COST = 20
+
+
+class Cadence:
+    """Due at first, then after `seconds`, or later if the work would take over 5% of the time."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._next = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        ended = time.monotonic()
+        self._next = ended + max(self._seconds, _WAIT_PER_COST * (ended - started))

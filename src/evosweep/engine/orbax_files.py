@@ -90,7 +90,8 @@ def _os_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if found := re.search(r"os_error_code='(\d+)'", str(error)):
+        found = re.search(r"os_error_code='(\d+)'", str(error))
+        if found:
             raise OSError(int(found[1]), os.strerror(int(found[1])), str(folder)) from error
         raise
 

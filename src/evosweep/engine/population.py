@@ -1,6 +1,7 @@
-"""What the loop needs of a population, wherever its members are kept."""
+"""What the loop needs of a population, wherever its members are kept, and what the host keeps."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes, Metric
+from evosweep.core.scheduler import Decision, SchedulerState
+from evosweep.record import layout
 
 State = Any
 """All members, in whatever form the population keeps them. The loop only passes it on."""
@@ -22,9 +25,9 @@ Weights = Any
 class Outcome(NamedTuple):
     """What a generation gave. Every leaf has a leading axis of members."""
 
-    episodes: Episodes  # of each member's fittest contender
-    contender: Any
-    scoring_steps: Any  # the lengths of all its contenders' episodes
+    episodes: Episodes  # of each member's fittest policy
+    policy_index: Any
+    scoring_steps: Any  # the lengths of all its policies' episodes
     metrics: dict[str, Metric]
     failures: Sequence[str | None] | None = None  # tracebacks, where members can fail one by one
     played: Any = None  # how many of the episodes count, on the way from the devices
@@ -66,7 +69,7 @@ class Population(Protocol):
         team's first member then take the state that the one before them has just trained.
         """
 
-    def policy(self, state: State, member: int, contender: int) -> Weights:
+    def policy(self, state: State, member: int, policy_index: int) -> Weights:
         """One member's policy, which lasts until `state` is used up."""
 
     def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
@@ -80,3 +83,73 @@ class Population(Protocol):
 
     def close(self) -> None:
         """Ends the processes and deletes the files that it has kept beside the run."""
+
+
+# The host's side of a run's state. With the population's it is all that a resume needs.
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a run stands after `generation`.
+
+    Attributes:
+        points: What the members trained with in that generation.
+        fitness: What they scored.
+        policy_index: Which of its policies each one scored with.
+        decision: What they start the next one with. It has not been applied yet.
+        scoring_steps: How many of `env_steps` were taken in fitness episodes.
+    """
+
+    generation: int
+    env_steps: int
+    points: np.ndarray
+    fitness: np.ndarray
+    policy_index: np.ndarray
+    decision: Decision
+    scheduler_state: SchedulerState
+    scoring_steps: int = 0
+    ended_by_callback: bool = False
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the generation left no member with a finite fitness."""
+        return self.generation > 0 and not np.isfinite(self.fitness).any()
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {"points": self.points, "fitness": self.fitness, "policy_index": self.policy_index}
+        return {
+            "format_version": layout.FORMAT_VERSION,
+            "generation": self.generation,
+            "env_steps": self.env_steps,
+            "members": _to_lists(arrays),
+            "decision": _to_lists(self.decision._asdict()),
+            "scheduler": _to_lists(self.scheduler_state),
+            "ended_by_callback": self.ended_by_callback,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Progress":
+        members = _to_arrays(stored["members"])
+        return cls(
+            generation=stored["generation"],
+            env_steps=stored["env_steps"],
+            points=members["points"],
+            fitness=members["fitness"],
+            policy_index=members["policy_index"],
+            decision=Decision(**_to_arrays(stored["decision"])),
+            scheduler_state=_to_arrays(stored["scheduler"]),
+            ended_by_callback=stored["ended_by_callback"],
+        )
+
+
+def _to_lists(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {
+        name: {"dtype": array.dtype.name, "shape": array.shape, "values": array.tolist()}
+        for name, array in arrays.items()
+    }
+
+
+def _to_arrays(stored: dict[str, Any]) -> dict[str, np.ndarray]:
+    arrays = {name: np.array(entry["values"], entry["dtype"]) for name, entry in stored.items()}
+    # Nested lists lose the shape of an empty array.
+    return {name: x.reshape(stored[name]["shape"]) for name, x in arrays.items()}

@@ -9,8 +9,7 @@ import pyarrow as pa
 from evosweep.core.learner import ENV_STEPS, ORIGINS, TASK, Candidates, Episodes
 from evosweep.core.ranking import fitness_of, scores_of
 from evosweep.core.scheduler import Decision
-from evosweep.engine.population import Outcome
-from evosweep.engine.progress import Progress
+from evosweep.engine.population import Outcome, Progress
 from evosweep.record import layout
 
 Columns = dict[str, Any]

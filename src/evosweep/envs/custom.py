@@ -30,7 +30,6 @@ _SUITES = {
 _ADAPTERS: dict[str | None, Callable[[Any, int | None], Env]] = {
     "playground": from_playground,
     "brax": from_brax,
-    "jumanji": from_jumanji,
 }
 _SINGLE = " Return a single environment: evosweep makes as many as it needs."
 _NEAR_MISSES = {
@@ -65,7 +64,8 @@ def build(config: Config) -> Env:
         return simulated(_source(config), config.max_steps)
     env = _adapted(made, config)
     for key, field in SimulatorSettings.model_fields.items():
-        if getattr(config, key) != field.default:
+        is_stored = key in ("fallback_max_steps", "find_images")  # a record does not tell its kind
+        if getattr(config, key) != field.default and not is_stored:
             raise InputError(f"env.{key}: it is for a simulator, and {config.name} is JAX.")
     check_contract(env)
     return env
@@ -114,6 +114,8 @@ def _adapted(made: Any, config: Config) -> Env:
         return from_gymnax(made, getattr(made, "default_params", None), config.max_steps)
     if isinstance(made, tuple) and len(made) == 2 and _is_gymnax(made[0]):
         return from_gymnax(made[0], made[1], config.max_steps)
+    if _suite(made) == "jumanji":
+        return from_jumanji(made, config.max_steps, config.fallback_max_steps)
     if adapt := _ADAPTERS.get(_suite(made)):
         return adapt(made, config.max_steps)
     advice = "".join(text for base, text in _NEAR_MISSES.items() if base in _classes(made))

@@ -93,6 +93,8 @@ def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
     found, key = source.settings.trials.found, source.settings.key
     is_new = key not in found
     description = _describe(source) if is_new else found[key]
+    if not max_steps and not (description.limit and description.limit[0] == WRAPPER):
+        max_steps = source.settings.fallback_max_steps
     limit = max_steps or (description.limit and description.limit[1])
     simulator = Simulator(source, description, limit or STEP_CAP)
     spaces = description.observation_space, description.action_space
@@ -102,7 +104,7 @@ def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
         *(*parts, simulator.render if description.can_render else None),
         open_ended=not limit,
         simulator=simulator,
-        images=find_images(description.observation_space),
+        images=find_images(description.observation_space) if source.settings.find_images else {},
     )
     if is_new:
         if may_have_faults(env):

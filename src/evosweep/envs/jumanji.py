@@ -21,6 +21,7 @@ from evosweep.core.env import (
     Space,
     declared_limits,
 )
+from evosweep.core.settings import Count
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._contract import scalars
@@ -32,6 +33,7 @@ _LIMITS = ("time_limit", *LIMIT_NAMES)
 
 class Config(EnvConfig):
     params: Arguments = Arguments()
+    fallback_max_steps: Count | None = None  # the limit if there is no `time_limit`
 
     def resolved(self) -> "Config":
         name = spelled_as_in(_jumanji().registered_environments(), self.name, "Jumanji")
@@ -41,10 +43,11 @@ class Config(EnvConfig):
 
 
 def build(config: Config) -> Env:
-    return from_jumanji(_jumanji().make(config.name, **config.params), config.max_steps)
+    env = _jumanji().make(config.name, **config.params)
+    return from_jumanji(env, config.max_steps, config.fallback_max_steps)
 
 
-def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
+def from_jumanji(env: Any, max_steps: int | None = None, fallback: int | None = None) -> Env:
     """One policy controls all the agents of an environment, and earns the sum of their rewards."""
     observations = _observed(env.observation_spec)
     mask = observations.get(MASK) if isinstance(observations, Mapping) else None
@@ -66,6 +69,8 @@ def from_jumanji(env: Any, max_steps: int | None = None) -> Env:
         last, final = result.last(), jnp.all(result.discount == 0)
         return state, Step(obs, reward, last & final, last & ~final, scalars(result.extras))
 
+    if not max_steps and not getattr(env, "time_limit", None):
+        max_steps = fallback
     limit = max_steps or next(iter(declared_limits([env], _LIMITS).values()), None)
     parts = reset, step, observations, actions, limit or STEP_CAP, _renderer(env)
     return Env(*parts, open_ended=not limit)

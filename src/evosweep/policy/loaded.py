@@ -20,9 +20,8 @@ from evosweep.core.errors import InputError
 from evosweep.engine.race import strongest
 from evosweep.plugins.trust import admit, admit_arguments
 from evosweep.policy.acting import ONLY_WEIGHTS, Policy, as_tree
-from evosweep.record import kept, layout
-from evosweep.record.kept import policy_folder
-from evosweep.record.policy import DESCRIPTION, read_policy, read_trainer
+from evosweep.record import layout
+from evosweep.record.policy import DESCRIPTION, leaders, policy_folder, read_policy, read_trainer
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces import kind_of
@@ -163,8 +162,8 @@ def _best_so_far(run: Run) -> tuple[Path, str]:
     """Its folder and its name. The result of a run that is continued stands until the new one."""
     if (run.path / layout.POLICY / DESCRIPTION).exists() and (when := champion_generation(run)):
         return run.path / layout.POLICY, f"the champion that it had after generation {when}"
-    leaders = kept.leaders(run)
-    whole = {x: leaders[x] for x in leaders if (run.path / x.folder / DESCRIPTION).exists()}
+    fitness = leaders(run)
+    whole = {x: fitness[x] for x in fitness if (run.path / x.folder / DESCRIPTION).exists()}
     for entry in strongest(whole, 1):
         who = f"member {entry.member} of generation {entry.generation}"
         return (

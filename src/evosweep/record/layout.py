@@ -1,6 +1,6 @@
 """The names in a run folder. `docs/record.md` describes what each holds."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CONFIG = "config.yaml"
 MANIFEST = "manifest.json"

@@ -1,58 +1,202 @@
-"""Filling in the columns that older records lack. The files themselves stay as they are."""
+"""From what an earlier release stored to what this one reads. The files stay as they are.
 
-from collections.abc import Mapping
-from typing import Any
+`to_2` holds all that is known of format 1, which evosweep 0.1 and 0.2 wrote, but for its
+checkpoints: they need JAX, and so are in `engine/migrations.py`. Its policies need no change. Each
+step leaves alone what is in the new form already, since a kill can leave a folder half rewritten.
 
-import pandas as pd
+A new config key needs no new format, only an entry in `ADDED_KEYS`.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from evosweep.record import layout
 
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-def members(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
-    return _with_episodes(_with_kinds_of_steps(with_returns(table), config), config)
+Record = dict[str, Any]
+
+# Config keys
+
+_ACTOR: Record = {"privileged": [], "network": None, "network_params": {}, "network_source": None}
+_REPLAY = _ACTOR | {"normalize_rewards": False}
+_SIMULATOR: Record = {
+    "workers": "auto",
+    "instances": None,
+    "memory_gb": None,
+    "timeout": None,
+    "metrics": [],
+    "observed": None,
+    "fallback_max_steps": None,
+    "find_images": True,
+}
+
+ADDED_KEYS: dict[str, Record] = {
+    "": {
+        "fitness_rounds": 1,
+        "first_draw": "uniform",
+        "champion": {"finalists": 1, "history": False},
+        "stop": {"fitness": None, "env_steps": None, "seconds": None, "patience": None},
+        "numerics": {"matmul_precision": None, "deterministic": False},
+        "anneal": {},
+        "anneal_generations": None,
+        "anneal_env_steps": None,
+        "anneal_seconds": None,
+        "fitness": "return",
+        "metrics": {},
+        "reward": {},
+        "scoring": {"actions": "greedy", "params": {}},
+        "init_policy": None,
+        "init_policy_digest": None,
+        "trainer": {"workers": "auto", "timeout": None, "check": True},
+    },
+    "learner=ppo": _ACTOR,
+    "learner=off_policy": _REPLAY,
+    "learner=erl": _REPLAY,
+    "learner=cem_rl": _REPLAY,
+    "learner=es": _ACTOR | {"scout_fraction": 0.0},
+    "scheduler=noise_aware": {"team_size": 1, "solo_generations": 1},
+    "scheduler=pb2": {"window_generations": 1},
+    "env=custom": _SIMULATOR,
+    "env=envpool": _SIMULATOR,
+    "env=gymnasium": _SIMULATOR,
+    "env=jumanji": {"fallback_max_steps": None},
+    "env=playground": {"observed": None},
+}
+"""Each key that a stored config may lack, with the value that says what evosweep did without it.
+
+They are listed for all runs, and then by a section's kind. An entry never changes, whatever
+becomes of its key's default.
+"""
+
+KINDS = {"learner": "kind", "scheduler": "name", "env": "suite"}
+"""The key of each section that says which other keys it has."""
 
 
-def _with_episodes(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
-    """Every generation once played all of its scoring episodes."""
-    if table.empty or "episodes" in table:
-        return table
-    table = table.copy()
-    table.insert(list(table).index("env_steps"), "episodes", config.get("fitness_episodes"))
+def with_added_keys(config: Record) -> Record:
+    whole = _filled(config, ADDED_KEYS[""])
+    for section in KINDS.keys() & config.keys():
+        kind = config[section].get(KINDS[section])
+        whole[section] = _filled(config[section], ADDED_KEYS.get(f"{section}={kind}", {}))
+    return whole
+
+
+def _filled(stored: Record, values: Mapping[str, Any]) -> Record:
+    whole = dict(stored)
+    for key, value in values.items():
+        if key not in stored:
+            whole[key] = copy.deepcopy(value)
+        elif isinstance(value, dict) and value:
+            whole[key] = _filled(stored[key], value)
+    return whole
+
+
+# Format 1 to 2
+
+
+def to_2(
+    config: Record, manifest: Record, summary: Record, members: Callable[[], pa.Table]
+) -> tuple[Record, Record, Record]:
+    """The manifest's `format_version` stays, since it tells how the tables are to be read."""
+    is_after_releases = "code" in manifest and "asked" not in manifest
+    kept, asked = ({}, {}) if is_after_releases else _guesses(config)
+    config = _filled(config, {"env": kept}) if kept else config
+    return config, _manifest(manifest, asked), _summary(summary, members)
+
+
+def _guesses(config: Record) -> tuple[Record, Record]:
+    """What 0.2 did without being told, and what a command that does not tell means today."""
+    env = config["env"]
+    kept: Record = {}
+    if env["suite"] in ("custom", "envpool", "gymnasium"):
+        kept["find_images"] = False
+    if env["suite"] in ("custom", "envpool", "gymnasium", "jumanji") and not env["max_steps"]:
+        kept["fallback_max_steps"] = 1000
+    return kept, {"env": {key: _SIMULATOR[key] for key in kept}} if kept else {}
+
+
+def _manifest(stored: Record, asked: Record) -> Record:
+    # Of all that 0.2 hashed, only the syntax of the functions that a config named can be compared.
+    hashes = stored.get("computations", {})
+    sources = {key: text for key, text in hashes.items() if key.endswith("source")}
+    code = {"python": [], "sources": sources, "results": {}, "libraries": {}, "toolchain": ""}
+    attempts = [{"differences": [], **_with_numerics(attempt)} for attempt in stored["attempts"]]
+    manifest = {key: x for key, x in stored.items() if key not in ("computations", "defaults")}
+    return {"code": code, "asked": asked, **_with_numerics(manifest), "attempts": attempts}
+
+
+def _with_numerics(origin: Record) -> Record:
+    """0.1 had no way to make a GPU repeat itself."""
+    known = {"deterministic": origin["devices"]["platform"] != "gpu"}
+    return origin | {"numerics": known | origin.get("numerics", {})}
+
+
+def _summary(stored: Record, members: Callable[[], pa.Table]) -> Record:
+    """0.1 ran for its `generations`, and took the last one's best return as the champion."""
+    summary = dict(stored)
+    if "scoring_steps" not in stored:
+        scoring = 0
+        for row in members().to_pylist():
+            if row["generation"] == stored["generations"]:
+                scoring = row["scoring_steps"]
+        summary |= {"training_steps": stored["env_steps"] - scoring, "scoring_steps": scoring}
+    if stored["status"] == "finished":
+        summary.setdefault("stopped_by", "generations")
+    elif stored["champion"]:
+        summary.setdefault("champion_generation", stored["generations"])
+    champion = stored["champion"]
+    if champion:
+        summary["champion"] = {
+            "generation": stored.get("champion_generation", stored["generations"]),
+            "fitness_mean": champion["return_mean"],
+            "fitness_stderr": champion["return_stderr"],
+            "metrics": {},
+            **champion,
+        }
+    return summary
+
+
+def table_to_2(name: str, table: pa.Table, config: Record) -> pa.Table:
+    """In Arrow, which unlike pandas tells a null from a NaN."""
+    import numpy as np
+    import pyarrow.compute as pc
+
+    def insert(column: str, after: str, values: Any) -> pa.Table:
+        if column in table.column_names:
+            return table
+        return table.add_column(table.column_names.index(after) + 1, column, [values])
+
+    if name in (layout.MEMBERS, layout.CANDIDATES):  # the fitness was always the return
+        table = insert("return", "fitness", table["fitness"].combine_chunks())
+    if name == layout.MEMBERS:  # all scoring episodes were played, and their steps not told apart
+        episodes = np.full(len(table), config["fitness_episodes"])
+        table = insert("episodes", "episode_length", episodes)
+        if "training_steps" not in table.column_names:
+            training = _training_steps(table, config)
+            table = insert("training_steps", "env_steps", training)
+            table = insert(
+                "scoring_steps", "training_steps", table["env_steps"].to_numpy() - training
+            )
+    if name == layout.TIMINGS:  # nothing was timed between generations
+        table = insert("elapsed", table.column_names[-1], table["seconds"].to_numpy().cumsum())
+    if name == layout.EVALUATIONS and config["fitness"] == "return":
+        for statistic in ("stderr", "mean"):
+            column, returned = f"fitness_{statistic}", table[f"return_{statistic}"]
+            table = insert(column, "episode_length", returned.combine_chunks())
+            # In a run that a later release continued, the first rows may have it empty.
+            filled = pc.coalesce(table[column], returned)
+            table = table.set_column(table.column_names.index(column), column, filled)
     return table
 
 
-def with_returns(table: pd.DataFrame) -> pd.DataFrame:
-    """The fitness of a member or a candidate was once always its return."""
-    if table.empty or "return" in table:
-        return table
-    table = table.copy()
-    table.insert(list(table).index("fitness") + 1, "return", table["fitness"])
-    return table
-
-
-def evaluations(table: pd.DataFrame) -> pd.DataFrame:
-    if table.empty or "fitness_mean" in table:
-        return table
-    return table.assign(fitness_mean=table["return_mean"], fitness_stderr=table["return_stderr"])
-
-
-def _with_kinds_of_steps(table: pd.DataFrame, config: Mapping[str, Any]) -> pd.DataFrame:
-    """Training and scoring steps were once recorded only as their sum."""
-    if table.empty or "training_steps" in table:
-        return table
-    training = table["env_steps"]
-    if (column := layout.TRAIN + "env_steps") in table:
-        so_far = table.groupby("generation")[column].sum().cumsum()
-        training = table["generation"].map(so_far) + config["learner"].get("prefill_steps", 0)
-    position = list(table).index("env_steps") + 1
-    counts = pd.DataFrame(
-        {"training_steps": training, "scoring_steps": table["env_steps"] - training}
-    )
-    return pd.concat([table.iloc[:, :position], counts, table.iloc[:, position:]], axis="columns")
-
-
-def timings(table: pd.DataFrame) -> pd.DataFrame:
-    """The time between generations was once not recorded."""
-    if table.empty or "elapsed" in table:
-        return table
-    return table.assign(elapsed=table["seconds"].cumsum())
+def _training_steps(members: pa.Table, config: Record) -> Any:
+    column = layout.TRAIN + "env_steps"
+    if column not in members.column_names:
+        return members["env_steps"].to_numpy()
+    rows = members.select(["generation", column]).to_pandas()
+    so_far = rows.groupby("generation")[column].sum().cumsum()
+    return rows["generation"].map(so_far).to_numpy() + config["learner"].get("prefill_steps", 0)

@@ -1,11 +1,15 @@
-"""The `policy/` folder: arrays as safetensors, and everything else as JSON.
+"""Stored policies: the champion's in `policy/`, and others in `policies/`.
 
-A user's trainer has no arrays there, but the folder that it saved itself, which only it reads.
+Arrays are safetensors, and everything else is JSON. A user's trainer has no arrays there, but the
+folder that it saved itself, which only it reads.
 """
 
 import hashlib
 import json
-from collections.abc import Mapping
+import math
+import re
+import shutil
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +17,11 @@ import numpy as np
 import safetensors.numpy
 
 from evosweep.core.errors import InputError
+from evosweep.core.ranking import best
+from evosweep.core.settings import Count, validate
 from evosweep.record import layout
 from evosweep.record.files import as_json, files_in, read_tree
-from evosweep.record.reader import load_run
+from evosweep.record.reader import Run, check_version, load_run
 
 DESCRIPTION = "policy.json"
 WEIGHTS = "weights.safetensors"
@@ -53,7 +59,8 @@ def read_policy(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def read_trainer(path: Path) -> SavedTrainer:
-    if not isinstance(saved := read_champion(path)[1], SavedTrainer):
+    _, saved = read_champion(path)
+    if not isinstance(saved, SavedTrainer):
         raise InputError(f"{path} holds no trainer. Open its policy with evosweep.load_policy.")
     return saved
 
@@ -64,17 +71,13 @@ def read_champion(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray] | S
         raise InputError(f"{path} has no policy: the run is {load_run(path).status}.")
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        newer = description["format_version"] > layout.FORMAT_VERSION
-        weights = {} if newer else _weights(folder, description)
-        if not newer:
-            description["hyperparameters"] = dict(description["hyperparameters"])
+        check_version(folder, description["format_version"])
+        weights = _weights(folder, description)
+        description["hyperparameters"] = dict(description["hyperparameters"])
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder} cannot be read: {error}") from None
-    if newer:
-        raise InputError(
-            f"{folder} has format version {description['format_version']}, and this evosweep reads "
-            f"up to version {layout.FORMAT_VERSION}. Upgrade evosweep."
-        )
     return description, weights
 
 
@@ -94,3 +97,69 @@ def policy_digest(path: Path) -> str:
     for name, array in sorted(weights.items()):
         digest.update(f"{name} {array.shape}".encode() + array.tobytes())
     return digest.hexdigest()[:16]
+
+
+# The policies that a run keeps beside its champion's
+
+
+class Entry(NamedTuple):
+    """A member as it was scored in one generation."""
+
+    generation: int
+    member: int
+
+    @property
+    def folder(self) -> str:
+        return f"{layout.POLICIES}/{self.generation}-{self.member}"
+
+
+def entries_in(run: Path) -> set[Entry]:
+    names = (re.fullmatch(r"(\d+)-(\d+)", x.name) for x in (run / layout.POLICIES).glob("*"))
+    return {Entry(int(name[1]), int(name[2])) for name in names if name}
+
+
+def keep_entries(run: Path, kept: Collection[Entry]) -> None:
+    for entry in entries_in(run) - set(kept):
+        # First, so that a reader can tell a policy that is going from a whole one.
+        (run / entry.folder / DESCRIPTION).unlink(missing_ok=True)
+        shutil.rmtree(run / entry.folder)
+
+
+def leaders(run: Run) -> dict[Entry, float]:
+    """The fittest member of each generation in which not all diverged, with its fitness."""
+    if run.members.empty:
+        return {}
+    table = run.members["fitness"].to_numpy().reshape(-1, run.config["population"])
+    found = {Entry(i + 1, int(best(row))): float(row[best(row)]) for i, row in enumerate(table)}
+    return {entry: fitness for entry, fitness in found.items() if math.isfinite(fitness)}
+
+
+def finalists_of(champion: Mapping[str, Any] | None) -> list[Entry]:
+    """From the winner down. A champion that was chosen without a race has none."""
+    return [Entry(x["generation"], x["member"]) for x in (champion or {}).get("finalists", ())]
+
+
+def policy_folder(path: Path, generation: int | None, rank: int | None) -> Path:
+    """That of a generation's fittest member, or of a finalist. By default, the champion's."""
+    generation = validate(Count | None, generation, "generation")
+    rank = validate(Count | None, rank, "rank")
+    if generation and rank:
+        raise InputError("Give generation or rank, and not both.")
+    if not generation and rank in (None, 1):
+        return path
+    run = load_run(path)
+    if rank:
+        finalists = finalists_of(run.summary["champion"])
+        if rank > len(finalists):
+            raise InputError(f"rank: {path} has {len(finalists)} finalists, and so no {rank}.")
+        return path / finalists[rank - 1].folder
+    kept = {entry.generation: entry for entry in entries_in(path) & leaders(run).keys()}
+    if generation not in kept:
+        listed = f"only those of generations {sorted(kept)}" if kept else "none"
+        if kept and len(kept) == max(kept):
+            listed = f"those of generations 1 to {len(kept)}"
+        raise InputError(
+            f"generation: {path} has no policy of generation {generation}. It has kept {listed}. "
+            f"With champion.history=true a run keeps that of every generation."
+        )
+    return path / kept[generation].folder

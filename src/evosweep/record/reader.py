@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +15,12 @@ import yaml
 
 from evosweep.core.errors import InputError
 from evosweep.core.nested import check_yaml
-from evosweep.record import layout
-from evosweep.record.lock import is_locked
+from evosweep.record import layout, migrations
+from evosweep.record.files import is_locked
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -42,30 +44,22 @@ class Run:
     @cached_property
     def members(self) -> pd.DataFrame:
         """One row per generation and member."""
-        from evosweep.record import migrations
-
-        return migrations.members(read_table(self.path / layout.MEMBERS), self.config)
+        return read_table(self, layout.MEMBERS).to_pandas()
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
         """One row per candidate of an evolutionary learner. Empty for other learners."""
-        from evosweep.record import migrations
-
-        return migrations.with_returns(read_table(self.path / layout.CANDIDATES))
+        return read_table(self, layout.CANDIDATES).to_pandas()
 
     @cached_property
     def evaluations(self) -> pd.DataFrame:
         """The fittest member's score on independent episodes, every `eval.every` generations."""
-        from evosweep.record import migrations
-
-        return migrations.evaluations(read_table(self.path / layout.EVALUATIONS))
+        return read_table(self, layout.EVALUATIONS).to_pandas()
 
     @cached_property
     def timings(self) -> pd.DataFrame:
         """How long each generation took, and when it ended."""
-        from evosweep.record import migrations
-
-        return migrations.timings(read_table(self.path / layout.TIMINGS))
+        return read_table(self, layout.TIMINGS).to_pandas()
 
     def schedule(self) -> pd.DataFrame:
         """The hyperparameters that the champion's ancestors trained with, per generation.
@@ -79,20 +73,20 @@ class Run:
             >>> run.schedule().plot(x="generation", y="hp.lr", logy=True)
         """
         from evosweep.core.ranking import champion
-        from evosweep.record.lineage import schedule
+        from evosweep.record.standings import ancestry
 
         members = self.members
         if members.empty:
             raise InputError(f"{self.path} has no schedule yet: no generation has finished.")
         if self.summary["status"] == "finished":
             chosen = self.summary["champion"]
-            return schedule(members, chosen["member"], chosen.get("generation"))
+            return ancestry(members, chosen["member"], chosen["generation"])
         latest = members[members["generation"] == members["generation"].max()]
-        return schedule(members, champion(latest["fitness"].to_numpy()))
+        return ancestry(members, champion(latest["fitness"].to_numpy()))
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Opens a run folder."""
+    """Opens a run folder of any format so far, as one of today's."""
     folder = Path(path)
     if not (folder / layout.MANIFEST).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {layout.MANIFEST}.")
@@ -100,21 +94,50 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     version = manifest.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{folder} is not a run folder: its manifest has no format_version.")
+    check_version(folder, version)
+    config = _read(folder / layout.CONFIG, _parse_yaml)
+    summary = _read(folder / layout.SUMMARY, json.loads)
+    with _migrating(folder):
+        if version < 2:
+            stored = Run(folder, migrations.with_added_keys(config), manifest, summary)
+            members = partial(read_table, stored, layout.MEMBERS)
+            config, manifest, summary = migrations.to_2(config, manifest, summary, members)
+        return Run(folder, migrations.with_added_keys(config), manifest, summary)
+
+
+def read_table(run: Run, name: str) -> pa.Table:
+    """One of a run's tables in today's format, or an empty one if the run has not written it."""
+    import pyarrow as pa  # which a command that reads no table need not wait for
+    import pyarrow.parquet as pq
+
+    path = run.path / name
+    if not path.exists():
+        return pa.table({})
+    try:
+        # One handle for the whole read, because a running run replaces the file.
+        with path.open("rb") as file:
+            table = pq.ParquetFile(file).read()
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    if run.manifest["format_version"] < 2:
+        with _migrating(path):
+            return migrations.table_to_2(name, table, run.config)
+    return table
+
+
+def check_version(folder: Path, version: int) -> None:
     if version > layout.FORMAT_VERSION:
         raise InputError(
             f"{folder} has format version {version}, and this evosweep reads up to version "
             f"{layout.FORMAT_VERSION}. Upgrade evosweep."
         )
-    config = _read(folder / layout.CONFIG, _parse_yaml)
-    return Run(folder, config, manifest, _read(folder / layout.SUMMARY, json.loads))
 
 
 def champion_generation(run: Run) -> int:
     """The generation after which `policy/` was chosen, or 0. A continued run is past it."""
-    summary = run.summary
-    return int(
-        summary.get("champion_generation", summary["generations"] if summary["champion"] else 0)
-    )
+    if run.summary["status"] == "finished":
+        return int(run.summary["generations"])
+    return int(run.summary["champion_generation"]) if run.summary["champion"] else 0
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -138,17 +161,13 @@ def require_runs(paths: Sequence[Path]) -> list[Path]:
     return find_runs(paths)
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """One of a run's tables, or an empty frame if the run has not written it."""
-    import pandas as pd  # a third of a second that `evosweep status` can do without
-
-    if not path.exists():
-        return pd.DataFrame()
+@contextlib.contextmanager
+def _migrating(path: Path) -> Iterator[None]:
     try:
-        # One handle for the whole read, because a running run replaces the file.
-        with path.open("rb") as file:
-            return pd.read_parquet(file, columns=None if columns is None else list(columns))
-    except (OSError, ValueError) as error:
+        yield
+    except KeyError as error:
+        raise InputError(f"{path} cannot be read: its record lacks {error}.") from None
+    except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
 
 

@@ -7,8 +7,9 @@ once it has finished. The caller holds the outer folder's lock.
 import shutil
 from pathlib import Path
 
-from evosweep.record import kept, layout
+from evosweep.record import layout
 from evosweep.record.files import as_json, files_in, keep_only, write_together
+from evosweep.record.policy import entries_in, keep_entries
 from evosweep.record.reader import Run, load_run
 
 _CARRIED = (*layout.GROWING_TABLES, layout.CONFIG, layout.WANDB)
@@ -28,7 +29,8 @@ def begin(folder: Path, generation: int) -> None:
     if generation:
         shutil.copytree(folder / checkpoint, aside / checkpoint)
         _copy_policies(folder, aside)
-    summary = {"status": "interrupted", "generations": generation, "env_steps": 0, "champion": None}
+    steps = dict.fromkeys(("env_steps", "training_steps", "scoring_steps"), 0)
+    summary = {"status": "interrupted", "generations": generation, **steps, "champion": None}
     files = {aside / layout.SUMMARY: as_json(summary)}
     write_together(files | _copies(folder, aside, *_CARRIED, layout.MANIFEST))
 
@@ -43,7 +45,7 @@ def adopt_if_finished(folder: Path) -> None:
     names = *_CARRIED, *policy, layout.SCHEDULE, layout.MANIFEST, layout.SUMMARY
     _copy_policies(aside, folder)
     write_together(_copies(aside, folder, *names))
-    kept.keep_entries(folder, kept.entries_in(aside))
+    keep_entries(folder, entries_in(aside))
     keep_only(folder / layout.POLICY / layout.TRAINER, [folder / name for name in policy])
     for name in layout.GROWING_TABLES:
         if not (aside / name).exists():

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
-from evosweep.record import kept, layout, lineage
+from evosweep.record import layout
 from evosweep.record.files import (
     as_json,
     clear_unfinished,
@@ -22,9 +22,10 @@ from evosweep.record.files import (
     write_json,
     write_together,
 )
-from evosweep.record.identity import Code
-from evosweep.record.provenance import is_deterministic, provenance
-from evosweep.record.reader import Run, champion_generation, load_run
+from evosweep.record.identity import Code, provenance
+from evosweep.record.policy import Entry, finalists_of, keep_entries
+from evosweep.record.reader import Run, champion_generation, load_run, read_table
+from evosweep.record.standings import ancestry
 
 _UNKNOWN = Code()
 
@@ -50,10 +51,9 @@ class Recorder:
         name: str,
         fingerprint: str,
         devices: Mapping[str, Any],
-        numerics: Mapping[str, Any] = {},
+        numerics: Mapping[str, Any] = {"deterministic": True},
         code: Code = _UNKNOWN,
         differences: Sequence[str] = (),
-        defaults: Mapping[str, Any] = {},
         generation: int = 0,
         env_steps: int = 0,
         scoring_steps: int = 0,
@@ -66,21 +66,22 @@ class Recorder:
             exact: Whether the attempt continues just as the one before it would have.
         """
         clear_unfinished(self.path)
-        earlier = load_run(self.path) if (self.path / layout.MANIFEST).exists() else None
-        if earlier:
+        known: dict[str, Any] = {"run_id": uuid.uuid4().hex, "asked": {}, "attempts": []}
+        if (self.path / layout.MANIFEST).exists():
+            earlier = _upgraded(load_run(self.path))
             self._take_over(earlier, generation)
-        known = earlier.manifest if earlier else {}
+            known = earlier.manifest
         origin = _origin(devices, numerics, code)
         attempt = _attempt(generation, exact, differences, origin)
         self._manifest = {
             "format_version": layout.FORMAT_VERSION,
-            "run_id": known.get("run_id", uuid.uuid4().hex),
+            "run_id": known["run_id"],
             "name": name,
             "fingerprint": fingerprint,
             "code": dataclasses.asdict(code),
-            "defaults": dict(defaults),
+            "asked": known["asked"],
             **origin,
-            "attempts": [*known.get("attempts", []), attempt],
+            "attempts": [*known["attempts"], attempt],
         }
         self.commit(generation, env_steps, scoring_steps)
         write_bytes(self.path / layout.CONFIG, _as_yaml(config))
@@ -95,14 +96,14 @@ class Recorder:
         """Adds rows, in memory. Masked entries of a NumPy array become nulls."""
         self._rows[table].append(pa.table(dict(columns)))
 
-    def keep(self, entry: kept.Entry, policy: Mapping[str, bytes]) -> None:
+    def keep(self, entry: Entry, policy: Mapping[str, bytes]) -> None:
         """Adds a policy's files, in memory."""
         self._policies |= {self.path / entry.folder / name: x for name, x in policy.items()}
 
-    def keep_only(self, entries: Collection[kept.Entry]) -> None:
+    def keep_only(self, entries: Collection[Entry]) -> None:
         """Deletes the other policies, but for the finalists of a result that still stands."""
-        staying = {*entries, *kept.finalists_of(self._result["champion"])}
-        kept.keep_entries(self.path, staying)
+        staying = {*entries, *finalists_of(self._result["champion"])}
+        keep_entries(self.path, staying)
         folders = {self.path / entry.folder for entry in staying}
         self._policies = {k: x for k, x in self._policies.items() if folders & set(k.parents)}
 
@@ -113,7 +114,7 @@ class Recorder:
         self._policies.clear()
         for name, pieces in self._rows.items():
             if pieces:
-                # A column that an older release did not write is null in its rows.
+                # A column that appears later is null in the rows before.
                 joined = pa.concat_tables(pieces, promote_options="permissive")
                 # One chunk, so that the bytes do not depend on when the rows arrived.
                 pieces[:] = [joined.combine_chunks()]
@@ -140,7 +141,7 @@ class Recorder:
         """Ends the attempt as `finished`, with the files of `policy/` by name."""
         self.flush()
         members = load_run(self.path).members
-        schedule = lineage.schedule(members, champion["member"], champion.get("generation"))
+        schedule = ancestry(members, champion["member"], champion["generation"])
         files = {f"{layout.POLICY}/{name}": content for name, content in policy.items()}
         files[layout.SCHEDULE] = _as_parquet(
             pa.table({c: schedule[c].to_numpy() for c in schedule})
@@ -160,7 +161,8 @@ class Recorder:
         _replace(self.path, files, self._manifest, summary)
 
     def _take_over(self, earlier: Run, generation: int) -> None:
-        if finished_at := champion_generation(earlier):
+        finished_at = champion_generation(earlier)
+        if finished_at:
             assert generation >= finished_at, "a finished run is trained again aside, not in place"
             self._result = {
                 "champion": earlier.summary["champion"],
@@ -168,10 +170,8 @@ class Recorder:
             }
         for name in layout.GROWING_TABLES:
             if generation and (self.path / name).exists():
-                migrated = getattr(earlier, Path(name).stem)
-                table = _with_columns_of(migrated, pq.ParquetFile(self.path / name).read())
-                kept = table.filter(pc.field("generation") <= generation)
-                self._rows[name] = [kept] if len(kept) else []
+                rows = read_table(earlier, name).filter(pc.field("generation") <= generation)
+                self._rows[name] = [rows] if len(rows) else []
 
 
 class SilentRecorder(Recorder):
@@ -193,12 +193,30 @@ def record_new_score(
     differences: Sequence[str],
 ) -> None:
     """Gives a finished run's champion another score. The run never stops being finished."""
+    run = _upgraded(run)
     origin = _origin(devices, numerics, code)
     attempt = _attempt(run.summary["generations"], not differences, differences, origin)
     attempts = [*run.manifest["attempts"], attempt | {"ended": _now(), "status": "finished"}]
     summary = run.summary | {"champion": run.summary["champion"] | score}
     files = {layout.CONFIG: _as_yaml(config)}
     _replace(run.path, files, run.manifest | {"attempts": attempts}, summary)
+
+
+def _upgraded(run: Run) -> Run:
+    """Rewrites an earlier format as it is read, before the record is added to in today's.
+
+    Policies and checkpoints stay, since each names its own format.
+    """
+    if run.manifest["format_version"] == layout.FORMAT_VERSION:
+        return run
+    tables = [name for name in layout.GROWING_TABLES if (run.path / name).exists()]
+    files = {name: _as_parquet(read_table(run, name)) for name in tables}
+    files[layout.CONFIG] = _as_yaml(run.config)
+    files[layout.SUMMARY] = as_json(run.summary)
+    # Last, because it says how the others are read.
+    files[layout.MANIFEST] = as_json(run.manifest | {"format_version": layout.FORMAT_VERSION})
+    write_together({run.path / name: content for name, content in files.items()})
+    return load_run(run.path)
 
 
 def _replace(folder: Path, files: Mapping[str, bytes], manifest: Any, summary: Any) -> None:
@@ -220,16 +238,10 @@ def _attempt(
         "status": "running",
         "host": socket.gethostname(),
         "resumed_from": generation,
-        "exact": exact and is_deterministic(origin),
+        "exact": exact and origin["numerics"]["deterministic"],
         "differences": list(differences),
         **origin,
     }
-
-
-def _with_columns_of(frame: Any, table: pa.Table) -> pa.Table:
-    """The stored columns stay as they are, since a frame cannot tell a null from a NaN."""
-    stored = set(table.column_names)
-    return pa.table({c: table[c] if c in stored else frame[c].to_numpy() for c in frame})
 
 
 def _as_parquet(table: pa.Table) -> bytes:

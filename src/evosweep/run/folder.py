@@ -1,5 +1,6 @@
 """Which folder a run gets: one that it reuses or continues, or a new one. Nothing is written."""
 
+import dataclasses
 import enum
 import glob
 import itertools
@@ -12,21 +13,22 @@ from typing import NamedTuple
 
 from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError
+from evosweep.core.nested import merged
 from evosweep.core.plan import BY_CALLBACK
 from evosweep.plugins import syntax
 from evosweep.record import layout, retraining
-from evosweep.record.ending import first_stop, has_reached_end, is_longer
 from evosweep.record.identity import (
     CALLBACK,
     NOTHING_TO_COMPARE,
     Code,
     Comparison,
     compare,
+    computing_versions,
     decisive,
     setting_changes,
 )
-from evosweep.record.provenance import computing_versions
 from evosweep.record.reader import Run, load_run
+from evosweep.record.standings import first_stop, has_reached_end, is_longer
 
 _OURS = (
     *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
@@ -66,7 +68,8 @@ def choose(resolved: Resolved, code: Callable[[], Code], word: Word = Word.NONE)
         # Of runs that other hardware makes alike, only the latest can be the one that is meant.
         if comparison.doubts and reasons:
             continue
-        if not (reason := _obstacle(run, comparison, word)):
+        reason = _obstacle(run, comparison, word)
+        if not reason:
             return Choice(run.path, comparison)
         reasons.append(f"{run.path} has the same config, but {reason}")
     return Choice(free_folder(resolved), near_match=next(iter(reasons), ""))
@@ -80,11 +83,13 @@ def free_folder(resolved: Resolved) -> Path:
 
 
 def _in_named_folder(resolved: Resolved, code: Callable[[], Code], word: Word) -> Choice:
-    if (run := existing_run(resolved)) is None:
+    run = existing_run(resolved)
+    if run is None:
         return Choice(resolved.path)
     going_on = None if has_ended(run, resolved) else retraining.under_way(run.path)
     comparison = compare(Code.of((going_on or run).manifest), code())
-    if reason := _obstacle(run, comparison, word):
+    reason = _obstacle(run, comparison, word)
+    if reason:
         flag = " --changed-code" if comparison.changes else ""
         raise InputError(
             f"{run.path} holds a run with this config, but {reason}. To train anew, choose another "
@@ -105,7 +110,7 @@ def _obstacle(run: Run, comparison: Comparison, word: Word) -> str:
     if word or not is_finished:
         return ""
     how = f"To reuse or extend it: evosweep resume {shlex.quote(str(run.path))}"
-    if any(attempt.get("differences") for attempt in run.manifest["attempts"]):
+    if any(attempt["differences"] for attempt in run.manifest["attempts"]):
         return f"its code may have changed while it trained. {how}"
     if not comparison.is_proof:
         what = " and ".join(recorded.python) or "code that was not traced"
@@ -120,8 +125,9 @@ def _with_same_config(resolved: Resolved) -> Iterator[Run]:
     for file in resolved.path.parent.glob(f"{glob.escape(before_hash)}-*/{layout.MANIFEST}"):
         try:  # only the manifest, since a sweep asks this of many folders for each of its jobs
             manifest = json.loads(file.read_bytes())
-            is_older = "code" not in manifest or manifest["versions"]["evosweep"] != version
-            is_possible = is_older or manifest["fingerprint"] == resolved.fingerprint
+            written_by = manifest["format_version"], manifest["versions"]["evosweep"]
+            may_differ = written_by != (layout.FORMAT_VERSION, version) or manifest["asked"]
+            is_possible = may_differ or manifest["fingerprint"] == resolved.fingerprint
             if is_possible and not _changed_settings(run := load_run(file.parent), resolved):
                 yield run
         except (OSError, ValueError, LookupError):
@@ -134,10 +140,21 @@ def _last_begun(run: Run) -> str:
 
 
 def _changed_settings(run: Run, resolved: Resolved) -> list[str]:
-    """A key that is newer than the run had its schema's default there."""
+    """The run's own config means it, and so does the one that its command gives."""
     here = decisive(resolved.as_dict())
-    there = {key: x for key, x in resolved.defaults.items() if key in here} | decisive(run.config)
-    return setting_changes(there, here)
+    if here == decisive(run.config):
+        return []
+    return setting_changes(decisive(merged(run.config, run.manifest["asked"])), here)
+
+
+def with_kept_settings(resolved: Resolved) -> Resolved:
+    """The config with the settings that the run in its folder keeps, whatever its command asks."""
+    run = existing_run(resolved)
+    if run is None or not run.manifest["asked"]:
+        return resolved
+    kept = {key: run.config["env"][key] for key in run.manifest["asked"]["env"]}
+    env = resolved.config.env.model_copy(update=kept)
+    return dataclasses.replace(resolved, config=resolved.config.model_copy(update={"env": env}))
 
 
 def existing_run(resolved: Resolved) -> Run | None:
@@ -150,7 +167,8 @@ def existing_run(resolved: Resolved) -> Run | None:
         return None
 
     run = load_run(path)
-    if changes := _changed_settings(run, resolved):
+    changes = _changed_settings(run, resolved)
+    if changes:
         raise InputError(
             f"run_dir: {path} holds a run that differs in {', '.join(changes)}. Choose another "
             f"run_dir, or let it keep its own config: evosweep resume {shlex.quote(str(path))}"
@@ -166,7 +184,7 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
     summary, config = run.summary, resolved.config
     if summary["status"] != "finished":
         return False
-    by_callback = summary.get("stopped_by") == BY_CALLBACK and _has_callback_of(run, resolved)
+    by_callback = summary["stopped_by"] == BY_CALLBACK and _has_callback_of(run, resolved)
     if by_callback and not is_longer(config, run):
         return True
     return has_reached_end(run, config)
@@ -193,7 +211,8 @@ def _check_not_shortened(run: Run, resolved: Resolved) -> None:
             f"generations: {resolved.path} already holds {done}, and a run is never "
             f"shortened. Ask for at least that many, or choose another run_dir."
         )
-    if (stop := first_stop(run, resolved.config.stop)) and stop[1] < done:
+    stop = first_stop(run, resolved.config.stop)
+    if stop and stop[1] < done:
         raise InputError(
             f"{stop[0]}: {resolved.path} met this rule in generation {stop[1]} and already holds "
             f"{done}, and a run is never shortened. Loosen the rule, or choose another run_dir."

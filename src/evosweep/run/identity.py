@@ -23,7 +23,6 @@ from evosweep.engine.hosted.team import Team, place
 from evosweep.learners import trainer
 from evosweep.plugins import sources, syntax
 from evosweep.plugins.factory import Factory
-from evosweep.record import provenance
 from evosweep.record.identity import (
     CALLBACK,
     OWN_CALLBACK,
@@ -33,7 +32,9 @@ from evosweep.record.identity import (
     SOURCES,
     TRIAL,
     Code,
+    computing_versions,
     digest,
+    versions_of,
 )
 from evosweep.run.prepare import learner_on, task_for
 from evosweep.simulators.simulator import simulators_of
@@ -57,8 +58,8 @@ def identify(resolved: Resolved) -> Code:
     results["evosweep's own algorithm"] = str(RESULTS)
 
     files = _own_files(resolved, is_simulator=_SIMULATOR in python)
-    libraries = provenance.versions_of(sources.imported_by(files))
-    toolchain = digest([provenance.computing_versions(), libraries, numerics()])
+    libraries = versions_of(sources.imported_by(files))
+    toolchain = digest([computing_versions(), libraries, numerics()])
     return Code(python, _sources(resolved, files), results, libraries, toolchain)
 
 
@@ -119,7 +120,8 @@ def _of_learner(resolved: Resolved, hp: Mapping[str, Any]) -> tuple[list[str], d
     config = resolved.config
     task = task_for(config)
     learner = learner_on(task, config)
-    if simulators := simulators_of(task):
+    simulators = simulators_of(task)
+    if simulators:
         trials = [simulator.description.trial for simulator in simulators]
         return [_SIMULATOR], {TRIAL: digest(trials)} if all(trials) else {}
 

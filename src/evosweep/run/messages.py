@@ -1,22 +1,35 @@
-"""What a run says when it begins and when it ends."""
+"""What a run says: when it begins, while it trains and when it ends."""
 
+import contextlib
+import logging
 import shlex
-from collections.abc import Mapping
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+import rich.console
+import rich.progress
 
 from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
 from evosweep.core.errors import count
 from evosweep.core.goal import RETURN
-from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan
+from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
+from evosweep.engine.loop import Cadence
+from evosweep.engine.population import Progress
 from evosweep.record.identity import Comparison
 from evosweep.record.reader import Run
+from evosweep.run.overview import GENERATIONS_IN_PACE, amounts, clock, generations_left
+
+logger = logging.getLogger(__name__)
 
 _CALLBACK = "the callback; to go on, resume it without that"
 
@@ -42,11 +55,13 @@ def beginning(resolved: Resolved, job: Job) -> str:
     if layout.per_member > 1:
         devices += f" ({layout.per_member} per member)"
     lines += [*resolved.notes, f"{devices}."]
-    if (size := job.scheduler.team_size) > 1:
+    size = job.scheduler.team_size
+    if size > 1:
         lines.append(_teams(config.population, size, layout.groups))
     if not all(simulator.replays for simulator in getattr(job.population, "simulators", ())):
         lines.append("The simulator does not repeat an episode from its seed: no resume is exact.")
-    if idle := idle_cores():
+    idle = idle_cores()
+    if idle:
         lines.append(
             f"JAX had already started with one CPU device, so members are not shared out over "
             f"{idle + 1} cores, and training may take up to {idle + 1} times as long. To avoid "
@@ -110,14 +125,14 @@ def _workers(placement: Placement) -> str:
 
 def ending(run: Run, places: Mapping[str, str]) -> str:
     summary, champion, path = run.summary, run.summary["champion"], shlex.quote(str(run.path))
-    stopped_by = summary.get("stopped_by", BY_GENERATIONS)
+    stopped_by = summary["stopped_by"]
     who = f"member {champion['member']}"
-    if champion.get("generation", summary["generations"]) < summary["generations"]:
+    if champion["generation"] < summary["generations"]:
         who += f" of generation {champion['generation']}"
     facts = {
         "stopped by": {BY_GENERATIONS: "", BY_CALLBACK: _CALLBACK}.get(stopped_by, stopped_by),
         "champion": f"{who}, {result(champion, run.config)} unseen episodes",
-        "metrics": means(champion.get("metrics", {})),
+        "metrics": means(champion["metrics"]),
         "trained with": means(champion["hyperparameters"]),
         "record": str(run.path),
         **places,
@@ -150,3 +165,140 @@ def _estimate(scored: Mapping[str, Any], name: str) -> str:
     mean, error = scored[f"{name}_mean"], scored[f"{name}_stderr"]
     text = "not finite" if mean is None else f"{mean:.5g}"
     return text + ("" if error is None else f" ± {error:.2g}")
+
+
+# Progress: a bar on a terminal or in a notebook, and plain lines anywhere else
+
+
+_SECONDS_PER_LINE = 2.0
+_SECONDS_OF_SILENCE = 5.0
+_FIRST = "Compiling, and the first generation"
+
+
+@contextlib.contextmanager
+def working(what: str) -> Iterator[Callable[[], None]]:
+    """Says now and then how long the body has taken, until it ends or calls what this yields."""
+    done, began = threading.Event(), time.monotonic()
+
+    def tell() -> None:
+        pause = _SECONDS_OF_SILENCE
+        while not done.wait(pause):
+            logger.info("%s: %.0f s so far.", what, time.monotonic() - began)
+            pause = min(2 * pause, 12 * _SECONDS_OF_SILENCE)
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield done.set
+    finally:
+        done.set()
+
+
+@contextlib.contextmanager
+def progress_display(plan: Plan, start: Standing) -> Iterator[Callable[[Progress], None]]:
+    """Yields the function to call after each generation that follows `start`."""
+    console, describe = rich.console.Console(stderr=True), _Describer(plan, start)
+    first = start.generation + 1
+    if console.is_jupyter:
+        yield from _notebook_bar(describe, first)
+        return
+    if not (console.is_terminal and console.file.isatty()):
+        with working(_FIRST) as end_of_waiting:
+            yield _plain_lines(describe, end_of_waiting)
+        return
+
+    columns = (
+        rich.progress.SpinnerColumn(),
+        rich.progress.TimeElapsedColumn(),
+        rich.progress.BarColumn(bar_width=None),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TextColumn("{task.description}", markup=False),
+    )
+    with rich.progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
+        task = bar.add_task(_FIRST, total=describe.last, completed=first - 1)
+        yield lambda now: bar.update(
+            task, description=describe(now), completed=now.generation, total=describe.last
+        )
+
+
+def _notebook_bar(describe: "_Describer", first: int) -> Iterator[Callable[[Progress], None]]:
+    """Plain HTML, since Rich's bar would need ipywidgets and is lost when a notebook is saved."""
+    from IPython.display import display
+
+    def bar(done: int, text: str) -> dict[str, str]:
+        line = f"{done}/{describe.last or '?'}  {text}"
+        is_known = describe.last and done >= first  # without a value, a browser animates it
+        filled = f' value="{done}" max="{describe.last}"' if is_known else ""
+        return {
+            "text/plain": line,
+            "text/html": f"<progress{filled}></progress> {line}",
+        }
+
+    latest, cadence = bar(first - 1, _FIRST), Cadence(seconds=0.25)
+    shown = display(latest, raw=True, display_id=True)
+
+    def show(progress: Progress) -> None:
+        nonlocal latest
+        latest = bar(progress.generation, describe(progress))
+        if cadence.is_due():
+            with cadence.timing():
+                shown.update(latest, raw=True)
+
+    try:
+        yield show
+    finally:
+        shown.update(latest, raw=True)
+
+
+def _plain_lines(
+    describe: "_Describer", end_of_waiting: Callable[[], None]
+) -> Callable[[Progress], None]:
+    next_line = 0.0
+
+    def show(progress: Progress) -> None:
+        nonlocal next_line
+        end_of_waiting()
+        text, last = describe(progress), describe.last
+        if time.monotonic() >= next_line or progress.generation == last:
+            logger.info("generation %d/%s  %s", progress.generation, last or "?", text)
+            next_line = time.monotonic() + _SECONDS_PER_LINE
+
+    return show
+
+
+class _Describer:
+    """The pace is taken between the ends of generations, which leaves compilation out of it.
+
+    Attributes:
+        last: The generation that is expected to end the run, once that can be told.
+    """
+
+    def __init__(self, plan: Plan, start: Standing) -> None:
+        self.last = plan.generations
+        self._limits = amounts(plan.generations, plan.stop.env_steps, plan.stop.seconds)
+        self._clock_zero = time.monotonic() - start.seconds
+        self._recent: deque[Standing] = deque(maxlen=GENERATIONS_IN_PACE + 1)
+
+    def __call__(self, progress: Progress) -> str:
+        now = Standing(progress.generation, progress.env_steps, time.monotonic() - self._clock_zero)
+        self._recent.append(now)
+        then = self._recent[0]
+        passed = now.generation - then.generation
+        if passed:
+            steps = (now.env_steps - then.env_steps) / passed
+            seconds = (now.seconds - then.seconds) / passed
+        else:
+            steps, seconds = now.env_steps / now.generation, 0
+        spent = amounts(now.generation, now.env_steps, now.seconds)
+        pace = amounts(1, steps, seconds)
+        left = min(generations_left(self._limits, spent, pace).values(), default=None)
+        self.last = None if left is None else now.generation + left
+
+        fitness = progress.fitness[np.isfinite(progress.fitness)]
+        text = (
+            f"best {fitness.max():.5g}  mean {fitness.mean():.5g}" if fitness.size else "diverged"
+        )
+        if seconds:
+            text += f"  {steps / seconds:,.0f} steps/s"
+        if seconds and left is not None:
+            text += f"  {clock(left * seconds)} left"
+        return text

@@ -1,7 +1,10 @@
 """Building a job from a resolved config: the last checks, before anything is compiled."""
 
 import contextlib
+import dataclasses
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,22 +15,25 @@ from evosweep.config.schema import Config
 from evosweep.config.search import weights
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
-from evosweep.core.errors import InputError
-from evosweep.core.learner import Learner
+from evosweep.core.errors import InputError, blaming
+from evosweep.core.learner import HyperValues, Learner, Pool, State
+from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
-from evosweep.engine.devices import Layout, choose_layout, configure_jax
-from evosweep.engine.hosted.team import Placement
+from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax
+from evosweep.engine.hosted.check import check
+from evosweep.engine.hosted.population import HostedPopulation
+from evosweep.engine.hosted.team import Placement, Team, place
 from evosweep.engine.job import Job
-from evosweep.engine.memory import check_fits
 from evosweep.engine.population import Population
-from evosweep.engine.simulated import SimulatedPopulation, as_it_began
+from evosweep.engine.simulated import SimulatedPopulation
 from evosweep.envs import build_env
 from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
-from evosweep.record.layout import CHECKPOINTS
-from evosweep.run import hosting
-from evosweep.run.warm_start import starting_from
+from evosweep.policy.acting import as_tree
+from evosweep.policy.loaded import actor_of, check_suits
+from evosweep.record.policy import read_policy, read_trainer
+from evosweep.rl.actor import Actor
 from evosweep.simulators.simulator import simulators_of
 
 
@@ -39,7 +45,7 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 
 def prepare(resolved: Resolved) -> Job:
     if isinstance(resolved.config.learner, trainer.Config):
-        population, placement = hosting.population_for(resolved)
+        population, placement = hosted_population(resolved)
         with contextlib.ExitStack() as unless_checked:
             unless_checked.callback(population.close)
             population.check()
@@ -68,11 +74,10 @@ def layout_for(config: Config, available: int) -> Layout:
 def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
     task = task_for(config)
-    if task and simulators_of(task):
-        task = as_it_began(task, bool(config.env.max_steps), resolved.path / CHECKPOINTS)
     learner = learner_on(task, config, layout.per_member)
     parts = learner, config, layout.mesh(), resolved.hyperparameters, resolved.scheduler.team_size
-    if not (simulators := simulators_of(task)):
+    simulators = simulators_of(task)
+    if not simulators:
         return job_of(resolved, learner, CompiledPopulation(*parts), layout)
     if jax.process_count() > 1:
         raise InputError(
@@ -93,7 +98,6 @@ def job_of(
         name=resolved.name,
         fingerprint=resolved.fingerprint,
         config=resolved.as_dict(),
-        defaults=resolved.defaults,
         plan=resolved.config,
         learner=learner,
         population=population,
@@ -125,3 +129,87 @@ def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) ->
         keeps_values = config.scheduler.name in ("random", "replay")  # or replays checked ones
         custom.check_used(learner, varied, config.anneal if keeps_values else varied)
     return starting_from(config.init_policy, learner) if config.init_policy else learner
+
+
+# The population of a user's `Trainer`
+
+
+def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
+    """It starts no worker, and needs no run folder. The caller closes the population."""
+    config, learner = resolved.config, resolved.config.learner
+    assert isinstance(learner, trainer.Config)
+    if hosts.count() > 1:
+        raise InputError(
+            f"learner: a trainer's run is one process, which starts its own workers, and not "
+            f"{hosts.count()}. Ask for one task, or use cluster=ray for several machines."
+        )
+    with blaming("init_policy"):
+        first = read_trainer(Path(config.init_policy).expanduser()) if config.init_policy else None
+    placement = place(config.trainer.workers, config.population, resolved.actors)
+    team = Team(trainer.parcel(learner), placement, config.trainer.timeout)
+    defaults = learner.defaults() | resolved.constants
+
+    def checked() -> bool:
+        return config.trainer.check and check(team, config, config.space, defaults)
+
+    return HostedPopulation(team, config, checked, first), placement
+
+
+# Starting every member from another run's policy, which `init_policy` names
+
+
+def starting_from(source: str, learner: Learner) -> Learner:
+    """The learner whose members begin with that policy, and with all else as they would have."""
+    path, adopt = Path(source).expanduser(), learner.adopt
+    with blaming("init_policy"):
+        if adopt is None:
+            raise InputError("the learner has no `adopt`, with which to take a policy in.")
+        description, weights = read_policy(path)
+        if "actor" in description and "actor" in learner.description:
+            _check_alike(path, actor_of(path, description), actor_of(path, learner.description))
+
+    def init(key: jax.Array, hp: HyperValues, *pool: Pool) -> State:
+        state = learner.init(key, hp, *pool)
+        with blaming("init_policy"):
+            parameters = as_tree(learner.policy(state), weights)
+        return adopt(state, parameters)
+
+    return dataclasses.replace(learner, init=init)
+
+
+def _check_alike(path: Path, theirs: Actor, ours: Actor) -> None:
+    """Arrays of the right shapes would still mean something else under another activation."""
+    check_suits(theirs, ours)
+    if theirs.head != ours.head:
+        raise InputError(
+            f"{path} holds a {theirs.head} policy, but this learner trains a {ours.head} one."
+        )
+    if theirs.images != ours.images:
+        raise InputError(
+            f"{path} takes {_layout(theirs)}, but this run takes {_layout(ours)}. Start from a "
+            f"policy that was trained on observations with the same axes, dtype and bounds."
+        )
+    there, here = _settings(theirs), _settings(ours)
+    needed = [f"learner.{k}={json.dumps(v)}" for k, v in there.items() if v != here[k]]
+    if needed:
+        overrides = " ".join(text.replace(" ", "").replace('"', "") for text in needed)
+        raise InputError(f"{path} has another network. Train with {overrides}")
+
+
+def _layout(actor: Actor) -> str:
+    images = [f"{name} as an image with its height on axis {x}" for name, x in actor.images.items()]
+    if images:
+        return " and ".join(images)
+    if len(actor.observations.feature_shape) == 3:
+        return "obs as a grid of (height, width, channels)"
+    return "no part of the observation as an image"
+
+
+def _settings(actor: Actor) -> Mapping[str, Any]:
+    return actor.architecture.model_dump() | {
+        "normalize_observations": actor.normalize_observations,
+        "memory_size": actor.memory_size,
+        "privileged": actor.privileged,
+        "network": actor.trunk and actor.trunk.factory,
+        "network_params": actor.trunk.params.record if actor.trunk else {},
+    }

@@ -1,4 +1,4 @@
-"""Training one run from a composed config, with its trackers and its progress display."""
+"""Training one run, from a composed config or from the one that it stores."""
 
 import contextlib
 import dataclasses
@@ -11,26 +11,45 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep.config.resolve import Resolved
+from evosweep import envs
+from evosweep.config.resolve import Resolved, devices_asked, resolve
+from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.core.keys import Purpose
+from evosweep.core.nested import flatten, merged
+from evosweep.core.plan import BUDGETS
+from evosweep.core.settings import section, validate
 from evosweep.engine import hosts, rows
+from evosweep.engine.checkpoint import Start, find_start
+from evosweep.engine.devices import configure_jax
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
-from evosweep.engine.progress import Progress
-from evosweep.engine.start import Start, find_start
+from evosweep.engine.population import Progress
+from evosweep.envs import custom as custom_env
+from evosweep.learners import custom as custom_learner
+from evosweep.plugins.factory import OBJECT, Factory
+from evosweep.plugins.trust import admit, admit_arguments, admit_module
 from evosweep.record import layout, retraining
+from evosweep.record.files import locked
 from evosweep.record.identity import Code, Comparison
-from evosweep.record.lock import locked
 from evosweep.record.policy import read_champion
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.writer import record_new_score
+from evosweep.rl.trunk import Trunk
 from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
-from evosweep.run.display import progress_display, working
-from evosweep.run.folder import Word, choose, existing_run, has_ended, is_finished
+from evosweep.run.folder import (
+    Word,
+    choose,
+    existing_run,
+    has_ended,
+    is_finished,
+    with_kept_settings,
+)
 from evosweep.run.identity import identify
+from evosweep.run.messages import progress_display, working
 from evosweep.run.prepare import prepare, resolve_here
+from evosweep.schedulers import custom as custom_scheduler
 from evosweep.trackers.live import tracking
 
 logger = logging.getLogger(__name__)
@@ -72,13 +91,16 @@ def complete(resolved: Resolved, code: Code, stop: Callable[[], int], word: Word
         stop: Asked after each generation for the number of a signal to stop at, or 0.
     """
     _check_same_run(resolved)
+    with hosts.together():
+        resolved = with_kept_settings(resolved)
     if _is_reused(resolved, _compared(resolved, code, word)):
         return {}
     with signals.deferred(), hosts.noticing_loss(), contextlib.ExitStack() as held:
         with hosts.together():
             job = dataclasses.replace(prepare(resolved), code=code)
             held.callback(job.population.close)
-        if number := int(hosts.gather(stop()).max()):  # before there is anything to keep
+        number = int(hosts.gather(stop()).max())
+        if number:  # before there is anything to keep
             raise Interrupted(number)
         try:
             places = _train(resolved, job, stop, word)
@@ -192,7 +214,8 @@ def _is_reused(resolved: Resolved, comparison: Comparison) -> bool:
 def _check_same_run(resolved: Resolved) -> None:
     text = json.dumps([resolved.as_dict(), str(resolved.path.absolute())], sort_keys=True)
     hashes = hosts.gather(zlib.crc32(text.encode()) >> 1)
-    if (different := hashes != hashes[0]).any():
+    different = hashes != hashes[0]
+    if different.any():
         raise InputError(
             f"process {different.argmax()} has another config or working folder than process 0, "
             f"but they were started as one run. For separate runs set JAX_NUM_PROCESSES=1."
@@ -205,3 +228,77 @@ def _concerns(error: OSError, folder: Path) -> bool:
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     path, folder = Path(error.filename).resolve(), folder.resolve()
     return path.is_relative_to(folder) or folder.is_relative_to(path)
+
+
+# Continuing a run from the config that it stores. Its folder may be someone else's.
+
+
+_OWN_PARTS: tuple[type[Factory], ...] = (
+    custom_env.Config,
+    custom_learner.Config,
+    custom_scheduler.Config,
+)
+
+
+def resume_run(
+    run: Run,
+    settings: dict[str, Any],
+    *,
+    objects: Mapping[str, Any] = {},
+    callback: Callable[[Any], object] | None = None,
+    changed_code: bool = False,
+    trust: bool = False,
+) -> Run:
+    """`objects` are the user's own by section, for a run that was given them from Python."""
+    config = _with_settings(run.config, settings)
+    hosts.join()
+    configure_jax(devices_asked(config))  # before any of the user's code is imported
+    config = _with_code(config, run, objects, trust)
+    resolved = dataclasses.replace(resolve(config), folder=run.path, callback=callback)
+    return train_resolved(resolved, word=Word.CHANGED_CODE if changed_code else Word.RESUMED)
+
+
+def _with_settings(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    if "run_dir" in settings:
+        raise InputError("run_dir: a run is resumed where it is. To branch off, copy its folder.")
+    has_budget = any(flatten(settings).get(f"stop.{name}") for name in BUDGETS)
+    # As in a new run, a budget takes the place of `generations` unless both are given.
+    return dict(merged(stored, {"generations": None} | settings if has_budget else settings))
+
+
+def _with_code(
+    config: dict[str, Any], run: Run, objects: Mapping[str, Any], trust: bool
+) -> dict[str, Any]:
+    """Imports what the config names, if that is the user's own or they trust it."""
+    admit_arguments(run.config, run.path, trust)
+    for key in (key for key in objects if "." in key):  # arguments that no record can hold
+        name, _, field = key.partition(".")
+        arguments = Arguments.from_config(config[name][field]).updated(objects[key])
+        config = config | {name: config[name] | {field: arguments}}
+    for schema in _OWN_PARTS:
+        name, given = schema.section, section(config, schema.section)
+        if name in objects:
+            config = config | {name: given | {"factory": objects[name]}}
+        elif "factory" in given:
+            keys = {key: value for key, value in given.items() if key in schema.model_fields}
+            factory = _admitted(validate(schema, keys, name), run, trust)
+            config = config | {name: given | {"factory": factory}}
+    network = section(config, "learner").get("network")
+    if network:
+        admit(
+            Trunk(factory=network, params=config["learner"].get("network_params", {})),
+            run.path,
+            trust,
+        )
+    if "factory" not in section(config, "env") and (module := envs.env_config(config).imports()):
+        admit_module("env.name", module, run.path, trust)
+    return config
+
+
+def _admitted(recorded: Factory, run: Run, trust: bool) -> Any:
+    """Its name, or its function if that was passed from Python and lies in a module."""
+    is_importable = recorded.is_object and recorded.module
+    name = recorded.factory.removeprefix(OBJECT) if is_importable else recorded.factory
+    named = recorded.model_copy(update={"factory": name, "source": None})
+    admit(named, run.path, trust)
+    return named.function() if is_importable else name

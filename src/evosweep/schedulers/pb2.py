@@ -34,8 +34,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         _, points = draw_uniformly(space, rng, size)
         # A row is (generation, fitness at its start, *point, gain). NaN is a row not yet filled.
         rows = np.full((config.window, len(space) + 3), np.nan)
-        quota = np.array(max(1, config.window // config.window_generations))
-        return {"rows": rows, "start": np.full(size, np.nan), "quota": quota}, points
+        return {"rows": rows, "start": np.full(size, np.nan)}, points
 
     def observe(
         rng: np.random.Generator,
@@ -47,8 +46,8 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         known = np.isfinite(state["start"]) & np.isfinite(fitness)
         start, times = state["start"][known], np.full(known.sum(), generation)
         new = np.column_stack([times, start, _snap(space, points[known]), fitness[known] - start])
-        # A run that version 0.1 began has no quota, and goes on without one.
-        if len(new) > (quota := int(state.get("quota", len(new)))):
+        quota = max(1, config.window // config.window_generations)
+        if len(new) > quota:
             new = new[np.sort(rng.choice(len(new), quota, replace=False))]
         rows = np.concatenate([state["rows"], new])[-config.window :]
         return state | {"rows": rows, "start": fitness.copy()}, Decision.unchanged(points)

@@ -15,8 +15,8 @@ from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
 from evosweep.core.settings import Hyperparameter, as_kind
 from evosweep.core.space import Space, choices_for, is_label
 from evosweep.record import layout
-from evosweep.record.lineage import turn_by_turn
 from evosweep.record.reader import Run, load_run
+from evosweep.record.standings import turn_by_turn
 from evosweep.schedulers import SchedulerConfig
 
 logger = logging.getLogger(__name__)

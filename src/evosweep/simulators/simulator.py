@@ -43,12 +43,11 @@ class Simulator:
 
     Attributes:
         replays: Whether a seed and the actions bring an instance to where an episode stood.
-        guesses: Whether its run began while limits were guessed and images taken as declared.
     """
 
     def __init__(self, source: Source, description: Description, max_steps: int) -> None:
         self._source, self.description, self.max_steps = source, description, max_steps
-        self.replays, self.guesses = description.replays, False
+        self.replays = description.replays
         self.history = History()
         self.metrics = sorted(description.metrics | set(source.settings.metrics))
         self._obs_width = rows.width(description.observation_space)

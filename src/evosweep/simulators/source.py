@@ -45,6 +45,8 @@ class SimulatorSettings(Settings):
     timeout: Annotated[Number, Field(gt=0)] | None = None  # seconds for a batch of steps
     metrics: tuple[str, ...] = ()  # names in the info that a random policy does not meet
     observed: Annotated[tuple[str, ...], Field(min_length=1)] | None = None  # all parts by default
+    fallback_max_steps: Count | None = None  # the limit if there is no `TimeLimit` wrapper
+    find_images: bool = True  # or else only (height, width, channels) is one
 
     _trials: Trials = PrivateAttr(default_factory=Trials)
 

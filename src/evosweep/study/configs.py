@@ -200,7 +200,7 @@ def _before_annealing(values: pd.Series, factors: np.ndarray) -> float:
 def _best(runs: Sequence[Run]) -> Run:
     """By their champions' fitness on unseen episodes."""
     champions = [run.summary["champion"] for run in runs]
-    means = [scored.get("fitness_mean", scored["return_mean"]) for scored in champions]
+    means = [scored["fitness_mean"] for scored in champions]
     return runs[champion(np.array(means, float))]
 
 

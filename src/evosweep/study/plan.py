@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from evosweep.core.errors import InputError
 from evosweep.core.plan import StopRules
-from evosweep.record.ending import last_generation
 from evosweep.record.identity import Code, compare, setting_changes
 from evosweep.record.reader import load_run
+from evosweep.record.standings import last_generation
 from evosweep.run import overview
 from evosweep.study import inputs, project, store
 from evosweep.study.inputs import Inputs

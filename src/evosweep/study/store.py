@@ -28,9 +28,8 @@ from rich.filesize import decimal
 
 from evosweep.core.errors import InputError, RunError
 from evosweep.record import layout
-from evosweep.record.files import write_bytes, write_json
+from evosweep.record.files import acquire, is_locked, write_bytes, write_json
 from evosweep.record.identity import Code, digest
-from evosweep.record.lock import acquire, is_locked
 from evosweep.record.reader import Run, load_run
 from evosweep.study import project
 from evosweep.study.inputs import Inputs

@@ -13,8 +13,7 @@ from evosweep.config.resolve import Resolved, resolve
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.core.settings import Count, validate
-from evosweep.engine.devices import Layout, configure_jax
-from evosweep.engine.memory import bytes_per_device, check_fits
+from evosweep.engine.devices import Layout, bytes_per_device, check_fits, configure_jax
 from evosweep.envs import build_env
 from evosweep.learners import trainer
 from evosweep.record.identity import Code

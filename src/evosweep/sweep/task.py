@@ -21,8 +21,7 @@ from omegaconf import DictConfig
 
 from evosweep import process
 from evosweep.core.errors import InputError, Interrupted, RunError, without_secrets
-from evosweep.record.files import write_bytes
-from evosweep.record.lock import acquire
+from evosweep.record.files import acquire, write_bytes
 from evosweep.run import signals
 from evosweep.sweep.jobs import Job
 from evosweep.workers.shares import cores, share

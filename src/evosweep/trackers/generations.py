@@ -177,7 +177,7 @@ def _histograms(
 ) -> dict[int, dict[str, Histogram]]:
     members, candidates = _rows(run.members, 0, last), _rows(run.candidates, 0, last)
     # Annealing takes a hyperparameter out of its dimension.
-    annealed = [layout.HP + name for name in run.config.get("anneal") or ()]
+    annealed = [layout.HP + name for name in run.config["anneal"]]
     quantities = [
         (_key(column), members[column], None if column in annealed else _dimension(run, column))
         for column in ["fitness", *hyperparameters]

@@ -18,7 +18,7 @@ import filelock
 
 from evosweep.core.errors import InputError, RunError, suggest
 from evosweep.record import layout
-from evosweep.record.lock import acquire
+from evosweep.record.files import acquire
 from evosweep.record.reader import Run, load_run
 from evosweep.trackers import backends
 from evosweep.trackers.environment import explain, redact

@@ -86,7 +86,7 @@ def run_state(run: Run, status: str, stamp: str, checkpoints: Path) -> State:
         time=time,
         reason=run.summary.get("reason", ""),
         generation=last,
-        results=_numbers({"champion": _with_fitness(champion or {})}),
+        results=_numbers({"champion": champion or {}}),
         tables=_tables(run, last) if last else {},
         distributions=distributions(run),
         artifacts=_artifacts(run, checkpoints),
@@ -156,12 +156,6 @@ def _artifacts(run: Run, checkpoints: Path) -> dict[str, dict[str, Path]]:
 
 def _files_below(top: Path, folder: str) -> dict[str, Path]:
     return {f"{folder}/{name}": file for name, file in files_in(top / folder).items()}
-
-
-def _with_fitness(champion: Mapping[str, Any]) -> dict[str, Any]:
-    """Where a run names no fitness, it is the return."""
-    usual = {f"fitness_{name}": champion.get(f"return_{name}") for name in ("mean", "stderr")}
-    return {**usual, **champion}
 
 
 def _tables(run: Run, last: int) -> dict[str, Table]:

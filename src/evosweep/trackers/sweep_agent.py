@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evosweep.core.errors import InputError
-from evosweep.record.files import write_bytes, write_json
-from evosweep.record.lock import acquire
+from evosweep.record.files import acquire, write_bytes, write_json
 from evosweep.trackers.tracker import Subject
 
 FILE = "wandb.json"

@@ -30,6 +30,6 @@ def run(args: argparse.Namespace) -> None:
 
     stored, settings = load_run(args.folder.expanduser()), as_settings(args.overrides, "resume")
 
-    from evosweep.run.resuming import resume_run  # loads JAX, so only now
+    from evosweep.run.training import resume_run  # loads JAX, so only now
 
     resume_run(stored, settings, changed_code=args.changed_code, trust=args.trust)

@@ -29,15 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from evosweep.record.reader import find_runs
-    from evosweep.run import outlook, overview
+    from evosweep.run import overview
 
     usual = [folder for folder in map(Path, ("runs", "study")) if folder.is_dir()]
     folders = [args.folder.expanduser()] if args.folder else usual
-    rows = [outlook.run_row(path) for path in find_runs(folders)]
+    rows = [overview.status_row(path) for path in find_runs(folders)]
     if args.json:
         print(json.dumps(rows, indent=2))
     elif rows:
-        print(overview.table([outlook.cells(row) for row in rows]), flush=True)
+        print(overview.table([overview.status_cells(row) for row in rows]), flush=True)
         logger.info("%s.", overview.tally(row["status"] for row in rows))
     else:
         logger.info("There are no runs in %s.", args.folder or "runs/ or study/")

@@ -2,9 +2,8 @@
 
 | Module | Job |
 |---|---|
-| `population` | the loop's protocol: who inherits, trains and is scored with which seed |
+| `population` | the loop's protocol: who inherits, trains and is scored, and checkpoints |
 | `team` | the workers of a run: where they are, and starting one anew after a crash |
 | `trainers` | in a worker: the instances, and checks of what they return |
-| `checkpoints` | the members' saved folders, as a checkpoint |
 | `check` | trial runs that find the usual mistakes before training |
 """

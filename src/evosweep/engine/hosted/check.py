@@ -16,7 +16,7 @@ import numpy as np
 from evosweep.core.errors import InputError
 from evosweep.core.plan import Plan
 from evosweep.core.space import Choices, Dimension, Labels, Space
-from evosweep.engine.hosted.checkpoints import digests
+from evosweep.engine.hosted.population import digests
 from evosweep.engine.hosted.team import Host, Origin, Team
 from evosweep.workers import Failure
 

@@ -5,7 +5,10 @@ takes over, and what brings a member back when another one has taken their worke
 depends on which members share a worker.
 """
 
+import hashlib
+import json
 import logging
+import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -19,20 +22,109 @@ from evosweep.core.keys import Purpose, host_seed
 from evosweep.core.learner import ENV_STEPS, Episodes, Mean, Metric, Sum
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best_first
-from evosweep.engine.hosted import checkpoints
-from evosweep.engine.hosted.checkpoints import Member, Members
 from evosweep.engine.hosted.team import Host, Origin, Team
-from evosweep.engine.population import Outcome, Values
-from evosweep.engine.progress import Progress
+from evosweep.engine.population import DamagedCheckpoint, Outcome, Progress, Values
+from evosweep.record.files import files_in, write_bytes
 from evosweep.record.policy import SavedTrainer
 from evosweep.workers import Failure
 
 logger = logging.getLogger(__name__)
 
+
+# A checkpoint: each member's saved folder, and a JSON file that vouches for them
+
+
+_INDEX, _MEMBERS = "progress.json", "members"
+
+
+class Member(NamedTuple):
+    """All that it takes to make a member's instance again.
+
+    Attributes:
+        hp: What it last trained with.
+        saved: What its `save` wrote. `None` before it has trained.
+    """
+
+    origin: Origin
+    hp: Mapping[str, Any]
+    saved: Path | None
+
+
+Members = list[Member | None]
+"""`None` stands for one that has failed, or that nothing needs any more."""
+
+
+def save_members(folder: Path, members: Members, progress: Mapping[str, Any]) -> Members:
+    """Moves the members' folders into the checkpoint. Returns the members, as they then lie."""
+    unfinished = folder.with_name(f"{folder.name}-tmp")
+    (unfinished / _MEMBERS).mkdir(parents=True)
+    entries, moved = list[Any](), list[Member | None]()
+    for number, member in enumerate(members):
+        if member is None or member.saved is None:
+            entries.append(None)
+            moved.append(None)
+            continue
+        place = Path(_MEMBERS, str(number))
+        _move_to_disk(member.saved, unfinished / place)
+        files = digests(unfinished / place)
+        entries.append({"origin": member.origin, "hp": member.hp, "files": files})
+        moved.append(member._replace(saved=folder.absolute() / place))
+    index = json.dumps({"progress": progress, "members": entries})  # a fitness may be NaN
+    write_bytes(unfinished / _INDEX, index.encode())
+    unfinished.rename(folder)
+    return moved
+
+
+def restore_members(folder: Path) -> tuple[Members, dict[str, Any]]:
+    """The members' folders stay where they are. No worker is needed."""
+    try:
+        index = json.loads((folder / _INDEX).read_bytes())
+        members = [
+            entry and _member(entry, folder.absolute() / _MEMBERS / str(number))
+            for number, entry in enumerate(index["members"])
+        ]
+        return members, index["progress"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpoint(f"{_INDEX} cannot be read: {error}") from None
+
+
+def digests(folder: Path) -> dict[str, str]:
+    """Of each file in a folder, by its path there."""
+
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+    return {name: digest(path) for name, path in files_in(folder).items()}
+
+
+def _member(entry: Mapping[str, Any], saved: Path) -> Member:
+    found = digests(saved)
+    if wrong := sorted(found.items() ^ dict(entry["files"]).items()):
+        raise DamagedCheckpoint(f"{_MEMBERS}/{saved.name}/{wrong[0][0]} is not as it was saved")
+    return Member(Origin(*entry["origin"]), entry["hp"], saved)
+
+
+def _move_to_disk(source: Path, target: Path) -> None:
+    """By copying, since a trainer may have saved a link, or may still hold a file open."""
+    shutil.copytree(source, target, copy_function=_copy_to_disk)
+    shutil.rmtree(source)
+
+
+def _copy_to_disk(source: str, target: str) -> None:
+    """Older checkpoints are deleted next, so this one must outlast a loss of power."""
+    shutil.copyfile(source, target)
+    with Path(target).open("rb") as file:
+        os.fsync(file.fileno())
+
+
+# The population
+
+
 _APART = "apart"  # names the instance that is evaluated, so that no member is disturbed
 
 
-class _Turn(NamedTuple):
+class _Trained(NamedTuple):
     """What became of one member in one generation."""
 
     member: Member | None = None
@@ -95,19 +187,21 @@ class HostedPopulation:
     ) -> tuple[Members, Outcome]:
         heirs = [set(np.flatnonzero(parent == number).tolist()) for number in range(len(state))]
 
-        def take_turn(number: int, source: int, host: Host) -> _Turn:
-            turn = self._turn(generation, number, source, state, _values_of(hp, number), host)
+        def advance_member(number: int, source: int, host: Host) -> _Trained:
+            result = self._train(generation, number, source, state, _values_of(hp, number), host)
             heirs[source].remove(number)
             if not heirs[source]:
                 self._discard(generation - 1, source)
-            return turn
+            return result
 
         for number in set(range(len(state))) - set(parent.tolist()):
             self._discard(generation - 1, number)
-        turns = self.team.share_out([partial(take_turn, *x) for x in enumerate(parent.tolist())])
-        return [turn.member for turn in turns], _outcome(turns, self._plan.fitness_episodes)
+        results = self.team.share_out(
+            [partial(advance_member, *x) for x in enumerate(parent.tolist())]
+        )
+        return [result.member for result in results], _outcome(results, self._plan.fitness_episodes)
 
-    def policy(self, state: Members, member: int, contender: int) -> SavedTrainer:
+    def policy(self, state: Members, member: int, policy_index: int) -> SavedTrainer:
         chosen = state[member]
         assert chosen and chosen.saved, "a member with a finite fitness has been saved"
         return SavedTrainer(chosen.origin.seed, chosen.hp, chosen.saved)
@@ -136,12 +230,12 @@ class HostedPopulation:
         fittest = best_first(reached.fitness)[: self._plan.champion.finalists]
         needed = {*reached.decision.parent.tolist(), *fittest.tolist()}
         members = [member if number in needed else None for number, member in enumerate(state)]
-        state[:] = checkpoints.save(folder, members, progress)
+        state[:] = save_members(folder, members, progress)
         for number in range(len(state)):
             self._discard(reached.generation, number)
 
     def restore(self, folder: Path) -> tuple[Members, dict[str, Any]]:
-        return checkpoints.restore(folder)
+        return restore_members(folder)
 
     def close(self) -> None:
         self.team.close()
@@ -152,7 +246,7 @@ class HostedPopulation:
     def _discard(self, generation: int, number: int) -> None:
         shutil.rmtree(self._scratch(generation, number), ignore_errors=True)
 
-    def _turn(
+    def _train(
         self,
         generation: int,
         number: int,
@@ -160,12 +254,12 @@ class HostedPopulation:
         before: Members,
         hp: Mapping[str, Any],
         host: Host,
-    ) -> _Turn:
+    ) -> _Trained:
         """One member inherits, trains, is scored and is saved."""
         plan, source = self._plan, before[parent]
         if source is None:
             host.drop(number)
-            return _Turn()
+            return _Trained()
         # A clone has its parent's seed, in case `__init__` makes something that is never saved.
         origin = source.origin if parent == number else Origin(source.origin.seed, hp)
         saved = self._scratch(generation, number)
@@ -179,8 +273,8 @@ class HostedPopulation:
             scores = host.score(number, seed, plan.fitness_episodes)
             host.save(number, saved)
         except (Failure, InputError) as failure:
-            return _Turn(failure=str(failure))
-        return _Turn(Member(origin, hp, saved), scores, metrics, _unless_finite(scores))
+            return _Trained(failure=str(failure))
+        return _Trained(Member(origin, hp, saved), scores, metrics, _unless_finite(scores))
 
 
 def _values_of(hp: Values, member: int) -> dict[str, Any]:
@@ -197,20 +291,20 @@ def _episodes(scores: Any) -> Episodes:
     return Episodes(returns)
 
 
-def _outcome(turns: Sequence[_Turn], episodes: int) -> Outcome:
-    scores = [turn.scores or [np.nan] * episodes for turn in turns]
-    names = dict.fromkeys(name for turn in turns for name in turn.metrics)
+def _outcome(results: Sequence[_Trained], episodes: int) -> Outcome:
+    scores = [result.scores or [np.nan] * episodes for result in results]
+    names = dict.fromkeys(name for result in results for name in result.metrics)
     return Outcome(
         episodes=_episodes(scores),
-        contender=np.zeros(len(turns), int),
+        policy_index=np.zeros(len(results), int),
         scoring_steps=None,
-        metrics={name: _metric(name, turns) for name in names},
-        failures=[turn.failure for turn in turns],
+        metrics={name: _metric(name, results) for name in names},
+        failures=[result.failure for result in results],
     )
 
 
-def _metric(name: str, turns: Sequence[_Turn]) -> Metric:
-    values = np.array([turn.metrics.get(name, 0.0) for turn in turns])
+def _metric(name: str, results: Sequence[_Trained]) -> Metric:
+    values = np.array([result.metrics.get(name, 0.0) for result in results])
     if name == ENV_STEPS:
         return Sum(values.astype(np.int64)[:, None])
-    return Mean(values, np.array([name in turn.metrics for turn in turns], int))
+    return Mean(values, np.array([name in result.metrics for result in results], int))

@@ -20,7 +20,7 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from evosweep.core.errors import InputError
 from evosweep.process import silence_log, variables
-from evosweep.record.lock import acquire
+from evosweep.record.files import acquire
 from evosweep.trackers import mlflow_plugin
 from evosweep.trackers.environment import project_root
 
