@@ -13,7 +13,6 @@ from evosweep.config.schema import Config
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT, Goal
-from evosweep.core.nested import flatten, lies_in
 from evosweep.core.scheduler import Scheduler, spread_out
 from evosweep.core.settings import Count, section, validate
 from evosweep.engine.devices import DeviceCount
@@ -61,13 +60,6 @@ class Resolved:
     @property
     def fingerprint(self) -> str:
         return digest(decisive(self.as_dict()))[:10]
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """The settings that are at their schema's default, which older runs may lack."""
-        whole = flatten(self.config.model_dump(mode="json"))
-        given = flatten(self.config.model_dump(mode="json", exclude_defaults=True))
-        return {k: x for k, x in whole.items() if k not in given and not lies_in(k, "space")}
 
     @property
     def name(self) -> str:

@@ -121,7 +121,7 @@ class Resolver:
         self._notes |= dict.fromkeys(f"{trial.arm.name}: {note}" for note in resolved.notes)
         left_out = *TRACKING_KEYS, "seed", "run_dir"
         config = {key: value for key, value in resolved.as_dict().items() if key not in left_out}
-        return Inputs(config, resolved.defaults, inputs.with_declared(identify(resolved)))
+        return Inputs(config, inputs.with_declared(identify(resolved)))
 
 
 def _blaming(trial: Trial) -> contextlib.AbstractContextManager[None]:

@@ -32,14 +32,9 @@ _ALGORITHM = "evosweep's algorithm"
 
 
 class Inputs(NamedTuple):
-    """A resolved config, and the code that it had where it was composed.
-
-    Attributes:
-        defaults: Those of its settings that an older run may lack.
-    """
+    """A resolved config, and the code that it had where it was composed."""
 
     config: dict[str, Any]
-    defaults: dict[str, Any]
     code: Code
 
     def for_trial(self, trial: Trial) -> "Inputs":
@@ -48,9 +43,7 @@ class Inputs(NamedTuple):
 
     def changes_since(self, config: Mapping[str, Any]) -> list[str]:
         """The settings that make it another run than one with that config, in words."""
-        now = decisive(self.config)
-        then = {key: x for key, x in self.defaults.items() if key in now} | decisive(config)
-        changes = setting_changes(then, now)
+        changes = setting_changes(decisive(config), decisive(self.config))
         short = [text for text in changes if not text.startswith("scheduler.schedule")]
         return short + ["the schedule has changed"] * (short != changes)
 
@@ -93,8 +86,8 @@ def read(trial: Trial) -> Inputs:
     cells = json.loads(file.read_bytes()) if file.exists() else {}
     if trial.cell not in cells:
         raise RunError(f"the config of {trial.name} has not been composed. Run `dvc repro`.")
-    config, defaults, code = cells[trial.cell]
-    return Inputs(config, defaults, Code(**code)).for_trial(trial)
+    config, code = cells[trial.cell]
+    return Inputs(config, Code(**code)).for_trial(trial)
 
 
 def file_of(trial: Trial) -> Path:

@@ -87,7 +87,8 @@ class StudyJob(Job):
         if changes:
             raise RunError(
                 f"since the compose stage ran, {'; '.join(changes)}. Run `dvc repro` again. If "
-                f"your code draws random numbers as it is made, seed them."
+                f"your code draws random numbers as it is made, seed them; if it loops over a "
+                f"set, sort that."
             )
 
 
