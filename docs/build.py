@@ -49,7 +49,7 @@ def main() -> None:
 
 def _api() -> str:
     names = sorted(evosweep.__all__, key=lambda name: (name != "train", name[0].isupper()))
-    return "\n\n".join(["# Python API", *(f"::: evosweep.{name}" for name in names)])
+    return "\n\n".join(["# Python API", *(f"::: evosweep.{name}" for name in [*names, "rl"])])
 
 
 def _keys() -> str:

@@ -22,19 +22,28 @@ _SETTINGS = {
     **dict.fromkeys(CEM_RL, _HYBRID),
 }
 
+STANDING_STILL = -3.95  # in `reach`: 8·E[|x|; |x| > 0.1] + E[|x|; |x| < 0.1], for x uniform in ±1
 
-def tiny(learner, *overrides, env="reach"):
-    """Overrides for a run of four generations on a toy environment. Later ones win."""
+
+def with_defaults(learner, *overrides, env="reach"):
+    """Overrides for a run of four generations on a toy environment. Later ones win.
+
+    The learner keeps the population and the scheduler that it comes with.
+    """
     discrete = ["+env.params.discrete=true"] if learner == "dqn" else []
     return [
         *(f"learner={learner}", "env=custom", f"env.factory=toy_envs.{env}", *discrete),
         *(f"learner.{name}={value}" for name, value in _SETTINGS[learner].items()),
         *("learner.hidden_sizes=[8]", "generations=4", "steps_per_generation=2"),
         *("warmup_generations=0", "fitness_episodes=4", "eval.every=0", "eval.episodes=4"),
-        # The default scheduler might let nobody inherit in so short a run.
-        *(["population=4", "scheduler=pbt"] if learner in ("ppo", *OFF_POLICY) else []),
         *("trackers=[]", "devices=1", *overrides),
     ]
+
+
+def tiny(learner, *overrides, env="reach"):
+    """Like that, with four members under PBT, since the default may let nobody inherit so soon."""
+    inheriting = ["population=4", "scheduler=pbt"] if learner in ("ppo", *OFF_POLICY) else []
+    return with_defaults(learner, *inheriting, *overrides, env=env)
 
 
 def slow_if(cases, *slow):

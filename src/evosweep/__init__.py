@@ -1,7 +1,7 @@
 """Population-based training and evolutionary RL in JAX.
 
 The names in `__all__` are the public API. Each is imported when first used, so that reading a
-record does not load JAX.
+record does not load JAX. `evosweep.rl` has the parts for a reinforcement learner of your own.
 """
 
 import importlib

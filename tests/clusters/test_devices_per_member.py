@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 from tiny import drive, job_of, orders, tiny, values
 
 from evosweep import InputError
-from evosweep.agents._critics import Critics
+from evosweep.agents import Critics
 from evosweep.core.axes import DATA, Split
 from evosweep.core.trees import by_path
 from evosweep.learners import ppo

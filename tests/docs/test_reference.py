@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 import evosweep
+from evosweep import rl
 from evosweep.cli import main as cli
 from evosweep.config.keys import CONFIG_DIR, keys_in
 from evosweep.core.nested import flatten
@@ -23,6 +24,7 @@ COMMANDS = [
 
 
 def public():
+    yield from ((f"rl.{name}", getattr(rl, name)) for name in rl.__all__)
     for name in evosweep.__all__:
         yield name, (found := getattr(evosweep, name))
         if inspect.isclass(found) and name != "Trainer":  # whose example shows all its methods

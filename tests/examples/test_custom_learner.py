@@ -7,7 +7,7 @@ import mlflow
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from tiny import results
+from tiny import results, slow_if
 
 import evosweep
 from evosweep import InputError
@@ -55,7 +55,9 @@ def assert_each_total_is_its_parent_s_plus_two_steps(run, start=0.0):
         assert_allclose(rows["fitness"], totals, rtol=1e-5)
 
 
-@pytest.mark.parametrize("scheduler", ["pb2", "mf_pbt", "cso", "random", "fixed"])
+@pytest.mark.parametrize(
+    "scheduler", slow_if(["cso", "pb2", "mf_pbt", "random", "fixed"], "pb2", "mf_pbt", "fixed")
+)
 def test_it_runs_under_every_scheduler(scheduler):
     run = train(f"scheduler={scheduler}")
     assert_each_total_is_its_parent_s_plus_two_steps(run)

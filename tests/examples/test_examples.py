@@ -38,6 +38,7 @@ def test_the_craft_learns_to_dock():
     assert main(["render", "run", "--out", "docking.gif"]) == 0
 
 
+@pytest.mark.slow
 def test_pbt_tunes_the_regression(capsys):
     (train,) = commands_of("supervised.py")
     assert main([*train, *QUIET]) == 0
@@ -49,6 +50,32 @@ def test_pbt_tunes_the_regression(capsys):
     assert main(["evaluate", "run", "--json"]) == 0
     again = json.loads(capsys.readouterr().out)["return_mean"]
     assert again == pytest.approx(run.summary["champion"]["return_mean"], abs=0.03)
+
+
+def test_the_actor_critic_learns_to_balance_the_pole(capsys):
+    (train,) = commands_of("actor_critic.py")
+    assert main([*train, *QUIET]) == 0
+    capsys.readouterr()
+    assert main(["evaluate", "run", "--json"]) == 0
+    # The task counts as solved from 475. Random actions last about 22 steps.
+    assert json.loads(capsys.readouterr().out)["return_mean"] > 475
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("factory", "learned"),
+    [
+        ("toy_envs.console", -0.5),  # a dictionary of actions, which earns -3 at random
+        ("toy_envs.masked", 23),  # at best 24.5, and NaN for an illegal action
+        ("toy_simulators.Walk", -1.6),  # like `reach`
+    ],
+)
+def test_the_actor_critic_learns_on_any_kind_of_environment(factory, learned):
+    (train,) = commands_of("actor_critic.py")
+    task = ["env=custom", f"env.factory={factory}", "env.max_steps=8"]
+    train.remove("env=cartpole")
+    assert main([*train, *task, *QUIET, "population=2", "generations=5"]) == 0
+    assert evosweep.load_run("run").summary["champion"]["return_mean"] > learned
 
 
 @pytest.mark.slow

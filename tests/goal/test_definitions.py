@@ -16,8 +16,8 @@ from evosweep import InputError, Step
 from evosweep.core.goal import Goal
 from evosweep.core.space import Interval, SignedInterval
 from evosweep.envs._contract import check_contract
-from evosweep.rl import reward_scale, rollout
-from evosweep.rl.units import in_network_units
+from evosweep.rl import normalizer, rollout
+from evosweep.rl.task import in_network_units
 
 KEY = jax.random.key(0)
 HOW = {"final": "last", "average": "mean", "parts_peak": "max"}
@@ -96,13 +96,13 @@ def test_a_name_that_could_mean_two_things_is_refused():
     assert in_network_units(env, Goal(fitness="a/b")).fitness == "a/b"
 
 
-update = jax.jit(reward_scale.update)
+update = jax.jit(normalizer.update_reward_scale)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1e-6, 1e-3, 1, 1e3, 1e12]))
 def test_the_typical_reward_is_the_same_in_any_units_and_batches(seed, unit):
     rewards = np.random.default_rng(seed).normal(size=(3, 50, 2)) * [1, 0]
-    scale = reward_scale.init(2)
+    scale = normalizer.init_reward_scale(2)
     for batch in rewards:
         scale = update(scale, np.vstack([unit * batch, [np.nan, 1]]))
     typical = (rewards[..., 0] ** 2).sum() / np.abs(rewards[..., 0]).sum()
@@ -111,11 +111,11 @@ def test_the_typical_reward_is_the_same_in_any_units_and_batches(seed, unit):
 
 def test_a_sparse_reward_has_its_size_at_once_and_an_outlier_hardly_counts():
     zeros = np.zeros((51, 2))
-    scale = update(reward_scale.init(2), zeros)
-    assert reward_scale.of_sum(scale, np.ones(2)) == 1
+    scale = update(normalizer.init_reward_scale(2), zeros)
+    assert normalizer.typical_sum(scale, np.ones(2)) == 1
     scale = update(scale, np.vstack([[1000, -2], zeros[1:]]))
-    assert reward_scale.of_sum(scale, np.array([1, -3])) == 1006
-    steady = reward_scale.RewardScale(np.ones(2), np.full(2, 1e4))
+    assert normalizer.typical_sum(scale, np.array([1, -3])) == 1006
+    steady = normalizer.RewardScale(np.ones(2), np.full(2, 1e4))
     assert update(steady, np.vstack([[1e30, 1], zeros[1:]])).typical[0] < 1.1
 
 

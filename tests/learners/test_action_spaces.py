@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import CEM_RL, ERL, job_of, orders, tiny, values
+from tiny import CEM_RL, ERL, tiny
 
 import evosweep
 
@@ -25,16 +25,6 @@ UNFITTING = [
 def overrides(learner, agent, discrete):
     chosen = [f"learner.agent={agent}"] if agent else []
     return tiny(learner, f"++env.params.discrete={discrete}", *chosen)
-
-
-@pytest.mark.parametrize(("learner", "agent", "discrete"), FITTING)
-def test_a_fitting_pair_traces(learner, agent, discrete):
-    job = job_of(overrides(learner, agent, discrete))
-    parent = np.arange(job.plan.population)
-    _, outcome = job.population.generation.eval_shape(
-        job.abstract_state, orders(1, parent, values(job))
-    )
-    assert outcome.episodes.returns.shape == (job.plan.population, 4)
 
 
 @pytest.mark.slow

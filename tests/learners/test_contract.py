@@ -1,20 +1,25 @@
-"""What every learner owes, whatever it does."""
+"""What every learner owes, whatever it does, under the scheduler that it comes with."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from tiny import LEARNERS, drive, job_of, results, slow_if, tiny, values
+from tiny import LEARNERS, drive, job_of, results, slow_if, values, with_defaults
 
 import evosweep
 from evosweep.core.learner import CANDIDATES, policies
 from evosweep.core.trees import ravel
 from evosweep.engine.generation import Generation
 
-# These only combine an agent and an evolver that the others have tried.
-VARIANTS = ("erl_es", "erl_eda", "cem_rl_es")
+# SAC has the most that can go wrong here: a shared buffer, two optimizers and searched values.
+OTHERS = [name for name in LEARNERS if name != "sac"]
 
 
-@pytest.fixture(scope="module", params=slow_if(LEARNERS, *VARIANTS))
+@pytest.fixture(scope="module", params=slow_if(LEARNERS, *OTHERS))
 def learner(request):
     return request.param
 
@@ -29,7 +34,8 @@ def on_four(learner, tmp_path_factory):
             compiled.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(note)
-    run = evosweep.train(tiny(learner, "devices=4", f"run_dir={tmp_path_factory.mktemp('run')}"))
+    folder = tmp_path_factory.mktemp("run")
+    run = evosweep.train(with_defaults(learner, "devices=4", f"run_dir={folder}"))
     jax.monitoring.unregister_event_duration_listener(note)
     return run, compiled
 
@@ -39,27 +45,20 @@ def test_it_compiles_once(on_four):
     assert compiled.count(f"jit({Generation.run.__name__})") == 1
 
 
-def resumes_exactly(learner, whole):
-    evosweep.train(tiny(learner, "devices=4", "generations=2", "run_dir=parts"))
-    resumed = evosweep.train(tiny(learner, "devices=4", "run_dir=parts"))
+def test_what_another_process_began_it_resumes_exactly(learner, on_four):
+    """Python orders sets differently in each, which must not make the run seem another."""
+    overrides = with_defaults(learner, "devices=4", "run_dir=parts")
+    command = [sys.executable, "-m", "evosweep", "train", *overrides, "generations=2"]
+    elsewhere = {"PYTHONHASHSEED": "random", "PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run(command, env=os.environ | elsewhere, check=True)
+    resumed = evosweep.train(overrides)
     assert resumed.manifest["attempts"][-1]["resumed_from"] == 2
-    assert results(resumed.path) == results(whole.path)
-
-
-def test_it_resumes_exactly(learner, on_four):
-    resumes_exactly(learner, on_four[0])
+    assert results(resumed.path) == results(on_four[0].path)
 
 
 @pytest.mark.slow
-def test_built_again_it_resumes_exactly(learner, on_four):
-    resumes_exactly(learner, on_four[0])
-
-
-@pytest.mark.parametrize(
-    "learner", slow_if(LEARNERS, "td3", "dqn", "erl_ga", "cem_rl", *VARIANTS), indirect=True
-)
 def test_four_devices_give_what_one_gives(learner, on_four):
-    (run, _), on_one = on_four, job_of(tiny(learner))
+    (run, _), on_one = on_four, job_of(with_defaults(learner))
     first = run.members.query("generation == 1")
     hp = values(on_one, **{name: first[f"hp.{name}"].to_numpy() for name in values(on_one)})
     _, (outcome,) = drive(on_one, hp, 1)
@@ -70,8 +69,9 @@ def test_four_devices_give_what_one_gives(learner, on_four):
         np.testing.assert_allclose(first[f"train.{name}"], expected, rtol=1e-3)
 
 
-def test_each_searchable_name_changes_the_result(learner, on_four):
-    job = job_of(tiny(learner, "devices=4"))
+@pytest.mark.slow
+def test_each_searchable_name_changes_the_result(learner):
+    job = job_of(with_defaults(learner, "devices=4"))
     flat = jax.jit(lambda member, played: ravel((policies(job.learner, member), played)))
 
     def result(hp):

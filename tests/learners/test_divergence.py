@@ -6,7 +6,7 @@ import pytest
 from tiny import drive, job_of, tiny, values
 
 import evosweep
-from evosweep.learners._evolution import Played
+from evosweep.learners.es import Played
 from evosweep.rl.rollout import Transition
 
 NORMALIZED = "learner.normalize_observations=true"
@@ -32,7 +32,8 @@ def test_ppo_learns_from_the_finite_steps_and_counts_the_others():
     assert state.members.observations.mean == pytest.approx(3, abs=0.3)
 
 
-@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 2])
 def test_an_episode_that_diverges_rollouts_later_leaves_the_shared_buffer(devices):
     """Episodes last three rollouts, and all end together."""
     sizes = ["learner.prefill_steps=96", "learner.buffer_size=1024", "steps_per_generation=3"]

@@ -7,11 +7,11 @@ from tiny import LEARNERS, job_of, orders, tiny, values
 
 import evosweep
 
-QUICK = [["sac", "devices=2", "devices_per_member=2"], ["erl_es"]]
 ALL = [
     *([name] for name in LEARNERS),
     ["ppo", "learner.memory_size=4", "devices=2", "devices_per_member=2"],
     ["cem_rl", "learner.agent=sac", "learner.updates=per_step", "devices=2"],
+    ["sac", "devices=2", "devices_per_member=2"],
     ["es", "learner.evolver=evosax"],
 ]
 
@@ -23,9 +23,8 @@ def _double_precision():
     jax.config.update("jax_enable_x64", False)
 
 
-@pytest.mark.parametrize("choice", QUICK, ids=" ".join)
-def test_a_generation_keeps_the_dtypes_of_the_state(choice):
-    job = job_of(tiny(*choice))
+def test_a_generation_keeps_the_dtypes_of_the_state():
+    job = job_of(tiny("erl_es", "learner.agent=sac", "devices=2", "devices_per_member=2"))
     before, parent = job.abstract_state, np.arange(job.plan.population)
     after, _ = job.population.generation.eval_shape(before, orders(1, parent, values(job)))
     assert jax.tree.all(jax.tree.map(lambda a, b: a.dtype == b.dtype, before, after))

@@ -5,10 +5,12 @@ import functools
 import jax
 import numpy as np
 import pytest
-from tiny import CEM_RL, ERL, drive, job_of, slow_if, tiny, values
+from tiny import CEM_RL, ERL, STANDING_STILL, drive, job_of, tiny, values
 
 import evosweep
 from evosweep.core.learner import CANDIDATES, ORIGINS
+
+pytestmark = pytest.mark.slow  # `test_learning` has the short version
 
 NO_VARIATION = {
     "erl_ga": dict(mutation_fraction=0),
@@ -18,11 +20,10 @@ NO_VARIATION = {
     "cem_rl_es": dict(sigma=0),
 }
 MUCH_VARIATION = {"erl_ga": dict(mutation_fraction=0.5), "cem_rl": dict(variance_floor=0.1)}
-STANDING_STILL = -3.95  # 8 steps × E[|x|; |x| > 0.1] + E[|x|; |x| < 0.1], for x uniform in ±1
 GOOD = -1.5
 
 
-@pytest.fixture(scope="module", params=slow_if([*ERL, *CEM_RL], *ERL[1:], *CEM_RL))
+@pytest.fixture(scope="module", params=[*ERL, *CEM_RL])
 def hybrid(request):
     name = request.param
     overrides = ["learner.updates=20", "learner.batch_size=32", "learner.buffer_size=20000"]

@@ -4,7 +4,7 @@ import chex
 import jax
 import numpy as np
 import pytest
-from tiny import drive, job_of, tiny, values
+from tiny import drive, job_of, slow_if, tiny, values
 
 import evosweep
 from evosweep.core.trees import all_finite, take
@@ -12,7 +12,7 @@ from evosweep.core.trees import all_finite, take
 CLONE_0_INTO_3 = [0, 1, 2, 0]
 
 
-@pytest.fixture(scope="module", params=["ppo", "td3"])
+@pytest.fixture(scope="module", params=slow_if(["ppo", "td3"], "td3"))
 def job(request):
     return job_of(tiny(request.param, "devices=4", "learner.normalize_observations=true"))
 
@@ -63,6 +63,7 @@ def test_a_diverged_member_poisons_nothing_and_is_cured_by_inheriting(job):
     assert jax.jit(all_finite)(jax.device_get(state))
 
 
+@pytest.mark.slow
 def test_a_learning_rate_of_zero_holds_after_a_resume():
     overrides = tiny("ppo", "learner.lr=0", "population=1", "run_dir=run")
     networks = []

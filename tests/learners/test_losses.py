@@ -1,4 +1,4 @@
-"""Each loss against numbers worked by hand: the formulas, and then as each learner joins them.
+"""Each loss against numbers worked by hand.
 
 The networks have no hidden layer, so their outputs are `obs @ kernel + bias`.
 """
@@ -15,8 +15,7 @@ from numpy.testing import assert_allclose
 
 from evosweep.agents import AgentState, dqn, fresh, sac, td3
 from evosweep.learners import ppo
-from evosweep.rl import losses
-from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.actor import ActorConfig
 from evosweep.rl.replay import Batch
 
 LINEAR = ActorConfig(
@@ -32,29 +31,8 @@ LOG_TWO = math.log(2)
 
 def test_the_surrogate_gives_no_more_than_the_clipped_ratio_earns():
     ratio, advantage = np.array([1.5, 1.5, 0.5, 0.5, 1.1]), np.array([2, -2, 2, -2, 2])
-    found = jax.jit(losses.clipped_surrogate)(np.log(ratio), advantage, 0.2)
+    found = jax.jit(ppo.clipped_surrogate)(np.log(ratio), advantage, 0.2)
     assert_allclose(found, [-2.4, 3, -1, 1.6, -2.2], rtol=1e-6)
-
-
-def test_target_noise_is_clipped_and_then_the_action():
-    action, noise = np.array([0, 0, 0, 0.8]), np.array([1, 9, -9, 2])
-    found = jax.jit(losses.smoothed_action)(action, noise, 0.2, 0.5)
-    assert_allclose(found, [0.2, 0.5, -0.5, 1], rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("formula", "arguments", "expected"),
-    [
-        (losses.approximate_kl, [LOG_TWO], 1 - LOG_TWO),
-        (losses.half_squared_error, [1.0, 4.0], 4.5),
-        (losses.twin_error, [1.0, 5.0, 4.0], (9 + 1) / 2),
-        (losses.soft_value, [3.0, -0.5, LOG_TWO], 3 + 2 * 0.5),
-        (losses.temperature_loss, [2.0, -0.5, -1.0], 2 * (0.5 + 1)),
-        (losses.double_q_value, [np.array([1.0, 3, 2]), np.array([9.0, 4, 7])], 4),
-    ],
-)
-def test_a_formula(formula, arguments, expected):
-    assert jax.jit(formula)(*arguments) == pytest.approx(expected, rel=1e-6)
 
 
 def linear(kernel, bias):
@@ -143,6 +121,12 @@ def test_td3_regresses_on_the_lower_smoothed_target_and_its_actor_ascends_the_fi
     assert metrics["critic_loss"] == pytest.approx(twin_error(target), rel=1e-5)
     assert_allclose([*map(bias, after.critic.weights)], [[0.01], [3.99]], rtol=1e-4)
 
+    # The noise is clipped, and then the action to ±1.
+    for noise, limit, action in [(9.0, 0.5, 0), (-9.0, 0.8, -1)]:
+        smoothing["target_noise_clip"] = limit
+        _, metrics = updater(agent.update_critic, state, [0.5], noise, **smoothing)()
+        assert metrics["critic_loss"] == pytest.approx(twin_error(1 + 0.9 * (2 + action)), rel=1e-5)
+
     after, metrics = updater(agent.update_actor, state, [0.5], 0.0)()
     assert metrics["actor_loss"] == pytest.approx(-(1 + 2 * 0.25), rel=1e-5)
     assert bias(after.actor.weights) == pytest.approx(math.atanh(0.25) + 0.02, rel=1e-4)
@@ -162,13 +146,10 @@ def test_sac_adds_the_entropy_to_its_values_and_tunes_the_temperature():
     assert_allclose([*map(bias, after.critic.weights.twins)], [[0.01], [4.01]], rtol=1e-4)
     # The entropy is above its target, so the temperature falls.
     assert after.critic.weights.log_temperature == pytest.approx(LOG_TWO - 0.01, rel=1e-4)
+    after, _ = updater(agent.update_critic, state, [0.5], u, target_entropy=0.8)()
+    assert after.critic.weights.log_temperature == pytest.approx(LOG_TWO + 0.01, rel=1e-4)
 
     after, metrics = updater(agent.update_actor, state, [0.5], u)()
     assert metrics["actor_loss"] == pytest.approx(2 * log_prob - (1 + 2 * 0.6), rel=1e-5)
     # By the mean, that loss has the slope 2·2a - 2·(1 - a²) = 1.12, so the mean falls.
     assert bias(after.actor.weights)[0] == pytest.approx(-0.02, rel=1e-4)
-
-
-def test_sac_raises_the_temperature_while_the_entropy_is_below_its_target():
-    slope = jax.grad(losses.temperature_loss)
-    assert jax.jit(slope)(0.0, -0.2, 0.5) == pytest.approx(0.2 - 0.5)

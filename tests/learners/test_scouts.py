@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import evosweep
-from evosweep.learners._scouts import UNKNOWN, judge
+from evosweep.learners.es import UNKNOWN, judge_scouts
 
 IDLE = [-0.4, -0.3, -0.2, -0.1, 0]  # their quartiles lie 0.2 apart
 
@@ -22,7 +22,7 @@ IDLE = [-0.4, -0.3, -0.2, -0.1, 0]  # their quartiles lie 0.2 apart
     ],
 )
 def test_only_a_candidate_that_is_far_ahead_is_followed(near, scout, usual, follows, after):
-    _, is_far_ahead, now = judge(jnp.array([*near, scout], "f4"), 5, jnp.float32(usual))
+    _, is_far_ahead, now = judge_scouts(jnp.array([*near, scout], "f4"), 5, jnp.float32(usual))
     assert (bool(is_far_ahead), float(now)) == (follows, pytest.approx(after))
 
 

@@ -44,6 +44,7 @@ def test_the_buffer_is_updated_in_place(job):
     assert rows.is_deleted() and addresses(state) == before
 
 
+@pytest.mark.slow
 def test_without_the_buffer_a_resume_refills_it_and_says_so(messages):
     overrides = tiny("td3", "checkpoint.replay_buffer=false", "run_dir=run", env="constant")
     evosweep.train([*overrides, "generations=2"])

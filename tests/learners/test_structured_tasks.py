@@ -8,7 +8,7 @@ from tiny import ERL, tiny
 
 import evosweep
 from evosweep.agents import AgentState, dqn, fresh
-from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.actor import ActorConfig
 from evosweep.rl.normalizer import Moments
 from evosweep.rl.replay import Batch
 

@@ -27,7 +27,7 @@ SIMULATED = "toy_simulators.TwoEnds"
 
 
 @pytest.mark.parametrize("factory", slow_if(["toy_envs.two_ends", SIMULATED], SIMULATED))
-@pytest.mark.parametrize("learner", ["ppo", "td3", "dqn"])
+@pytest.mark.parametrize("learner", slow_if(["ppo", "td3", "dqn"], "td3", "dqn"))
 def test_the_value_of_a_constant_reward(learner, factory):
     plain = ["learner.normalize_rewards=false"] if learner == "ppo" else ["learner.tau=0.1"]
     job = job_of(

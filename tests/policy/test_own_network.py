@@ -22,7 +22,7 @@ from evosweep.config.resolve import resolve
 from evosweep.policy.loaded import load_actor
 from evosweep.policy.onnx import check_agreement, to_onnx
 from evosweep.record.identity import PROGRAM
-from evosweep.rl.trunk import Trunk
+from evosweep.rl.networks import Trunk
 from evosweep.run.identity import identify
 
 SOURCE = inspect.getsource(toy_networks)

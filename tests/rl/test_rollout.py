@@ -5,7 +5,7 @@ import toy_envs
 
 from evosweep.core.axes import Split
 from evosweep.rl import rollout
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import in_network_units
 
 KEY = jax.random.key(0)
 

@@ -9,10 +9,9 @@ from schedulers.building import LINE, SQUARE, build, replaced
 from scipy import stats
 
 from evosweep.core.space import Choices, decode
-from evosweep.schedulers import _gaussian_process as gp
 from evosweep.schedulers import pb2
 
-KERNEL = gp.Kernel(variance=1.5, length=0.3, forgetting=0.3, noise=0.05)
+KERNEL = pb2.Kernel(variance=1.5, length=0.3, forgetting=0.3, noise=0.05)
 
 
 def covariance(kernel, rows, others):
@@ -51,14 +50,14 @@ def after(space, gain, generations=4, size=8, **settings):
 
 def test_the_posterior_is_the_textbook_s():
     inputs, targets = sample(20)
-    predict = gp.posterior(KERNEL, inputs[:15], targets[:15], pending=inputs[:0])
+    predict = pb2.posterior(KERNEL, inputs[:15], targets[:15], pending=inputs[:0])
     assert_allclose(predict(inputs[15:]), textbook(KERNEL, inputs[:15], targets[:15], inputs[15:]))
 
 
 def test_a_pending_pick_takes_the_deviation_away_and_leaves_the_mean():
     inputs, targets = sample(20)
     (mean, deviation), (same, lower) = (
-        gp.posterior(KERNEL, inputs[:15], targets[:15], pending)(inputs[15:])
+        pb2.posterior(KERNEL, inputs[:15], targets[:15], pending)(inputs[15:])
         for pending in (inputs[:0], inputs[[15, 15]])
     )
     assert_allclose(same, mean)
@@ -72,10 +71,10 @@ def test_no_kernel_nearby_is_likelier_than_the_fitted_one():
         noisy = covariance(kernel, inputs, inputs) + kernel[3] * np.eye(40)
         return stats.multivariate_normal.logpdf(targets, cov=noisy)
 
-    fitted = gp.fit(inputs, targets)
+    fitted = pb2.fit(inputs, targets)
     assert fitted.forgetting <= 0.5 and likelihood(fitted) > likelihood(KERNEL)
     for move in itertools.chain(np.eye(4), -np.eye(4)):
-        nearby = np.clip(fitted * 1.1**move, gp.LOWEST, gp.HIGHEST)
+        nearby = np.clip(fitted * 1.1**move, pb2.LOWEST, pb2.HIGHEST)
         assert likelihood(nearby) <= likelihood(fitted) + 1e-4
 
 
@@ -103,15 +102,15 @@ def test_the_first_pick_maximizes_the_upper_bound(peak):
     targets = targets.clip(-2, 2)
 
     grid = np.array([[1, asked[0], x] for x in np.linspace(0, 1, 501)])
-    mean, deviation = textbook(gp.fit(inputs, targets), inputs, targets, grid)
+    mean, deviation = textbook(pb2.fit(inputs, targets), inputs, targets, grid)
     highest = grid[np.argmax(mean + np.sqrt(0.2 + np.log(0.4 * 16)) * deviation), 2]
     assert decision.points[clones[0], 0] == pytest.approx(highest, abs=0.003)
 
 
 def test_picks_are_made_for_the_generation_after_the_latest(monkeypatch):
-    seen, fit = [], gp.fit
+    seen, fit = [], pb2.fit
     monkeypatch.setattr(
-        gp, "fit", lambda inputs, targets: seen.append(inputs) or fit(inputs, targets)
+        pb2, "fit", lambda inputs, targets: seen.append(inputs) or fit(inputs, targets)
     )
     after(LINE, lambda x: x, generations=3)
     # Generations 2 and 3 were seen and 4 is asked for, which scales them to 0, 1/2 and 1.
@@ -134,8 +133,8 @@ def test_picks_differ_where_gains_say_nothing():
 def test_a_large_population_shares_a_few_picks_and_still_goes_where_fitness_grew_fastest(
     monkeypatch,
 ):
-    models, posterior = [], gp.posterior
-    monkeypatch.setattr(gp, "posterior", lambda *a, **k: models.append(1) or posterior(*a, **k))
+    models, posterior = [], pb2.posterior
+    monkeypatch.setattr(pb2, "posterior", lambda *a, **k: models.append(1) or posterior(*a, **k))
     _, decision = after(
         SQUARE,
         lambda x, y: -((x - 0.7) ** 2) - (y - 0.2) ** 2,

@@ -10,7 +10,8 @@ import pytest
 import yaml
 from analysis.records import write_run
 from pandas.testing import assert_frame_equal
-from tiny import tiny
+from tiny import slow_if, tiny
+from toy_learners import ADDING
 
 import evosweep
 from evosweep.analysis.report import write_report
@@ -19,7 +20,7 @@ from evosweep.config.keys import CONFIG_DIR
 from evosweep.config.resolve import resolve
 from evosweep.core.errors import InputError
 
-TINY = tiny("ppo", "population=8", "warmup_generations=1")
+TINY = [*ADDING, "population=8", "warmup_generations=1", "eval.every=0"]
 REPLAY = ["scheduler=replay", "scheduler.run=source"]
 
 
@@ -121,7 +122,7 @@ def test_what_the_user_sets_is_never_silently_ignored():
         ("{written} scheduler.schedule={lr:[]}", "scheduler.schedule.lr: .*at least 1"),
         ("scheduler=mf_pbt scheduler.periods=[5,1]", "scheduler.periods: .*longer than"),
         ("scheduler=pb2 scheduler.replace_fraction=0.8", "add up to more than 1"),
-        ("scheduler.perturb_factors={lrr:0.5}", "perturb_factors.lrr: .*Did you mean 'lr'"),
+        ("scheduler=pbt scheduler.perturb_factors={lrr:0.5}", "factors.lrr: .*Did you mean 'lr'"),
     ],
 )
 def test_bad_settings_are_refused(overrides, message):
@@ -132,13 +133,9 @@ def test_bad_settings_are_refused(overrides, message):
         resolved(*overrides.replace("{written}", written).split())
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["pb2", *(pytest.param(n, marks=pytest.mark.slow) for n in ("pbt", "mf_pbt", "cso", "replay"))],
-)
+@pytest.mark.parametrize("name", slow_if(["pb2", "pbt", "mf_pbt", "cso"], "pbt", "mf_pbt", "cso"))
 def test_a_resumed_run_decides_as_an_unbroken_one(name):
-    write_source()
-    settings = [*TINY, *(REPLAY if name == "replay" else [f"scheduler={name}"])]
+    settings = [*TINY, f"scheduler={name}"]
     whole = evosweep.train([*settings, "generations=6", "run_dir=whole"])
     evosweep.train([*settings, "generations=2", "run_dir=halves"])
     halves = evosweep.train([*settings, "generations=6", "run_dir=halves"])
@@ -146,12 +143,22 @@ def test_a_resumed_run_decides_as_an_unbroken_one(name):
     assert_frame_equal(halves.members, whole.members, check_exact=True)
 
 
+@pytest.mark.slow
+def test_a_resumed_replay_goes_on_with_its_schedule():
+    rates = [0.3, 0.1, 0.7, 0.2]
+    settings = [*TINY, "scheduler=replay", f"scheduler.schedule={{rate:{rates}}}"]
+    evosweep.train([*settings, "generations=2"])
+    run = evosweep.train(settings)
+    assert run.manifest["attempts"][-1]["resumed_from"] == 2
+    assert run.schedule()["hp.rate"].tolist() == rates
+
+
 def test_fresh_members_train_on_exactly_the_recorded_values_and_then_hold_the_last():
     rates = [3e-3, 1 / 700, 1 / 700, 1e-4, 2e-3, 5e-4]
-    written = ["scheduler=replay", f"scheduler.schedule={{lr:{rates}}}", "learner.value_weight=0.7"]
+    written = ["scheduler=replay", f"scheduler.schedule={{rate:{rates}}}"]
     source = evosweep.train([*TINY, *written, "generations=6", "run_dir=source"])
     schedule = source.schedule().filter(like="hp.")
-    assert schedule["hp.lr"].tolist() == rates
+    assert schedule["hp.rate"].tolist() == rates
     members = evosweep.train([*TINY, *REPLAY, "seed=1", "generations=7"]).members
     expected = schedule.iloc[np.repeat([0, 1, 2, 3, 4, 5, 5], 8)].reset_index(drop=True)
     assert_frame_equal(members.filter(like="hp."), expected, check_exact=True)

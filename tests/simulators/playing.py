@@ -3,7 +3,7 @@
 from tiny import tiny
 
 from evosweep.envs import build_env, custom
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import in_network_units
 
 
 def config_of(factory, **settings):

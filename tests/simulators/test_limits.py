@@ -24,7 +24,7 @@ from evosweep.core.learner import check_finished
 from evosweep.envs import build_env
 from evosweep.envs.gymnax import from_gymnax
 from evosweep.rl import rollout
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import in_network_units
 from evosweep.simulators.requests import CHUNK, History
 from evosweep.simulators.simulator import using
 

@@ -14,9 +14,8 @@ from toy_simulators import Corridor, Walk, corridor
 import evosweep
 from evosweep import Box, InputError
 from evosweep.cli.main import main
-from evosweep.rl.actor import Actor
-from evosweep.rl.actor_config import ActorConfig
-from evosweep.rl.images import find_images
+from evosweep.rl.actor import Actor, ActorConfig
+from evosweep.rl.spaces import find_images
 from evosweep.simulators.wrappers import without_normalizers
 
 

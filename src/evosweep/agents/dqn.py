@@ -15,12 +15,11 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
-from evosweep.rl import losses
-from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.actor import ActorConfig
 from evosweep.rl.distributions import pick
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
-from evosweep.rl.returns import td_target
+from evosweep.rl.rollout import td_target
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {"epsilon": Hyperparameter(0.1, maximum=1)}
 
@@ -44,12 +43,13 @@ def build(config: ActorConfig, env: Env) -> Agent:
         The error is squared. The Huber loss would play down the rare steps that end an episode.
         """
         online, target, _ = state.actor
-        v_t = losses.double_q_value(values(online, batch.next_obs), values(target, batch.next_obs))
+        online_q_t, target_q_t = values(online, batch.next_obs), values(target, batch.next_obs)
+        v_t = pick(target_q_t, online_q_t.argmax(-1))
         y = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
 
         def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
             q_tm1 = pick(values(weights, batch.obs), batch.action)
-            error = losses.half_squared_error(q_tm1, y).mean()
+            error = (0.5 * (q_tm1 - y) ** 2).mean()
             return error, {"critic_loss": error}
 
         trained, metrics = minimize(loss, state.actor, hp["lr"], hp["tau"], average)

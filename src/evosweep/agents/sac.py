@@ -1,4 +1,9 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018).
+
+The actor seeks reward and entropy. Two critics learn that soft value, Q - α·log π, and the lower
+one counts. The temperature α holds the entropy near a target. `learners/off_policy.py` collects the
+batches, and calls the two updates below.
+"""
 
 import math
 from typing import NamedTuple
@@ -11,19 +16,19 @@ from evosweep.agents import (
     Agent,
     AgentState,
     Average,
+    Critics,
     Trained,
+    Twins,
     fresh,
     minimize,
 )
-from evosweep.agents._critics import Critics, Twins
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
-from evosweep.rl import losses
-from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.actor import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
-from evosweep.rl.returns import td_target
+from evosweep.rl.rollout import td_target
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
     "actor_lr_factor": Hyperparameter(1.0),
@@ -61,13 +66,13 @@ def build(config: ActorConfig, env: Env) -> Agent:
         policy = actor.distributions(state.actor.weights, batch.next_obs)
         action, log_prob = policy.from_noise(noise)
         q_t = critics.lower_value(state.critic.target.twins, batch.next_obs, action)
-        v_t = losses.soft_value(q_t, log_prob, log_temperature)
+        v_t = q_t - jnp.exp(log_temperature) * log_prob
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
         target_entropy = hp["target_entropy"] * actor.actions.dimensions
 
         def loss(weights: SoftCritic) -> tuple[jax.Array, Metrics]:
             error = critics.loss(weights.twins, batch.obs, batch.action, target)
-            tuning = losses.temperature_loss(weights.log_temperature, log_prob, target_entropy)
+            tuning = weights.log_temperature * (-log_prob - target_entropy)
             return error + tuning.mean(), {
                 "critic_loss": error,
                 "entropy": -log_prob.mean(),
@@ -87,7 +92,7 @@ def build(config: ActorConfig, env: Env) -> Agent:
         def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
             action, log_prob = actor.distributions(weights, batch.obs).from_noise(noise)
             q_tm1 = critics.lower_value(twins, batch.obs, action)
-            value = losses.soft_value(q_tm1, log_prob, log_temperature).mean()
+            value = (q_tm1 - jnp.exp(log_temperature) * log_prob).mean()
             return -value, {"actor_loss": -value}
 
         lr = hp["lr"] * hp["actor_lr_factor"]

@@ -1,17 +1,25 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
 
 import jax
+import jax.numpy as jnp
 
-from evosweep.agents import COMMON_HYPERPARAMETERS, Agent, AgentState, Average, fresh, minimize
-from evosweep.agents._critics import Critics, Twins
+from evosweep.agents import (
+    COMMON_HYPERPARAMETERS,
+    Agent,
+    AgentState,
+    Average,
+    Critics,
+    Twins,
+    fresh,
+    minimize,
+)
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
-from evosweep.rl import losses
-from evosweep.rl.actor_config import ActorConfig
+from evosweep.rl.actor import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
-from evosweep.rl.returns import td_target
+from evosweep.rl.rollout import td_target
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
     "actor_lr_factor": Hyperparameter(1.0),
@@ -33,12 +41,9 @@ def build(config: ActorConfig, env: Env) -> Agent:
     ) -> tuple[AgentState, Metrics]:
         """Both critics regress on r + γ·min Q'(s', π'(s') + clipped noise)."""
         assert state.critic is not None
-        next_action = losses.smoothed_action(
-            act(state.actor.target, batch.next_obs),
-            noise,
-            hp["target_noise"],
-            hp["target_noise_clip"],
-        )
+        greedy, limit = act(state.actor.target, batch.next_obs), hp["target_noise_clip"]
+        smoothing = jnp.clip(hp["target_noise"] * noise, -limit, limit)
+        next_action = jnp.clip(greedy + smoothing, -1, 1)
         v_t = critics.lower_value(state.critic.target, batch.next_obs, next_action)
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
 

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.axes import Split
-from evosweep.core.env import Box, Env
+from evosweep.core.env import MASK, Box, Env
 from evosweep.core.learner import TASK, Metrics
 from evosweep.envs._contract import Trace, check_contract, discrete_faults, named_leaves
-from evosweep.rl import masks, rollout
+from evosweep.rl import kinds, rollout
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task
 
@@ -231,10 +231,10 @@ def _metric_doubts(means: Mapping[str, float | None]) -> Iterator[str]:
 
 
 def _mask_doubts(env: Env, trace: Trace) -> Iterator[str]:
-    columns = masks.mask_columns(kind_of(env.observation_space), kind_of(env.action_space))
-    if columns is None and isinstance(trace.obs, Mapping) and masks.MASK in trace.obs:
+    columns = kinds.mask_columns(kind_of(env.observation_space), kind_of(env.action_space))
+    if columns is None and isinstance(trace.obs, Mapping) and MASK in trace.obs:
         yield (
-            f"obs.{masks.MASK} masks nothing. For that, observation_space must declare it, and the "
+            f"obs.{MASK} masks nothing. For that, observation_space must declare it, and the "
             f"actions must be discrete."
         )
 

@@ -16,15 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.axes import Split
-from evosweep.core.env import ArraySpace, Discrete, Env
+from evosweep.core.env import MASK, ArraySpace, Discrete, Env
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
 from evosweep.plugins import sources
-from evosweep.rl import masks, rollout
-from evosweep.rl.masks import mask_faults
+from evosweep.rl import kinds, rollout
+from evosweep.rl.kinds import mask_faults
 from evosweep.rl.spaces import kind_of
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import in_network_units
 
 _TRACED = {
     jax.errors.TracerBoolConversionError: (
@@ -252,7 +252,7 @@ def _info_faults(info: Any) -> Iterator[str]:
 
 def may_have_faults(env: Env) -> bool:
     observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
-    return bool(observations.choices) or masks.mask_columns(observations, actions) is not None
+    return bool(observations.choices) or kinds.mask_columns(observations, actions) is not None
 
 
 def probe(env: Env) -> list[str]:
@@ -293,15 +293,15 @@ def _range_faults(env: Env, rows: np.ndarray) -> Iterator[str]:
 
 def _mask_faults(env: Env, rows: np.ndarray) -> Iterator[str]:
     actions = kind_of(env.action_space)
-    columns = masks.mask_columns(kind_of(env.observation_space), actions)
+    columns = kinds.mask_columns(kind_of(env.observation_space), actions)
     if columns is None:
         return
     mask = rows[np.isfinite(rows).all(1), columns]
     if not np.isin(mask, (0, 1)).all():
-        yield f"obs.{masks.MASK} must hold 1 for a legal option and 0 for any other."
+        yield f"obs.{MASK} must hold 1 for a legal option and 0 for any other."
     elif not all(x.any(1).all() for x in np.split(mask, np.cumsum(actions.choices)[:-1], axis=1)):
         yield (
-            f"obs.{masks.MASK} left no option legal in an episode that went on. End the episode "
+            f"obs.{MASK} left no option legal in an episode that went on. End the episode "
             f"there, or add an action that passes."
         )
 

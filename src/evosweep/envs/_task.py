@@ -11,8 +11,7 @@ from evosweep.core.goal import Goal
 from evosweep.core.settings import validate
 from evosweep.envs import EnvConfig, build_env
 from evosweep.rl.spaces import kind_of
-from evosweep.rl.task import Task
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task, in_network_units
 
 
 def build_task(config: EnvConfig, env: Env, goal: Goal, weights: Collection[str] = ()) -> Task:

@@ -8,8 +8,16 @@ import jax.numpy as jnp
 from evosweep.core.learner import HyperValues
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.trees import select
-from evosweep.evolvers import Evolver, EvolverConfig, Scored, origin
-from evosweep.evolvers._gaussian import elites, elites_with_injected, offsets, shares
+from evosweep.evolvers import (
+    Evolver,
+    EvolverConfig,
+    Scored,
+    elites,
+    elites_with_injected,
+    offsets,
+    origin,
+    shares,
+)
 
 SETTINGS = {"elite_fraction": 0.5, "initial_sigma": 1e-3**0.5, "force_injection": False}
 

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 
 from evosweep.core.learner import HyperValues
 from evosweep.core.settings import Hyperparameter
-from evosweep.evolvers import Evolver, EvolverConfig, Scored, origin
-from evosweep.evolvers._gaussian import (
+from evosweep.evolvers import (
+    Evolver,
+    EvolverConfig,
+    Scored,
     elites,
     elites_with_injected,
     mirrored_noise,
     offsets,
+    origin,
     shares,
 )
 

@@ -93,7 +93,8 @@ def _genes(like: Any) -> _Genes:
     numbers, sizes, neurons = [], [], 0
     for path, leaf in jax.tree.leaves_with_path(like):
         width = math.prod(leaf.shape[-1:])
-        if (layer := (path[:-1], width)) not in firsts:
+        layer = path[:-1], width
+        if layer not in firsts:
             firsts[layer], neurons = neurons, neurons + width
         numbers.append(firsts[layer] + jnp.arange(leaf.size) % width)
         sizes.append(jnp.full(leaf.size, 0 if leaf.ndim > 1 else BIAS_SIZE, leaf.dtype))

@@ -9,8 +9,15 @@ import optax
 from evosweep.core.learner import HyperValues
 from evosweep.core.ranking import centered_ranks
 from evosweep.core.settings import Hyperparameter
-from evosweep.evolvers import Evolver, EvolverConfig, InjectionOutcome, Scored, origin
-from evosweep.evolvers._gaussian import mirrored_noise, offsets
+from evosweep.evolvers import (
+    Evolver,
+    EvolverConfig,
+    InjectionOutcome,
+    Scored,
+    mirrored_noise,
+    offsets,
+    origin,
+)
 from evosweep.rl import optimizer
 
 SETTINGS: dict[str, Any] = {}

@@ -4,7 +4,17 @@ A module defines `Config`, a subclass of `LearnerConfig`, and
 `build(config, task, split) -> Learner`. Only `trainer` has nothing to build, as it is not JAX.
 """
 
-from evosweep.core.settings import Hyperparameter, Settings
+from typing import Annotated
+
+from pydantic import Field
+
+from evosweep.core.errors import InputError
+from evosweep.core.settings import Count, Hyperparameter, Settings
+
+# Far above real use, so that a slip of the finger cannot exhaust the memory.
+MAX_TRANSITIONS = 2**24  # that one member collects in a step, or that prefill a buffer
+MAX_PASSED_TRANSITIONS = 2**28  # that a step goes over: PPO's epochs, or candidates' episodes
+BatchSize = Annotated[Count, Field(le=2**18)]  # also of environments
 
 
 class LearnerConfig(Settings):
@@ -45,3 +55,9 @@ class LearnerConfig(Settings):
     def uses_idle_devices(self) -> bool:
         """Whether devices that the population leaves idle should go to each member's work."""
         return False
+
+
+def check_size(what: str, size: int, limit: int) -> None:
+    """For a size that several settings make together."""
+    if size > limit:
+        raise InputError(f"{what} is {size:,}, and the limit is {limit:,}.")

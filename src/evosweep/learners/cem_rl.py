@@ -17,8 +17,8 @@ from evosweep.core.ranking import best
 from evosweep.core.settings import Hyperparameter, Natural
 from evosweep.core.trees import ravel
 from evosweep.evolvers import Scored
-from evosweep.learners._evolution import Evolution, EvolutionConfig
-from evosweep.learners._replay import ReplayConfig, Trainer
+from evosweep.learners.es import Evolution, EvolutionConfig
+from evosweep.learners.off_policy import OffPolicy, ReplayConfig
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
@@ -46,16 +46,16 @@ class State(NamedTuple):
     evolver: Any
     critic: Trained | None
     observations: normalizer.Moments | None
-    fittest_updated: jax.Array  # of the latest step; it contends with the evolver's center
+    fittest_updated: jax.Array  # of the latest step; it is scored beside the evolver's center
     collected: jax.Array  # the environment steps of the latest step
 
 
 def build(config: Config, task: Task, split: Split) -> Learner:
-    trainer = Trainer(config, task)
-    actor = trainer.agent.actor
+    off_policy = OffPolicy(config, task)
+    actor = off_policy.agent.actor
     evolution = Evolution(config, task, actor, split)
     evolver = evolution.evolver
-    if trainer.agent.update_actor is None:
+    if off_policy.agent.update_actor is None:
         raise InputError(
             f"learner.agent: {config.agent} has no critic to share. Use an ERL learner."
         )
@@ -66,8 +66,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         evolver_key, critic_key = jax.random.split(key)
-        search, critic = evolution.init(evolver_key), trainer.agent.init_critic(critic_key)
-        moments = trainer.init_normalizer(buffer)
+        search, critic = evolution.init(evolver_key), off_policy.agent.init_critic(critic_key)
+        moments = off_policy.init_normalizer(buffer)
         return State(search, critic, moments, evolver.center(search), jnp.zeros((), jnp.int32))
 
     def step(
@@ -86,7 +86,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
         played = evolution.play(play_key, candidates, state.observations, hp)
         told = evolver.tell(tell_key, asked, Scored(candidates, played.fitness), hp)
-        buffer = trainer.store(buffer, played.steps, played.usable)
+        buffer = off_policy.store(buffer, played.steps, played.usable)
         observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         metrics = {
             **played.counts(),
@@ -117,7 +117,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
         def train_one(key: jax.Array, flat: jax.Array) -> tuple[jax.Array, Any, Metrics]:
             agent = AgentState(fresh(evolution.parameters(flat, None).weights), state.critic)
-            agent, losses = trainer.train(
+            agent, losses = off_policy.train(
                 key, agent, state.observations, buffer, hp, updates, Split(), over_all
             )
             # As the mean over the candidates, each of which takes part in every step.
@@ -151,5 +151,5 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         score=rollout.scorer(task, actor, split),
         adopt=adopt,
         description={"actor": actor.describe()},
-        init_pool=trainer.prefill,
+        init_pool=off_policy.prefill,
     )

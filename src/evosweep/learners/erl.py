@@ -16,8 +16,8 @@ from evosweep.core.learner import ORIGINS, HyperValues, Learner, Max, Metrics, S
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import ravel, select
 from evosweep.evolvers import InjectionOutcome, Scored
-from evosweep.learners._evolution import Evolution, EvolutionConfig, Played
-from evosweep.learners._replay import ReplayConfig, Trainer
+from evosweep.learners.es import Evolution, EvolutionConfig, Played
+from evosweep.learners.off_policy import OffPolicy, ReplayConfig
 from evosweep.rl import normalizer, rollout
 from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
@@ -48,17 +48,18 @@ class State(NamedTuple):
 
 
 def build(config: Config, task: Task, split: Split) -> Learner:
-    trainer = Trainer(config, task)
-    actor = trainer.agent.actor
+    off_policy = OffPolicy(config, task)
+    actor = off_policy.agent.actor
     evolution = Evolution(config, task, actor, split)
     evolver, count = evolution.evolver, config.candidates
-    if (inject := evolver.inject) is None:
+    inject = evolver.inject
+    if inject is None:
         raise InputError(f"learner.evolver: {config.evolver} takes no injection. Use learner=es.")
 
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         evolver_key, agent_key = jax.random.split(key)
-        agent = trainer.init_agent(agent_key)
-        return State(evolution.init(evolver_key), agent, trainer.init_normalizer(buffer))
+        agent = off_policy.init_agent(agent_key)
+        return State(evolution.init(evolver_key), agent, off_policy.init_normalizer(buffer))
 
     def step(
         key: jax.Array, state: State, hp: HyperValues, buffer: Buffer, clock: jax.Array
@@ -71,16 +72,14 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         asked, candidates, origins = evolver.ask(ask_key, state.evolver, hp)
         own = ravel(state.agent.actor.weights)
         played = play(play_key, state, candidates, own, hp, active)
-        scored, injected = (
-            Scored(candidates, played.fitness[:count]),
-            Scored(own, played.fitness[count]),
-        )
+        scored = Scored(candidates, played.fitness[:count])
+        injected = Scored(own, played.fitness[count])
         told, outcome = tell(tell_key, asked, scored, injected, hp, due)
 
-        buffer = trainer.store(buffer, played.steps, played.usable)
+        buffer = off_policy.store(buffer, played.steps, played.usable)
         observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         updates = jnp.where(active, config.update_count(played.lengths.sum()), 0)
-        agent, losses = trainer.train(
+        agent, losses = off_policy.train(
             train_key, state.agent, observations, buffer, hp, updates, split
         )
         metrics = {
@@ -146,5 +145,5 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         score=rollout.scorer(task, actor, split),
         adopt=adopt,
         description={"actor": actor.describe()},
-        init_pool=trainer.prefill,
+        init_pool=off_policy.prefill,
     )

@@ -1,24 +1,63 @@
 """SAC, TD3 or DQN on a replay buffer that the whole population fills.
 
-One step collects `num_envs × rollout_length` transitions and makes `updates` updates.
+A random policy fills the buffer first. Then, in every step, each member
+
+1. collects `num_envs × rollout_length` transitions with its exploring policy,
+2. stores them, together with every other member's,
+3. makes `updates` updates, each of the critic and then of the actor, on batches from the buffer.
+
+The three algorithms differ only in their losses. Those are the agent, such as `agents/sac.py`.
 """
 
-from typing import NamedTuple, Self
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax
-from pydantic import model_validator
+import jax.numpy as jnp
+from pydantic import Field, model_validator
 
-from evosweep.agents import AgentState, fresh
-from evosweep.core.axes import Split
+from evosweep import agents
+from evosweep.agents import Agent, AgentState, Average, fresh
+from evosweep.core.axes import Split, from_all_members
 from evosweep.core.learner import HyperValues, Learner, Max, Metrics, Sum
-from evosweep.core.settings import Count, Hyperparameter
-from evosweep.learners import LearnerConfig
-from evosweep.learners._replay import ReplayConfig, Trainer
-from evosweep.rl import normalizer, rollout
-from evosweep.rl.actor import ActorParameters
-from evosweep.rl.limits import MAX_TRANSITIONS, BatchSize, check_size
+from evosweep.core.settings import Count, Hyperparameter, Natural
+from evosweep.core.trees import all_finite
+from evosweep.learners import MAX_TRANSITIONS, BatchSize, LearnerConfig, check_size
+from evosweep.plugins.modules import find_module
+from evosweep.rl import normalizer, replay, rollout
+from evosweep.rl.actor import ActorConfig, ActorParameters
 from evosweep.rl.replay import Buffer
 from evosweep.rl.task import Task
+
+MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
+CRITIC_STEPS_PER_ACTOR_STEP = 2
+_PREFILL_ENVS = 16
+
+
+class ReplayConfig(ActorConfig):
+    """The settings that the hybrids have too."""
+
+    agent: str
+    updates: Natural | Literal["per_step"]
+    batch_size: BatchSize
+    buffer_size: Annotated[Count, Field(le=MAX_BUFFER_SIZE)]
+    prefill_steps: Annotated[Natural, Field(le=MAX_TRANSITIONS)]
+    normalize_rewards: bool = False
+
+    def learns_from_rewards(self) -> bool:
+        return True
+
+    def can_take_turns(self) -> bool:
+        return False
+
+    def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
+        return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
+
+    def update_count(self, env_steps: Any) -> Any:
+        """How many updates go with that many collected steps."""
+        return env_steps if self.updates == "per_step" else self.updates
 
 
 class Config(ReplayConfig, LearnerConfig):
@@ -51,28 +90,30 @@ class State(NamedTuple):
 
 
 def build(config: Config, task: Task, split: Split) -> Learner:
-    trainer = Trainer(config, task)
-    actor = trainer.agent.actor
+    off_policy = OffPolicy(config, task)
+    actor = off_policy.agent.actor
     updates = config.update_count(config.num_envs * config.rollout_length)
 
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         agent_key, env_key = jax.random.split(key)
         episodes = rollout.start_many(env_key, task, config.num_envs)
-        return State(trainer.init_agent(agent_key), trainer.init_normalizer(buffer), episodes)
+        return State(off_policy.init_agent(agent_key), off_policy.init_normalizer(buffer), episodes)
 
     def step(
         key: jax.Array, state: State, hp: HyperValues, buffer: Buffer, clock: jax.Array
     ) -> tuple[State, Buffer, Metrics]:
+        """Explores, and adds the transitions to the buffer. `learn` follows."""
         collect_key, _ = jax.random.split(key)
         act = actor.exploring(_policy(state), hp)
         episodes, steps, collected = rollout.collect(
             collect_key, task, act, state.episodes, config.rollout_length, split
         )
+        # An episode that diverges is no use from its start, so its earlier steps leave too.
         diverged = rollout.diverged(steps)
-        buffer = trainer.retract(
+        buffer = off_policy.retract(
             buffer, state.episodes, diverged[:, 0], config.rollout_length, clock
         )
-        buffer = trainer.store(buffer, steps, ~diverged)
+        buffer = off_policy.store(buffer, steps, ~diverged)
         observations = normalizer.track(state.observations, steps.obs, ~diverged)
         metrics = {**collected, "buffer_size": Max(buffer.size)}
         return State(state.agent, observations, episodes), buffer, metrics
@@ -81,7 +122,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         key: jax.Array, state: State, hp: HyperValues, buffer: Buffer
     ) -> tuple[State, Metrics]:
         _, train_key = jax.random.split(key)
-        agent, losses = trainer.train(
+        agent, losses = off_policy.train(
             train_key, state.agent, state.observations, buffer, hp, updates, split
         )
         return state._replace(agent=agent), {**losses, "updates": Sum(updates)}
@@ -99,10 +140,169 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         inherit=lambda parent, own: parent._replace(episodes=own.episodes),
         adopt=adopt,
         description={"actor": actor.describe()},
-        init_pool=trainer.prefill,
+        init_pool=off_policy.prefill,
         learn=learn,
     )
 
 
 def _policy(state: State) -> ActorParameters:
     return ActorParameters(state.agent.actor.weights, state.observations)
+
+
+@dataclass(frozen=True)
+class OffPolicy:
+    """An agent on the population's replay buffer. The hybrids use it too."""
+
+    config: ReplayConfig
+    task: Task
+
+    @cached_property
+    def agent(self) -> Agent:
+        module = find_module(agents, self.config.agent, "learner.agent")
+        agent: Agent = module.build(self.config, self.task)
+        return agent
+
+    @cached_property
+    def _packing(self) -> replay.Packing:
+        actor = self.agent.actor
+        return replay.Packing(actor.observations.feature_shape, actor.actions, len(self.task.terms))
+
+    def prefill(self, key: jax.Array) -> tuple[Buffer, int]:
+        """A buffer with a random policy's transitions, and their number."""
+        act = rollout.random_policy(self.task)
+        buffer = replay.init(self.config.buffer_size, self._packing.width)
+        if self.config.normalize_rewards:
+            scale = normalizer.init_reward_scale(1 + self._packing.terms)
+            buffer = buffer._replace(reward_scale=scale)
+        total = self.config.prefill_steps
+        if total:
+            envs = math.gcd(total, _PREFILL_ENVS)
+            start_key, collect_key = jax.random.split(key)
+            episodes = rollout.start_many(start_key, self.task, envs)
+            _, steps, _ = rollout.collect(
+                collect_key, self.task, act, episodes, total // envs, Split()
+            )
+            buffer = self._add(buffer, self._packing.pack(steps, ~rollout.diverged(steps)))
+        # After a resume without the buffer, episodes under way have no rows among these.
+        return buffer._replace(sources=jnp.full_like(buffer.sources, replay.NO_SOURCE)), total
+
+    def init_normalizer(self, prefilled: Buffer) -> normalizer.Moments | None:
+        obs = self._packing.unpack(prefilled.rows[: max(self.config.prefill_steps, 1)]).obs
+        filled = jnp.arange(len(obs)) < prefilled.size
+        return normalizer.track(self.agent.actor.init_normalizer(), obs, where=filled)
+
+    def init_agent(self, key: jax.Array) -> AgentState:
+        actor_key, critic_key = jax.random.split(key)
+        weights = self.agent.actor.init(actor_key).weights
+        return AgentState(agents.fresh(weights), self.agent.init_critic(critic_key))
+
+    def store(
+        self, buffer: Buffer, steps: rollout.Transition, where: jax.Array | bool = True
+    ) -> Buffer:
+        """Adds this member's transitions and every other's, so all get the same buffer."""
+        return self._add(buffer, from_all_members(self._packing.pack(steps, where)))
+
+    def retract(
+        self,
+        buffer: Buffer,
+        episodes: rollout.Episode,
+        where: jax.Array,
+        rollout_length: int,
+        rollouts: jax.Array,
+    ) -> Buffer:
+        """Takes out what the `rollouts` so far stored of these episodes, for every member."""
+        lengths = from_all_members(jnp.where(where, episodes.length, 0))
+        reach = len(lengths) * rollout_length
+        longest = min(self.task.max_steps // rollout_length, len(buffer.rows) // reach) + 1
+        settled = buffer.size - reach * jnp.minimum(rollouts, longest)
+        return replay.retract(buffer, lengths, rollout_length, jnp.maximum(settled, 1))
+
+    def train(
+        self,
+        key: jax.Array,
+        state: AgentState,
+        moments: normalizer.Moments | None,
+        buffer: Buffer,
+        hp: HyperValues,
+        updates: Any,
+        split: Split,
+        average_critic: Average | None = None,
+    ) -> tuple[AgentState, Metrics]:
+        """Makes `updates` updates, a number that may be traced.
+
+        Args:
+            split: Shares out each batch.
+            average_critic: For a critic that is shared more widely than the actor.
+        """
+        agent = self.agent
+        critic_steps = CRITIC_STEPS_PER_ACTOR_STEP if agent.update_actor else 1
+        size, actions = self.config.batch_size, agent.actor.actions.outputs
+        place_key, noise_key = jax.random.split(key)
+
+        def load(places: jax.Array) -> replay.Batch:
+            rows = buffer.rows[places]
+            batch = self._packing.unpack(rows)
+            return batch._replace(
+                reward=self._rewards(buffer, rows, hp),
+                obs=agent.actor.normalize(moments, batch.obs),
+                next_obs=agent.actor.normalize(moments, batch.next_obs),
+            )
+
+        def update(index: Any, state: AgentState) -> tuple[AgentState, Metrics]:
+            """The critic's steps, each on a batch of its own, then the actor's on the last."""
+            places = replay.draw(jax.random.fold_in(place_key, index), buffer, (size, critic_steps))
+            noise_shape = size, critic_steps + 1, actions
+            noise = jax.random.normal(jax.random.fold_in(noise_key, index), noise_shape)
+            places, noise = split.share((places, noise))
+            metrics: Metrics = {}
+            for i in range(critic_steps):
+                batch = load(places[:, i])
+                state, new = agent.update_critic(
+                    state, batch, noise[:, i], hp, average_critic or split.mean
+                )
+                metrics = _added(metrics, new)
+            if agent.update_actor is None:
+                return state, metrics
+            state, new = agent.update_actor(state, batch, noise[:, -1], hp, split.mean)
+            return state, _added(metrics, new)
+
+        def accumulate(index: Any, carry: tuple[AgentState, Metrics]) -> tuple[AgentState, Metrics]:
+            state, metrics = update(index, carry[0])
+            return state, _added(carry[1], metrics)
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, 0, state)[1])
+        state, totals = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
+        return _diverging_together(state), totals
+
+    def _add(self, buffer: Buffer, rows: jax.Array) -> Buffer:
+        if buffer.reward_scale is not None:
+            rewards = self._packing.rewards_in(rows)
+            scale = normalizer.update_reward_scale(buffer.reward_scale, rewards)
+            buffer = buffer._replace(reward_scale=scale)
+        return replay.add(buffer, rows)
+
+    def _rewards(self, buffer: Buffer, rows: jax.Array, hp: HyperValues) -> jax.Array:
+        """What a member learns from: the rows' reward and terms, under its own weights."""
+        own, terms = self._packing.unpack(rows).reward, self._packing.terms_in(rows)
+        reward = self.task.training_reward(own, terms, hp)
+        if buffer.reward_scale is None:
+            return reward
+        typical = normalizer.typical_sum(buffer.reward_scale, self.task.weights(hp))
+        return reward * (self.agent.reward_size / typical)
+
+
+def _diverging_together(state: AgentState) -> AgentState:
+    """With a critic of NaN, an actor would skip every update and yet live on to be inherited."""
+    if state.critic is None:
+        return state
+    finite = all_finite(state.critic.weights)
+    weights = jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), state.actor.weights)
+    return state._replace(actor=state.actor._replace(weights=weights))
+
+
+def _added(first: Metrics, second: Metrics) -> Metrics:
+    """Means and sums alike are merged by adding their fields."""
+    # A set's order differs between processes, and so would the program that identifies a run.
+    shared = sorted(first.keys() & second.keys())
+    both = {name: jax.tree.map(jnp.add, first[name], second[name]) for name in shared}
+    return {**first, **second, **both}

@@ -15,11 +15,16 @@ from evosweep.core.axes import Split
 from evosweep.core.learner import HyperValues, Learner, Metrics, merge, of_update
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import take
-from evosweep.learners import LearnerConfig
-from evosweep.rl import limits, losses, normalizer, optimizer, returns, rollout
-from evosweep.rl.actor import Actor, ActorParameters
-from evosweep.rl.actor_config import ActorConfig
-from evosweep.rl.networks import Memory, Network, Weights, forget
+from evosweep.learners import (
+    MAX_PASSED_TRANSITIONS,
+    MAX_TRANSITIONS,
+    BatchSize,
+    LearnerConfig,
+    check_size,
+)
+from evosweep.rl import normalizer, optimizer, rollout
+from evosweep.rl.actor import Actor, ActorConfig, ActorParameters
+from evosweep.rl.networks import MAX_WIDTH, Memory, Network, Weights, forget
 from evosweep.rl.task import Task
 
 HYPERPARAMETERS = {
@@ -34,11 +39,11 @@ HYPERPARAMETERS = {
 
 
 class Config(ActorConfig, LearnerConfig):
-    num_envs: limits.BatchSize
+    num_envs: BatchSize
     rollout_length: Count
     epochs: Count
     minibatch_size: Count
-    memory_size: Annotated[Natural, Field(le=limits.MAX_WIDTH)]
+    memory_size: Annotated[Natural, Field(le=MAX_WIDTH)]
     normalize_advantages: bool
     normalize_rewards: bool
 
@@ -51,9 +56,9 @@ class Config(ActorConfig, LearnerConfig):
     def _check_minibatch(self) -> Self:
         batch = self.num_envs * self.rollout_length
         sizes = "learner.num_envs × learner.rollout_length"
-        limits.check_size(sizes, batch, limits.MAX_TRANSITIONS)
+        check_size(sizes, batch, MAX_TRANSITIONS)
         passed = self.epochs * batch
-        limits.check_size(f"learner.epochs × {sizes}", passed, limits.MAX_PASSED_TRANSITIONS)
+        check_size(f"learner.epochs × {sizes}", passed, MAX_PASSED_TRANSITIONS)
         if batch % self.minibatch_size:
             raise ValueError(
                 f"learner.minibatch_size ({self.minibatch_size}) must divide {sizes} ({batch})"
@@ -117,6 +122,12 @@ class Sequence(NamedTuple):
     critic_memory: Memory
 
 
+def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, clip: jax.Array) -> jax.Array:
+    """-min(ρA, clip(ρ, 1 ± ε)·A), with ρ = π/π_old."""
+    ratio = jnp.exp(log_ratio)
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
 def loss(
     model: Model, batch: Sequence, hp: HyperValues, actor: Actor, critic: Network
 ) -> tuple[jax.Array, Metrics]:
@@ -127,10 +138,10 @@ def loss(
     log_ratio = distribution.log_prob(batch.action) - batch.log_prob
 
     per_step = {
-        "policy_loss": losses.clipped_surrogate(log_ratio, batch.advantage, hp["clip"]),
-        "value_loss": losses.half_squared_error(values[..., 0], batch.target),
+        "policy_loss": clipped_surrogate(log_ratio, batch.advantage, hp["clip"]),
+        "value_loss": 0.5 * (values[..., 0] - batch.target) ** 2,
         "entropy": distribution.entropy(),
-        "kl": losses.approximate_kl(log_ratio),
+        "kl": jnp.exp(log_ratio) - 1 - log_ratio,  # its mean estimates KL(π_old ‖ π)
     }
     means = {name: jnp.where(batch.finite, x, 0).mean() for name, x in per_step.items()}
     bonus = hp["entropy_weight"] * means["entropy"]
@@ -191,7 +202,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         v_tm1, v_t = v_tm1[:, 0], v_t[:, 0]
         # A step that is not finite earns just what was expected, and so changes no advantage.
         reward = jnp.where(finite, steps.reward, v_tm1)
-        advantage = returns.advantages(
+        advantage = rollout.advantages(
             reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
         )
         per_step = obs, steps.action, steps.done, finite, log_prob, advantage, advantage + v_tm1
@@ -283,7 +294,7 @@ def _scale_rewards(
     """Divides rewards by the spread of the discounted return, so that one `lr` suits any task."""
     if state.returns is None:
         return state.envs.running_return, None, steps
-    accumulate = jax.vmap(partial(returns.running_returns, discount=hp["discount"]))
+    accumulate = jax.vmap(partial(rollout.running_returns, discount=hp["discount"]))
     running_return, so_far = accumulate(state.envs.running_return, steps.reward, steps.done)
     moments = normalizer.update(state.returns, so_far, usable)
     scaled = steps.reward / jnp.sqrt(moments.variance + normalizer.EPSILON)

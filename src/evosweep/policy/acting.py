@@ -13,7 +13,7 @@ from evosweep.core.env import MASK
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
 from evosweep.rl.actor import Actor, ActorParameters
-from evosweep.rl.spaces.kind import Kind
+from evosweep.rl.kinds import Kind
 from evosweep.simulators.rows import flat_mask, sizes, with_mask
 
 ONLY_WEIGHTS = "is a custom learner's: evosweep has its weights, but only that code can act."

@@ -48,8 +48,7 @@ from evosweep.record.policy import read_policy, read_trainer
 from evosweep.record.reader import Run, load_run
 from evosweep.rl import rollout
 from evosweep.rl.actor import Actor, ActorParameters
-from evosweep.rl.task import Task
-from evosweep.rl.units import in_network_units
+from evosweep.rl.task import Task, in_network_units
 from evosweep.simulators.simulator import using
 
 logger = logging.getLogger(__name__)

@@ -24,8 +24,8 @@ from evosweep.record import layout
 from evosweep.record.policy import DESCRIPTION, leaders, policy_folder, read_policy, read_trainer
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.networks import naming_learner_keys
 from evosweep.rl.spaces import kind_of
-from evosweep.rl.trunk import naming_learner_keys
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from onnx import helper
 from evosweep.core.errors import RunError
 from evosweep.policy.translation import OPSET, translate
 from evosweep.rl.actor import Actor, ActorParameters
-from evosweep.rl.spaces.box import BoxKind
+from evosweep.rl.spaces import BoxKind
 
 OBS, ACTION, STATE_IN, STATE_OUT = "obs", "action", "state_in", "state_out"
 

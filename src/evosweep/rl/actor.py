@@ -4,23 +4,31 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, model_validator
 
-from evosweep.core.env import Space
+from evosweep.core.arguments import Arguments
+from evosweep.core.env import MASK, Env, Space
+from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Natural
 from evosweep.core.trees import ravel
-from evosweep.rl import distributions, masks, normalizer
-from evosweep.rl.images import Images, as_grid
-from evosweep.rl.networks import Architecture, Memory, Network, Weights
-from evosweep.rl.spaces import kind_of, read_space
-from evosweep.rl.spaces.kind import Kind
-from evosweep.rl.spaces.parts import DictKind
-from evosweep.rl.trunk import Trunk
+from evosweep.plugins import sources
+from evosweep.rl import distributions, normalizer
+from evosweep.rl.kinds import DictKind, Kind, legal_options, mask_columns
+from evosweep.rl.networks import (
+    MAX_WEIGHTS,
+    Architecture,
+    Memory,
+    Network,
+    Trunk,
+    Weights,
+    naming_learner_keys,
+)
+from evosweep.rl.spaces import Images, as_grid, kind_of, read_space
 
 Head = Literal["categorical", "gaussian", "tanh_gaussian", "deterministic", "q_values"]
 Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
@@ -94,7 +102,7 @@ class Actor:
 
     @cached_property
     def _mask_columns(self) -> slice | None:
-        return masks.mask_columns(self.observations, self.actions) if self.masked else None
+        return mask_columns(self.observations, self.actions) if self.masked else None
 
     def _arrays(self, seen: Kind, features: jax.Array) -> list[jax.Array]:
         """Those that are `seen`: an image as a grid, and any other flat."""
@@ -162,7 +170,7 @@ class Actor:
             noise = hp.get("exploration_noise", DEFAULT_EXPLORATION)
             return distributions.Noisy(jnp.tanh(outputs), noise)
 
-        legal = masks.legal(obs, self._mask_columns)
+        legal = legal_options(obs, self._mask_columns)
         return self.actions.distribution(outputs, legal, discrete, continuous)
 
     def distributions(self, weights: Weights, normalized_obs: jax.Array) -> Any:
@@ -225,3 +233,94 @@ class Actor:
             trunk=TypeAdapter(Trunk | None).validate_python(description.get("trunk")),
             images=TypeAdapter(dict[str, Natural]).validate_python(description.get("images", {})),
         )
+
+
+class ActorConfig(Architecture):
+    """The settings that every reinforcement learner has for its actor."""
+
+    normalize_observations: bool
+    privileged: tuple[str, ...] = ()
+    network: str | None = None
+    network_params: Arguments = Arguments()
+    network_source: str | None = None  # filled in: a hash of that module's text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hash_the_network(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Without importing it, which could start JAX before its devices are chosen."""
+        network = given.get("network")
+        if not isinstance(network, str):
+            if network is None and given.get("network_params"):
+                raise InputError(
+                    "learner.network_params: there is no learner.network to take them."
+                )
+            return given
+        with naming_learner_keys():
+            return {**given, "network_source": sources.digest(Trunk(factory=network).files())}
+
+    @model_validator(mode="after")
+    def _check_network_params(self) -> Self:
+        if names := self.network_params.unrecorded():
+            raise InputError(
+                f"learner.network_params.{names[0]}: a stored policy could not be loaded again, "
+                f"since its record cannot hold this object. Give plain data or a function of a "
+                f"module, or make the object in your network."
+            )
+        return self
+
+    @property
+    def trunk(self) -> Trunk | None:
+        if self.network is None:
+            return None
+        return Trunk(factory=self.network, params=self.network_params, source=self.network_source)
+
+    def actor(self, head: Head, env: Env, memory_size: int = 0) -> Actor:
+        """Raises `InputError` if the settings or the head do not suit the environment."""
+        observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
+        if head in ("tanh_gaussian", "deterministic") and not actions.bounded:
+            raise InputError(
+                f"learner: this learner's actions lie between two bounds, and this environment's "
+                f"are {env.action_space}. Declare both bounds, or use learner=ppo."
+            )
+        self._check_privileged(env)
+        actor = Actor(
+            head if actions.dimensions or head == "q_values" else "categorical",
+            Architecture(**{name: getattr(self, name) for name in Architecture.model_fields}),
+            env.observation_space,
+            env.action_space,
+            self.normalize_observations,
+            memory_size,
+            masked=mask_columns(observations, actions) is not None,
+            privileged=tuple(sorted(set(self.privileged))),
+            trunk=self.trunk,
+            images={} if self.trunk else getattr(env, "images", {}),
+        )
+        network = actor.network
+        weights = jax.eval_shape(network.init, jax.eval_shape(jax.random.key, 0))
+        if actor.trunk:  # so that its mistakes show before the run's folder is made
+            obs = jax.ShapeDtypeStruct(network.input_shape, "float32")
+            jax.eval_shape(lambda w, x: network.apply(w, x, network.initial_memory()), weights, obs)
+        size = sum(leaf.size for leaf in jax.tree.leaves(weights))
+        if size > MAX_WEIGHTS:
+            raise InputError(
+                f"learner.hidden_sizes: with conv_channels, memory_size and this environment, the "
+                f"number of a network's weights is {size:,}, and the limit is {MAX_WEIGHTS:,}."
+            )
+        return actor
+
+    def _check_privileged(self, env: Env) -> None:
+        if not self.privileged:
+            return
+        parts = env.observation_space
+        if not isinstance(parts, Mapping):
+            raise InputError(
+                "learner.privileged: this environment's observation has no named parts."
+            )
+        for name in self.privileged:
+            if name not in parts:
+                hint = suggest(name, parts)
+                raise InputError(f"learner.privileged: there is no part '{name}'. {hint}")
+        if MASK in self.privileged:
+            raise InputError(f"learner.privileged: the policy needs {MASK} to act.")
+        if parts.keys() <= set(self.privileged):
+            raise InputError("learner.privileged: the policy would have nothing left to see.")

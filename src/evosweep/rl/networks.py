@@ -1,23 +1,32 @@
 """Networks, written for one observation. This is the only module that uses Flax."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from pydantic import Field
 
 from evosweep.core.errors import InputError
-from evosweep.core.settings import Settings
+from evosweep.core.settings import Count, Settings
 from evosweep.core.trees import ravel
-from evosweep.rl.limits import Layers
+from evosweep.plugins.factory import Factory
 
 Weights = dict[str, Any]
 Memory = jax.Array | None
+Activation = Literal["tanh", "relu", "elu", "silu"]
+
+# Far above real use, so that a slip of the finger cannot exhaust the memory.
+MAX_LAYERS = 256
+MAX_WIDTH = 2**16  # of a layer, or of a memory
+MAX_WEIGHTS = 10**8  # of one network
+Layers = Annotated[tuple[Annotated[Count, Field(le=MAX_WIDTH)], ...], Field(max_length=MAX_LAYERS)]
 
 KERNEL_SIZE = 3
 LAYER_NORM_EPSILON = 1e-5
@@ -29,7 +38,7 @@ _traced_once: Any = partial(jax.jit, static_argnums=0, inline=True)
 
 class Architecture(Settings):
     hidden_sizes: Layers
-    activation: Literal["tanh", "relu", "elu", "silu"]
+    activation: Activation
     layer_norm: bool
     conv_channels: Layers  # 3×3 layers, used for grids only
 
@@ -104,10 +113,6 @@ class Network:
         return jax.lax.scan(remember, memory, (obs_t, done_t))[1]
 
 
-def is_module_class(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, nn.Module)
-
-
 def forget(memory: Memory, done: jax.Array) -> Memory:
     return None if memory is None else jnp.where(done[..., None], 0, memory)
 
@@ -173,3 +178,32 @@ def _patches(grid: jax.Array) -> jax.Array:
     return jnp.concatenate(
         [grid[i : i + height, j : j + width] for i in offsets for j in offsets], -1
     )
+
+
+class Trunk(Factory):
+    """The user's own flax module, which `learner.network` names: the first part of every network.
+
+    This holds its class, its arguments and a hash of its source. Only `maker` imports it.
+    """
+
+    section = "learner.network"
+    supplied = ("parent", "name")
+
+    def maker(self) -> Callable[..., Any]:
+        with naming_learner_keys():
+            module = self.function()
+            if not (isinstance(module, type) and issubclass(module, nn.Module)):
+                raise InputError(
+                    f"learner.network: {self.factory} must be a subclass of flax.linen.Module."
+                )
+            return partial(module, **self.pinned().params)
+
+
+@contextlib.contextmanager
+def naming_learner_keys() -> Iterator[None]:
+    """A factory's messages name the keys of a section, but these are keys of the learner."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace("learner.network.factory", "learner.network")
+        raise InputError(message.replace(".network.params", ".network_params")) from None

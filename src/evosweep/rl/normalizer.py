@@ -1,4 +1,4 @@
-"""Running mean and variance, merged batch by batch (Chan, Golub and LeVeque 1979)."""
+"""Running statistics by which observations and rewards are scaled."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ OUTLIER = 30.0  # standard deviations
 
 
 class Moments(NamedTuple):
+    """A mean and a variance, merged batch by batch (Chan, Golub and LeVeque 1979)."""
+
     mean: jax.Array
     variance: jax.Array
     samples: jax.Array  # a float, which loses precision where an integer would wrap
@@ -63,3 +65,34 @@ def _bounds(moments: Moments) -> tuple[jax.Array, jax.Array]:
     deviation = jnp.where(variance > EPSILON, jnp.sqrt(variance), 1 + jnp.abs(mean))
     reach = jnp.where(moments.samples > 0, OUTLIER * deviation, jnp.inf)
     return mean - reach, mean + reach
+
+
+class RewardScale(NamedTuple):
+    """The typical size of the task's reward and of each term. Off-policy learners divide by it.
+
+    It is Σr² / Σ|r|: the mean size, with each reward weighted by its size. A standard deviation
+    would be 0 for a constant reward, and would grow as a sparse one is found more often, which
+    would keep changing what the critics have to learn. This is 1 for both, if those rewards are 1.
+    """
+
+    typical: jax.Array  # 0 until there has been a reward other than 0
+    total: jax.Array  # Σ|r|
+
+
+def init_reward_scale(columns: int) -> RewardScale:
+    return RewardScale(jnp.zeros(columns), jnp.zeros(columns))
+
+
+def update_reward_scale(scale: RewardScale, rewards: jax.Array) -> RewardScale:
+    """Takes in the finite rows. An outlier counts as `OUTLIER` times the typical size."""
+    sizes = jnp.where(jnp.isfinite(rewards).all(1, keepdims=True), jnp.abs(rewards), 0)
+    sizes = jnp.minimum(sizes, jnp.where(scale.typical > 0, OUTLIER * scale.typical, jnp.inf))
+    total = scale.total + sizes.sum(0)
+    shares = sizes / jnp.where(total > 0, total, 1)
+    return RewardScale(scale.typical + (shares * (sizes - scale.typical)).sum(0), total)
+
+
+def typical_sum(scale: RewardScale, weights: jax.Array) -> jax.Array:
+    """What to divide a weighted sum of the reward and its terms by."""
+    size = (jnp.abs(weights) * scale.typical).sum()
+    return jnp.where(size > 0, size, 1)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evosweep.rl.reward_scale import RewardScale
+from evosweep.rl.kinds import Kind
+from evosweep.rl.normalizer import RewardScale
 from evosweep.rl.rollout import Transition
-from evosweep.rl.spaces.kind import Kind
 
 NO_SOURCE = -1
 

@@ -1,8 +1,9 @@
-"""Acting in one environment. Callers map over environments."""
+"""Rollouts: acting in an environment to learn or to be scored, and the returns that follow."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -11,8 +12,8 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import ENV_STEPS, Episodes, Metrics, Sum, mean_of, of_task
 from evosweep.core.trees import select
-from evosweep.rl import masks
 from evosweep.rl.actor import Act, Actor, ActorParameters
+from evosweep.rl.kinds import legal_options, mask_columns
 from evosweep.rl.networks import Memory
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task, Values
@@ -34,13 +35,28 @@ class Episode(NamedTuple):
 
 
 class Transition(NamedTuple):
+    """One step in a network's units, or a batch of them.
+
+    Attributes:
+        obs: What was observed.
+        action: What was done.
+        reward: The task's own. It is NaN if any value of the step was not finite.
+        next_obs: The true one, never the first of the next episode.
+        terminated: Whether nothing can follow.
+        done: Whether the episode was terminated or truncated.
+        terms: For built-in learners, the other parts of the training reward, not yet weighted.
+
+    Examples:
+        >>> truncated = transitions.done & ~transitions.terminated
+    """
+
     obs: jax.Array
     action: jax.Array
-    reward: jax.Array  # the task's own
-    next_obs: jax.Array  # the true one, never the first of the next episode
+    reward: jax.Array
+    next_obs: jax.Array
     terminated: jax.Array
-    done: jax.Array  # terminated or truncated
-    terms: jax.Array | None = None  # the other parts of the training reward, not yet weighted
+    done: jax.Array
+    terms: jax.Array | None = None
 
     @property
     def finite(self) -> jax.Array:
@@ -77,8 +93,12 @@ def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> E
 def random_policy(env: Env) -> Act:
     """Uniformly random legal actions."""
     actions = kind_of(env.action_space)
-    columns = masks.mask_columns(kind_of(env.observation_space), actions)
-    return lambda key, obs, memory: (actions.random_action(key, masks.legal(obs, columns)), memory)
+    columns = mask_columns(kind_of(env.observation_space), actions)
+
+    def act(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
+        return actions.random_action(key, legal_options(obs, columns)), memory
+
+    return act
 
 
 def advance(
@@ -231,3 +251,56 @@ def _step_keys(key: jax.Array, episode: Episode) -> tuple[jax.Array, jax.Array]:
     """Two keys that are derived apart, so that one which goes unused costs nothing."""
     first = 2 * episode.length + 1
     return jax.random.fold_in(key, first), jax.random.fold_in(key, first + 1)
+
+
+# Return estimators, for one environment's rollout. The caller maps them over a batch. A name that
+# ends in `_tm1` belongs to the observation that was acted on, and one in `_t` to what followed.
+
+
+def td_target(
+    r_t: jax.Array, terminated_t: jax.Array, v_t: jax.Array, discount: jax.Array | float
+) -> jax.Array:
+    """rₜ + γ·vₜ, where vₜ is the value of the true next observation, or 0 after termination."""
+    return r_t + discount * jnp.where(terminated_t, 0, v_t)
+
+
+def advantages(
+    r_t: jax.Array,
+    terminated_t: jax.Array,
+    done_t: jax.Array,
+    v_tm1: jax.Array,
+    v_t: jax.Array,
+    discount: jax.Array | float,
+    gae_lambda: jax.Array | float,
+) -> jax.Array:
+    """Generalized advantage estimates (Schulman et al. 2016): Aₜ = δₜ + γλ·Aₜ₊₁.
+
+    Truncation bootstraps from `v_t` and termination does not. Both end the sum, since the next
+    step belongs to another episode.
+    """
+    chex.assert_rank([r_t, terminated_t, done_t, v_tm1, v_t], 1)
+    delta_t = td_target(r_t, terminated_t, v_t, discount) - v_tm1
+    decay_t = jnp.where(done_t, 0, discount * gae_lambda)
+
+    def look_back(
+        later: jax.Array, step: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        delta, decay = step
+        advantage = delta + decay * later
+        return advantage, advantage
+
+    return jax.lax.scan(look_back, jnp.zeros(()), (delta_t, decay_t), reverse=True)[1]
+
+
+def running_returns(
+    so_far: jax.Array, r_t: jax.Array, done_t: jax.Array, discount: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Gₜ = γ·Gₜ₋₁ + rₜ within each episode: the value to carry on with, and every Gₜ."""
+    chex.assert_rank([r_t, done_t], 1)
+
+    def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        reward, done = step
+        total = discount * total + reward
+        return jnp.where(done, 0, total), total
+
+    return jax.lax.scan(add, so_far, (r_t, done_t))

@@ -35,7 +35,7 @@ from evosweep.record.identity import Code, Comparison
 from evosweep.record.policy import read_champion
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.writer import record_new_score
-from evosweep.rl.trunk import Trunk
+from evosweep.rl.networks import Trunk
 from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
 from evosweep.run.folder import (

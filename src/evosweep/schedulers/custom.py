@@ -86,7 +86,8 @@ def _points(points: Any, shape: tuple[int, int]) -> np.ndarray:
             f"scheduler: expected points of shape {shape}, a row for each member and a column for "
             f"each searched name, got {points.shape}."
         )
-    if not (inside := (points >= 0) & (points <= 1)).all():
+    inside = (points >= 0) & (points <= 1)
+    if not inside.all():
         raise RunError(f"scheduler: points lie from 0 to 1, and one is {points[~inside][0]:g}.")
     return points
 

@@ -26,7 +26,7 @@ _FOUNDING_GAIN = 2  # noises; a smaller lead earns a member no place before the 
 class Config(SchedulerConfig):
     leader_fraction: Annotated[Fraction, Field(gt=0, lt=1)]
     protected_fraction: Annotated[Fraction, Field(lt=1)]
-    graft_probability: Fraction
+    graft_probability: Fraction  # of a crossover: a protected member's state, a leader's values
     gap: Multiple
     gain: Multiple
     step: Fraction
@@ -106,9 +106,10 @@ def _selecting(config: Config, space: Space, population: int) -> Scheduler:
         moved = _reflect(rng.normal(points[parents[heirs]], config.step))
         decision = decision.inherit(heirs, parents[heirs], moved)
         # Values that pay off late hide good weights. The leaders' values bring those out.
-        if (donors := np.flatnonzero(protected & finite)).size:
-            grafted = heirs[rng.uniform(size=len(heirs)) < config.graft_probability]
-            decision.parent[grafted] = rng.choice(donors, len(grafted))
+        donors = np.flatnonzero(protected & finite)
+        if donors.size:
+            crossed = heirs[rng.uniform(size=len(heirs)) < config.graft_probability]
+            decision.parent[crossed] = rng.choice(donors, len(crossed))
         return state | {"last": fitness[decision.parent]}, decision
 
     return Scheduler(space, init, update, warm_up=_observe, per_episode=True)
@@ -124,7 +125,8 @@ def _observe(
     """Notes each member's fitness, and a running mean of the variance of the members' changes."""
     fitness = np.where(np.isfinite(scores), scores, np.nan).mean(1)
     changes, variance = fitness - state["last"], state["variance"]
-    if (known := np.isfinite(changes)).sum() > 1:
+    known = np.isfinite(changes)
+    if known.sum() > 1:
         variance = np.nanmean([variance, changes[known].var(ddof=1)])
     untrained = np.nanmedian(fitness) if np.isnan(state["untrained"]) else state["untrained"]
     state = {"last": fitness, "variance": np.array(variance), "untrained": np.array(untrained)}

@@ -85,7 +85,7 @@ def _check_learner(composed: dict[str, Any], task: "Task") -> None:
 def _facts(name: str, env: "Task", findings: "Findings") -> str:
     from evosweep.core.learner import Episodes
     from evosweep.engine import rows
-    from evosweep.rl.masks import mask_columns
+    from evosweep.rl.kinds import mask_columns
     from evosweep.rl.spaces import kind_of
     from evosweep.run.messages import means, result
 

@@ -1,4 +1,7 @@
-"""What every kind of space provides."""
+"""What a space means to a network, whatever its kind: features in, and choices or a vector out.
+
+Dictionaries and tuples are here too, since they only combine other kinds. `spaces` has the arrays.
+"""
 
 import abc
 import math
@@ -9,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep.core.env import MASK
 from evosweep.core.errors import InputError
 from evosweep.rl import distributions
 
@@ -193,3 +197,140 @@ class ArrayKind(Kind):
 
     def unflatten(self, arrays: Iterator[Any]) -> Any:
         return next(arrays)
+
+
+class DictKind(Kind):
+    """Its parts are in the order of their names."""
+
+    name = "dict"
+
+    def __init__(self, parts: Mapping[Any, Kind]) -> None:
+        self.parts = parts
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return (sum(part.feature_size for part in self.parts.values()),)
+
+    def features(self, obs: Any) -> jax.Array:
+        each = [part.features(obs[key]).ravel() for key, part in self.parts.items()]
+        return jnp.concatenate(each)
+
+    def columns(self, key: Any) -> slice:
+        """Where a part lies among the features."""
+        before = list(self.parts.values())[: list(self.parts).index(key)]
+        first = sum(part.feature_size for part in before)
+        return slice(first, first + self.parts[key].feature_size)
+
+    def by_part(self, features: jax.Array) -> Any:
+        return self._join(
+            {key: part.by_part(features[self.columns(key)]) for key, part in self.parts.items()}
+        )
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        return tuple(count for part in self.parts.values() for count in part.choices)
+
+    @property
+    def dimensions(self) -> int:
+        return sum(part.dimensions for part in self.parts.values())
+
+    @property
+    def bounded(self) -> bool:
+        return all(part.bounded for part in self.parts.values())
+
+    @property
+    def rounded(self) -> bool:
+        return any(part.rounded for part in self.parts.values())
+
+    def contains(self, value: Any) -> jax.Array:
+        return jnp.array([part.contains(value[key]) for key, part in self.parts.items()]).all()
+
+    def assemble(self, indices: Any, vector: Any) -> Any:
+        action, i, j = {}, 0, 0
+        for key, part in self.parts.items():
+            own_indices = indices[i : i + len(part.choices)] if part.choices else None
+            own_vector = vector[j : j + part.dimensions] if part.dimensions else None
+            action[key] = part.assemble(own_indices, own_vector)
+            i, j = i + len(part.choices), j + part.dimensions
+        return self._join(action)
+
+    def disassemble(self, action: Any) -> tuple[Any, Any, Any]:
+        each = [part.disassemble(action[key]) for key, part in self.parts.items()]
+        indices, vectors, terms = zip(*each, strict=True)
+        return _concatenated(indices), _concatenated(vectors), sum(terms)
+
+    def arrays(self, name: str) -> dict[str, ArrayKind]:
+        nested = (part.arrays(f"{name}.{key}") for key, part in self.parts.items())
+        return {path: kind for arrays in nested for path, kind in arrays.items()}
+
+    def flatten(self, name: str, value: Any) -> dict[str, Any]:
+        self._check_structure(name, value)
+        nested = (part.flatten(f"{name}.{key}", value[key]) for key, part in self.parts.items())
+        return {path: array for arrays in nested for path, array in arrays.items()}
+
+    def unflatten(self, arrays: Iterator[Any]) -> Any:
+        return self._join({key: part.unflatten(arrays) for key, part in self.parts.items()})
+
+    def faults(self, name: str, as_action: bool) -> Iterator[str]:
+        for key, part in self.parts.items():
+            yield from part.faults(f"{name}[{key!r}]", as_action)
+
+    def describe(self, as_action: bool) -> dict[str, Any]:
+        parts = {key: part.describe(as_action) for key, part in self.parts.items()}
+        return {"type": self.name, "parts": self._join(parts)}
+
+    def _join(self, parts: dict[Any, Any]) -> Any:
+        return parts
+
+    def _check_structure(self, name: str, value: Any) -> None:
+        if not isinstance(value, Mapping) or self.parts.keys() - value.keys():
+            raise InputError(f"{name}: expected a dictionary with the keys {list(self.parts)}.")
+
+
+class TupleKind(DictKind):
+    """Its parts are named by their positions."""
+
+    name = "tuple"
+
+    def _join(self, parts: dict[Any, Any]) -> Any:
+        return tuple(parts.values())
+
+    def _check_structure(self, name: str, value: Any) -> None:
+        if not isinstance(value, tuple | list) or len(value) != len(self.parts):
+            raise InputError(f"{name}: expected a tuple of {len(self.parts)} parts.")
+
+
+def _concatenated(arrays: tuple[Any, ...]) -> jax.Array | None:
+    present = [array for array in arrays if array is not None]
+    return jnp.concatenate(present) if present else None
+
+
+# The part `action_mask` of a dictionary observation has an entry for each option of each discrete
+# choice, which says whether it is legal. It travels among the features, but is never normalized, so
+# it can be read wherever there is an observation.
+
+
+def mask_columns(observations: Kind, actions: Kind) -> slice | None:
+    """Where the mask lies among the features, if there is one and a choice for it to mask."""
+    if isinstance(observations, DictKind) and MASK in observations.parts and actions.choices:
+        return observations.columns(MASK)
+    return None
+
+
+def legal_options(obs: jax.Array, columns: slice | None) -> jax.Array | None:
+    return None if columns is None else obs[..., columns] > 0
+
+
+def mask_faults(observations: Kind, actions: Kind) -> Iterator[str]:
+    if mask_columns(observations, actions) is None:
+        return
+    assert isinstance(observations, DictKind)
+    name = f"observation_space[{MASK!r}]"
+    given = observations.parts[MASK].arrays(MASK)
+    if any(kind.name not in ("box", "multi_binary") for kind in given.values()):
+        yield f"{name} must be a Box or a MultiBinary, of 1 for a legal option and 0 for any other."
+        return
+    sizes = {path: kind.feature_size for path, kind in given.items()}
+    needed = {path: kind.outputs for path, kind in actions.arrays(MASK).items() if kind.choices}
+    if sizes not in (needed, {MASK: sum(actions.choices)}):
+        yield f"{name} needs an entry for each option of each choice: {needed}, not {sizes}."
