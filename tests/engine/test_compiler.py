@@ -92,8 +92,9 @@ def trained(*overrides):
 
 @pytest.mark.parametrize(
     "layout",
-    [["devices=1"], pytest.param(["devices=2", "devices_per_member=2"], marks=pytest.mark.slow)],
+    [["devices=1"], ["devices=2", "devices_per_member=2"]],
 )
+@pytest.mark.slow
 def test_blocks_give_what_one_batch_gives_and_inherit_from_each_other(layout):
     for in_blocks, at_once in zip(trained(*layout), trained("devices=4"), strict=True):
         np.testing.assert_allclose(in_blocks, at_once, rtol=1e-3, atol=1e-4)

@@ -37,6 +37,7 @@ def test_candidates_take_the_devices_that_members_leave():
     assert choose("auto", 4, candidates=12) == Layout(4, 2)
 
 
+@pytest.mark.slow
 def test_every_core_is_a_device_even_if_the_environment_starts_jax_on_import():
     script = (
         "from evosweep.config.compose import compose\n"

@@ -40,6 +40,7 @@ def test_a_long_wait_says_that_it_is_working_until_it_is_over(messages, monkeypa
 
 
 @pytest.mark.parametrize("learner", slow_if(["ppo", "sac"], "sac"))
+@pytest.mark.slow
 def test_the_opening_says_how_many_steps_a_member_and_the_run_will_take(learner, messages):
     run = evosweep.train(tiny(learner))
     said = re.search(r"trains for (\d+) env.*trains for (\d+) steps.*for (\d+)\.", messages.text)

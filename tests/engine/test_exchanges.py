@@ -70,7 +70,7 @@ LAYOUTS = {
     "one member": "population=1 scheduler=random devices=4 devices_per_member=4",
 }
 CASES = [f"{learner}, {layout}" for learner in LEARNERS for layout in LAYOUTS]
-QUICK = "ppo, two devices", "erl_ga, shared members"
+QUICK = ("ppo, two devices",)
 
 
 @pytest.mark.parametrize("case", slow_if(CASES, *(set(CASES) - set(QUICK))))

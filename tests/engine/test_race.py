@@ -80,6 +80,7 @@ def test_a_policy_that_was_better_earlier_is_the_champion_and_others_can_be_load
 
 
 @pytest.mark.parametrize("without_checkpoints", [False, True])
+@pytest.mark.slow
 def test_a_continued_run_keeps_and_chooses_what_an_unbroken_one_does(without_checkpoints):
     whole = evosweep.train(tiny("ppo", *RACING, "generations=9", "run_dir=whole")).path
     parts = evosweep.train(tiny("ppo", *RACING, "generations=3", "run_dir=parts")).path

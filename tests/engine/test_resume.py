@@ -57,6 +57,7 @@ def test_a_finished_run_is_left_alone(three):
     assert {path: path.stat().st_mtime_ns for path in three.rglob("*")} == written
 
 
+@pytest.mark.slow
 def test_a_checkpoint_restores_on_more_devices(three, whole):
     run = evosweep.train([*SHORT, "devices=4", f"run_dir={three}"])
     attempt = run.manifest["attempts"][-1]

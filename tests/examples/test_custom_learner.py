@@ -66,6 +66,7 @@ def test_it_runs_under_every_scheduler(scheduler):
     assert inherited == (scheduler not in ("random", "fixed"))
 
 
+@pytest.mark.slow
 def test_it_resumes_is_replayed_and_starts_another_run(capsys):
     whole = train("run_dir=whole")
     train("generations=2")

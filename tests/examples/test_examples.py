@@ -52,6 +52,7 @@ def test_pbt_tunes_the_regression(capsys):
     assert again == pytest.approx(run.summary["champion"]["return_mean"], abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_actor_critic_learns_to_balance_the_pole(capsys):
     (train,) = commands_of("actor_critic.py")
     assert main([*train, *QUIET]) == 0

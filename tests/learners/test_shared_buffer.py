@@ -24,6 +24,7 @@ def test_the_prefill_starts_every_normalizer(job):
     np.testing.assert_allclose(state.members.observations.variance, obs.var(), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_every_device_holds_every_members_transitions(job):
     state, _ = job.population.init(0, 0, values(job))
     first_obs = np.array(state.members.episodes.obs).ravel()

@@ -102,6 +102,7 @@ def test_it_outlasts_a_continuation_that_diverges(checkpoints, finished, capsys)
     assert_still_has(finished, capsys)
 
 
+@pytest.mark.slow
 def test_it_outlasts_the_loss_of_the_continuation_s_checkpoints(finished, made, capsys):
     interrupt(2, "generations=7")
     shutil.rmtree(RUN / "checkpoints")
@@ -111,6 +112,7 @@ def test_it_outlasts_the_loss_of_the_continuation_s_checkpoints(finished, made, 
 
 
 @pytest.mark.parametrize("renames", [3, 9])
+@pytest.mark.slow
 def test_a_kill_while_the_new_result_moves_in_is_mended(renames, finished, made, monkeypatch):
     shutil.rmtree(RUN / "checkpoints")
     left = iter(range(renames))

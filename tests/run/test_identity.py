@@ -322,6 +322,7 @@ def test_resume_needs_no_command_and_gives_the_run_that_was_never_stopped(capsys
     assert results(Path("run")) == results(whole.path)
 
 
+@pytest.mark.slow
 def test_resume_finds_objects_in_the_run_in_their_module_or_in_its_arguments():
     run = evosweep.train(ADDING, learner=toy_learners.adding(), generations=1)
     assert starts(evosweep.resume(run, generations=2)) == [0, 1]
@@ -353,6 +354,7 @@ def test_resume_reads_a_variable_again_but_not_for_a_stranger_s_run(monkeypatch)
         evosweep.resume("run", generations=3)
 
 
+@pytest.mark.slow
 def test_resume_takes_from_the_run_an_argument_that_no_record_holds():
     def make(table):
         return toy_learners.adding(peak=table[0])

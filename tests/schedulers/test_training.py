@@ -10,7 +10,7 @@ import pytest
 import yaml
 from analysis.records import write_run
 from pandas.testing import assert_frame_equal
-from tiny import slow_if, tiny
+from tiny import tiny
 from toy_learners import ADDING
 
 import evosweep
@@ -133,7 +133,8 @@ def test_bad_settings_are_refused(overrides, message):
         resolved(*overrides.replace("{written}", written).split())
 
 
-@pytest.mark.parametrize("name", slow_if(["pb2", "pbt", "mf_pbt", "cso"], "pbt", "mf_pbt", "cso"))
+@pytest.mark.parametrize("name", ["pb2", "pbt", "mf_pbt", "cso"])
+@pytest.mark.slow
 def test_a_resumed_run_decides_as_an_unbroken_one(name):
     settings = [*TINY, f"scheduler={name}"]
     whole = evosweep.train([*settings, "generations=6", "run_dir=whole"])

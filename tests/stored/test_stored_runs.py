@@ -32,7 +32,7 @@ from evosweep.run.folder import Word, choose
 ACTING = [sample for sample in SAMPLES if (HERE / sample / "actions.json").exists()]
 FAMILIES = [sample for sample in SAMPLES if Path(sample).name in ("erl_ga", "ppo", "sac")]
 TRAINERS = [sample for sample in SAMPLES if sample.endswith("/trainer")]
-QUICK = "format_1/sac", "release_0.2/teams", "release_0.2/learner"
+QUICK = "release_0.2/teams", "release_0.2/learner"
 
 
 def test_each_format_has_a_run_of_each_family():

@@ -30,7 +30,8 @@ def written():
     return [path.name for path in Path().iterdir() if path.name not in ("toy.py", "toys.py")]
 
 
-@pytest.mark.parametrize("config", [CLIMBER, pytest.param(ES, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("config", [CLIMBER, ES])
+@pytest.mark.slow
 def test_the_same_command_skips_resumes_and_adds(config, capsys):
     assert train("-m", *config, "seed=0,1", "study=été 1") == 0
     assert column(capsys.readouterr().out, "job") == ["seed=0", "seed=1"]

@@ -38,6 +38,8 @@ def config(toy="Climber", **changes):
     composed = copy.deepcopy(_composed())
     composed["learner"]["factory"] = f"toys.{toy}" if isinstance(toy, str) else toy
     for key, value in changes.items():
+        if key == "scheduler" and "name" in value:  # which has other keys
+            composed[key] = compose([f"scheduler={value['name']}"])[key]
         composed[key] = composed[key] | value if isinstance(value, dict) else value
     return composed
 

@@ -22,6 +22,7 @@ def assert_replaced(members, told):
     assert not failed[parents].any()
 
 
+@pytest.mark.slow
 def test_a_member_that_raises_or_scores_nan_is_replaced_and_its_traceback_recorded(messages):
     # The check's own trials fail too, with that gait.
     raising = faulty("raise", trainer={"check": True})
