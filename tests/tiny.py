@@ -62,7 +62,7 @@ def values(job, **changed):
     return {name: np.broadcast_to(x, size).astype("f4") for name, x in (middle | changed).items()}
 
 
-def orders(generation, parent, hp, in_teams=False):
+def inputs_for(generation, parent, hp, in_teams=False):
     return Inputs(0, generation, parent, hp, np.float32(0), in_teams)
 
 
@@ -72,7 +72,7 @@ def drive(job, hp, generations, state=None, first=1, parent=None):
     parent = np.array(range(job.plan.population) if parent is None else parent, "i4")
     outcomes = []
     for generation in range(first, first + generations):
-        state, outcome = job.population.generation(state, orders(generation, parent, hp))
+        state, outcome = job.population.generation(state, inputs_for(generation, parent, hp))
         outcomes.append(outcome)
     return state, outcomes
 

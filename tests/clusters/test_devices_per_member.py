@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from tiny import drive, job_of, orders, tiny, values
+from tiny import drive, inputs_for, job_of, tiny, values
 
 from evosweep import InputError
 from evosweep.agents import Critics
@@ -101,7 +101,9 @@ def test_the_devices_batches_add_up_to_the_configured_one(learner, owner, key, m
 
     monkeypatch.setattr(owner, "loss", noting_the_size)
     job = job_of(tiny(learner, "devices=4", "devices_per_member=2", f"learner.{key}=16"))
-    job.population.generation.eval_shape(job.abstract_state, orders(1, np.arange(4), values(job)))
+    job.population.generation.eval_shape(
+        job.abstract_state, inputs_for(1, np.arange(4), values(job))
+    )
     assert sizes == {8}
 
 

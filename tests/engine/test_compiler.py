@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import drive, job_of, orders, tiny, values
+from tiny import drive, inputs_for, job_of, tiny, values
 
 import evosweep
 from evosweep import load_run
@@ -64,7 +64,7 @@ def test_a_run_is_recorded_as_exact_only_where_it_is(platform, asked, flags, exa
 
 def test_the_precision_reaches_every_product_and_the_record_but_not_the_process():
     job = job_of(tiny("ppo", "numerics.matmul_precision=float32"))
-    arguments = job.abstract_state, orders(1, np.arange(4, dtype="i4"), values(job))
+    arguments = job.abstract_state, inputs_for(1, np.arange(4, dtype="i4"), values(job))
     program = job.population.generation.lower(*arguments).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)

@@ -10,7 +10,7 @@ import pytest
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from tiny import LEARNERS, OFF_POLICY, job_of, orders, slow_if, tiny, values
+from tiny import LEARNERS, OFF_POLICY, inputs_for, job_of, slow_if, tiny, values
 
 from evosweep.core.axes import POP, after
 
@@ -41,7 +41,7 @@ def unordered(hlo):
 
 def compiled_generation(overrides):
     job = job_of(overrides)
-    given = orders(1, np.arange(job.plan.population, dtype="i4"), values(job))
+    given = inputs_for(1, np.arange(job.plan.population, dtype="i4"), values(job))
     return job, job.population.generation.lower(job.abstract_state, given).compile(), given
 
 

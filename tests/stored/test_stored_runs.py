@@ -27,7 +27,7 @@ from evosweep.core.nested import flatten
 from evosweep.record.files import read_tree
 from evosweep.record.identity import Code, decisive
 from evosweep.record.layout import FORMAT_VERSION, GROWING_TABLES
-from evosweep.run.folder import Word, choose
+from evosweep.run.folder import Consent, choose
 
 ACTING = [sample for sample in SAMPLES if (HERE / sample / "actions.json").exists()]
 FAMILIES = [sample for sample in SAMPLES if Path(sample).name in ("erl_ga", "ppo", "sac")]
@@ -229,11 +229,11 @@ def test_its_command_finds_it_under_its_usual_name_but_reuses_it_only_if_that_is
     resolved = resolve(compose([x for x in command_of(sample) if x != "run_dir=run"]))
     usual = Path(shutil.copytree("run", f"runs/default/{run.manifest['name']}"))
 
-    def chosen(word):
-        return choose(resolved, lambda: Code(results={"any": "thing"}), word)
+    def chosen(consent):
+        return choose(resolved, lambda: Code(results={"any": "thing"}), consent)
 
-    assert chosen(Word.NAMED).folder == usual != chosen(Word.NONE).folder
-    assert f"evosweep resume {usual}" in chosen(Word.NONE).near_match
+    assert chosen(Consent.NAMED).folder == usual != chosen(Consent.NONE).folder
+    assert f"evosweep resume {usual}" in chosen(Consent.NONE).near_match
 
 
 def test_an_edit_of_its_code_is_noticed():

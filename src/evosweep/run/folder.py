@@ -36,8 +36,8 @@ _OURS = (
 )
 
 
-class Word(enum.IntEnum):
-    """How far the user has vouched that a stored run is the one that they mean."""
+class Consent(enum.IntEnum):
+    """How far the user has agreed to go on with a stored run that may not be the same."""
 
     NONE = 0
     NAMED = 1  # by `run_dir`, or as a job of a sweep
@@ -58,17 +58,17 @@ class Choice(NamedTuple):
     near_match: str = ""
 
 
-def choose(resolved: Resolved, code: Callable[[], Code], word: Word = Word.NONE) -> Choice:
+def choose(resolved: Resolved, code: Callable[[], Code], consent: Consent = Consent.NONE) -> Choice:
     """`code` is called only if there is a run to compare it with."""
     if resolved.folder or resolved.config.run_dir:
-        return _in_named_folder(resolved, code, max(word, Word.NAMED))
+        return _in_named_folder(resolved, code, max(consent, Consent.NAMED))
     reasons: list[str] = []
     for run in sorted(_with_same_config(resolved), key=_last_begun, reverse=True):
         comparison = compare(Code.of(run.manifest), code())
         # Of runs that other hardware makes alike, only the latest can be the one that is meant.
         if comparison.doubts and reasons:
             continue
-        reason = _obstacle(run, comparison, word)
+        reason = _obstacle(run, comparison, consent)
         if not reason:
             return Choice(run.path, comparison)
         reasons.append(f"{run.path} has the same config, but {reason}")
@@ -82,13 +82,13 @@ def free_folder(resolved: Resolved) -> Path:
     return next(folder for folder in folders if not (folder / layout.MANIFEST).exists())
 
 
-def _in_named_folder(resolved: Resolved, code: Callable[[], Code], word: Word) -> Choice:
+def _in_named_folder(resolved: Resolved, code: Callable[[], Code], consent: Consent) -> Choice:
     run = existing_run(resolved)
     if run is None:
         return Choice(resolved.path)
     going_on = None if has_ended(run, resolved) else retraining.under_way(run.path)
     comparison = compare(Code.of((going_on or run).manifest), code())
-    reason = _obstacle(run, comparison, word)
+    reason = _obstacle(run, comparison, consent)
     if reason:
         flag = " --changed-code" if comparison.changes else ""
         raise InputError(
@@ -99,15 +99,15 @@ def _in_named_folder(resolved: Resolved, code: Callable[[], Code], word: Word) -
     return Choice(run.path, comparison)
 
 
-def _obstacle(run: Run, comparison: Comparison, word: Word) -> str:
+def _obstacle(run: Run, comparison: Comparison, consent: Consent) -> str:
     """Why the run may not be reused or continued, if it may not."""
-    if comparison.changes and word < Word.CHANGED_CODE:
+    if comparison.changes and consent < Consent.CHANGED_CODE:
         return "; ".join(comparison.changes)
     is_finished, recorded = run.summary["status"] == "finished", Code.of(run.manifest)
-    is_unknown = not (word or recorded.results)
-    if comparison.doubts and word < Word.RESUMED and (is_finished or is_unknown):
+    is_unknown = not (consent or recorded.results)
+    if comparison.doubts and consent < Consent.RESUMED and (is_finished or is_unknown):
         return "; ".join(comparison.doubts)
-    if word or not is_finished:
+    if consent or not is_finished:
         return ""
     how = f"To reuse or extend it: evosweep resume {shlex.quote(str(run.path))}"
     if any(attempt["differences"] for attempt in run.manifest["attempts"]):

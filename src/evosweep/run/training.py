@@ -39,7 +39,7 @@ from evosweep.rl.networks import Trunk
 from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
 from evosweep.run.folder import (
-    Word,
+    Consent,
     choose,
     existing_run,
     has_ended,
@@ -60,31 +60,33 @@ def train_run(
     stop: Callable[[], int] = signals.received,
     callback: Callable[[Any], object] | None = None,
     actors: Mapping[str, Any] | None = None,
-    word: Word = Word.NONE,
+    consent: Consent = Consent.NONE,
 ) -> Run:
     """Starts the run, resumes it, or finds it finished."""
     hosts.join()
     resolved = dataclasses.replace(resolve_here(composed), callback=callback, actors=actors)
-    return train_resolved(resolved, stop, word)
+    return train_resolved(resolved, stop, consent)
 
 
 def train_resolved(
-    resolved: Resolved, stop: Callable[[], int] = signals.received, word: Word = Word.NONE
+    resolved: Resolved, stop: Callable[[], int] = signals.received, consent: Consent = Consent.NONE
 ) -> Run:
     code = functools.cache(lambda: identify(resolved))
     with hosts.together(), working("Tracing and trying the code"):
-        choice = choose(resolved, code, word)
+        choice = choose(resolved, code, consent)
         code()  # whose mistakes all processes must learn of
     if choice.near_match and hosts.is_first():
         logger.info("Training anew in %s: %s", choice.folder, choice.near_match)
-    places = complete(dataclasses.replace(resolved, folder=choice.folder), code(), stop, word)
+    places = complete(dataclasses.replace(resolved, folder=choice.folder), code(), stop, consent)
     run = load_run(choice.folder)
     if hosts.is_first():
         logger.info("%s", messages.ending(run, places))
     return run
 
 
-def complete(resolved: Resolved, code: Code, stop: Callable[[], int], word: Word) -> dict[str, str]:
+def complete(
+    resolved: Resolved, code: Code, stop: Callable[[], int], consent: Consent
+) -> dict[str, str]:
     """Trains what the run in the chosen folder lacks, and returns where to look, by tracker.
 
     Args:
@@ -93,7 +95,7 @@ def complete(resolved: Resolved, code: Code, stop: Callable[[], int], word: Word
     _check_same_run(resolved)
     with hosts.together():
         resolved = with_kept_settings(resolved)
-    if _is_reused(resolved, _compared(resolved, code, word)):
+    if _is_reused(resolved, _compared(resolved, code, consent)):
         return {}
     with signals.deferred(), hosts.noticing_loss(), contextlib.ExitStack() as held:
         with hosts.together():
@@ -103,7 +105,7 @@ def complete(resolved: Resolved, code: Code, stop: Callable[[], int], word: Word
         if number:  # before there is anything to keep
             raise Interrupted(number)
         try:
-            places = _train(resolved, job, stop, word)
+            places = _train(resolved, job, stop, consent)
         except Interrupted:
             hosts.wait_for_all()
             raise
@@ -115,12 +117,14 @@ def complete(resolved: Resolved, code: Code, stop: Callable[[], int], word: Word
     return places
 
 
-def _train(resolved: Resolved, job: Job, stop: Callable[[], int], word: Word) -> dict[str, str]:
+def _train(
+    resolved: Resolved, job: Job, stop: Callable[[], int], consent: Consent
+) -> dict[str, str]:
     with contextlib.ExitStack() as held:
         _hold(held, job.path)
         _by_first(retraining.adopt_if_finished, job.path)
         # Again, because another command may have had the folder since the first look.
-        job = dataclasses.replace(job, comparison=_compared(resolved, job.code, word))
+        job = dataclasses.replace(job, comparison=_compared(resolved, job.code, consent))
         if _is_reused(resolved, job.comparison):
             return {}
         run = existing_run(resolved)
@@ -196,10 +200,10 @@ def _by_first(change: Callable[..., object], *args: Any) -> None:
             change(*args)
 
 
-def _compared(resolved: Resolved, code: Code, word: Word) -> Comparison:
+def _compared(resolved: Resolved, code: Code, consent: Consent) -> Comparison:
     """Refuses a folder whose run has another config or other code."""
     with hosts.together():
-        return choose(resolved, lambda: code, word).comparison
+        return choose(resolved, lambda: code, consent).comparison
 
 
 def _is_reused(resolved: Resolved, comparison: Comparison) -> bool:
@@ -255,7 +259,9 @@ def resume_run(
     configure_jax(devices_asked(config))  # before any of the user's code is imported
     config = _with_code(config, run, objects, trust)
     resolved = dataclasses.replace(resolve(config), folder=run.path, callback=callback)
-    return train_resolved(resolved, word=Word.CHANGED_CODE if changed_code else Word.RESUMED)
+    return train_resolved(
+        resolved, consent=Consent.CHANGED_CODE if changed_code else Consent.RESUMED
+    )
 
 
 def _with_settings(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class StudyJob(Job):
     def train(self, stop: Callable[[], int], actors: Mapping[str, Any] | None = None) -> None:
         from evosweep.engine import hosts  # all of these load JAX
         from evosweep.run import messages
-        from evosweep.run.folder import Word
+        from evosweep.run.folder import Consent
         from evosweep.run.identity import identify
         from evosweep.run.prepare import resolve_here
         from evosweep.run.training import complete
@@ -72,7 +72,7 @@ class StudyJob(Job):
                         planner.store.stage(self.trial, self.wanted, step.source)
                     logger.info("%s: %s (%s).", self.trial.name, step.action, step.reason)
             staged = dataclasses.replace(resolved, folder=staging, actors=actors)
-            places = complete(staged, code, stop, Word.RESUMED)
+            places = complete(staged, code, stop, Consent.RESUMED)
             if hosts.is_first():
                 run = dataclasses.replace(load_run(staging), path=self.trial.folder)
                 last = staging / layout.CHECKPOINTS / str(run.summary["generations"])

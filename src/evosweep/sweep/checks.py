@@ -18,7 +18,7 @@ from evosweep.envs import build_env
 from evosweep.learners import trainer
 from evosweep.record.identity import Code
 from evosweep.record.layout import MANIFEST
-from evosweep.run.folder import Choice, Word, choose, existing_run, free_folder, is_finished
+from evosweep.run.folder import Choice, Consent, choose, existing_run, free_folder, is_finished
 from evosweep.run.identity import identify
 from evosweep.run.prepare import build_job, layout_for
 from evosweep.sweep.jobs import Job
@@ -96,7 +96,7 @@ class Checker:
             with _blaming(label):
                 resolved = resolve(config)
                 # What this machine leaves in doubt, the job decides on its own.
-                choice = choose(resolved, functools.partial(self._code, resolved), Word.RESUMED)
+                choice = choose(resolved, functools.partial(self._code, resolved), Consent.RESUMED)
                 anew = resolved.path if resolved.config.run_dir else free_folder(resolved)
                 cost = self._cost(resolved)
                 job = Job(resolved.as_dict(), overrides)

@@ -32,10 +32,11 @@ class Job:
 
     def train(self, stop: Callable[[], int], actors: Mapping[str, Any] | None = None) -> None:
         """In whatever process the launcher gives it."""
-        from evosweep.run.folder import Word  # only now that the process has its cores and GPUs
+        # Imported only now that the process has its cores and GPUs.
+        from evosweep.run.folder import Consent
         from evosweep.run.training import train_run
 
-        train_run(self.config, stop, actors=actors, word=Word.NAMED)
+        train_run(self.config, stop, actors=actors, consent=Consent.NAMED)
 
 
 J = TypeVar("J", bound=Job)
