@@ -52,7 +52,12 @@ def search_space(
     known: Known,
     settings: Collection[str],
 ) -> dict[str, Dimension]:
-    """The learner's default space without what is fixed, changed as the config's `space` asks."""
+    """The learner's default space without what is fixed, changed as the config's `space` asks.
+
+    Args:
+        known: The run's hyperparameters.
+        settings: The keys that are not hyperparameters, and so can only be swept.
+    """
     entries = {
         name: entry for name, entry in default.items() if name in known and name not in fixed
     }

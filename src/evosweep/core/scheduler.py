@@ -99,7 +99,7 @@ class Scheduler:
     dictionary of numbers and arrays. Then a resumed run makes the same decisions.
 
     Attributes:
-        space: What the points mean. By default, the run's search space.
+        space: What the points mean. With `scheduler=custom` it defaults to the run's search space.
         init: `(rng, members) -> state, points`. By default the state is empty and the points are
             uniformly random.
         update: `(rng, state, points, fitness, generation) -> state, Decision`, called after

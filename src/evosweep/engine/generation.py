@@ -28,7 +28,11 @@ class PopulationState(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """What the host tells a generation. Arrays have an entry for each member of the population."""
+    """What the host tells a generation. Arrays have an entry for each member of the population.
+
+    Attributes:
+        to_beat: The run's best fitness so far, for scoring in rounds.
+    """
 
     seed: Any
     generation: Any
@@ -40,9 +44,11 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Generation:
-    """Attributes:
-    at_once: For a number of members, how many of them to map over together.
-    team_size: How many members take turns at training one state, in a generation `in_teams`.
+    """A generation as a function for JAX to trace: `run`.
+
+    Attributes:
+        at_once: For a number of members, how many of them to map over together.
+        team_size: How many members take turns at training one state, in a generation `in_teams`.
     """
 
     learner: Learner

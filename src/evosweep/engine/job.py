@@ -25,8 +25,10 @@ class Job:
     """All that the loop needs, and nothing that has been compiled or written yet.
 
     Attributes:
-        config: The resolved config, for the record.
+        config: The resolved config as plain data, for the record.
+        plan: The same config, as far as the loop reads it.
         constants: The value of each hyperparameter outside the scheduler's space.
+        layout: The members' devices, or the places of a trainer's workers.
         comparison: Of its code with that of the run which it continues.
     """
 

@@ -1,1 +1,1 @@
-"""The champion of a run, outside training: its files, and acting with it."""
+"""The champion of a run, outside training: loading, acting, evaluating and exporting."""

@@ -44,6 +44,7 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 
 
 def prepare(resolved: Resolved) -> Job:
+    """The caller closes the job's population, which may have workers."""
     if isinstance(resolved.config.learner, trainer.Config):
         population, placement = hosted_population(resolved)
         with contextlib.ExitStack() as unless_checked:

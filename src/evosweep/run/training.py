@@ -71,6 +71,7 @@ def train_run(
 def train_resolved(
     resolved: Resolved, stop: Callable[[], int] = signals.received, consent: Consent = Consent.NONE
 ) -> Run:
+    """Identifies the code, chooses the folder, and trains what the run there lacks."""
     code = functools.cache(lambda: identify(resolved))
     with hosts.together(), working("Tracing and trying the code"):
         choice = choose(resolved, code, consent)

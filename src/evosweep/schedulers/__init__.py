@@ -2,6 +2,7 @@
 
 A module defines `Config`, a subclass of `SchedulerConfig`, and
 `build(config, space, population) -> Scheduler`, which raises `InputError` if they do not fit.
+It passes `space` on to the `Scheduler`. The settings' defaults are in `conf/scheduler/NAME.yaml`.
 """
 
 from collections.abc import Mapping

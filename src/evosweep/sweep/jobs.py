@@ -43,8 +43,10 @@ J = TypeVar("J", bound=Job)
 
 
 class Launcher(abc.ABC, Generic[J]):
-    """Attributes:
-    outlives_command: Whether its jobs go on if this process is stopped.
+    """Where jobs run.
+
+    Attributes:
+        outlives_command: Whether its jobs go on if this process is stopped.
     """
 
     outlives_command = False

@@ -158,7 +158,7 @@ class Host:
 
 
 class Team:
-    """Nothing is started before it is needed.
+    """The workers of a run, not a team of members. Nothing is started before it is needed.
 
     Args:
         seconds: The longest that one call of a trainer's method may take.
