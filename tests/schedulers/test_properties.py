@@ -11,18 +11,15 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_equal
 from schedulers.building import MIXED, SQUARE, build, decide, replaced
 
+from evosweep.config.keys import presets_in
 from evosweep.core.ranking import comparable
-from evosweep.core.scheduler import spread_out
+from evosweep.core.scheduler import first_points, spread_out
 from evosweep.engine.population import Progress
 
-SETTINGS = {
-    "pbt": {},
+SETTINGS = {name: {} for name in presets_in("scheduler") if name not in ("auto", "custom")} | {
     "pb2": {"window": 12},
     "mf_pbt": {"periods": [1, 2]},
-    "cso": {},
     "noise_aware": {"gain": 0, "graft_probability": 0},
-    "random": {},
-    "fixed": {},
     "replay": {"schedule": {"lr": [0.1, 0.3, 0.2], "clip": [0.2]}},
 }
 GENERATIONS = 4
@@ -53,7 +50,7 @@ def test_every_decision_is_sound_and_can_be_resumed(name, data):
     space, warm_up = data.draw(st.sampled_from([MIXED, {}])), data.draw(st.integers(0, 2))
     members = np.arange(history.shape[1])
     scheduler = build(name, space, len(members), **SETTINGS[name])
-    state, points = scheduler.init(np.random.default_rng(0), len(members))
+    state, points = first_points(scheduler, np.random.default_rng(0), len(members))
     shapes = {key: (array.shape, array.dtype) for key, array in state.items()}
     stored = state, points
 

@@ -45,7 +45,7 @@ def keys_of(schema):
 
 
 def known_keys(kind):
-    assert kind in FIRST_KEYS, f"List the keys that {kind} begins with in first_keys.yaml."
+    assert kind in FIRST_KEYS, f"Add {kind}, with all its keys, to tests/stored/first_keys.yaml."
     added = ADDED_KEYS.get(kind, {})
     return {*FIRST_KEYS[kind].split(), *added, *flatten(added, is_leaf=lambda key: "." in key)}
 
