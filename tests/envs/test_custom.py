@@ -104,7 +104,7 @@ def test_saving_the_source_on_windows_or_editing_another_file_changes_no_hash():
         ("env.factory=tasks.maze.nothing", "returned NoneType"),
         ("env.factory=tasks.maze.needy", "env.params.size: a value is required"),
         ("env.params.step=1", "env.params.step: .* Did you mean 'steps'"),
-        ("env.params.steps=many", "env.params.steps: expected a number"),
+        ("env.params.steps=many", "env.params.steps: .* number, got 'many'"),
     ],
 )
 def test_a_mistake_is_named(override, message):

@@ -24,14 +24,14 @@ def resolved(*overrides, learner="ppo", **keywords):
         ("fitness=pash", "fitness: .* no metric 'pash'. Choose from: return, average, .*, total"),
         ("reward.pash=1", "reward.pash: .* Choose from: task, average"),
         ("metrics.pash=max", "metrics.pash: .* no metric"),
-        ("metrics.push=median", "metrics.push: expected 'sum', 'mean', 'last' or 'max'"),
+        ("metrics.push=median", "metrics.push: .* 'sum', 'mean', 'last' or 'max'"),
         ("reward.push=1 space.reward.push={low:0,high:1}", "reward.push fixes a value that space"),
         ("space.reward.push={low:-1,high:1,scale:log}", "cannot reach zero"),
         ("space.reward={low:0,high:1}", "space.reward.high: expected {low"),
         ("scoring.params.rat=2", "scoring.params.rat: .* Did you mean 'rate'"),
         ("scoring.params.discrete=true", "scoring.params: they change the action_space"),
         ("anneal.learning_rate=0", "anneal.learning_rate: .* no such hyperparameter"),
-        ("anneal.discount=2", "anneal.discount: .* expected at most 1"),
+        ("anneal.discount=2", "anneal.discount: .* less than or equal to 1"),
     ],
 )
 def test_a_mistake_is_named(overrides, message):

@@ -5,14 +5,14 @@ The weights of the training reward are hyperparameters too.
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import TASK_WEIGHT, WEIGHT, as_key, config_key
-from evosweep.core.settings import Hyperparameter, as_kind, section, validate
+from evosweep.core.settings import Hyperparameter, as_kind, optional_section, validate
 from evosweep.core.space import (
     Dimension,
     Interval,
@@ -148,12 +148,8 @@ def _of_kind(key: str, entry: Mapping[str, Any], allowed: Hyperparameter) -> Dim
 
 
 def _check_range(key: str, value: Any, allowed: Hyperparameter) -> None:
-    if is_label(value):
-        return
-    if value < allowed.minimum:
-        raise InputError(f"{key}: expected at least {allowed.minimum:g}, got {value:g}.")
-    if value > allowed.maximum:
-        raise InputError(f"{key}: expected at most {allowed.maximum:g}, got {value:g}.")
+    if not is_label(value):
+        validate(Annotated[float, Field(ge=allowed.minimum, le=allowed.maximum)], value, key)
 
 
 def with_flat_weights(composed: Mapping[str, Any], learners_own: Collection[str]) -> dict[str, Any]:
@@ -184,7 +180,7 @@ def weights(composed: Mapping[str, Any]) -> dict[str, Hyperparameter]:
 
 
 def _entries(config: Mapping[str, Any], key: str, prefix: str = "") -> dict[str, Any]:
-    given = {} if config.get(key) is None else section({prefix + key: config[key]}, prefix + key)
+    given = optional_section(config.get(key), prefix + key)
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from evosweep.core.errors import InputError
+from evosweep.core.errors import InputError, blaming
 
 MAX_DEPTH = 32
 MAX_REPEATED = 100_000
@@ -105,10 +105,8 @@ def check_yaml(text: str | bytes, parse: Callable[[Any], Iterable[Any]] = yaml.p
 def check_override(override: str) -> None:
     """Raises `InputError` if the dots of its key and the brackets of its value nest too deeply."""
     key, _, value = override.partition("=")
-    try:
+    with blaming(key[:60]):
         _check_depth(key.count(".") + 1 + _brackets(value))
-    except InputError as error:
-        raise InputError(f"{key[:60]}: {error}") from None
 
 
 def check_interpolations(config: Any) -> None:

@@ -70,30 +70,32 @@ def as_kind(kind: type, value: Any, key: str) -> Any:
 
 
 def section(config: Mapping[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(config.get(key), Mapping):
-        raise InputError(f"{key}: expected a section of keys, got {config.get(key)!r}.")
-    return dict(config[key])
+    entries: dict[str, Any] = validate(dict, config.get(key), key)
+    return entries
+
+
+def optional_section(value: Any, key: str) -> dict[str, Any]:
+    return validate(dict | None, value, key) or {}
 
 
 def _explain(schema: Any, error: ValidationError, key: str) -> str:
+    """Pydantic's message on one line, under the key as the user writes it."""
     # A misspelt key also leaves the right one missing, so it is the better thing to report.
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     problem, path = problems[0], [key] if key else []
     if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
         return str(cause)
-    for part in problem["loc"]:
-        fields = schema.model_fields if _is_model(schema) else {}
+    for part in map(str, problem["loc"]):
+        fields: dict[str, Any] = getattr(schema, "model_fields", {})
         if problem["type"] == "extra_forbidden" and fields and part not in fields:
-            return f"{'.'.join([*path, str(part)])}: unknown key. {suggest(str(part), fields)}"
+            return f"{'.'.join([*path, part])}: unknown key. {suggest(part, fields)}"
         # Anything else in `loc` names a member of a union, which is no key.
         if part in fields or getattr(schema, "__origin__", None) is dict:
-            path.append(str(part))
+            path.append(part)
         schema = fields[part].annotation if part in fields else None
 
     where = ".".join(path)
-    if problem["type"] == "missing":
-        return f"{where}: a value is required."
-    message = problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    message = problem["msg"].removeprefix("Value error, ")
     message += "".join(
         f" or {other['ctx']['expected']}"
         for other in problems[1:]
@@ -104,7 +106,3 @@ def _explain(schema: Any, error: ValidationError, key: str) -> str:
     if isinstance(problem["input"], Mapping):
         return f"{where}: {message}."
     return f"{where}: {message}, got {problem['input']!r}."
-
-
-def _is_model(schema: Any) -> bool:
-    return isinstance(schema, type) and issubclass(schema, BaseModel)

@@ -13,7 +13,7 @@ from pydantic import PrivateAttr, model_validator
 from evosweep import process
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming, suggest
-from evosweep.core.settings import Settings
+from evosweep.core.settings import Settings, validate
 from evosweep.plugins import sources
 
 OBJECT = "object:"
@@ -41,11 +41,11 @@ class Factory(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _take_object(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+    def _take_object(cls, given: Any, handler: Callable[[Any], Self]) -> Self:
         made = given.get("factory") if isinstance(given, Mapping) else None
         if not is_object(made):
-            return validate(given)
-        config = validate({**given, "factory": OBJECT + _name_of(made)})
+            return handler(given)
+        config = handler({**given, "factory": OBJECT + _name_of(made)})
         config._function = made if callable(made) else lambda: made
         config._is_finished_object = not callable(made)
         return config
@@ -172,8 +172,5 @@ def as_declared(value: Any, kind: type | None, key: str) -> Any:
         raise InputError(f"{key}: expected true or false, got {value!r}.")
     if kind not in (int, float) or type(value) is kind or type(value) not in (str, int, float):
         return value
-    try:
-        number = float(value)
-    except ValueError:
-        raise InputError(f"{key}: expected a number, got {value!r}.") from None
+    number = validate(float, value, key)
     return int(number) if kind is int and number.is_integer() else number

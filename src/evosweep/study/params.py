@@ -7,17 +7,20 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
 
 from evosweep.config.overrides import as_overrides
-from evosweep.core.errors import InputError, suggest
+from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.nested import flatten, lies_in
 from evosweep.core.plan import StopRules
-from evosweep.core.settings import LargeCount, Natural, validate
+from evosweep.core.settings import LargeCount, Natural, optional_section, validate
 from evosweep.study import project
 
 Take = Literal["schedule", "values"]
 Axes = dict[str, list[Any]]  # a grid's values by dotted key, such as `use.env` or `learner.lr`
+_Values = Annotated[list[Any], Field(min_length=1, strict=True)]
 
 MOST_POINTS = 10_000
 TRACKING_KEYS = ("study", "trackers", "wandb")
@@ -133,12 +136,10 @@ class Study:
         return {trial.folder: trial.arm.cells[trial.cell].label for trial in self.trials()}
 
 
-def read_study(path: Path = project.PARAMS) -> Study:
-    params = project.read_yaml(path)
-    try:
+def read_study() -> Study:
+    params = project.read_yaml(project.PARAMS)
+    with blaming(str(project.PARAMS)):
         return _study(params)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _study(params: Mapping[str, Any]) -> Study:
@@ -148,7 +149,7 @@ def _study(params: Mapping[str, Any]) -> Study:
                 f"{key}: unknown key. Settings for every arm go under common. "
                 f"{suggest(str(key), _KEYS)}"
             )
-    searches, replays, confirms = (_section(params.get(key), key) for key in _SECTIONS)
+    searches, replays, confirms = (optional_section(params.get(key), key) for key in _SECTIONS)
     if not searches:
         raise InputError("arms: a study needs at least one.")
     for key in _SECTIONS:
@@ -170,12 +171,6 @@ def _study(params: Mapping[str, Any]) -> Study:
     return Study(arms | derived, tracking, push)
 
 
-def _section(value: Any, key: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping | None):
-        raise InputError(f"{key}: expected a section of keys, got {value!r}.")
-    return dict(value or {})
-
-
 def _check_names(names: Iterable[Any]) -> None:
     seen = set()
     for name in names:
@@ -192,10 +187,8 @@ def _check_names(names: Iterable[Any]) -> None:
 
 
 def _seeds(listed: Any, key: str) -> dict[str, int]:
-    if not isinstance(listed, list) or not listed:
-        raise InputError(f"{key}: expected a list such as [0, 1, 2], got {listed!r}.")
     seeds: dict[str, int] = {}
-    for spelling in listed:
+    for spelling in validate(_Values, listed, key):
         if (seed := validate(Natural, spelling, key)) in seeds.values():
             raise InputError(f"{key}: {seed} is listed twice.")
         seeds[str(spelling)] = seed
@@ -204,7 +197,7 @@ def _seeds(listed: Any, key: str) -> dict[str, int]:
 
 def _cells(name: str, arm: Any, common: Cell, shared: Axes) -> dict[str, Cell]:
     where = f"arms.{name}"
-    own = _section(arm, where)
+    own = optional_section(arm, where)
     own_axes = _axes(own.pop("grid", None), f"{where}.grid")
     fixed = flatten(own).keys()
     if both := fixed & own_axes.keys():
@@ -228,15 +221,13 @@ def _derived(name: str, arm: Any, arms: Mapping[str, Arm], section: str) -> Arm:
     A replay is a confirmation that takes the schedule and keeps the seeds.
     """
     where = f"{section}.{name}"
-    own = _section(arm, where)
+    own = optional_section(arm, where)
     of = str(own.pop("of", ""))
     if of not in arms:
         raise InputError(f"{where}.of: there is no arm '{of}'. {suggest(of, arms)}")
     derived = Arm(name, "replay", arms[of].seeds, {}, arms[of])
     if section == "confirm":
-        take = own.pop("take", None)
-        if take not in get_args(Take):
-            raise InputError(f"{where}.take: expected values or schedule, got {take!r}.")
+        take = validate(Take, own.pop("take", None), f"{where}.take")
         seeds = _fresh_seeds(own.pop("seeds", None), arms[of].seeds.values(), f"{where}.seeds")
         derived = replace(derived, stage="confirm", seeds=seeds, take=take)
     cells = {}
@@ -256,13 +247,13 @@ def _fresh_seeds(listed: Any, used: Collection[int], key: str) -> dict[str, int]
 
 def _with(cell: Cell, more: Any, where: str) -> Cell:
     """With further settings, which win. Either kind of budget replaces an inherited one."""
-    settings = _section(more, where)
+    settings = optional_section(more, where)
     budget = () if settings.keys() & {"generations", "env_steps"} else cell.budget
     if (steps := settings.pop("env_steps", None)) is not None:
         budget = (f"stop.env_steps={validate(LargeCount, steps, f'{where}.env_steps')}",)
         budget += () if "generations" in settings else ("generations=null",)
     # Choices have a section of their own so that `dvc exp run -S` can add `learner.lr` beside them.
-    choices = _section(settings.pop("use", None), f"{where}.use")
+    choices = optional_section(settings.pop("use", None), f"{where}.use")
     overrides = *cell.overrides, *_spelled(choices, f"{where}.use"), *_spelled(settings, where)
     return Cell(cell.label, overrides, budget)
 
@@ -278,10 +269,9 @@ def _spelled(settings: Mapping[str, Any], where: str) -> Iterator[str]:
 
 
 def _axes(grid: Any, where: str) -> Axes:
-    axes = flatten(_section(grid, where))
+    axes = flatten(optional_section(grid, where))
     for key, values in axes.items():
-        if not isinstance(values, list) or not values:
-            raise InputError(f"{where}.{key}: expected a list of values to try, got {values!r}.")
+        validate(_Values, values, f"{where}.{key}")
         names = [_safe(_text(value)).casefold() for value in values]
         if twice := [v for v, name in zip(values, names, strict=True) if names.count(name) > 1]:
             raise InputError(f"{where}.{key}: {twice[0]!r} and {twice[1]!r} would share a folder.")
