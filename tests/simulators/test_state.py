@@ -189,7 +189,7 @@ def test_a_learner_of_ones_own_has_its_simulator_tried_once(messages):
 
 ENGINE = """
 import os
-from toy_simulators import Corridor, gymnasium
+from toy_simulators import Corridor
 
 class Engine:
     started_in = None

@@ -73,9 +73,9 @@ def build(config: Config) -> Env:
 
 def _make(config: Config) -> Any:
     """Calls the factory, to see what it makes. A simulator is closed again, and made where used."""
-    if _may_be_simulator(config):
-        # First, or workers would get what the call leaves behind, such as a flag that an engine has
-        # been started.
+    if config.makes_anew:
+        # Before it is known to be a simulator, or workers would get what the call leaves behind,
+        # such as a flag that an engine has been started.
         _source(config).parcel()
     made = config.make()
     if _suite(made) != "gymnasium":
@@ -83,13 +83,6 @@ def _make(config: Config) -> Any:
     elif config.makes_anew:
         made.close()
     return made
-
-
-def _may_be_simulator(config: Config) -> bool:
-    """Packing pickles all that the user's modules hold, which JAX code should not have to pay."""
-    if config.is_object:
-        return config.makes_anew
-    return any(b"gym" in file.read_bytes() for file in config.files().values())
 
 
 def _source(config: Config) -> Source:
