@@ -1,6 +1,5 @@
 """A report replaces its own files, and no others."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -18,20 +17,13 @@ NEW = {"a.csv": b"new", "figures/b.png": b"new", "c.csv": b"new"}
 
 
 def write(files):
-    links = "".join(f'<a href="{name}">' for name in files)
     report.check_folder(OUT)
-    report.write_folder(OUT, SIGNATURE + links, files)
+    report.write_folder(OUT, SIGNATURE, files)
 
 
 def held():
     files = (path for path in OUT.rglob("*") if path.is_file() and path.name != "index.html")
     return {path.relative_to(OUT).as_posix(): path.read_bytes() for path in files}
-
-
-def forget_hashes():
-    """Makes the page one of a version that only linked to its files."""
-    page = OUT / "index.html"
-    page.write_text(re.sub(r"<!--.*-->\n", "", page.read_text()))
 
 
 @pytest.mark.parametrize("name", ["comparison.csv", "figures"])
@@ -67,13 +59,11 @@ def test_a_stale_file_is_deleted_only_if_it_is_still_ours():
     assert held() == NEW | {"figures/stale.png": b"mine"}
 
 
-@pytest.mark.parametrize("before", ["nothing", "a report", "a report without hashes"])
+@pytest.mark.parametrize("before", ["nothing", "a report"])
 @pytest.mark.parametrize("writes", range(5))
 def test_a_report_that_was_cut_short_is_replaced(before, writes, monkeypatch):
     if before != "nothing":
         write(OLD)
-    if before == "a report without hashes":
-        forget_hashes()
     left, write_bytes = iter(range(writes)), report.write_bytes
 
     def write_or_die(path, content):

@@ -107,7 +107,7 @@ def test_render_replaces_its_own_films_and_no_other(capsys):
     assert "film.gif does not have evosweep's mark" in capsys.readouterr().err
     assert Path("film.gif").read_bytes() == mine
 
-    Image.new("RGB", (200, 100), "black").save("film.gif")  # how its unmarked films began
+    Path("film.gif").unlink()
     assert render("--steps", "1") == 0
     Path("line.py").write_text(LINE.replace("40 * int(value[0])", "99"))
     assert render("--steps", "1") == 0

@@ -145,7 +145,7 @@ def write_folder(out: Path, page: str, files: Mapping[str, bytes]) -> None:
     """Replaces the report in `out`, or refuses before anything is written."""
     new = {(name, _hash(content)) for name, content in files.items()}
     try:
-        known = _earlier(out) | new
+        known = _parsed(_text(out / _JOURNAL)) | _parsed(_text(out / PAGE)) | new
         ours = {name for name, digest in known if _hash_of(out / name) == digest}
         for name in files:
             if name not in ours and os.path.lexists(out / name):
@@ -165,15 +165,6 @@ def write_folder(out: Path, page: str, files: Mapping[str, bytes]) -> None:
         (out / _JOURNAL).unlink()
     except OSError as error:
         raise InputError(f"The report cannot be written to {out}: {error}") from None
-
-
-def _earlier(out: Path) -> Hashes:
-    page = _text(out / PAGE)
-    if journal := _parsed(_text(out / _JOURNAL)):
-        return journal | _parsed(page)
-    # Pages of earlier versions have no hashes. Their files are those that they link to.
-    links = re.findall(rf'href="({_NAME})"', page)
-    return _parsed(page) or {(name, digest) for name in links if (digest := _hash_of(out / name))}
 
 
 def _listed(hashes: Iterable[tuple[str, str]]) -> str:
