@@ -74,7 +74,7 @@ def test_text_and_numbers_arrive_unchanged(text, number):
         (dict(seed=object()), "seed: expected a number, text, a list or a dictionary"),
         (dict(cluster="slurm"), "need the command"),
         (dict(callback=3), "callback: expected a function"),
-        (dict(overrides={"seed": 1}), "overrides: expected a list of strings"),
+        (dict(overrides={"seed": 1}), "overrides: .* list"),
         (dict(env=object()), "must return an evosweep.Env"),
         (dict(scheduler=toy_envs.bandit), "expected an evosweep.Scheduler"),
     ],

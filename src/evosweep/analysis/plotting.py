@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 WIDTH = 6.75  # inches: the text of a two-column paper
 # Okabe and Ito's colours, which stay apart for colour-blind readers, without their pale yellow.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
-BLUE, RED, GREEN, PINK, ORANGE, SKY, INK = PALETTE
+BLUE, RED, GREEN, _, _, SKY, INK = PALETTE
 GREY = "#B8BEC6"
 
 _STYLE = {

@@ -77,10 +77,10 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def listing(items: Iterable[object], most: int = 6, last: str = "and") -> str:
+def listing(items: Iterable[object], last: str = "and") -> str:
     """`a, b and c`, or the first few and how many more."""
     words = [str(item) for item in items]
-    if len(words) > most:
-        words[most - 1 :] = [f"{len(words) - most + 1} others"]
+    if len(words) > 6:
+        words[5:] = [f"{len(words) - 5} others"]
     comma = "; " if any(", " in word for word in words) else ", "
     return f" {last} ".join(filter(None, [comma.join(words[:-1]), *words[-1:]]))

@@ -106,8 +106,6 @@ def resume(
     """
     process.require_posix()
     _check_callback(callback)
-    if isinstance(overrides, str):
-        raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
     with signals.deferred(), process.restored():
         from evosweep.config.overrides import as_settings, objects_in
 

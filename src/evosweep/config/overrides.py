@@ -19,6 +19,7 @@ from evosweep.core.arguments import PYTHON, Arguments, is_section
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import as_key
 from evosweep.core.nested import MAX_DEPTH, check_override, flatten
+from evosweep.core.settings import validate
 from evosweep.plugins.factory import is_object
 
 _PARTS = ("env", "learner", "scheduler")
@@ -28,12 +29,7 @@ _OPTIONAL_GROUPS = ("experiment", "tuning")
 
 def compose_with(overrides: Sequence[str], keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The composed config, in which keywords win. An object stands as its section's `factory`."""
-    if isinstance(overrides, str):
-        raise InputError(f"overrides: expected a list of strings, such as {overrides.split()}.")
-    texts = list(overrides)
-    if isinstance(overrides, Mapping) or not all(isinstance(text, str) for text in texts):
-        raise InputError("overrides: expected a list of strings. Pass anything else by keyword.")
-
+    texts = validate(list[str], overrides, "overrides")
     objects, arguments = _factories_in(keywords), _arguments_in(keywords)
     keywords = dict(keywords)
     for (key, name), given in arguments.items():
@@ -142,7 +138,7 @@ def as_overrides(settings: Mapping[str, Any]) -> Iterator[str]:
 def as_settings(overrides: Sequence[str], key: str) -> dict[str, Any]:
     """The inverse of `as_overrides`, for texts that were given as `key`."""
     settings = OmegaConf.create()
-    for text in overrides:
+    for text in validate(list[str], overrides, key):
         check_override(text)
         try:
             override = OverridesParser.create().parse_override(text)

@@ -14,7 +14,7 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT, Goal
 from evosweep.core.scheduler import Scheduler, spread_out
-from evosweep.core.settings import Count, section, validate
+from evosweep.core.settings import Count, section, validate, validate_fields
 from evosweep.engine.devices import DeviceCount
 from evosweep.envs._task import build_task, with_params
 from evosweep.envs.none import NO_ENV
@@ -174,8 +174,7 @@ def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any], trial
     if kind == "custom" and _names_trainer(given):
         kind = trainer.KIND
     schema = find_module(learners, kind, "learner.kind").Config
-    settings = {key: x for key, x in given.items() if key in schema.model_fields}
-    learner = validate(schema, settings | {"kind": kind}, "learner")
+    learner = validate_fields(schema, {**given, "kind": kind}, "learner")
     if isinstance(learner, custom.Config):
         return learner.resolved(
             lambda: envs.build_env(envs.env_config(composed, trials).resolved())
@@ -208,8 +207,7 @@ def _checked_goal(config: Config, weight_names: Collection[str]) -> Config:
 
 
 def _names_trainer(given: Mapping[str, Any]) -> bool:
-    settings = {key: x for key, x in given.items() if key in custom.Config.model_fields}
-    return trainer.is_trainer(validate(custom.Config, settings, "learner").function())
+    return trainer.is_trainer(validate_fields(custom.Config, given, "learner").function())
 
 
 def _folder_name(name: str) -> str:

@@ -64,6 +64,11 @@ def validate(schema: Any, value: Any, key: str = "") -> Any:
         raise InputError(_explain(schema, error, key)) from None
 
 
+def validate_fields(schema: type[BaseModel], given: Mapping[str, Any], key: str = "") -> Any:
+    """For a section whose other keys, such as hyperparameters, are not the schema's concern."""
+    return validate(schema, {k: x for k, x in given.items() if k in schema.model_fields}, key)
+
+
 def as_kind(kind: type, value: Any, key: str) -> Any:
     """A hyperparameter's value as the kind that it has."""
     return validate({float: Number, int: Whole, str: StrictStr, bool: StrictBool}[kind], value, key)

@@ -27,7 +27,7 @@ from evosweep.core.goal import Actions, Goal, Scoring
 from evosweep.core.keys import Purpose, derive, host_seed
 from evosweep.core.learner import Episodes, Learner, check_finished, play
 from evosweep.core.plan import Evaluation
-from evosweep.core.settings import section, validate
+from evosweep.core.settings import section, validate, validate_fields
 from evosweep.core.trainer import Trainer
 from evosweep.engine import rows
 from evosweep.engine.devices import configure_jax
@@ -118,16 +118,16 @@ def render(
             f"it has a `render` function."
         )
 
-    frames = []
+    if os.path.lexists(out) and not _is_ours(out):
+        raise InputError(
+            f"--out: {out} does not have evosweep's mark, and would be overwritten. Move it away, "
+            f"or choose another name."
+        )
     playing = _episode(derive(seed, Purpose.USER), task, actor, parameters)
     with using(task):
+        frames = []
         for episode in itertools.islice(playing, steps + 1):
             frames.append(_frame(task.render(episode.state)))
-            if len(frames) == 1 and os.path.lexists(out) and not _is_ours(out, frames[0]):
-                raise InputError(
-                    f"--out: {out} does not have evosweep's mark, and would be overwritten. Move "
-                    f"it away, or choose another name."
-                )
         goes_on = next(playing, None) is not None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -143,13 +143,10 @@ def render(
         logger.info("The episode goes on. --steps shows more of it.")
 
 
-def _is_ours(file: Path, first_frame: Image.Image) -> bool:
-    """Earlier versions left no mark. Their film of this episode begins with the same picture."""
+def _is_ours(file: Path) -> bool:
     try:
         with Image.open(file, formats=["GIF"]) as film:
-            return film.info.get("comment") == _SIGNATURE or np.array_equal(
-                np.asarray(film.convert("RGB")), np.asarray(first_frame.convert("RGB"))
-            )
+            return film.info.get("comment") == _SIGNATURE
     except OSError:
         return False
 
@@ -230,8 +227,7 @@ def reopen_custom_learner(
 ) -> tuple[Learner, Env | None]:
     admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
     given = _section(run, "learner", objects)
-    settings = {k: v for k, v in given.items() if k in custom_learner.Config.model_fields}
-    config = _found(validate(custom_learner.Config, settings, "learner"), run, trust, objects)
+    config = _found(validate_fields(custom_learner.Config, given, "learner"), run, trust, objects)
     env = reopen_env(run, trust, objects)[1] if config.uses_env() else None
     config = config.pinned()
     return custom_learner.build(config, env, Split()), env
@@ -242,8 +238,8 @@ def reopen_trainer(
 ) -> Trainer:
     admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
     saved, given = read_trainer(policy or run.path), _section(run, "learner", objects)
-    settings = {k: v for k, v in given.items() if k in trainer.Config.model_fields}
-    config = _found(validate(trainer.Config, settings, "learner"), run, trust, objects).resolved()
+    recorded = validate_fields(trainer.Config, given, "learner")
+    config = _found(recorded, run, trust, objects).resolved()
     champion: Trainer = config.make(seed=saved.seed, hp=dict(saved.hp))
     champion.load(saved.folder)
     return champion

@@ -18,7 +18,7 @@ from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.core.keys import Purpose
 from evosweep.core.nested import flatten, merged
 from evosweep.core.plan import BUDGETS
-from evosweep.core.settings import section, validate
+from evosweep.core.settings import section, validate_fields
 from evosweep.engine import hosts, rows
 from evosweep.engine.checkpoint import Start, find_start
 from evosweep.engine.devices import configure_jax
@@ -287,8 +287,7 @@ def _with_code(
         if name in objects:
             config = config | {name: given | {"factory": objects[name]}}
         elif "factory" in given:
-            keys = {key: value for key, value in given.items() if key in schema.model_fields}
-            factory = _admitted(validate(schema, keys, name), run, trust)
+            factory = _admitted(validate_fields(schema, given, name), run, trust)
             config = config | {name: given | {"factory": factory}}
     network = section(config, "learner").get("network")
     if network:

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from evosweep.config.defaults import tuned
     from evosweep.config.search import weights, with_flat_weights
     from evosweep.core.goal import Goal
-    from evosweep.core.settings import validate
+    from evosweep.core.settings import validate_fields
     from evosweep.engine.devices import configure_jax
     from evosweep.envs import build_env, env_config
     from evosweep.envs._check import check_env
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     _show(f"Building {config.name}")
     env = build_env(config)
     flat = with_flat_weights(composed, learners_own=())
-    asked = validate(Goal, {key: flat[key] for key in Goal.model_fields if key in flat})
+    asked = validate_fields(Goal, flat)
     task = build_task(config, env, asked, weights(flat))
     _check_learner(composed, task)
     with using(task):
@@ -72,14 +72,13 @@ def _check_learner(composed: dict[str, Any], task: "Task") -> None:
     from evosweep import learners
     from evosweep.config import defaults
     from evosweep.core.axes import Split
-    from evosweep.core.settings import section, validate
+    from evosweep.core.settings import section, validate_fields
     from evosweep.plugins.modules import find_module
 
     given = section(defaults.filled_in(composed), "learner")
     if given.get("kind") != "custom":
         module = find_module(learners, given.get("kind"), "learner.kind")
-        settings = {key: given[key] for key in given.keys() & module.Config.model_fields}
-        module.build(validate(module.Config, settings, "learner"), task, Split())
+        module.build(validate_fields(module.Config, given, "learner"), task, Split())
 
 
 def _facts(name: str, env: "Task", findings: "Findings") -> str:
