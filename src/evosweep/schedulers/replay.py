@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
-from evosweep.core.errors import InputError, suggest
+from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.goal import config_key
 from evosweep.core.plan import has_length
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
@@ -113,10 +113,8 @@ def length_of(run: Run) -> int:
 
 
 def _finished_run(source: object) -> Run:
-    try:
+    with blaming("scheduler.run"):
         run = load_run(Path(str(source)).expanduser())
-    except InputError as error:
-        raise InputError(f"scheduler.run: {error}") from None
     if run.status != "finished":
         raise InputError(
             f"scheduler.run: {run.path} has no champion to replay: its status is {run.status}."
