@@ -39,6 +39,21 @@ settings.register_profile("quick", derandomize=True, max_examples=30, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_collection_finish():
+    """Loaded modules count as the user's code, to be hashed and sent to workers with each run."""
+    for name, module in list(sys.modules.items()):
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        if file.name.startswith("test_") and file.is_relative_to(Path(__file__).parent):
+            del sys.modules[name]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _only_this_test_module(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, request.module.__name__, request.module)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -133,8 +133,8 @@ def test_a_page_sent_on_alone_has_curves_by_seconds_and_arms_that_switch_off(stu
 def test_every_run_that_is_mentioned_leads_to_its_page_and_back(visit):
     replay = {"name": "replay", "run": "/elsewhere/runs/a/0"}
     runs = {
-        write_run(Path("runs/a/0")): "a",
         write_run(Path("runs/a/again")): "a",
+        write_run(Path("runs/a/0")): "a",
         write_run(Path("runs/a/<i>é #?%20"), seed=1, status="failed"): "a",
         write_run(Path("runs/A/0"), scheduler=replay): "b",
         write_run(Path("runs/b/new"), seed=1, status="running", fitness=np.ones((0, 4))): "b",
