@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from evosweep.config.overrides import as_settings, compose_with
 from evosweep.config.resolve import resolve
 from evosweep.core.errors import Interrupted
 from evosweep.core.nested import merged
-from evosweep.record.identity import PROGRAM
+from evosweep.record.identity import PROGRAM, TRIAL, Code, compare
 from evosweep.run.identity import identify
 from evosweep.run.training import train_run
 
@@ -388,3 +389,63 @@ def test_the_manifest_has_the_libraries_that_the_code_imports_and_those_they_nee
     write(reading_py=f"{READING}def unused():\n    import hypothesis", peak_txt="1")
     versions = evosweep.train(JAX).manifest["versions"]
     assert all(versions[name] == version(name) for name in ("hypothesis", "sortedcontainers"))
+
+
+def test_only_another_version_of_a_library_may_explain_another_trial():
+    then = Code(["a trainer"], results={TRIAL: "1"}, libraries={"torch": "2"})
+    plotting = dataclasses.replace(then, results={TRIAL: "2"}, libraries={"torch": "2", "x": "1"})
+    upgraded = dataclasses.replace(plotting, libraries={"torch": "3"})
+    assert compare(then, plotting).changes == ["the trial differs"]
+    assert compare(then, upgraded).doubts and not compare(then, upgraded).changes
+
+
+@slow
+def test_an_import_that_was_added_excuses_no_other_program():
+    write(reading_py=READING, peak_txt="0.25")
+    first = evosweep.train(JAX)
+    write(reading_py=f"{READING}def unused():\n    import pygments", peak_txt="0.125")
+    with pytest.raises(InputError, match=r"the traced program differs\. To train"):
+        evosweep.resume(first, generations=2)
+
+
+@slow
+def test_a_damaged_folder_beside_a_run_is_passed_over():
+    first = evosweep.train(ADDING, generations=1, run_dir=None)
+    for number, text in enumerate(["[]", "null", "{"]):
+        (beside := Path(f"{first.path}-{number + 2}")).mkdir()
+        (beside / "manifest.json").write_text(text)
+    assert evosweep.train(ADDING, generations=1, run_dir=None).manifest == first.manifest
+
+
+@slow
+@pytest.mark.parametrize("kind", ["jax", "trainer"])
+def test_a_run_needs_its_init_policy_only_until_it_has_a_checkpoint(walker, kind):
+    write(
+        adopting_py="import dataclasses, toy_learners\ndef make():\n    return dataclasses.replace("
+        "toy_learners.adding(), adopt=lambda state, total: state | {'total': total})"
+    )
+    asked = TRAINER if kind == "trainer" else [*ADDING, "learner.factory=adopting.make"]
+    evosweep.train(asked, generations=1, run_dir="source")
+    whole = evosweep.train(asked, generations=4, run_dir="whole", init_policy="source")
+    evosweep.train(asked, generations=1, run_dir="run", init_policy="source")
+    moved = Path("source").rename("déjà vu")
+    run = evosweep.resume("run", generations=2)
+    assert starts(run) == [0, 1] and not run.manifest["attempts"][-1]["differences"]
+    with pytest.raises(InputError, match="differs in init_policy_digest"):
+        evosweep.resume("run", generations=3, init_policy=whole.path)
+
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(InputError, match="source no longer holds the policy"):
+        evosweep.resume("run", generations=4)
+    assert main(["resume", "run", "generations=4", f"init_policy={moved}"]) == 0
+    assert score(evosweep.load_run("run")) == score(whole)
+
+
+@slow
+def test_a_replay_resumes_without_its_source_and_with_other_trackers_and_devices():
+    evosweep.train(ADDING, generations=2, run_dir="source")
+    evosweep.train(ADDING, scheduler={"name": "replay", "run": "source"}, generations=1)
+    shutil.rmtree("source")
+    changed = ["generations=2", "trackers=[]", "devices=2", "wandb.mode=offline"]
+    assert main(["resume", "run", *changed]) == 0
+    assert starts(evosweep.load_run("run")) == [0, 1]

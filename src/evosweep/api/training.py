@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from evosweep import process
 from evosweep.api.runs import Run, load_run
 from evosweep.core.errors import InputError
-from evosweep.core.nested import merged
 from evosweep.run import signals
 
 if TYPE_CHECKING:
@@ -107,12 +106,12 @@ def resume(
     process.require_posix()
     _check_callback(callback)
     with signals.deferred(), process.restored():
-        from evosweep.config.overrides import as_settings, objects_in
+        from evosweep.config.overrides import changes_to_resume, objects_in
 
         process.show_log()
         stored, passed = load_run(run), objects_in(config)
         keywords = {k: x for k, x in config.items() if x is not passed.get(k, ...)}
-        settings = merged(as_settings(overrides, "overrides"), keywords)
+        settings = changes_to_resume(overrides, keywords)
         objects = {**getattr(run, "objects", {}), **passed}
 
         import jax

@@ -14,11 +14,11 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from evosweep.config.compose import compose, presets
+from evosweep.config.compose import compose, presets, quote_text
 from evosweep.core.arguments import PYTHON, Arguments, is_section
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import as_key
-from evosweep.core.nested import MAX_DEPTH, check_override, flatten
+from evosweep.core.nested import MAX_DEPTH, check_override, flatten, merged
 from evosweep.core.settings import validate
 from evosweep.plugins.factory import is_object
 
@@ -148,6 +148,13 @@ def as_settings(overrides: Sequence[str], key: str) -> dict[str, Any]:
             raise InputError(f"{key}: expected NAME=VALUE with one value, got '{text}'.")
         OmegaConf.update(settings, override.key_or_group, override.value())
     return cast(dict[str, Any], OmegaConf.to_container(settings))
+
+
+def changes_to_resume(overrides: Sequence[str], keywords: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """Names and paths are taken as they are for a new run."""
+    typed = as_settings(list(map(quote_text, overrides)), "resume")
+    paths = {key: os.fspath(x) for key, x in keywords.items() if isinstance(x, os.PathLike)}
+    return dict(merged(typed, {**keywords, **paths}))
 
 
 def _spelled(key: str) -> str:

@@ -140,8 +140,9 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         for name, hp in known.items()
         if name not in scheduler.space
     }
-    with blaming("init_policy"):
-        start = config.init_policy and policy_digest(Path(config.init_policy).expanduser())
+    with blaming("init_policy"):  # a recorded config outlives it
+        source = config.init_policy and Path(config.init_policy).expanduser()
+        start = source and (config.init_policy_digest or policy_digest(source))
     reward = {name.removeprefix(WEIGHT): constants[name] for name in weights if name in constants}
     filled_in = {"env": config.env.resolved(), "init_policy_digest": start, "reward": reward}
     config = _checked_goal(config.model_copy(update=filled_in), weights)

@@ -55,6 +55,10 @@ def _holds_code(node: ast.AST) -> bool:
 
 def definition_of(function: FunctionType) -> object:
     """Its outline, which is empty if Python has not kept its text."""
+    return outline(nodes_of(function))
+
+
+def nodes_of(function: FunctionType) -> list[_Definition]:
     code = function.__code__
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
@@ -63,7 +67,7 @@ def definition_of(function: FunctionType) -> object:
     except SyntaxError:  # a notebook's cell with a magic command
         found = []
     # Several lambdas may begin on one line.
-    return outline([node for node in found if _has_part_of(node, code)] or found)
+    return [node for node in found if _has_part_of(node, code)] or found
 
 
 @functools.cache

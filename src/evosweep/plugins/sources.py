@@ -74,10 +74,20 @@ def own_files(module: str) -> dict[str, Path]:
 
 def script_files() -> dict[str, Path]:
     """Likewise for the running script, under its file's name. A notebook or a command has none."""
-    file = Path(getattr(sys.modules["__main__"], "__file__", ""))
+    script = sys.modules["__main__"]
+    file = Path(getattr(script, "__file__", ""))
     if process.is_command() or not file.is_file() or is_installed(file):
         return {}
-    return _files_from(_imports(file, "")) | {file.stem: file}
+    package = getattr(script, "__package__", None) or ""  # under `python -m`
+    return _files_from(_imports(file, package)) | {file.stem: file}
+
+
+def import_of(name: str, file: Path) -> object:
+    """An object that Python makes anew each time it runs the file. `None` if that is not loaded."""
+    for module in filter(None, map(sys.modules.get, ("__main__", name))):
+        if _file_of(module) == file.resolve():
+            return getattr(module, "__spec__", None) or getattr(module, "__loader__", None)
+    return None
 
 
 def _files_from(modules: Iterable[str], also: str = "") -> dict[str, Path]:
@@ -137,7 +147,10 @@ def _imports(file: Path, package: str) -> Iterator[str]:
 
 @functools.cache
 def _import_statements(text: bytes, file: str) -> list[ast.Import | ast.ImportFrom]:
-    nodes = ast.walk(ast.parse(text, file))
+    try:
+        nodes = ast.walk(ast.parse(text, file))
+    except SyntaxError:  # in a draft, which Python reports if it is ever imported
+        return []
     return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
 
 

@@ -55,7 +55,7 @@ class Code:
         sources: Hashes of syntax trees by module, and of any files that a study declares.
         results: What it was seen to compute: the traced program's hash, and a trial's numbers.
         libraries: The version of each that the user's code imports.
-        toolchain: A hash of the libraries and the processor, on which those may depend.
+        toolchain: A hash of evosweep's own libraries and the processor. Results may depend on both.
     """
 
     python: list[str] = field(default_factory=list)
@@ -117,7 +117,9 @@ def compare(then: Code, now: Code) -> Comparison:
     lacking = [name for name in then.results if name not in now.results]
     doubts = [f"{name} no longer repeats" for name in lacking[:1]]
     differing = [f"{k} differs" for k, x in then.results.items() if now.results.get(k, x) != x][:3]
-    if then.toolchain != now.toolchain:
+    # That more is imported, as in a notebook that has gone on to plot, explains no difference.
+    is_upgraded = any(then.libraries.get(name, x) != x for name, x in now.libraries.items())
+    if then.toolchain != now.toolchain or is_upgraded:
         doubts += [f"{text} under other libraries or hardware" for text in differing]
     else:
         changes += differing

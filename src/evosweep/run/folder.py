@@ -130,7 +130,7 @@ def _with_same_config(resolved: Resolved) -> Iterator[Run]:
             is_possible = may_differ or manifest["fingerprint"] == resolved.fingerprint
             if is_possible and not _changed_settings(run := load_run(file.parent), resolved):
                 yield run
-        except (OSError, ValueError, LookupError):
+        except (OSError, ValueError, LookupError, TypeError):
             if file.parent == resolved.path:
                 load_run(file.parent)  # which says what is wrong with it
 
@@ -192,7 +192,7 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
 
 def _has_callback_of(run: Run, resolved: Resolved) -> bool:
     recorded = Code.of(run.manifest).sources.get(CALLBACK)
-    return resolved.callback is not None and recorded == syntax.of_object(resolved.callback)
+    return resolved.callback is not None and recorded == syntax.of_callback(resolved.callback)
 
 
 def is_finished(run: Run | None, resolved: Resolved) -> bool:

@@ -1,6 +1,7 @@
 """Finding out what a resolved config's code is and computes. `record/identity.py` compares that."""
 
 import contextlib
+import dataclasses
 import hashlib
 import re
 from collections.abc import Callable, Mapping
@@ -59,7 +60,7 @@ def identify(resolved: Resolved) -> Code:
 
     files = _own_files(resolved, is_simulator=_SIMULATOR in python)
     libraries = versions_of(sources.imported_by(files))
-    toolchain = digest([computing_versions(), libraries, numerics()])
+    toolchain = digest([computing_versions(), numerics()])
     return Code(python, _sources(resolved, files), results, libraries, toolchain)
 
 
@@ -102,8 +103,11 @@ def _own_files(resolved: Resolved, is_simulator: bool) -> dict[str, Path]:
 def _sources(resolved: Resolved, files: Mapping[str, Path]) -> dict[str, str]:
     parts = factories(resolved.config).items()
     named = {key: syntax.of_files(part.files()) for key, part in parts if not part.is_object}
-    passed = {key: syntax.of_object(thing) for key, thing in _objects(resolved).items()}
-    modules = {_as_file(name, file): syntax.of_file(file) for name, file in files.items()}
+    passed = {
+        key: syntax.of_callback(thing) if key == CALLBACK else syntax.of_object(thing)
+        for key, thing in _objects(resolved).items()
+    }
+    modules = {_as_file(name, file): syntax.of_module(name, file) for name, file in files.items()}
     return named | passed | dict(sorted(modules.items()))
 
 
@@ -125,6 +129,8 @@ def _of_learner(resolved: Resolved, hp: Mapping[str, Any]) -> tuple[list[str], d
         trials = [simulator.description.trial for simulator in simulators]
         return [_SIMULATOR], {TRIAL: digest(trials)} if all(trials) else {}
 
+    if config.init_policy:
+        learner = _adopting_its_own(learner)
     member = partial(_one_step, learner, config.fitness_episodes // config.fitness_rounds)
     jitted, values = jax.jit(member), jax.tree.map(np.float32, dict(hp))
     program = jitted.trace(values).lower(lowering_platforms=("cpu",)).as_text()
@@ -133,6 +139,16 @@ def _of_learner(resolved: Resolved, hp: Mapping[str, Any]) -> tuple[list[str], d
         return [], results
     first, second = (_digest_of_arrays(jitted(values)) for _ in range(2))
     return ["a call of Python from JAX"], results | ({TRIAL: first} if first == second else {})
+
+
+def _adopting_its_own(learner: Learner) -> Learner:
+    """The config's digest stands for the weights of `init_policy`, which may have gone since."""
+
+    def init(*arguments: Any) -> Any:
+        state = learner.init(*arguments)
+        return learner.adopt(state, learner.policy(state)) if learner.adopt else state
+
+    return dataclasses.replace(learner, init=init)
 
 
 def _one_step(learner: Learner, episodes: int, hp: HyperValues) -> Any:

@@ -32,7 +32,7 @@ from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
 from evosweep.policy.acting import as_tree
 from evosweep.policy.loaded import actor_of, check_suits
-from evosweep.record.policy import read_policy, read_trainer
+from evosweep.record.policy import policy_digest, read_policy, read_trainer
 from evosweep.rl.actor import Actor
 from evosweep.simulators.simulator import simulators_of
 
@@ -76,6 +76,8 @@ def build_job(resolved: Resolved, layout: Layout) -> Job:
     config = resolved.config
     task = task_for(config)
     learner = learner_on(task, config, layout.per_member)
+    if config.init_policy and has_init_policy(config):
+        learner = starting_from(config.init_policy, learner)
     parts = learner, config, layout.mesh(), resolved.hyperparameters, resolved.scheduler.team_size
     simulators = simulators_of(task)
     if not simulators:
@@ -129,7 +131,7 @@ def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) ->
         varied = [*config.space, *config.anneal]
         keeps_values = config.scheduler.name in ("random", "replay")  # or replays checked ones
         custom.check_used(learner, varied, config.anneal if keeps_values else varied)
-    return starting_from(config.init_policy, learner) if config.init_policy else learner
+    return learner
 
 
 # The population of a user's `Trainer`
@@ -144,8 +146,10 @@ def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
             f"learner: a trainer's run is one process, which starts its own workers, and not "
             f"{hosts.count()}. Ask for one task, or use cluster=ray for several machines."
         )
-    with blaming("init_policy"):
-        first = read_trainer(Path(config.init_policy).expanduser()) if config.init_policy else None
+    first = None
+    if config.init_policy and has_init_policy(config):
+        with blaming("init_policy"):
+            first = read_trainer(Path(config.init_policy).expanduser())
     placement = place(config.trainer.workers, config.population, resolved.actors)
     team = Team(trainer.parcel(learner), placement, config.trainer.timeout)
     defaults = learner.defaults() | resolved.constants
@@ -157,6 +161,15 @@ def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
 
 
 # Starting every member from another run's policy, which `init_policy` names
+
+
+def has_init_policy(config: Config) -> bool:
+    """Whether it is still there as recorded. A run that has a checkpoint does without it."""
+    try:
+        digest = policy_digest(Path(str(config.init_policy)).expanduser())
+    except InputError:
+        return False
+    return digest == config.init_policy_digest
 
 
 def starting_from(source: str, learner: Learner) -> Learner:

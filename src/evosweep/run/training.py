@@ -48,7 +48,7 @@ from evosweep.run.folder import (
 )
 from evosweep.run.identity import identify
 from evosweep.run.messages import progress_display, working
-from evosweep.run.prepare import prepare, resolve_here
+from evosweep.run.prepare import has_init_policy, prepare, resolve_here
 from evosweep.schedulers import custom as custom_scheduler
 from evosweep.trackers.live import tracking
 
@@ -136,7 +136,7 @@ def _train(
 
         if not retraining.under_way(job.path):
             with hosts.together():
-                start = find_start(job)
+                start = _start(resolved, job)
             if run is None or start.progress.generation >= champion_generation(run):
                 return _attempt(job, start, resolved.callback, stop)
             _by_first(retraining.begin, job.path, start.progress.generation)
@@ -146,9 +146,19 @@ def _train(
         logger.info("The finished result stays until the one in %s replaces it.", aside.path)
         with contextlib.ExitStack() as held_aside:
             _hold(held_aside, aside.path)
-            places = _attempt(aside, find_start(aside), resolved.callback, stop)
+            places = _attempt(aside, _start(resolved, aside), resolved.callback, stop)
         _by_first(retraining.adopt_if_finished, job.path)
         return places
+
+
+def _start(resolved: Resolved, job: Job) -> Start:
+    start, config = find_start(job), resolved.config
+    if start.state is None and config.init_policy and not has_init_policy(config):
+        raise InputError(
+            f"init_policy: {config.init_policy} no longer holds the policy that this run starts "
+            f"from, and the run has no checkpoint. Say where it is now, as init_policy=FOLDER."
+        )
+    return start
 
 
 def _attempt(
@@ -268,6 +278,8 @@ def resume_run(
 def _with_settings(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     if "run_dir" in settings:
         raise InputError("run_dir: a run is resumed where it is. To branch off, copy its folder.")
+    if "init_policy" in settings:  # so that it is read, and shows whether it is the same
+        stored = stored | {"init_policy_digest": None}
     has_budget = any(flatten(settings).get(f"stop.{name}") for name in BUDGETS)
     # As in a new run, a budget takes the place of `generations` unless both are given.
     return dict(merged(stored, {"generations": None} | settings if has_budget else settings))

@@ -4,7 +4,6 @@ DVC starts a stage when its file of inputs changes, so that file has all that de
 nothing else. The stage then decides how much it has to compute.
 """
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -144,8 +143,7 @@ def _is_users(file: Path) -> bool:
 
 def _hash_of(file: Path) -> str:
     if file.suffix == ".py":
-        with contextlib.suppress(SyntaxError):  # in a draft that no arm imports
-            return syntax.of_file(file)
+        return syntax.of_file(file)
     status = file.stat()
     return _hash_of_content(file.absolute(), status.st_size, status.st_ctime_ns)
 

@@ -25,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from evosweep.config.overrides import as_settings
+    from evosweep.config.overrides import changes_to_resume
     from evosweep.record.reader import load_run
 
-    stored, settings = load_run(args.folder.expanduser()), as_settings(args.overrides, "resume")
+    stored, settings = load_run(args.folder.expanduser()), changes_to_resume(args.overrides)
 
     from evosweep.run.training import resume_run  # loads JAX, so only now
 
