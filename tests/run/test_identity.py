@@ -152,6 +152,19 @@ def test_a_default_that_has_changed_makes_another_run():
         evosweep.train(ADDING, generations=1, run_dir=run.path)
 
 
+def test_a_backup_beside_a_run_is_left_alone():
+    run = evosweep.train(ADDING, generations=1, run_dir=None)
+    backup = run.path.rename(f"{run.path}-backup")
+    assert evosweep.train(ADDING, generations=2, run_dir=None).path == run.path
+    assert evosweep.load_run(backup).manifest == run.manifest
+
+
+def test_a_resume_from_elsewhere_keeps_the_hash_of_the_script_that_began_the_run():
+    run = evosweep.train(ADDING, generations=1)
+    edit_code(run, sources={"began.py": "then"})
+    assert evosweep.resume("run", generations=2).manifest["code"]["sources"]["began.py"] == "then"
+
+
 def test_a_doubt_lets_an_unfinished_run_go_on_but_no_finished_one_come_back(messages):
     write(reading_py=READING, peak_txt="0.25")
     interrupt([*JAX, "generations=3"])

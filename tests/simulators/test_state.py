@@ -184,7 +184,7 @@ def test_a_learner_of_ones_own_has_its_simulator_tried_once(messages):
     keywords = {"learner": learner, "env": Corridor, "trackers": []}
     config = resolve(compose_with(["+env.workers=0"], keywords)).config
     build_env(config.env)
-    assert messages.text.count("The simulator declares no time limit") == 1
+    assert len({x for x in messages.records if "declares no time limit" in x.getMessage()}) == 1
 
 
 ENGINE = """

@@ -123,9 +123,9 @@ def checkpoints_of(job: Job) -> Checkpoints:
 def find_start(job: Job) -> Start:
     """It only reads, so an error here leaves the run as it was."""
     run = load_run(job.path) if (job.path / layout.MANIFEST).exists() else None
-    if run is None or run.members.empty:
+    if run is None:
         return _first_start(job)
-    recorded = int(run.members["generation"].max())
+    recorded = 0 if run.members.empty else int(run.members["generation"].max())
     restored = checkpoints_of(job).restore(at_most=min(recorded, job.plan.most_generations))
     if restored is None:
         logger.warning("%s has no checkpoint to resume from, so it starts again.", job.path)

@@ -73,6 +73,10 @@ class Recorder:
             known = earlier.manifest
         origin = _origin(devices, numerics, code)
         attempt = _attempt(generation, exact, differences, origin)
+        # A command knows nothing of the script that began the run, whose later edits still count.
+        code = dataclasses.replace(
+            code, sources=known.get("code", {}).get("sources", {}) | code.sources
+        )
         self._manifest = {
             "format_version": layout.FORMAT_VERSION,
             "run_id": known["run_id"],

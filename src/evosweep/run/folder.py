@@ -6,6 +6,7 @@ import glob
 import itertools
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,6 +31,7 @@ from evosweep.record.identity import (
 from evosweep.record.reader import Run, load_run
 from evosweep.record.standings import first_stop, has_reached_end, is_longer
 
+_OUR_ENDING = r"(-[0-9a-f]+)+"  # a fingerprint, and perhaps a number
 _OURS = (
     *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
     *(layout.POLICIES, layout.RETRAINING, *layout.GROWING_TABLES),
@@ -123,6 +125,8 @@ def _with_same_config(resolved: Resolved) -> Iterator[Run]:
     before_hash = resolved.path.name.rpartition("-")[0]
     version = computing_versions()["evosweep"]
     for file in resolved.path.parent.glob(f"{glob.escape(before_hash)}-*/{layout.MANIFEST}"):
+        if not re.fullmatch(_OUR_ENDING, file.parent.name.removeprefix(before_hash)):
+            continue  # such as the user's backup of a run
         try:  # only the manifest, since a sweep asks this of many folders for each of its jobs
             manifest = json.loads(file.read_bytes())
             written_by = manifest["format_version"], manifest["versions"]["evosweep"]
