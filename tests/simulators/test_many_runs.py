@@ -35,7 +35,8 @@ def test_a_study_retrains_for_other_code_but_not_for_other_workers(tmp_path):
         params["common"]["env"]["workers"] = 1
     assert project.plan()["es/seed-0"][0] == "up to date"
     project.edit("tasks/own.py", "normal(0, 0.01)", "normal(0, 0.02)")
-    assert project.plan()["es/seed-0"] == ("train", "the env's code has changed")
+    action, why = project.plan()["es/seed-0"]
+    assert action == "train" and "tasks/own.py has changed" in why
 
 
 def test_a_task_with_a_success_metric_goes_from_a_study_to_an_exported_policy(tmp_path):
