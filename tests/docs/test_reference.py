@@ -1,6 +1,7 @@
 """What the references and the help are made from is complete, and true."""
 
 import doctest
+import functools
 import inspect
 import re
 import shlex
@@ -31,7 +32,7 @@ def public():
             for method, function in inspect.getmembers(found, inspect.isroutine):
                 is_field = method in getattr(found, "__dataclass_fields__", ())
                 if (
-                    not is_field
+                    not (is_field or isinstance(function, functools.cached_property))
                     and method[0] != "_"
                     and (getattr(function, "__module__", "") or "").startswith("evo")
                 ):

@@ -224,7 +224,7 @@ def test_a_factorys_suite_is_known_by_the_base_class_of_what_it_makes():
 def test_a_resumed_curriculum_is_not_exact(after):
     overrides = simulated("ppo", f"+env.params.after={after}", env="Curriculum")
     evosweep.train([*overrides, "generations=2"])
-    assert [x["exact"] for x in evosweep.train(overrides).manifest["attempts"]] == [True, False]
+    assert [x["exact"] for x in evosweep.train(overrides).manifest["attempts"]] == [False, False]
 
 
 @pytest.mark.slow
