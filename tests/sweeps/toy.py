@@ -32,7 +32,7 @@ def make(fault: str = "none") -> Env:
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "stall":
             jax.debug.callback(_stall)
-        if fault == "spin":
+        if fault == "spin" and _is_training():
             place = _spin(place)
         if fault == "deadlock" and _is_training():
             _deadlock()
