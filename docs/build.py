@@ -13,6 +13,7 @@ KEYS = {
     "Every run": ["evosweep"],
     "Networks": ["learner/parts/network"],
     "`learner=ppo`": ["learner/ppo"],
+    "`learner=pqn`": ["learner/pqn"],
     "`learner=sac`, `td3` and `dqn`": ["learner/parts/off_policy", "learner/parts/replay"],
     "`learner=es`": ["learner/es", "learner/parts/evolution"],
     "ERL, beside the replay buffer's keys": ["learner/parts/erl"],

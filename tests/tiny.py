@@ -10,12 +10,16 @@ from evosweep.run.prepare import prepare, resolve_here
 OFF_POLICY = ("sac", "td3", "dqn")
 ERL = ("erl_ga", "erl_es", "erl_eda")
 CEM_RL = ("cem_rl", "cem_rl_es")
-LEARNERS = ("ppo", *OFF_POLICY, "es", *ERL, *CEM_RL)
+GRADIENTS_ALONE = ("ppo", "pqn", *OFF_POLICY)
+LEARNERS = (*GRADIENTS_ALONE, "es", *ERL, *CEM_RL)
+DISCRETE = ("pqn", "dqn")
 
+_ON_POLICY = dict(num_envs=4, rollout_length=4, epochs=2, minibatch_size=8)
 _REPLAY = dict(batch_size=8, buffer_size=256, prefill_steps=32, updates=3)
 _HYBRID = dict(_REPLAY, candidates=8, warmup_steps=1)
 _SETTINGS = {
-    "ppo": dict(num_envs=4, rollout_length=4, epochs=2, minibatch_size=8),
+    "ppo": _ON_POLICY,
+    "pqn": dict(_ON_POLICY, exploration_steps=32),
     "es": dict(candidates=8),
     **{name: dict(_REPLAY, num_envs=4, rollout_length=2) for name in OFF_POLICY},
     **{name: dict(_HYBRID, injection_interval=1) for name in ERL},
@@ -30,7 +34,7 @@ def with_defaults(learner, *overrides, env="reach"):
 
     The learner keeps the population and the scheduler that it comes with.
     """
-    discrete = ["+env.params.discrete=true"] if learner == "dqn" else []
+    discrete = ["+env.params.discrete=true"] if learner in DISCRETE else []
     return [
         *(f"learner={learner}", "env=custom", f"env.factory=toy_envs.{env}", *discrete),
         *(f"learner.{name}={value}" for name, value in _SETTINGS[learner].items()),
@@ -42,7 +46,7 @@ def with_defaults(learner, *overrides, env="reach"):
 
 def tiny(learner, *overrides, env="reach"):
     """Like that, with four members under PBT, since the default may let nobody inherit so soon."""
-    inheriting = ["population=4", "scheduler=pbt"] if learner in ("ppo", *OFF_POLICY) else []
+    inheriting = ["population=4", "scheduler=pbt"] if learner in GRADIENTS_ALONE else []
     return with_defaults(learner, *inheriting, *overrides, env=env)
 
 

@@ -19,5 +19,6 @@ learner:
   buffer_size: 1_000_000
   prefill_steps: 0
   warmup_steps: 0
+  critic_layer_norm: false
   normalize_observations: false
   normalize_rewards: false

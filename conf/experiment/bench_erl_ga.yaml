@@ -21,5 +21,6 @@ learner:
   warmup_steps: 0
   injection_interval: 1
   elite_fraction: 0.25
+  critic_layer_norm: false
   normalize_observations: false
   normalize_rewards: false

@@ -23,5 +23,6 @@ learner:
   batch_size: 256
   buffer_size: 1_000_000
   prefill_steps: 4096
+  critic_layer_norm: false
   normalize_observations: false
   normalize_rewards: false

@@ -19,6 +19,12 @@ learner:
   epochs: 4  # passes over those transitions
   minibatch_size: 128  # transitions for each gradient step
   memory_size: 0  # above 0, the size of a GRU in both networks
+  critic_sizes: null  # the critic's dense layers; by default hidden_sizes
+  critic_layer_norm: false  # normalizes those layers
+  initial_std: 0.6  # of continuous actions, whose range counts as -1 to 1
+  weight_decay: null  # as in AdamW
+  max_kl: null  # a step's updates end once the policy has moved by this KL divergence
+  target_kl: null  # the learning rate adapts, so that an update moves the policy by about this
   normalize_observations: true  # by a running mean and variance
   normalize_advantages: true  # to a mean of 0 and a deviation of 1
   normalize_rewards: true  # by the deviation of the discounted return

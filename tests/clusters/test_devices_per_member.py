@@ -72,7 +72,7 @@ def trained(learner, overrides, devices):
         ),
         ("ppo", []),
         ("ppo", ["learner.memory_size=4", "learner.minibatch_size=16"]),
-        *((name, []) for name in ("sac", "td3", "dqn", "erl_es", "cem_rl")),
+        *((name, []) for name in ("pqn", "sac", "td3", "dqn", "erl_es", "cem_rl")),
     ],
 )
 def test_a_member_on_four_devices_learns_what_it_learns_on_one(learner, overrides):

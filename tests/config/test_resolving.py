@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from tiny import LEARNERS
+from tiny import GRADIENTS_ALONE, LEARNERS
 
 from evosweep.config.compose import compose
 from evosweep.config.keys import CONFIG_DIR
@@ -15,7 +15,7 @@ def resolved(overrides):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_learner_brings_its_scheduler_and_its_recorded_config_resolves_again(learner):
     first = resolved(f"learner={learner}")
-    gradients_alone = learner in ("ppo", "sac", "td3", "dqn")
+    gradients_alone = learner in GRADIENTS_ALONE
     assert first.config.scheduler.name == ("noise_aware" if gradients_alone else "fixed")
     assert (first.config.population > 1) == bool(first.config.space) == gradients_alone
     again = resolve(first.as_dict())

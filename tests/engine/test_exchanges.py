@@ -10,7 +10,7 @@ import pytest
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from tiny import LEARNERS, OFF_POLICY, inputs_for, job_of, slow_if, tiny, values
+from tiny import GRADIENTS_ALONE, LEARNERS, inputs_for, job_of, slow_if, tiny, values
 
 from evosweep.core.axes import POP, after
 
@@ -76,7 +76,7 @@ QUICK = ("ppo, two devices",)
 @pytest.mark.parametrize("case", slow_if(CASES, *(set(CASES) - set(QUICK))))
 def test_a_generation_has_no_exchanges_that_could_overtake_each_other(case):
     learner, layout = case.split(", ")
-    teams = ["scheduler=noise_aware"] * (learner in ("ppo", *OFF_POLICY))
+    teams = ["scheduler=noise_aware"] * (learner in GRADIENTS_ALONE)
     settings = *teams, "fitness_episodes=8", "fitness_rounds=2", *LAYOUTS[layout].split()
     _, compiled, _ = compiled_generation(tiny(learner, *settings))
     assert list(unordered(compiled.as_text())) == []

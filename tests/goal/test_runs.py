@@ -83,7 +83,7 @@ def test_check_env_lists_the_metrics(capsys):
     assert main([*asked, "fitness=arrived"]) == 2
 
 
-@pytest.mark.parametrize("learner", ["ppo", "dqn", "sac", "td3"])
+@pytest.mark.parametrize("learner", ["ppo", "pqn", "dqn", "sac", "td3"])
 def test_each_member_learns_from_its_own_weights(learner):
     """The training reward is (weight - 1) × push, also from a buffer that all four fill."""
     asked = tiny(learner, "reward.push=0", "steps_per_generation=100", env="ledger")

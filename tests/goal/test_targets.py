@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from tiny import LEARNERS
+from tiny import DISCRETE, GRADIENTS_ALONE, LEARNERS
 
 import evosweep
 
@@ -34,8 +34,8 @@ def test_a_sparse_task_is_learned_only_with_searched_weights(learner, weights, s
 def test_no_default_depends_on_units(learner):
     """Standing still earns -3.95, and the best policy about -0.75."""
     asked = [f"learner={learner}", "env=custom", "env.factory=toy_envs.in_other_units"]
-    asked += [f"env.params.discrete={learner == 'dqn'}", "generations=8", "eval.episodes=1000"]
-    asked += ["population=2", "warmup_generations=0"] if learner in LEARNERS[:4] else []
+    asked += [f"env.params.discrete={learner in DISCRETE}", "generations=8", "eval.episodes=1000"]
+    asked += ["population=2", "warmup_generations=0"] if learner in GRADIENTS_ALONE else []
 
     def learned(scale, offset, worth):
         params = {"scale": scale, "offset": offset, "worth": worth}

@@ -16,6 +16,7 @@ FITTING = [
 ]
 UNFITTING = [
     *((name, None, True) for name in ("sac", "td3", *ERL, *CEM_RL)),
+    ("pqn", None, False),
     ("dqn", None, False),
     ("erl_ga", "dqn", False),
     ("cem_rl", "dqn", True),

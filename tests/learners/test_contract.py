@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from tiny import LEARNERS, drive, job_of, results, slow_if, values, with_defaults
+from tiny import DISCRETE, LEARNERS, drive, job_of, results, slow_if, values, with_defaults
 
 import evosweep
 from evosweep.core.learner import CANDIDATES, policies
@@ -92,5 +92,5 @@ def test_each_searchable_name_changes_the_result(learner):
 
 def test_its_policy_loads_and_acts(learner, on_four):
     action, _ = evosweep.load_policy(on_four[0].path).act(np.zeros((5, 1)))
-    assert action.shape == ((5,) if learner == "dqn" else (5, 1))
+    assert action.shape == ((5,) if learner in DISCRETE else (5, 1))
     assert np.abs(action).max() <= 1

@@ -15,6 +15,7 @@ _UPDATES = ["learner.batch_size=32", "learner.buffer_size=8192", "learner.prefil
 _HYBRID = [*_UPDATES, "learner.updates=20", "learner.candidate_episodes=8"]
 FAMILIES = {
     "ppo": ["population=2", "learner.num_envs=16", "learner.epochs=8", "learner.minibatch_size=32"],
+    "pqn": ["population=2", "learner.num_envs=16", "learner.epochs=8", "learner.minibatch_size=32"],
     "sac": ["population=2", *_UPDATES, "learner.updates=10"],
     # Scouts alone would solve the task, and so would the noise of CEM, without a single gradient.
     "es": ["learner.candidates=16", "learner.candidate_episodes=8", "learner.scout_fraction=0"],
@@ -43,7 +44,7 @@ def test_it_learns(learner, seed):
     run = train(learner, f"seed={seed}")
     assert np.min(returns_of(run)) > LEARNED
     action, _ = evosweep.load_policy(run.path).act(np.array([[-0.8], [0.8]]))
-    assert np.sign(action).ravel().tolist() == [1, -1]
+    assert (action > 0).ravel().tolist() == [True, False]
 
 
 @pytest.mark.slow

@@ -13,19 +13,20 @@ import pytest
 import toy_envs
 from numpy.testing import assert_allclose
 
-from evosweep.agents import AgentState, dqn, fresh, sac, td3
-from evosweep.learners import ppo
-from evosweep.rl.actor import ActorConfig
+from evosweep.agents import AgentConfig, AgentState, Critics, dqn, fresh, sac, td3
+from evosweep.learners import ppo, pqn
+from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Batch
+from evosweep.rl.rollout import Transition
 
-LINEAR = ActorConfig(
+LINEAR = AgentConfig(
     hidden_sizes=(),
     activation="tanh",
     layer_norm=False,
     conv_channels=(),
     normalize_observations=False,
 )
-HP = dict(lr=0.01, discount=0.9, tau=0.5, actor_lr_factor=2.0)
+HP = dict(lr=0.01, discount=0.9, tau=0.5, actor_lr_factor=2.0, pessimism=1.0)
 LOG_TWO = math.log(2)
 
 
@@ -59,6 +60,32 @@ def test_ppo_adds_the_value_error_and_subtracts_the_entropy():
     expected = dict(policy_loss=-6, value_loss=8, entropy=LOG_TWO, kl=1 - LOG_TWO)
     assert {name: 2 * x for name, x in terms.items()} == pytest.approx(expected, rel=1e-5)
     assert 2 * total == pytest.approx(-6 + 0.5 * 8 - 0.1 * LOG_TWO, rel=1e-5)
+
+
+def test_pqn_regresses_on_lambda_returns_of_the_highest_values():
+    actor = LINEAR.actor("q_values", toy_envs.reach(discrete=True))
+    weights = linear([[1, -1]], [0, 0])  # Q(s) = (s, -s), so the highest value is |s|
+    steps = Transition(
+        obs=np.array([[1.0], [2], [1], [3], [5], [6], [7]]),
+        action=np.array([0, 1, 0, 0, 0, 0, 0]),
+        reward=np.array([1, 2, 3, 4, 5, np.nan, 7]),
+        next_obs=np.array([[2.0], [-4], [3], [9], [6], [np.nan], [8]]),
+        terminated=np.array([0, 0, 0, 1, 0, 0, 0], bool),
+        done=np.array([0, 1, 0, 1, 0, 1, 0], bool),
+    )
+    hp = dict(discount=0.5, q_lambda=0.25)
+    batch = jax.jit(lambda: pqn.assess(actor, ActorParameters(weights, None), hp, steps, None))()
+    truncated, terminated = 2 + 0.5 * 4, 4
+    expected = [
+        *(1 + 0.5 * (0.75 * 2 + 0.25 * truncated), truncated),
+        *(3 + 0.5 * (0.75 * 3 + 0.25 * terminated), terminated),
+        5 + 0.5 * 6,  # the step after it diverged
+        7 + 0.5 * 8,  # the rollout ends
+    ]
+    assert_allclose(batch.target[batch.finite], expected, rtol=1e-6)
+    errors = np.array([1, -2, 1, 3, 5, 7]) - expected
+    total, _ = jax.jit(lambda: pqn.loss(weights, batch, actor))()
+    assert total == pytest.approx((errors**2 / 2).sum() / 7, rel=1e-6)
 
 
 def updater(update, state, action, noise, **hp):
@@ -108,6 +135,15 @@ TARGET_TWINS = linear([[0], [0]], [10]), linear([[1], [1]], [0])
 def twin_error(target):
     """At s = 1 and a = 0.5, Q₁ = 2 and Q₂ = 3.5."""
     return ((2 - target) ** 2 + (3.5 - target) ** 2) / 2
+
+
+def test_pessimism_moves_an_ensembles_value_from_the_mean_to_the_lowest():
+    config = LINEAR.model_copy(update={"critics": 3})
+    critics = Critics.of(config, config.actor("deterministic", toy_envs.reach()), "td3")
+    ensemble, at = (*TWINS, linear([[0], [0]], [6.5])), (np.ones((1, 1)), np.full((1, 1), 0.5))
+    found = [critics.cautious_value(ensemble, *at, pessimism)[0] for pessimism in (0, 0.25, 1)]
+    assert found == pytest.approx([4, 3.5, 2])  # of 2, 3.5 and 6.5
+    assert critics.loss(ensemble, *at, np.array([3.0])) == pytest.approx((1 + 0.25 + 12.25) / 3)
 
 
 def test_td3_regresses_on_the_lower_smoothed_target_and_its_actor_ascends_the_first_critic():

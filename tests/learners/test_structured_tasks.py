@@ -73,7 +73,7 @@ def assert_no_illegal_action(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("learner", ["ppo", "dqn"])
+@pytest.mark.parametrize("learner", ["ppo", "pqn", "dqn"])
 def test_a_masked_task_is_learned_without_one_illegal_action(learner):
     run = train("masked", learner, "population=2", "generations=8")
     assert_no_illegal_action(run)

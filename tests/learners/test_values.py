@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from tiny import drive, job_of, slow_if, tiny, values
+from tiny import DISCRETE, OFF_POLICY, drive, job_of, slow_if, tiny, values
 
 from evosweep.rl.actor import Actor
 
@@ -13,11 +13,11 @@ DISCOUNT = 0.8
 def learned_value(learner, job, state, obs):
     actor = Actor.from_description(job.learner.description["actor"])
     member = jax.tree.map(lambda x: x[0], state.members)
-    critic = actor.critic()
+    if learner in DISCRETE:
+        return actor.network.apply(job.learner.policy(member).weights, obs)[0].max()
+    critic = job.plan.learner.critic(actor)
     if learner == "ppo":
         return critic.apply(member.model.critic, obs)[0][0]
-    if learner == "dqn":
-        return actor.network.apply(member.agent.actor.weights, obs)[0].max()
     # Of the policy's own action, since the buffer soon holds no other.
     action = actor.distributions(member.agent.actor.weights, obs[None]).mode()[0]
     return critic.apply(member.agent.critic.weights[0], obs, extra=action)[0][0]
@@ -27,9 +27,9 @@ SIMULATED = "toy_simulators.TwoEnds"
 
 
 @pytest.mark.parametrize("factory", slow_if(["toy_envs.two_ends", SIMULATED], SIMULATED))
-@pytest.mark.parametrize("learner", slow_if(["ppo", "td3", "dqn"], "td3", "dqn"))
+@pytest.mark.parametrize("learner", slow_if(["ppo", "pqn", "td3", "dqn"], "pqn", "td3", "dqn"))
 def test_the_value_of_a_constant_reward(learner, factory):
-    plain = ["learner.normalize_rewards=false"] if learner == "ppo" else ["learner.tau=0.1"]
+    plain = ["learner.tau=0.1"] if learner in OFF_POLICY else ["learner.normalize_rewards=false"]
     job = job_of(
         tiny(
             learner,

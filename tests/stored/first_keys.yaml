@@ -30,6 +30,10 @@ learner=ppo:
   name kind hidden_sizes activation layer_norm conv_channels normalize_observations num_envs
   rollout_length epochs minibatch_size memory_size normalize_advantages normalize_rewards lr
   discount gae_lambda clip entropy_weight value_weight max_grad_norm
+learner=pqn:
+  name kind hidden_sizes activation layer_norm conv_channels normalize_observations privileged
+  network network_params network_source num_envs rollout_length epochs minibatch_size memory_size
+  normalize_rewards exploration_steps lr discount q_lambda epsilon max_grad_norm
 learner=trainer:
   name kind factory params source
 scheduler=cso:

@@ -4,19 +4,21 @@ One module per agent, found by the config's `learner.agent`. A module defines `H
 and `build(config, env) -> Agent`, which raises `InputError` if the actions do not suit it.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from pydantic import Field
 
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues, Metrics, of_update
-from evosweep.core.settings import Hyperparameter
+from evosweep.core.settings import Count, Fraction, Hyperparameter
 from evosweep.rl import optimizer
-from evosweep.rl.actor import Actor
+from evosweep.rl.actor import Actor, ActorCriticConfig
 from evosweep.rl.networks import Network, Weights
 from evosweep.rl.replay import Batch
 
@@ -25,6 +27,11 @@ COMMON_HYPERPARAMETERS = {
     "discount": Hyperparameter(0.99, maximum=1),
     "tau": Hyperparameter(0.005, maximum=1),
 }
+
+
+class AgentConfig(ActorCriticConfig):
+    critics: Annotated[Count, Field(le=16)] = 2
+    pessimism: Fraction = 1.0
 
 
 class Trained(NamedTuple):
@@ -79,44 +86,52 @@ def minimize(
     return Trained(weights, target, state), of_update(losses, taken)
 
 
-Twins = tuple[Weights, Weights]
+Ensemble = tuple[Weights, ...]
 
 
 @dataclass(frozen=True)
 class Critics:
-    """Twin critics of continuous actions, as SAC and TD3 use them."""
+    """A small ensemble of critics of continuous actions, as SAC and TD3 use it."""
 
     network: Network
+    count: int
 
     @classmethod
-    def of(cls, actor: Actor, agent_name: str) -> "Critics":
+    def of(cls, config: AgentConfig, actor: Actor, agent_name: str) -> "Critics":
         if actor.actions.choices:
             raise InputError(
                 f"learner: {agent_name} needs continuous actions, and this environment's are "
                 f"{'partly ' if actor.actions.dimensions else ''}discrete. {alternatives(actor)}"
             )
-        if actor.trunk and not actor.architecture.hidden_sizes:
+        network = config.critic(actor, extra_inputs=actor.actions.dimensions)
+        if actor.trunk and not network.architecture.hidden_sizes:
             raise InputError(
                 f"learner.hidden_sizes: {agent_name} needs a layer after learner.network, in which "
                 f"its critics join the action with the module's features."
             )
-        return cls(actor.critic(extra_inputs=actor.actions.dimensions))
+        return cls(network, config.critics)
 
-    def init(self, key: jax.Array) -> Twins:
-        first, second = jax.random.split(key)
-        return self.network.init(first), self.network.init(second)
+    def init(self, key: jax.Array) -> Ensemble:
+        return tuple(map(self.network.init, jax.random.split(key, self.count)))
 
     def value(self, weights: Weights, obs: jax.Array, action: jax.Array) -> jax.Array:
         """One critic's value of each observation and action in a batch."""
         return jax.vmap(lambda o, a: self.network.apply(weights, o, extra=a)[0][0])(obs, action)
 
-    def lower_value(self, twins: Twins, obs: jax.Array, action: jax.Array) -> jax.Array:
-        return jnp.minimum(*(self.value(weights, obs, action) for weights in twins))
+    def cautious_value(
+        self, ensemble: Ensemble, obs: jax.Array, action: jax.Array, pessimism: jax.Array
+    ) -> jax.Array:
+        """mean Q + β·(min Q - mean Q): the lowest value for a pessimism β of 1, the mean for 0."""
+        values = [self.value(weights, obs, action) for weights in ensemble]
+        mean = sum(values) / self.count
+        return mean + pessimism * (functools.reduce(jnp.minimum, values) - mean)
 
-    def loss(self, twins: Twins, obs: jax.Array, action: jax.Array, target: jax.Array) -> jax.Array:
-        """The mean of ((Q₁ - y)² + (Q₂ - y)²) / 2."""
-        first, second = (self.value(weights, obs, action) for weights in twins)
-        return (0.5 * (first - target) ** 2 + 0.5 * (second - target) ** 2).mean()
+    def loss(
+        self, ensemble: Ensemble, obs: jax.Array, action: jax.Array, target: jax.Array
+    ) -> jax.Array:
+        """The mean of (Q - y)² over the critics and the batch."""
+        errors = [((self.value(weights, obs, action) - target) ** 2).mean() for weights in ensemble]
+        return jnp.mean(jnp.array(errors))
 
 
 def alternatives(actor: Actor) -> str:
@@ -124,5 +139,5 @@ def alternatives(actor: Actor) -> str:
     if not actor.actions.choices:
         return "Use sac or td3 in its place."
     if len(actor.actions.choices) == 1 and not actor.actions.dimensions:
-        return "Use learner=ppo, dqn or es, or an ERL learner with learner.agent=dqn."
+        return "Use learner=ppo, pqn, dqn or es, or an ERL learner with learner.agent=dqn."
     return "Use learner=ppo or es."

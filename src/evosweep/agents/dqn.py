@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from evosweep.agents import (
     COMMON_HYPERPARAMETERS,
     Agent,
+    AgentConfig,
     AgentState,
     Average,
     alternatives,
@@ -15,7 +16,7 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
-from evosweep.rl.actor import ActorConfig
+from evosweep.rl.actor import Actor
 from evosweep.rl.distributions import pick
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
@@ -24,13 +25,19 @@ from evosweep.rl.rollout import td_target
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {"epsilon": Hyperparameter(0.1, maximum=1)}
 
 
-def build(config: ActorConfig, env: Env) -> Agent:
-    actor = config.actor("q_values", env)
+def check_one_choice(actor: Actor, learner_name: str) -> None:
     if actor.actions.dimensions or len(actor.actions.choices) > 1:
         raise InputError(
-            f"learner: dqn needs discrete actions that are one choice, and this environment's are "
-            f"{env.action_space}. {alternatives(actor)}"
+            f"learner: {learner_name} needs discrete actions that are one choice, and this "
+            f"environment's are {actor.action_space}. {alternatives(actor)}"
         )
+
+
+def build(config: AgentConfig, env: Env) -> Agent:
+    actor = config.actor("q_values", env)
+    check_one_choice(actor, "dqn")
+    if config.critic_sizes is not None:
+        raise InputError("learner.critic_sizes: dqn has one network. Set learner.hidden_sizes.")
 
     def values(weights: Weights, obs: jax.Array) -> jax.Array:
         return jnp.asarray(actor.distributions(weights, obs).values)

@@ -14,18 +14,18 @@ import jax.numpy as jnp
 from evosweep.agents import (
     COMMON_HYPERPARAMETERS,
     Agent,
+    AgentConfig,
     AgentState,
     Average,
     Critics,
+    Ensemble,
     Trained,
-    Twins,
     fresh,
     minimize,
 )
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
-from evosweep.rl.actor import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
 from evosweep.rl.rollout import td_target
@@ -43,13 +43,13 @@ REWARD_SIZE = 10.0
 class SoftCritic(NamedTuple):
     """The temperature is part of what the values mean, so it is kept and shared with them."""
 
-    twins: Twins
+    twins: Ensemble
     log_temperature: jax.Array
 
 
-def build(config: ActorConfig, env: Env) -> Agent:
+def build(config: AgentConfig, env: Env) -> Agent:
     actor = config.actor("tanh_gaussian", env)
-    critics = Critics.of(actor, "sac")
+    critics = Critics.of(config, actor, "sac")
 
     def init_critic(key: jax.Array) -> Trained:
         return fresh(SoftCritic(critics.init(key), jnp.zeros((), jnp.float32)))
@@ -65,7 +65,9 @@ def build(config: ActorConfig, env: Env) -> Agent:
         log_temperature = state.critic.weights.log_temperature
         policy = actor.distributions(state.actor.weights, batch.next_obs)
         action, log_prob = policy.from_noise(noise)
-        q_t = critics.lower_value(state.critic.target.twins, batch.next_obs, action)
+        q_t = critics.cautious_value(
+            state.critic.target.twins, batch.next_obs, action, hp["pessimism"]
+        )
         v_t = q_t - jnp.exp(log_temperature) * log_prob
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
         target_entropy = hp["target_entropy"] * actor.actions.dimensions
@@ -91,7 +93,7 @@ def build(config: ActorConfig, env: Env) -> Agent:
 
         def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
             action, log_prob = actor.distributions(weights, batch.obs).from_noise(noise)
-            q_tm1 = critics.lower_value(twins, batch.obs, action)
+            q_tm1 = critics.cautious_value(twins, batch.obs, action, hp["pessimism"])
             value = (q_tm1 - jnp.exp(log_temperature) * log_prob).mean()
             return -value, {"actor_loss": -value}
 

@@ -6,17 +6,17 @@ import jax.numpy as jnp
 from evosweep.agents import (
     COMMON_HYPERPARAMETERS,
     Agent,
+    AgentConfig,
     AgentState,
     Average,
     Critics,
-    Twins,
+    Ensemble,
     fresh,
     minimize,
 )
 from evosweep.core.env import Env
 from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
-from evosweep.rl.actor import ActorConfig
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
 from evosweep.rl.rollout import td_target
@@ -29,9 +29,9 @@ HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
 }
 
 
-def build(config: ActorConfig, env: Env) -> Agent:
+def build(config: AgentConfig, env: Env) -> Agent:
     actor = config.actor("deterministic", env)
-    critics = Critics.of(actor, "td3")
+    critics = Critics.of(config, actor, "td3")
 
     def act(weights: Weights, obs: jax.Array) -> jax.Array:
         return actor.distributions(weights, obs).mode()
@@ -44,11 +44,13 @@ def build(config: ActorConfig, env: Env) -> Agent:
         greedy, limit = act(state.actor.target, batch.next_obs), hp["target_noise_clip"]
         smoothing = jnp.clip(hp["target_noise"] * noise, -limit, limit)
         next_action = jnp.clip(greedy + smoothing, -1, 1)
-        v_t = critics.lower_value(state.critic.target, batch.next_obs, next_action)
+        v_t = critics.cautious_value(
+            state.critic.target, batch.next_obs, next_action, hp["pessimism"]
+        )
         target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
 
-        def loss(twins: Twins) -> tuple[jax.Array, Metrics]:
-            error = critics.loss(twins, batch.obs, batch.action, target)
+        def loss(ensemble: Ensemble) -> tuple[jax.Array, Metrics]:
+            error = critics.loss(ensemble, batch.obs, batch.action, target)
             return error, {"critic_loss": error}
 
         critic, metrics = minimize(loss, state.critic, hp["lr"], hp["tau"], average)

@@ -99,9 +99,12 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     values |= {WEIGHT + name: x for name, x in composed["reward"].items()}
     fixed = search.fixed_values(values, known, settings)
 
+    searchable = known | learner.searchable_settings()
     asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")
-    compiled_in = [*(f"learner.{name}" for name in settings), *Config.model_fields]
-    space = search.search_space(default_space, asked, fixed, known, compiled_in)
+    compiled_in = [f"learner.{name}" for name in settings if name not in searchable]
+    space = search.search_space(
+        default_space, asked, fixed, searchable, [*compiled_in, *Config.model_fields]
+    )
     notes = [
         f"learner.{name} is fixed, so it is not searched."
         for name in fixed
@@ -111,7 +114,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         unused = [name for name, entry in asked.items() if entry is not None]
         notes = [f"scheduler={scheduler_name} does not use space.{name}." for name in unused]
         space = {}
-    scheduler_config, remarks = scheduler_config.for_learner(known, fixed)
+    scheduler_config, remarks = scheduler_config.for_learner(searchable, fixed)
     notes += remarks
 
     if scheduler_config.searches and known and not (space or default_space):
@@ -127,6 +130,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         notes.append("With population=1 the hyperparameters are drawn once and never change.")
 
     scheduler = scheduler_module.build(scheduler_config, space, config.population)
+    known |= {name: searchable[name] for name in scheduler.space}
     if scheduler.team_size > 1 and not learner.can_take_turns():
         raise InputError(
             "scheduler.team_size: a trainer's members, and those that share a replay buffer, "

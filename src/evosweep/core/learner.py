@@ -199,6 +199,28 @@ def of_update(losses: Mapping[str, jax.Array], taken: jax.Array) -> dict[str, Me
     return {**means, "skipped_updates": Sum(jnp.int32(~taken))}
 
 
+def added(first: Metrics, second: Metrics) -> Metrics:
+    """Merges means and sums, which both takes only adding their fields."""
+    # A set's order differs between processes, and so would the program that identifies a run.
+    shared = sorted(first.keys() & second.keys())
+    both = {name: jax.tree.map(jnp.add, first[name], second[name]) for name in shared}
+    return {**first, **second, **both}
+
+
+def repeat(
+    update: Callable[[Any, State], tuple[State, Metrics]], state: State, times: Any
+) -> tuple[State, Metrics]:
+    """Applies `update(index, state)`, and adds up its means and sums. `times` may be traced."""
+
+    def accumulate(index: Any, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        state, metrics = update(index, carry[0])
+        return state, added(carry[1], metrics)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, 0, state)[1])
+    repeated: tuple[State, Metrics] = jax.lax.fori_loop(0, times, accumulate, (state, zeros))
+    return repeated
+
+
 def merge(stacked: Metrics) -> dict[str, Metric]:
     """Merges metrics that a scan or a map has stacked."""
     return {

@@ -48,7 +48,7 @@ LargeCount = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_as_number)]
 class Hyperparameter(NamedTuple):
     """A searchable number: its default, and the closed range in which it makes sense.
 
-    Only a trainer's can be of another kind than `float`: `int`, `str` or `bool`.
+    A count is of the kind `int`. A trainer's can also be a `str` or a `bool`.
     """
 
     default: Any

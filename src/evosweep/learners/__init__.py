@@ -4,7 +4,8 @@ A module defines `Config`, a subclass of `LearnerConfig`, and
 `build(config, task, split) -> Learner`. Only `trainer` has nothing to build, as it is not JAX.
 """
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -14,6 +15,7 @@ from evosweep.core.settings import Count, Hyperparameter, Settings
 # Far above real use, so that a slip of the finger cannot exhaust the memory.
 MAX_TRANSITIONS = 2**24  # that one member collects in a step, or that prefill a buffer
 MAX_PASSED_TRANSITIONS = 2**28  # that a step goes over: PPO's epochs, or candidates' episodes
+MAX_SEARCHED_COUNT = 2**24  # hyperparameters travel as float32, which holds these exactly
 BatchSize = Annotated[Count, Field(le=2**18)]  # also of environments
 
 
@@ -28,6 +30,15 @@ class LearnerConfig(Settings):
 
     def defaults(self) -> dict[str, float]:
         return {name: hp.default for name, hp in self.hyperparameters().items()}
+
+    def searchable_settings(self) -> dict[str, Hyperparameter]:
+        """Those that cost time when they are traced. Only where one is searched is it in `hp`."""
+        return {}
+
+    def with_settings(self, hp: Mapping[str, Any]) -> dict[str, Any]:
+        """`hp` and the searchable settings that are not searched, but for those that are null."""
+        given = {name: getattr(self, name) for name in self.searchable_settings()}
+        return {name: value for name, value in given.items() if value is not None} | dict(hp)
 
     def uses_env(self) -> bool:
         return True

@@ -75,7 +75,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
     ) -> tuple[State, Buffer, Metrics]:
         ask_key, train_key, play_key, tell_key = jax.random.split(key, 4)
         active = (clock >= config.warmup_steps) & (buffer.size > 0)
-        updates = jnp.where(active, config.update_count(state.collected), 0)
+        updates = jnp.where(active, config.update_count(state.collected, hp), 0)
 
         asked, sampled, origins = evolver.ask(ask_key, state.evolver, hp)
         updated, critic, losses = train(

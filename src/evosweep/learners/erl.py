@@ -78,7 +78,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
         buffer = off_policy.store(buffer, played.steps, played.usable)
         observations = normalizer.track(state.observations, played.steps.obs, played.usable)
-        updates = jnp.where(active, config.update_count(played.lengths.sum()), 0)
+        updates = jnp.where(active, config.update_count(played.lengths.sum(), hp), 0)
         agent, losses = off_policy.train(
             train_key, state.agent, observations, buffer, hp, updates, split
         )

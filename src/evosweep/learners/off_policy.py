@@ -19,15 +19,21 @@ import jax.numpy as jnp
 from pydantic import Field, model_validator
 
 from evosweep import agents
-from evosweep.agents import Agent, AgentState, Average, fresh
+from evosweep.agents import Agent, AgentConfig, AgentState, Average, fresh
 from evosweep.core.axes import Split, from_all_members
-from evosweep.core.learner import HyperValues, Learner, Max, Metrics, Sum
+from evosweep.core.learner import HyperValues, Learner, Max, Metrics, Sum, added, repeat
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import all_finite
-from evosweep.learners import MAX_TRANSITIONS, BatchSize, LearnerConfig, check_size
+from evosweep.learners import (
+    MAX_SEARCHED_COUNT,
+    MAX_TRANSITIONS,
+    BatchSize,
+    LearnerConfig,
+    check_size,
+)
 from evosweep.plugins.modules import find_module
 from evosweep.rl import normalizer, replay, rollout
-from evosweep.rl.actor import ActorConfig, ActorParameters
+from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
 from evosweep.rl.task import Task
 
@@ -36,7 +42,7 @@ CRITIC_STEPS_PER_ACTOR_STEP = 2
 _PREFILL_ENVS = 16
 
 
-class ReplayConfig(ActorConfig):
+class ReplayConfig(AgentConfig):
     """The settings that the hybrids have too."""
 
     agent: str
@@ -55,8 +61,18 @@ class ReplayConfig(ActorConfig):
     def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
         return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
 
-    def update_count(self, env_steps: Any) -> Any:
+    def searchable_settings(self) -> dict[str, Hyperparameter]:
+        settings = {}
+        if self.updates != "per_step":
+            settings["updates"] = Hyperparameter(self.updates, maximum=MAX_SEARCHED_COUNT, kind=int)
+        if "actor_lr_factor" in self.agent_hyperparameters():  # so it has critics
+            settings["pessimism"] = Hyperparameter(self.pessimism, maximum=1)
+        return settings
+
+    def update_count(self, env_steps: Any, hp: HyperValues) -> Any:
         """How many updates go with that many collected steps."""
+        if "updates" in hp:
+            return hp["updates"].astype(jnp.int32)
         return env_steps if self.updates == "per_step" else self.updates
 
 
@@ -92,7 +108,6 @@ class State(NamedTuple):
 def build(config: Config, task: Task, split: Split) -> Learner:
     off_policy = OffPolicy(config, task)
     actor = off_policy.agent.actor
-    updates = config.update_count(config.num_envs * config.rollout_length)
 
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         agent_key, env_key = jax.random.split(key)
@@ -122,6 +137,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         key: jax.Array, state: State, hp: HyperValues, buffer: Buffer
     ) -> tuple[State, Metrics]:
         _, train_key = jax.random.split(key)
+        updates = config.update_count(config.num_envs * config.rollout_length, hp)
         agent, losses = off_policy.train(
             train_key, state.agent, state.observations, buffer, hp, updates, split
         )
@@ -234,7 +250,7 @@ class OffPolicy:
             split: Shares out each batch.
             average_critic: For a critic that is shared more widely than the actor.
         """
-        agent = self.agent
+        agent, hp = self.agent, self.config.with_settings(hp)
         critic_steps = CRITIC_STEPS_PER_ACTOR_STEP if agent.update_actor else 1
         size, actions = self.config.batch_size, agent.actor.actions.outputs
         place_key, noise_key = jax.random.split(key)
@@ -260,18 +276,13 @@ class OffPolicy:
                 state, new = agent.update_critic(
                     state, batch, noise[:, i], hp, average_critic or split.mean
                 )
-                metrics = _added(metrics, new)
+                metrics = added(metrics, new)
             if agent.update_actor is None:
                 return state, metrics
             state, new = agent.update_actor(state, batch, noise[:, -1], hp, split.mean)
-            return state, _added(metrics, new)
+            return state, added(metrics, new)
 
-        def accumulate(index: Any, carry: tuple[AgentState, Metrics]) -> tuple[AgentState, Metrics]:
-            state, metrics = update(index, carry[0])
-            return state, _added(carry[1], metrics)
-
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, 0, state)[1])
-        state, totals = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
+        state, totals = repeat(update, state, updates)
         return _diverging_together(state), totals
 
     def _add(self, buffer: Buffer, rows: jax.Array) -> Buffer:
@@ -298,11 +309,3 @@ def _diverging_together(state: AgentState) -> AgentState:
     finite = all_finite(state.critic.weights)
     weights = jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), state.actor.weights)
     return state._replace(actor=state.actor._replace(weights=weights))
-
-
-def _added(first: Metrics, second: Metrics) -> Metrics:
-    """Means and sums alike are merged by adding their fields."""
-    # A set's order differs between processes, and so would the program that identifies a run.
-    shared = sorted(first.keys() & second.keys())
-    both = {name: jax.tree.map(jnp.add, first[name], second[name]) for name in shared}
-    return {**first, **second, **both}

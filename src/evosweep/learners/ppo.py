@@ -4,27 +4,21 @@ One step collects `num_envs × rollout_length` transitions and makes `epochs` pa
 """
 
 from functools import partial
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from evosweep.core.axes import Split
-from evosweep.core.learner import HyperValues, Learner, Metrics, merge, of_update
-from evosweep.core.settings import Count, Hyperparameter, Natural
-from evosweep.core.trees import take
-from evosweep.learners import (
-    MAX_PASSED_TRANSITIONS,
-    MAX_TRANSITIONS,
-    BatchSize,
-    LearnerConfig,
-    check_size,
-)
+from evosweep.core.learner import HyperValues, Learner, Mean, Metrics, Sum, of_update
+from evosweep.core.settings import Hyperparameter, Number
+from evosweep.core.trees import select, take
+from evosweep.learners import _on_policy as on_policy
 from evosweep.rl import normalizer, optimizer, rollout
-from evosweep.rl.actor import Actor, ActorConfig, ActorParameters
-from evosweep.rl.networks import MAX_WIDTH, Memory, Network, Weights, forget
+from evosweep.rl.actor import Actor, ActorCriticConfig, ActorParameters
+from evosweep.rl.networks import Memory, Network, Weights, forget
 from evosweep.rl.task import Task
 
 HYPERPARAMETERS = {
@@ -38,53 +32,28 @@ HYPERPARAMETERS = {
 }
 
 
-class Config(ActorConfig, LearnerConfig):
-    num_envs: BatchSize
-    rollout_length: Count
-    epochs: Count
-    minibatch_size: Count
-    memory_size: Annotated[Natural, Field(le=MAX_WIDTH)]
+LR_STEP = 1.5  # by which a learning rate that adapts moves at a time
+LR_FACTORS = 0.01, 10.0  # and how far in all
+
+Positive = Annotated[Number, Field(gt=0)]
+
+
+class Config(ActorCriticConfig, on_policy.Config):
     normalize_advantages: bool
-    normalize_rewards: bool
-
-    @property
-    def sequence_length(self) -> int:
-        """A recurrent policy learns from whole rollouts, and any other from single steps."""
-        return self.rollout_length if self.memory_size else 1
-
-    @model_validator(mode="after")
-    def _check_minibatch(self) -> Self:
-        batch = self.num_envs * self.rollout_length
-        sizes = "learner.num_envs × learner.rollout_length"
-        check_size(sizes, batch, MAX_TRANSITIONS)
-        passed = self.epochs * batch
-        check_size(f"learner.epochs × {sizes}", passed, MAX_PASSED_TRANSITIONS)
-        if batch % self.minibatch_size:
-            raise ValueError(
-                f"learner.minibatch_size ({self.minibatch_size}) must divide {sizes} ({batch})"
-            )
-        if self.minibatch_size % self.sequence_length:
-            raise ValueError(
-                f"with memory, learner.minibatch_size ({self.minibatch_size}) must be a multiple "
-                f"of learner.rollout_length ({self.rollout_length})"
-            )
-        return self
+    initial_std: Annotated[Positive, Field(le=100)]
+    weight_decay: Annotated[Number, Field(ge=0)] | None
+    max_kl: Positive | None
+    target_kl: Positive | None
 
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         return HYPERPARAMETERS
 
-    def learns_from_rewards(self) -> bool:
-        return True
-
-    def most_env_steps(self, steps: int, episode_length: int) -> int:
-        return steps * self.num_envs * self.rollout_length
-
-    def lasting_episodes(self) -> int:
-        return self.num_envs
-
-    def batches(self) -> dict[str, int]:
-        sequences = self.minibatch_size // self.sequence_length
-        return {"num_envs": self.num_envs, "minibatch_size": sequences}
+    def searchable_settings(self) -> dict[str, Hyperparameter]:
+        return super().searchable_settings() | {
+            "weight_decay": Hyperparameter(self.weight_decay or 0.0),
+            "max_kl": Hyperparameter(self.max_kl or 0.05),
+            "target_kl": Hyperparameter(self.target_kl or 0.01),
+        }
 
 
 class Model(NamedTuple):
@@ -106,6 +75,7 @@ class State(NamedTuple):
     observations: normalizer.Moments | None
     returns: normalizer.Moments | None
     envs: Envs
+    lr_factor: jax.Array | None  # where the learning rate adapts
 
 
 class Sequence(NamedTuple):
@@ -132,8 +102,8 @@ def loss(
     model: Model, batch: Sequence, hp: HyperValues, actor: Actor, critic: Network
 ) -> tuple[jax.Array, Metrics]:
     """The clipped surrogate + c₁·(V - target)²/2 - c₂·entropy, over the steps that are finite."""
-    outputs = _outputs(actor.network, model.actor, batch, batch.actor_memory)
-    values = _outputs(critic, model.critic, batch, batch.critic_memory)
+    outputs = on_policy.outputs(actor.network, model.actor, batch, batch.actor_memory)
+    values = on_policy.outputs(critic, model.critic, batch, batch.critic_memory)
     distribution = actor.distribution(model.actor, outputs, batch.obs)
     log_ratio = distribution.log_prob(batch.action) - batch.log_prob
 
@@ -148,22 +118,31 @@ def loss(
     return means["policy_loss"] + hp["value_weight"] * means["value_loss"] - bonus, means
 
 
+def adapted(lr_factor: jax.Array, kl: Mean, target: jax.Array) -> jax.Array:
+    """Smaller after a KL divergence of over twice the target, and larger after under half of it."""
+    ratio = kl.total / kl.weight / target  # NaN, and so no change, if no update was taken
+    change = jnp.select([ratio > 2, ratio < 0.5], [1 / LR_STEP, LR_STEP], 1)
+    return jnp.clip(lr_factor * change, *LR_FACTORS)
+
+
 def build(config: Config, task: Task, split: Split) -> Learner:
     actor = config.actor("gaussian", task, config.memory_size)
-    critic = actor.critic()
+    critic = config.critic(actor)
 
     def init(key: jax.Array, hp: HyperValues) -> State:
         actor_key, critic_key, env_key = jax.random.split(key, 3)
-        weights, observations = actor.init(actor_key)
+        weights, observations = actor.init(actor_key, config.initial_std)
         model = Model(weights, critic.init(critic_key))
         episodes = rollout.start_many(
             env_key, task, config.num_envs, actor.network.initial_memory()
         )
         envs = Envs(episodes, episodes.memory, jnp.zeros(config.num_envs))
         return_moments = normalizer.init(()) if config.normalize_rewards else None
-        return State(model, optimizer.init(model), observations, return_moments, envs)
+        lr_factor = jnp.ones(()) if "target_kl" in config.with_settings(hp) else None
+        return State(model, optimizer.init(model), observations, return_moments, envs, lr_factor)
 
     def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
+        hp = config.with_settings(hp)
         collect_key, learn_key = jax.random.split(key)
         act, before = actor.exploring(policy(state), hp), state.envs
         episodes, steps, metrics = rollout.collect(
@@ -171,7 +150,9 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         )
         usable = ~rollout.diverged(steps)
         steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))
-        running_return, return_moments, steps = _scale_rewards(state, steps, usable, hp)
+        running_return, return_moments, steps = on_policy.scale_rewards(
+            before.running_return, state.returns, steps, usable, hp["discount"]
+        )
         memories = before.episodes.memory, before.critic_memory
         sequences, critic_memory = split.map(partial(assess, state, hp), steps, *memories)
         model, optimizer_state, learned = learn(learn_key, state, sequences, hp)
@@ -179,7 +160,11 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         # Only now, so that acting and learning have seen the same statistics.
         observations = normalizer.track(state.observations, steps.obs, usable)
         envs = Envs(episodes, critic_memory, running_return)
-        state = State(model, optimizer_state, observations, return_moments, envs)
+        lr_factor = state.lr_factor
+        if lr_factor is not None:
+            metrics = {**metrics, "lr_factor": lr_factor}
+            lr_factor = adapted(lr_factor, learned["kl"], hp["target_kl"])
+        state = State(model, optimizer_state, observations, return_moments, envs, lr_factor)
         return state, {**metrics, **learned}
 
     def assess(
@@ -190,8 +175,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         critic_memory: Memory,
     ) -> tuple[Sequence, Memory]:
         """Turns one environment's rollout into advantages and value targets."""
-        # Masking the loss is not enough, since a gradient of 0 times NaN is still NaN.
-        finite, steps = steps.finite, jax.vmap(_zeroed_unless_finite)(steps)
+        finite, steps = steps.finite, on_policy.zeroed_unless_finite(steps)
         obs = actor.normalize(state.observations, steps.obs)
         next_obs = actor.normalize(state.observations, steps.next_obs)
         outputs, _ = actor.network.unroll(state.model.actor, obs, actor_memory, steps.done)
@@ -216,26 +200,28 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             centered = sequences.advantage - sequences.advantage.mean()
             scaled = centered * jax.lax.rsqrt(jnp.mean(centered**2) + 1e-8)
             sequences = sequences._replace(advantage=scaled)
-        if not config.memory_size:
-            sequences = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), sequences)
+        lr = hp["lr"] if state.lr_factor is None else hp["lr"] * state.lr_factor
 
-        def descend(carry: tuple[Model, optax.OptState], indices: jax.Array) -> tuple[Any, Metrics]:
-            batch = take(sequences, split.share(indices))
+        def descend(carry: tuple[Any, jax.Array], batch: Sequence) -> tuple[Any, Metrics]:
+            (model, optimizer_state), stopped = carry
             gradients, means = split.mean(
-                jax.grad(loss, has_aux=True)(carry[0], batch, hp, actor, critic)
+                jax.grad(loss, has_aux=True)(model, batch, hp, actor, critic)
             )
             model, optimizer_state, taken = optimizer.descend_clipped(
-                *carry, gradients, hp["lr"], hp["max_grad_norm"]
+                model, optimizer_state, gradients, lr, hp["max_grad_norm"]
             )
-            return (model, optimizer_state), of_update(means, taken)
+            if "weight_decay" in hp:
+                model = optimizer.decayed(model, lr * hp["weight_decay"])
+            trained, metrics = (model, optimizer_state), of_update(means, taken)
+            if "max_kl" in hp:
+                stopped |= means["kl"] > hp["max_kl"]
+                trained = select(stopped, carry[0], trained)
+                metrics = {**metrics, "updates_over_kl": Sum(jnp.int32(stopped))}
+            return (trained, stopped), metrics
 
-        shuffle = partial(_shuffled, count=len(sequences.obs))
-        order = jax.vmap(shuffle)(jax.random.split(key, config.epochs))
-        minibatches = order.reshape(-1, config.minibatch_size // config.sequence_length)
-        (model, optimizer_state), metrics = jax.lax.scan(
-            descend, (state.model, state.optimizer), minibatches
-        )
-        return model, optimizer_state, merge(metrics)
+        start = (state.model, state.optimizer), jnp.array(False)
+        (trained, _), metrics = config.passes(key, descend, start, sequences, hp["epochs"], split)
+        return *trained, metrics
 
     def policy(state: State) -> ActorParameters:
         return ActorParameters(state.model.actor, state.observations)
@@ -256,47 +242,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
     )
 
 
-def _outputs(network: Network, weights: Weights, batch: Sequence, memory: Memory) -> jax.Array:
-    if memory is None:
-        return jax.vmap(partial(network.apply, weights))(batch.obs)[0]
-    return jax.vmap(partial(network.unroll, weights))(batch.obs, memory, batch.done)[0]
-
-
-def _zeroed_unless_finite(step: rollout.Transition) -> rollout.Transition:
-    zeroed = jax.tree.map(lambda x: jnp.where(step.finite, x, jnp.zeros_like(x)), step)
-    return rollout.Transition(*zeroed)._replace(terminated=step.terminated, done=step.done)
-
-
-def _shuffled(key: jax.Array, count: int) -> jax.Array:
-    """A permutation from sorting one array, which a CPU does far faster than keys with values.
-
-    Each index rides in the low bits of its random number.
-    """
-    mask = jnp.uint32((1 << (count - 1).bit_length()) - 1)
-    tagged = jax.random.bits(key, (count,), jnp.uint32) & ~mask | jnp.arange(
-        count, dtype=mask.dtype
-    )
-    return jnp.sort(tagged, stable=False) & mask
-
-
 def _inherit(parent: State, own: State) -> State:
-    # A member that diverged must not pass the NaN in its memory on to the clone that replaces it.
-    episodes = own.envs.episodes._replace(
-        memory=jax.tree.map(jnp.nan_to_num, own.envs.episodes.memory)
-    )
-    critic_memory = jax.tree.map(jnp.nan_to_num, own.envs.critic_memory)
+    episodes = own.envs.episodes._replace(memory=on_policy.sound(own.envs.episodes.memory))
+    critic_memory = on_policy.sound(own.envs.critic_memory)
     return parent._replace(envs=Envs(episodes, critic_memory, own.envs.running_return))
-
-
-def _scale_rewards(
-    state: State, steps: rollout.Transition, usable: jax.Array, hp: HyperValues
-) -> tuple[jax.Array, normalizer.Moments | None, rollout.Transition]:
-    """Divides rewards by the spread of the discounted return, so that one `lr` suits any task."""
-    if state.returns is None:
-        return state.envs.running_return, None, steps
-    accumulate = jax.vmap(partial(rollout.running_returns, discount=hp["discount"]))
-    running_return, so_far = accumulate(state.envs.running_return, steps.reward, steps.done)
-    moments = normalizer.update(state.returns, so_far, usable)
-    scaled = steps.reward / jnp.sqrt(moments.variance + normalizer.EPSILON)
-    reward = jnp.clip(scaled, -normalizer.CLIP, normalizer.CLIP)
-    return running_return, moments, steps._replace(reward=reward)

@@ -10,6 +10,7 @@ A new config key needs no new format, only an entry in `ADDED_KEYS`.
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,9 @@ Record = dict[str, Any]
 # Config keys
 
 _ACTOR: Record = {"privileged": [], "network": None, "network_params": {}, "network_source": None}
-_REPLAY = _ACTOR | {"normalize_rewards": False}
+_CRITIC = _ACTOR | {"critic_sizes": None, "critic_layer_norm": False}
+_PPO = _CRITIC | dict.fromkeys(("weight_decay", "max_kl", "target_kl"))
+_REPLAY = _CRITIC | {"normalize_rewards": False, "critics": 2, "pessimism": 1.0}
 _SIMULATOR: Record = {
     "workers": "auto",
     "instances": None,
@@ -54,7 +57,7 @@ ADDED_KEYS: dict[str, Record] = {
         "init_policy_digest": None,
         "trainer": {"workers": "auto", "timeout": None, "check": True},
     },
-    "learner=ppo": _ACTOR,
+    "learner=ppo": _PPO | {"initial_std": math.exp(-0.5)},
     "learner=off_policy": _REPLAY,
     "learner=erl": _REPLAY,
     "learner=cem_rl": _REPLAY,

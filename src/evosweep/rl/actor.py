@@ -1,6 +1,7 @@
 """An actor: a network and the distribution that its outputs describe. Every policy is one."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -22,6 +23,7 @@ from evosweep.rl.kinds import DictKind, Kind, legal_options, mask_columns
 from evosweep.rl.networks import (
     MAX_WEIGHTS,
     Architecture,
+    Layers,
     Memory,
     Network,
     Trunk,
@@ -35,6 +37,7 @@ Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
 """`(key, obs, memory) -> action, memory`, in a network's units."""
 
 LOG_STD_BOUNDS = (-10.0, 2.0)
+INITIAL_STD = math.exp(-0.5)
 DEFAULT_EXPLORATION = 0.1
 
 
@@ -115,10 +118,10 @@ class Actor:
     def _without_privileged(self, parts: Mapping[str, Any]) -> dict[str, Any]:
         return {name: part for name, part in parts.items() if name not in self.privileged}
 
-    def init(self, key: jax.Array) -> ActorParameters:
+    def init(self, key: jax.Array, std: float = INITIAL_STD) -> ActorParameters:
         weights = self.network.init(key)
         if self.head == "gaussian":
-            weights["log_std"] = jnp.full(self.actions.dimensions, -0.5, jnp.float32)
+            weights["log_std"] = jnp.full(self.actions.dimensions, math.log(std), jnp.float32)
         return ActorParameters(weights, self.init_normalizer())
 
     def init_normalizer(self) -> normalizer.Moments | None:
@@ -296,16 +299,10 @@ class ActorConfig(Architecture):
             images={} if self.trunk else getattr(env, "images", {}),
         )
         network = actor.network
-        weights = jax.eval_shape(network.init, jax.eval_shape(jax.random.key, 0))
+        weights = _checked_weights(network, "hidden_sizes")
         if actor.trunk:  # so that its mistakes show before the run's folder is made
             obs = jax.ShapeDtypeStruct(network.input_shape, "float32")
             jax.eval_shape(lambda w, x: network.apply(w, x, network.initial_memory()), weights, obs)
-        size = sum(leaf.size for leaf in jax.tree.leaves(weights))
-        if size > MAX_WEIGHTS:
-            raise InputError(
-                f"learner.hidden_sizes: with conv_channels, memory_size and this environment, the "
-                f"number of a network's weights is {size:,}, and the limit is {MAX_WEIGHTS:,}."
-            )
         return actor
 
     def _check_privileged(self, env: Env) -> None:
@@ -324,3 +321,33 @@ class ActorConfig(Architecture):
             raise InputError(f"learner.privileged: the policy needs {MASK} to act.")
         if parts.keys() <= set(self.privileged):
             raise InputError("learner.privileged: the policy would have nothing left to see.")
+
+
+class ActorCriticConfig(ActorConfig):
+    """With the settings in which a critic differs from the actor."""
+
+    critic_sizes: Layers | None = None
+    critic_layer_norm: bool = False
+
+    def critic(self, actor: Actor, extra_inputs: int = 0) -> Network:
+        own = {
+            "hidden_sizes": self.hidden_sizes if self.critic_sizes is None else self.critic_sizes,
+            "layer_norm": self.layer_norm or self.critic_layer_norm,
+        }
+        architecture = actor.architecture.model_copy(update=own)
+        network = dataclasses.replace(actor.critic(extra_inputs), architecture=architecture)
+        if self.critic_sizes:
+            _checked_weights(network, "critic_sizes")
+        return network
+
+
+def _checked_weights(network: Network, key: str) -> Weights:
+    """Their shapes, unless they are too many."""
+    weights: Weights = jax.eval_shape(network.init, jax.eval_shape(jax.random.key, 0))
+    size = sum(leaf.size for leaf in jax.tree.leaves(weights))
+    if size > MAX_WEIGHTS:
+        raise InputError(
+            f"learner.{key}: with conv_channels, memory_size and this environment, the number of "
+            f"a network's weights is {size:,}, and the limit is {MAX_WEIGHTS:,}."
+        )
+    return weights

@@ -41,6 +41,11 @@ def descend_clipped(
     return weights, state, finite
 
 
+def decayed(weights: Any, rate: jax.Array) -> Any:
+    """Shrinks the matrices, as AdamW does. Biases and scales stay."""
+    return jax.tree.map(lambda x: x * (1 - rate) if x.ndim > 1 else x, weights)
+
+
 def spike_norm(state: Any) -> jax.Array:
     """`SPIKE` times the root mean square of recent gradients' norms, or no limit before any.
 

@@ -292,6 +292,19 @@ def advantages(
     return jax.lax.scan(look_back, jnp.zeros(()), (delta_t, decay_t), reverse=True)[1]
 
 
+def lambda_returns(
+    r_t: jax.Array,
+    terminated_t: jax.Array,
+    done_t: jax.Array,
+    v_t: jax.Array,
+    discount: jax.Array | float,
+    trace_decay: jax.Array | float,
+) -> jax.Array:
+    """Gₜ = rₜ + γ·((1 - λ)·vₜ + λ·Gₜ₊₁). Where an episode or the rollout ends, λ is 0."""
+    v_tm1 = jnp.roll(v_t, 1)  # the first step's of an episode is wrong, and cancels out
+    return v_tm1 + advantages(r_t, terminated_t, done_t, v_tm1, v_t, discount, trace_decay)
+
+
 def running_returns(
     so_far: jax.Array, r_t: jax.Array, done_t: jax.Array, discount: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
