@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from matplotlib.colors import same_color
 
-from evosweep.analysis import plotting
+from evosweep.analysis import charts, plotting
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.comparison_figures import comparison_figures
 from evosweep.analysis.results import load_results
@@ -62,23 +62,23 @@ def test_the_champion_s_line_follows_its_parents(tmp_path):
     )
     found = figures(folder)
     assert list(found) == ["fitness", "lineage", "hyperparameters"]
-    assert drawn(found["fitness"], plotting.RED) == [5, 9, 12]
-    assert drawn(found["fitness"], plotting.BLUE) == [3, 6, 10]
+    assert drawn(found["fitness"], charts.RED) == [5, 9, 12]
+    assert drawn(found["fitness"], charts.BLUE) == [3, 6, 10]
     assert [text.get_text() for text in found["lineage"].axes[0].texts] == ["1", "2", "0"]
     assert [axes.get_title() for axes in found["hyperparameters"].axes] == ["lr"]
-    assert drawn(found["hyperparameters"], plotting.RED) == pytest.approx([0, 1 / 3, 2 / 3])
+    assert drawn(found["hyperparameters"], charts.RED) == pytest.approx([0, 1 / 3, 2 / 3])
 
 
 def test_erl_shows_its_agent_and_the_fate_of_injections(tmp_path):
     found = figures(write_hybrid(tmp_path / "run"))
-    assert drawn(found["candidates"], plotting.RED) == [0, 12, 24, 36, 48, 60]
-    assert drawn(found["candidates"], plotting.BLUE) == [1, 11, 21, 31, 41, 51]
+    assert drawn(found["candidates"], charts.RED) == [0, 12, 24, 36, 48, 60]
+    assert drawn(found["candidates"], charts.BLUE) == [1, 11, 21, 31, 41, 51]
     assert legend(found["injections"]) == ["Elite (3)", "Selected (1)", "Discarded (2)"]
 
 
 def test_cem_rl_shows_its_updated_candidates(tmp_path):
     found = figures(write_hybrid(tmp_path / "run", "updated"))
-    assert drawn(found["candidates"], plotting.RED) == [3, 13, 23, 33, 43, 53]
+    assert drawn(found["candidates"], charts.RED) == [3, 13, 23, 33, 43, 53]
     assert "injections" not in found
 
 
@@ -110,9 +110,9 @@ def test_one_exploding_member_does_not_flatten_the_rest(tmp_path):
     ],
 )
 def test_a_hyperparameter_s_axis_tells_the_truth(dimension, values):
-    _, (axes,) = plotting.panels(1, 2)
-    shown = plotting.covering(dimension, np.array(values))
-    plotting.hyperparameter_axis(axes, shown)
+    shown = charts.covering(dimension, np.array(values))
+    chart = charts.Chart([charts.Key("lr", charts.RED)], [charts.on_scale("lr", shown, [])])
+    [axes] = plotting.draw(chart).axes
     assert shown.decode(shown.encode(values)) == pytest.approx(values)
     labels = [float(label.get_text()) for label in axes.get_yticklabels()]
     assert 3 <= len(labels) <= 9
@@ -122,5 +122,17 @@ def test_a_hyperparameter_s_axis_tells_the_truth(dimension, values):
 def test_many_arms_are_split_into_panels_in_which_no_colour_repeats(tmp_path):
     runs = [run for n in range(11) for run in write_arm(tmp_path, n, [n], fitness_episodes=n + 1)]
     _, curves = next(comparison_figures(compare(load_results(runs, None))))
-    legends = [axes.get_legend() for axes in curves.axes]
-    assert [len({line.get_color() for line in box.get_lines()}) for box in legends] == [4, 4, 3]
+    assert [len({line.get_color() for line in axes.lines}) for axes in curves.axes] == [4, 4, 3]
+    assert len({axes.get_ylim() for axes in curves.axes}) == 1
+    samples = curves.legends[0].get_lines()
+    assert len({(line.get_color(), line.get_linestyle()) for line in samples}) == 11
+
+
+def test_a_figure_has_every_generation_of_a_long_run_and_marks_who_diverged(tmp_path):
+    fitness = np.indices((500, 2)).sum(axis=0) * 1.0
+    fitness[7, 0] = np.nan
+    found = figures(write_run(tmp_path / "run", fitness=fitness))
+    assert drawn(found["fitness"], charts.RED) == list(range(1, 501))
+    whole, close_up = found["lineage"].axes
+    assert whole.lines[-1].get_xydata().tolist() == [[8, 0]]
+    assert close_up.lines[-1].get_xdata().tolist() == list(range(461, 501))

@@ -1,34 +1,42 @@
-"""The figures of many runs. An arm has the same colour in all of them."""
+"""The charts and figures of many runs. An arm has the same colour in all of them."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from evosweep.analysis import plotting
+from evosweep.analysis import wording
+from evosweep.analysis.caveats import FEWEST_SEEDS
+from evosweep.analysis.charts import (
+    INK,
+    PALETTE,
+    Chart,
+    Key,
+    Panel,
+    Series,
+    covering,
+    evenly,
+    on_scale,
+)
 from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.history import search_space
-from evosweep.analysis.plotting import GREY, INK, PALETTE, wrap
+from evosweep.analysis.plotting import Figure, canvas, draw, wrap
 from evosweep.analysis.statistics import Estimate
-from evosweep.analysis.wording import compact, sentence_case
 from evosweep.core.space import Dimension
 
 MOST_SCHEDULES = 4
 MOST_STRETCHES = 50  # of generations, over each of which a long schedule is averaged
-_MOST_CURVES = 5  # in a panel, once there are more arms than colours
-_DASHES = ("-", "--", ":", "-.")  # which tell apart arms of one colour
-_MEASURES = {"evaluation": "{} on unseen episodes", "fitness": "Best member's {}"}
 
-CLOCKS = {
+_MOST_CURVES = 5  # in a figure's panel, once there are more arms than colours
+_MOST_POINTS = 200  # of a run that is drawn beside the means
+_MOST_BANDS = 3  # that a page shows at first: more of them blend into grey
+_DASHES = ("solid", "dash", "dashdot", "longdash")  # which tell apart arms of one colour
+_MEASURES = {"evaluation": "{} on unseen episodes", "fitness": "Best member's {}"}
+_CLOCKS = {
     "env_steps": "Environment steps of the whole run",
     "generation": "Generation",
     "seconds": "Seconds of the whole run",
@@ -37,38 +45,106 @@ CLOCKS = {
 Colours = Mapping[str, str]
 
 
-class Schedules(NamedTuple):
-    """The champions' values of one hyperparameter.
-
-    Attributes:
-        scale: It holds all the values.
-        quartiles: For each arm, those of its seeds by generation, in the scale's unit interval.
-    """
-
-    scale: Dimension
-    quartiles: dict[str, pd.DataFrame]
-
-
 def arm_colours(comparison: Comparison) -> dict[str, str]:
     return {arm: PALETTE[index % len(PALETTE)] for index, arm in enumerate(comparison.arms)}
 
 
-def comparison_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
-    """The figures that apply, by name."""
-    colours = arm_colours(comparison)
-    started = [c for c in comparison.contests if any(result.curves for result in c.results)]
-    if started:
-        yield "curves", _curves(started, colours, timed=False)
-    if timed := [contest for contest in started if contest.timed_curves]:
-        yield "curves-seconds", _curves(timed, colours, timed=True)
-    if comparison.scored:
-        yield "returns", _returns(comparison, colours)
+def comparison_charts(comparison: Comparison) -> dict[str, Chart]:
+    """Those that apply, by name."""
+    keys = [
+        Key(arm, colour, _DASHES[index // len(PALETTE) % len(_DASHES)])
+        for index, (arm, colour) in enumerate(arm_colours(comparison).items())
+    ]
+    charts = {}
+    if started := [c for c in comparison.contests if any(run.curves for run in c.results)]:
+        charts["curves"] = _curves(started, keys)
     if comparison.overall:
-        yield "profiles", _profiles(comparison.overall, colours)
-    if contested := [contest for contest in comparison.scored if contest.duels]:
-        yield "probabilities", _probabilities(contested, colours)
+        charts["profiles"] = _of_arms(keys, [_profiles(comparison.overall, comparison.arms)])
     for name, contest in schedule_names(comparison).items():
-        yield name, _schedules(contest, colours)
+        panels = _schedules(contest, comparison.arms)
+        charts[name] = _of_arms(keys, panels, "middle half of the seeds")
+    return charts
+
+
+def comparison_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+    """One for each view of each chart, and two that a page shows as they are."""
+    for name, chart in comparison_charts(comparison).items():
+        for view, indices in chart.views or [("", range(len(chart.panels)))]:
+            panels = [chart.panels[index] for index in indices]
+            if name == "curves" and len(chart.keys) > len(PALETTE):
+                panels = [part for panel in panels for part in _split(panel, len(chart.keys))]
+            yield (
+                f"{name}-seconds" if view == "seconds" else name,
+                draw(chart._replace(panels=panels)),
+            )
+    if comparison.scored:
+        yield "returns", _returns(comparison, arm_colours(comparison))
+    if contested := [contest for contest in comparison.scored if contest.duels]:
+        yield "probabilities", _probabilities(contested, arm_colours(comparison))
+
+
+def _split(panel: Panel, arms: int) -> Iterator[Panel]:
+    """Panels with a few arms each, and one y axis."""
+    size = math.ceil(arms / math.ceil(arms / _MOST_CURVES))
+    heights = np.concatenate([series.y for series in panel.series])
+    for batch in range(math.ceil(arms / size)):
+        if drawn := [series for series in panel.series if series.key // size == batch]:
+            yield panel._replace(series=drawn, fit=[heights.min(), heights.max()])
+
+
+def _of_arms(
+    keys: Sequence[Key], panels: Iterable[Panel], bands: str = "95% confidence interval"
+) -> Chart:
+    """Its legend has only the arms that it draws."""
+    panels = list(panels)
+    used = sorted({series.key for panel in panels for series in panel.series})
+    panels = [
+        panel._replace(series=[x._replace(key=used.index(x.key)) for x in panel.series])
+        for panel in panels
+    ]
+    return Chart([keys[i] for i in used], panels, bands=bands, shaded=len(used) <= _MOST_BANDS)
+
+
+def _curves(contests: Sequence[Contest], keys: Sequence[Key]) -> Chart:
+    arms = [key.name for key in keys]
+    stepped = [_curve_panel(contest, contest.clock, arms) for contest in contests]
+    timed = [_curve_panel(contest, "seconds", arms) for contest in contests if contest.timed_curves]
+    chart = _of_arms(keys, stepped + timed)
+    if any(len(row.counted) < FEWEST_SEEDS for contest in contests for row in contest.ranking):
+        chart = chart._replace(shaded=False)  # their bands would cover the whole panel
+    if not timed:
+        return chart
+    clock = "steps" if any(contest.clock == "env_steps" for contest in contests) else "generations"
+    indices = range(len(chart.panels))
+    views = [(clock, indices[: len(stepped)]), ("seconds", indices[len(stepped) :])]
+    return chart._replace(views=views, choice="Cost in")
+
+
+def _curve_panel(contest: Contest, clock: str, arms: Sequence[str]) -> Panel:
+    drawn = [
+        Series(arms.index(arm), curve[clock], curve["mean"], curve["low"], curve["high"])
+        for arm, curve in contest.curves_along(clock).items()
+    ]
+    for run in contest.unfinished:
+        curve = run.curves[contest.measure]
+        curve = curve.iloc[evenly(len(curve), _MOST_POINTS)]
+        name = f"{run.name} ({run.status})"
+        x, y = curve[clock], curve["value"]
+        drawn.append(Series(arms.index(run.arm), x, y, style="dotted", name=name))
+    measure = wording.sentence_case(_MEASURES[contest.measure].format(contest.unit))
+    return Panel(contest.environment, _CLOCKS[clock], measure, drawn, continuous=True)
+
+
+def _profiles(overall: Contest, arms: Sequence[str]) -> Panel:
+    drawn = [
+        Series(arms.index(arm), x["threshold"], x["share"], x["low"], x["high"], "steps")
+        for arm, x in overall.profiles.items()
+    ]
+    titles = f"Normalized {overall.unit}", "Share of runs that reach it"
+    return Panel("", *titles, drawn, range=(-0.03, 1.03))
+
+
+# The champions' schedules
 
 
 def schedule_names(comparison: Comparison) -> dict[str, Contest]:
@@ -81,109 +157,38 @@ def schedule_names(comparison: Comparison) -> dict[str, Contest]:
     return names
 
 
-def measure_label(contest: Contest) -> str:
-    return sentence_case(_MEASURES[contest.measure].format(contest.unit))
+def _scheduled(contest: Contest) -> list[Row]:
+    rows = [row for row in contest.ranking if any(run.schedule.size for run in row.counted)]
+    return rows[:MOST_SCHEDULES]
 
 
-def schedules_of(contest: Contest) -> dict[str, Schedules]:
-    """By hyperparameter, for the best arms that searched."""
+def _schedules(contest: Contest, arms: Sequence[str]) -> Iterator[Panel]:
+    """One for each hyperparameter of the best arms that searched."""
     rows = _scheduled(contest)
     runs = [run for row in rows for run in row.counted]
     space = {name: dim for run in runs for name, dim in search_space(run.config).items()}
-    found = {}
     for name in dict.fromkeys(name for run in runs for name in run.schedule.columns):
         values = np.concatenate([run.schedule[name] for run in runs if name in run.schedule])
-        scale = plotting.covering(space.get(name), values)
-        seeds = {r.arm: [x.schedule[name] for x in r.counted if name in x.schedule] for r in rows}
-        quartiles = {arm: _quartiles(each, scale) for arm, each in seeds.items() if each}
-        found[name] = Schedules(scale, quartiles)
-    return found
+        scale, drawn = covering(space.get(name), values), []
+        for row in rows:
+            if seeds := [run.schedule[name] for run in row.counted if name in run.schedule]:
+                drawn.append(_middle_half(arms.index(row.arm), seeds, scale))
+        yield on_scale(name, scale, drawn)
 
 
-def _quartiles(seeds: Sequence[pd.Series], scale: Dimension) -> pd.DataFrame:
+def _middle_half(key: int, seeds: Sequence[pd.Series], scale: Dimension) -> Series:
     table = pd.concat(seeds, axis=1)
     heights = pd.DataFrame(scale.encode(table.to_numpy()), table.index).where(table.notna().values)
     stretches = np.arange(len(table)) // math.ceil(len(table) / MOST_STRETCHES)
     heights = heights.reset_index().groupby(stretches).mean().set_index("generation")
-    return heights.quantile([0.25, 0.5, 0.75], axis=1).T
+    quartiles = heights.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
+    values = (map(wording.value, scale.decode(column).tolist()) for column in quartiles.T)
+    text = [f"{middle} [{lower}, {upper}]" for lower, middle, upper in values]
+    low, median, high = quartiles
+    return Series(key, heights.index, median, low, high, "steps", text)
 
 
-def _shade(axes: Axes, x: Any, low: Any, high: Any, colour: str, step: Any = None) -> None:
-    axes.fill_between(x, low, high, step=step, **_shading(colour))
-
-
-def _shading(colour: str) -> dict[str, Any]:
-    """Edges of its own colour tell whose a band is, where several overlap."""
-    return {"facecolor": (colour, 0.07), "edgecolor": (colour, 0.45), "linewidth": 0.4}
-
-
-def _band(meaning: str) -> tuple[Patch, str]:
-    return Patch(**_shading(INK)), f"Each arm's band: {meaning}. Grey where bands overlap"
-
-
-def _curves(contests: Sequence[Contest], colours: Colours, timed: bool) -> Figure:
-    arms = list(colours)
-    crowded = len(arms) > len(PALETTE)
-    size = math.ceil(len(arms) / math.ceil(len(arms) / _MOST_CURVES)) if crowded else len(arms)
-    batches = [
-        (contest, rows)
-        for contest in contests
-        for start in range(0, len(arms), size)
-        if (rows := [row for row in contest.rows if row.arm in arms[start : start + size]])
-    ]
-    height = 2.9 if crowded else 2.8 if len(batches) == 1 else 2.1
-    figure, all_axes = plotting.panels(len(batches), height)
-    for axes, (contest, rows) in zip(all_axes, batches, strict=True):
-        _draw_curves(axes, contest, rows, colours, "seconds" if timed else contest.clock)
-        if crowded:
-            axes.legend(
-                [Line2D([], [], color=colours[row.arm]) for row in rows],
-                [wrap(row.arm, 44) for row in rows],
-                loc="upper left",
-                bbox_to_anchor=(0, -0.27),
-                borderaxespad=0,
-                fontsize=7,
-                labelspacing=0.25,
-            )
-    key: list[tuple[Artist, str]] = [_band("the 95% confidence interval")]
-    if crowded:
-        key.append((Line2D([], [], color=GREY, linewidth=0.5), "The arms of the other panels"))
-    else:
-        plotting.legend(figure, [(Line2D([], [], color=colours[arm]), arm) for arm in arms])
-    if any(contest.unfinished for contest in contests):
-        key.append((Line2D([], [], color=INK, linestyle=":", marker="x"), "An unfinished run"))
-    plotting.key(figure, key)
-    return figure
-
-
-def _draw_curves(
-    axes: Axes, contest: Contest, rows: Sequence[Row], colours: Colours, clock: str
-) -> None:
-    shown, bands = {row.arm for row in rows}, []
-    for arm, curve in contest.curves_along(clock).items():
-        x = curve[clock]
-        if arm in shown:
-            bands.append((x, curve["low"], curve["high"], colours[arm]))
-            axes.plot(x, curve["mean"], color=colours[arm], marker="o" if len(x) == 1 else "")
-        else:
-            axes.plot(x, curve["mean"], color=GREY, linewidth=0.5, zorder=0.9)
-    for run in contest.unfinished:
-        if run.arm in shown:
-            curve = run.curves[contest.measure]
-            x, y = curve[clock], curve["value"]
-            axes.plot(x, y, "x:", color=colours[run.arm], linewidth=0.9, markevery=[-1])
-    axes.margins(y=0.15)
-    axes.set_ylim(axes.get_ylim())  # the bands of a few seeds would flatten the curves
-    for x, low, high, colour in bands:
-        _shade(axes, x, low, high, colour)
-    axes.set_title(wrap(contest.environment, 36))
-    axes.set_ylabel(wrap(measure_label(contest), 32))
-    if clock != "generation":
-        axes.set_xlabel(CLOCKS[clock])
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(lambda value, _: compact(value))
-    else:
-        plotting.generation_axis(axes)
+# Estimates with their intervals, one below the other
 
 
 def _returns(comparison: Comparison, colours: Colours) -> Figure:
@@ -204,23 +209,6 @@ def _returns(comparison: Comparison, colours: Colours) -> Figure:
             axes.sharex(left)
             axes.set_xlabel(wrap(f"Interquartile mean {unit}", 40))
         left.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    return figure
-
-
-def _profiles(overall: Contest, colours: Colours) -> Figure:
-    figure, (axes,) = plotting.panels(1, 2.6)
-    entries, arms = [], list(colours)
-    for arm, profile in overall.profiles.items():
-        x, band = profile["threshold"], (profile["low"], profile["high"])
-        _shade(axes, x, *band, colours[arm], step="pre")
-        dashes = _DASHES[arms.index(arm) // len(PALETTE) % len(_DASHES)]
-        (line,) = axes.step(x, profile["share"], where="pre", color=colours[arm], linestyle=dashes)
-        entries.append((line, arm))
-    axes.set_ylim(-0.03, 1.03)
-    axes.set_xlabel(f"Normalized {overall.unit}")
-    axes.set_ylabel("Share of runs that reach it")
-    plotting.legend(figure, entries)
-    plotting.key(figure, [_band("the 95% confidence interval")])
     return figure
 
 
@@ -254,7 +242,7 @@ def _forest(labels: Sequence[Sequence[str]], columns: int) -> tuple[Figure, np.n
     """A row of axes per list of labels, with a line for each label, from the top."""
     lines = max(label.count("\n") + 1 for block in labels for label in block)
     heights = [len(block) * (0.12 + 0.13 * lines) + 0.1 for block in labels]
-    figure = plotting.canvas(sum(heights) + 0.7 * len(labels))
+    figure = canvas(sum(heights) + 0.7 * len(labels))
     grid = figure.subplots(len(labels), columns, squeeze=False, height_ratios=heights)
     for row, block in zip(grid, labels, strict=True):
         for axes in row:
@@ -270,28 +258,3 @@ def _draw_estimate(axes: Axes, y: int, estimate: Estimate, colour: str) -> None:
     ends = [estimate.low, estimate.high]
     axes.plot(ends, [y, y], color=colour, alpha=0.4, linewidth=9, solid_capstyle="butt")
     axes.plot(estimate.value, y, "|", color=colour, markersize=12, markeredgewidth=2)
-
-
-def _scheduled(contest: Contest) -> list[Row]:
-    rows = [row for row in contest.ranking if any(run.schedule.size for run in row.counted)]
-    return rows[:MOST_SCHEDULES]
-
-
-def _schedules(contest: Contest, colours: Colours) -> Figure:
-    rows = _scheduled(contest)
-    if len({colours[row.arm] for row in rows}) < len(rows):  # more arms than colours
-        colours = dict(zip((row.arm for row in rows), PALETTE, strict=False))
-    schedules = schedules_of(contest)
-    figure, all_axes = plotting.panels(len(schedules), 1.75 if len(schedules) > 1 else 2.3)
-    for axes, (name, (scale, arms)) in zip(all_axes, schedules.items(), strict=True):
-        plotting.hyperparameter_axis(axes, scale)
-        for arm, quartiles in arms.items():
-            lower, median, upper = quartiles.to_numpy().T
-            colour, x = colours[arm], quartiles.index
-            _shade(axes, x, lower, upper, colour, step="mid")
-            axes.step(x, median, "o-" if len(x) == 1 else "-", where="mid", color=colour)
-        axes.set_title(wrap(name, 36))
-        plotting.generation_axis(axes)
-    plotting.legend(figure, [(Line2D([], [], color=colours[row.arm]), row.arm) for row in rows])
-    plotting.key(figure, [_band("the middle half of the seeds")])
-    return figure

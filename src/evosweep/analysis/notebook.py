@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.history import RETURN, goal_of, scored_champion, spoken
-from evosweep.analysis.plotting import house_style
+from evosweep.analysis.plotting import Figure, draw, house_style
 from evosweep.analysis.results import load_results
-from evosweep.analysis.run_figures import run_figures
+from evosweep.analysis.run_figures import run_charts
 from evosweep.analysis.tables import table_files
 from evosweep.core.errors import InputError
 from evosweep.core.space import is_label
@@ -26,27 +25,13 @@ from evosweep.record.reader import Run
 logger = logging.getLogger(__name__)
 
 
-class ShownFigure(Figure):
-    """A notebook draws a plain figure only once pyplot has been used."""
-
-    def _repr_png_(self) -> bytes:
-        png = io.BytesIO()
-        with house_style():
-            self.savefig(png, format="png", dpi=110)
-        return png.getvalue()
-
-
-def figure_of(run: Run, name: str) -> ShownFigure:
-    others = []
+def figure_of(run: Run, name: str) -> Figure:
+    charts = run_charts(run)
+    if name not in charts:
+        known = f"It has {wording.listing(charts)}." if charts else "No generation has finished."
+        raise InputError(f"name: {run.path} has no figure '{name}'. {known}")
     with house_style():
-        for found, figure in run_figures(run):
-            if found == name:
-                figure.__class__ = ShownFigure
-                assert isinstance(figure, ShownFigure)
-                return figure
-            others.append(found)
-    known = f"It has {wording.listing(others)}." if others else "No generation has finished."
-    raise InputError(f"name: {run.path} has no figure '{name}'. {known}")
+        return draw(charts[name])
 
 
 def card_of(run: Run) -> str:

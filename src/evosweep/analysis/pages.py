@@ -2,29 +2,32 @@
 
 import base64
 import functools
+import gzip
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
+from plotly.offline import get_plotlyjs
 
 from evosweep.analysis import statistics, wording
 from evosweep.analysis.arms import differing, replayed_run, settings
 from evosweep.analysis.caveats import Caveat, account, kinds
-from evosweep.analysis.charts import Chart, comparison_charts, evenly, packed_library, run_charts
+from evosweep.analysis.charts import evenly, for_browser
 from evosweep.analysis.comparison import Comparison, Contest
 from evosweep.analysis.comparison_figures import (
     MOST_SCHEDULES,
     MOST_STRETCHES,
     arm_colours,
+    comparison_charts,
     schedule_names,
 )
 from evosweep.analysis.diagnostics import Flag, effects
 from evosweep.analysis.history import RETURN, goal_of, scored_champion, search_space, spoken
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
-from evosweep.analysis.run_figures import MOST_METRICS
+from evosweep.analysis.run_figures import MOST_METRICS, run_charts
 from evosweep.core.errors import count
 from evosweep.record import layout
 from evosweep.record.reader import Run
@@ -34,6 +37,7 @@ SCRIPT = "charts.js"
 
 _SIGNIFICANCE = 0.05
 _MOST_COLUMNS = 4  # or facts, for metrics. More are folded away into a table of their own
+_MOST_GENERATIONS = 400  # in one panel
 _MOST_ROWS = 1000  # of a schedule
 _PAGE_BYTES = 4_500_000  # up to which a page takes in pictures
 
@@ -59,7 +63,7 @@ def run_page(
     place: Place | None = None,
 ) -> str:
     """A page with a place loads its script from beside it. One without holds all it needs."""
-    charts, links = run_charts(run), place.links if place else {}
+    charts, links = run_charts(run, _MOST_GENERATIONS), place.links if place else {}
     if "lineage" in pictures:  # which has room for all of a long run
         del charts["lineage"]
     schedule = pd.DataFrame() if run.members.empty else run.schedule()
@@ -127,9 +131,11 @@ def comparison_page(
     )
 
 
+@functools.cache
 def script() -> str:
-    """What draws the charts, with its library."""
-    return _templates().get_template(SCRIPT).render(library=packed_library())
+    """What draws the charts. As it comes, plotly.js would take nearly all of a page's 5 MB."""
+    library = base64.b64encode(gzip.compress(get_plotlyjs().encode(), 6, mtime=0)).decode()
+    return _templates().get_template(SCRIPT).render(library=library)
 
 
 def verdict(contest: Contest) -> str:
@@ -182,10 +188,6 @@ def _replayed(run: Run, names: Sequence[str]) -> str | None:
     return max(found, key=len, default=replayed_run(run.config))
 
 
-def _chart_data(chart: Chart) -> dict[str, Any]:
-    return {"keys": [key._asdict() for key in chart.keys], "panels": chart.panels}
-
-
 def _render(file: str, **context: Any) -> str:
     """Pictures lie in the page while there is room, first those that no chart replaces."""
     template, pictures = _templates().get_template(file), context["pictures"]
@@ -209,7 +211,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters["chart_data"] = _chart_data
+    environment.filters["for_browser"] = for_browser
     environment.globals |= {"say": wording, "count": count, "account": account}
     environment.globals |= {"signature": SIGNATURE, "script": script, "script_file": SCRIPT}
     environment.globals["most_columns"] = _MOST_COLUMNS

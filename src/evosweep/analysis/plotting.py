@@ -1,4 +1,4 @@
-"""What all figures share: their style, their axes, and how they become files."""
+"""Figures with Matplotlib: their style, drawing a chart as one, and how they become files."""
 
 import contextlib
 import io
@@ -9,25 +9,30 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import matplotlib.figure
 import matplotlib.style
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from evosweep.analysis.charts import INK, RED, Chart, Key, Panel, Series
+from evosweep.analysis.history import finite
+from evosweep.analysis.wording import compact
 from evosweep.core.errors import count
-from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
 
 logger = logging.getLogger(__name__)
 
 WIDTH = 6.75  # inches: the text of a two-column paper
-# Okabe and Ito's colours, which stay apart for colour-blind readers, without their pale yellow.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
-BLUE, RED, GREEN, _, _, SKY, INK = PALETTE
-GREY = "#B8BEC6"
 
+_HEIGHTS = {1: 2.8, 2: 2.0, 3: 1.55}  # of a panel, by how many stand side by side
+_DASHES: dict[str, Any] = {"solid": "-", "dash": "--", "dashdot": "-.", "longdash": ":"}
+_MARKERS = {"dots": "o", "crosses": "x"}
 _STYLE = {
+    "agg.path.chunksize": 20_000,  # or the branches of a long run may be too many for Agg
     "axes.edgecolor": "#6B7280",
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -53,6 +58,16 @@ _STYLE = {
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
 }
+
+
+class Figure(matplotlib.figure.Figure):
+    """A notebook draws a plain figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        with house_style():
+            self.savefig(png, format="png", dpi=110)
+        return png.getvalue()
 
 
 class Picture(NamedTuple):
@@ -92,81 +107,128 @@ def canvas(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
-def panels(number: int, height: float, columns: int = 2) -> tuple[Figure, list[Axes]]:
-    """A grid of axes, each `height` inches high, with room for a legend."""
-    columns = min(columns, number)
-    rows = math.ceil(number / columns)
-    figure = canvas(rows * height + 0.5)
-    grid = figure.add_gridspec(rows, columns)
-    return figure, [figure.add_subplot(grid[index]) for index in range(number)]
-
-
-def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
-    """Above the axes, in as many columns as fit."""
-    handles, labels = [handle for handle, _ in entries], [wrap(text, 48) for _, text in entries]
-    widths = [max(map(len, label.split("\n"))) + 8 for label in labels]
-    columns = len(labels) if sum(widths) <= 112 else max(1, 112 // max(widths))
-    figure.legend(handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.4)
-
-
-def key(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
-    """Below the axes: what the marks mean that belong to no one arm."""
-    handles, labels = zip(*entries, strict=True)
-    figure.legend(handles, labels, loc="outside lower center", fontsize=7)
-
-
 def wrap(text: str, width: int) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
-def generation_axis(axes: Axes, label: str = "Generation") -> None:
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    axes.set_xlabel(label)
+def draw(chart: Chart) -> Figure:
+    """All its panels and bands, since a figure has no switches."""
+    columns = min(chart.columns, len(chart.panels))
+    rows = math.ceil(len(chart.panels) / columns)
+    legends = 0.4 + 0.05 * len(chart.keys) + (0.4 if chart.bands else 0)
+    figure = canvas(rows * _HEIGHTS[columns] + legends)
+    grid = figure.add_gridspec(rows, columns)
+    for index, panel in enumerate(chart.panels):
+        axes = figure.add_subplot(grid[index])
+        _draw_panel(axes, panel, chart.keys)
+        _name_axes(axes, panel, letters=72 // columns)
+    _legends(figure, chart)
+    return figure
 
 
-def hyperparameter_axis(axes: Axes, scale: Dimension) -> None:
-    """Makes the scale's unit interval the y axis."""
-    axes.set_yticks(*marks(scale))
-    axes.set_ylim(-0.05, 1.05)
+def _draw_panel(axes: Axes, panel: Panel, keys: Sequence[Key]) -> None:
+    for series in panel.series:
+        if series.y is not None:
+            _draw_line(axes, series, keys[series.key], panel)
+    for bound in panel.bounds:
+        axes.axhline(bound, color=INK, linewidth=0.6, linestyle=":")
+    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": RED, "linewidth": 0.7}
+    for x, y, text in panel.labels:
+        axes.text(x, y, text, size=6, ha="center", va="center", bbox=box)
+
+    # The lines decide the y axis: the bands of a few seeds would flatten them.
+    axes.update_datalim([(0, y) for y in panel.fit], updatex=False)
+    axes.margins(y=0.08)
+    axes.set_ylim(panel.range or axes.get_ylim())
+    for series in panel.series:
+        if series.low is not None and series.style != "dots":
+            _draw_band(axes, series, keys[series.key])
 
 
-def marks(scale: Dimension) -> tuple[np.ndarray, list[str]]:
-    """Where some round values lie in the scale's unit interval, and their text."""
-    ticks = np.array(scale.choices) if isinstance(scale, Choices) else _ticks(scale)
-    return scale.encode(ticks), [str(tick) if is_label(tick) else f"{tick:z.6g}" for tick in ticks]
+def _draw_line(axes: Axes, series: Series, key: Key, panel: Panel) -> None:
+    x, y, colour = finite(series.x), finite(series.y), key.colour
+    crowd = max(len(x) / 600, 1)
+    match series.style:
+        case "bars":
+            below = sum(finite(other.y) for other in panel.series if other.key < series.key)
+            width = 0.85 * (x[1] - x[0] if len(x) > 1 else 1)
+            axes.bar(x, y, width, below, color=colour, linewidth=0)
+            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        case "dots":
+            errors = None if series.high is None else finite(series.high) - y
+            size = 3 if len(x) <= 40 else 1.5
+            axes.errorbar(x, y, errors, fmt="o", color=colour, ms=size, elinewidth=0.7, zorder=4)
+        case "cloud":
+            size, alpha = max(3 / crowd**0.25, 1), max(0.35 / crowd**0.3, 0.1)
+            axes.plot(x, y, "o", color=colour, mew=0, ms=size, alpha=alpha, rasterized=crowd > 5)
+        case "crosses":
+            axes.plot(x, y, "x", color=colour, markersize=max(4 / crowd, 2))
+        case "branches":
+            width = max(1.1 / crowd**0.3, 0.3)
+            axes.plot(x, y, color=colour, linewidth=width, rasterized=crowd > 20)
+        case "dotted":
+            axes.plot(x, y, "x:", color=colour, linewidth=0.9, markevery=[-1])
+        case "line" | "steps":
+            known = np.pad(np.isfinite(y), 1)
+            lonely = known[1:-1] & ~known[:-2] & ~known[2:]  # no neighbour to be joined to
+            [line] = axes.plot(x, y, f"o{_DASHES[key.dash]}", color=colour, markevery=list(lonely))
+            line.set_linewidth(1.4 if len(x) <= 100 else 1)
+            line.set_drawstyle("steps-mid" if series.style == "steps" else "default")
 
 
-def covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
-    """A scale like that of the search, which holds all the values."""
-    if isinstance(dimension, Labels) or any(map(is_label, values)):
-        listed = dimension.choices if isinstance(dimension, Labels) else ()
-        return Labels(choices=tuple(dict.fromkeys([*listed, *values.tolist()])))
-    if isinstance(dimension, Choices) and np.isin(values, dimension.choices).all():
-        return dimension
-    extremes = [values.min(), values.max(), *(dimension.extremes if dimension else ())]
-    low, high = float(min(extremes)), float(max(extremes))
-    if low == high:
-        return Choices(choices=(low,))
-    scale = dimension.scale if isinstance(dimension, Interval) else None
-    if scale == "one_minus_log" and high < 1:
-        return Interval(low=low, high=high, scale="one_minus_log")
-    if (low * high > 0 and scale == "log") or (low > 0 and scale is None and high > 10 * low):
-        return Interval(low=low, high=high, scale="log")
-    return Interval(low=low, high=high)
+def _draw_band(axes: Axes, series: Series, key: Key) -> None:
+    x = finite(series.x)
+    x = x if len(x) > 1 else x + np.array([-0.25, 0.25])  # a width
+    bottom, top = axes.get_ylim()
+    reach = 100 * (top - bottom)  # a PDF cannot hold a runaway's coordinates
+    low, high = (finite(y).clip(bottom - reach, top + reach) for y in (series.low, series.high))
+    axes.fill_between(x, low, high, step="mid" if series.style == "steps" else None, **_shade(key))
 
 
-def _ticks(interval: Interval) -> np.ndarray:
-    """Round values within the bounds."""
-    low, high = interval.extremes
-    locators = [MaxNLocator(bins, steps=[1, 2, 5, 10]) for bins in (4, 8)]
-    options = [np.asarray(locator.tick_values(low, high)) for locator in locators]
-    if interval.scale != "linear":
-        # The scale is logarithmic in the distance from an origin, on one side of it.
-        origin = 1 if interval.scale == "one_minus_log" else 0
-        side = -1 if high < origin else 1
-        distances = sorted(abs(bound - origin) for bound in (low, high))
-        for multiples in ((1, 2, 5), (1, 3), (1,)):
-            ticks = np.asarray(LogLocator(subs=multiples, numticks=7).tick_values(*distances))
-            options.insert(0, origin + side * ticks)
-    inside = [t[np.isclose(t, t.clip(low, high), rtol=1e-9, atol=0)] for t in options]
-    return next((ticks for ticks in inside if len(ticks) >= 3), inside[-1])
+def _shade(key: Key) -> dict[str, Any]:
+    if key.shade:
+        return {"facecolor": (key.colour, key.shade), "linewidth": 0}
+    # Edges of its own colour tell whose a band is, where several overlap.
+    return {"facecolor": (key.colour, 0.07), "edgecolor": (key.colour, 0.45), "linewidth": 0.4}
+
+
+def _name_axes(axes: Axes, panel: Panel, letters: int) -> None:
+    axes.set_title(wrap(panel.title, letters))
+    axes.set_xlabel(panel.x_title)
+    axes.set_ylabel(wrap(panel.y_title, 32))
+    is_counted = panel.x_title == "Generation"
+    locator = MaxNLocator("auto", integer=is_counted, min_n_ticks=1, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_locator(locator)
+    if not is_counted:
+        axes.xaxis.set_major_formatter(lambda value, _: compact(value))
+    if panel.ticks:
+        axes.set_yticks(*panel.ticks)
+    if panel.steps:
+        generations, steps = panel.steps
+        ticks = np.asarray(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(0, steps[-1]))
+        ticks = ticks[(steps[0] <= ticks) & (ticks <= steps[-1])] if len(steps) > 1 else steps
+        top = axes.secondary_xaxis("top")
+        top.set_ticks(np.interp(ticks, steps, generations), [compact(tick) for tick in ticks])
+        top.set_xlabel("Environment steps of the whole run")
+
+
+def _legends(figure: Figure, chart: Chart) -> None:
+    """The keys above the axes, in as many columns as fit. Below, what belongs to no one arm."""
+    names = [wrap(key.name, 48) for key in chart.keys]
+    widths = [max(map(len, name.split("\n"))) + 8 for name in names]
+    columns = len(names) if sum(widths) <= 112 else max(1, 112 // max(widths))
+    samples = [_sample(key) for key in chart.keys]
+    figure.legend(samples, names, loc="outside upper center", ncols=columns, columnspacing=1.4)
+    if chart.bands:
+        meaning = f"Each arm's band: the {chart.bands}. Grey where bands overlap"
+        marks: list[Artist] = [Patch(**_shade(Key("", INK)), label=meaning)]
+        if any(series.style == "dotted" for panel in chart.panels for series in panel.series):
+            marks.append(Line2D([], [], color=INK, ls=":", marker="x", label="An unfinished run"))
+        figure.legend(handles=marks, loc="outside lower center", fontsize=7)
+
+
+def _sample(key: Key) -> Artist:
+    if key.shade:
+        return Patch(**_shade(key))
+    dashes = _DASHES.get(key.dash, "none")
+    return Line2D([], [], color=key.colour, linestyle=dashes, marker=_MARKERS.get(key.dash, ""))

@@ -13,17 +13,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from evosweep.analysis import pages
 from evosweep.analysis.caveats import Caveat, find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.comparison_figures import comparison_figures
 from evosweep.analysis.diagnostics import Flag
 from evosweep.analysis.pages import SIGNATURE
-from evosweep.analysis.plotting import Picture, house_style, render
+from evosweep.analysis.plotting import Figure, Picture, house_style, render
 from evosweep.analysis.results import Result, load_results
-from evosweep.analysis.run_figures import MOST_METRICS, run_figures
+from evosweep.analysis.run_figures import run_figures
 from evosweep.analysis.tables import schedule_csv, table_files
 from evosweep.analysis.wording import out_of
 from evosweep.core.errors import InputError
@@ -66,7 +64,7 @@ def write_report(
     if arms is None and len(results) == 1 and results[0].config:
         run = load_run(runs[0])
         flags, schedule = _run_flags(run, results[0]), _schedule_file(run, "schedule.csv")
-        pictures = _render_all(run_figures(run, MOST_METRICS))
+        pictures = _render_all(run_figures(run))
         page = pages.run_page(run, results[0], flags, [*schedule, "comparison.csv"], pictures)
         files |= schedule
     else:

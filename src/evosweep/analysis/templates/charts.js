@@ -25,7 +25,7 @@
 
   // One unseen trace answers the pointer for all, since arms have their points in different places.
   function readout(panel, shown, keys) {
-    const read = shown.filter(({ style }) => !["cloud", "branches"].includes(style));
+    const read = shown.filter(({ style }) => !["cloud", "crosses", "branches"].includes(style));
     const x = [...new Set(read.flatMap((series) => series.x))].sort((a, b) => a - b);
     const sparse = x.filter((_, i) => i % Math.ceil(x.length / MOST_READINGS) === 0 || i === x.length - 1);
     const describe = (at) => {
@@ -65,13 +65,14 @@
       branches: { mode: "lines", line: { color, width: 1.4 } },
       dots: { mode: "markers", marker: { color, size: x.length > 40 ? 4 : 7 }, error_y: error },
       cloud: { mode: "markers", marker: { color, size: x.length > 600 ? 3 : 6, opacity: 0.35 } },
+      crosses: { mode: "markers", marker: { color, size: 7, symbol: "x" } },
       bars: { type: "bar", marker: { color } },
     };
     return { x, y, ...styles[style] };
   }
 
   // The lines decide it: the bands of a few seeds would flatten them.
-  function range(shown, fit = []) {
+  function range(shown, fit) {
     const values = [...fit, ...shown.flatMap((series) => series.y ?? [])].filter((y) => y !== null);
     if (!values.length) return [0, 1];
     const [least, most] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
@@ -108,11 +109,11 @@
       yaxis: {
         ...axis(panel.yTitle),
         range: panel.range?.slice() ?? range(shown, panel.fit),
-        tickvals: panel.ticks,
-        ticktext: panel.tickTexts?.map(plain),
+        tickvals: panel.ticks?.[0],
+        ticktext: panel.ticks?.[1].map(plain),
       },
       yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
-      shapes: panel.bounds?.map((y) => ({ ...across, y0: y, y1: y })),
+      shapes: panel.bounds.map((y) => ({ ...across, y0: y, y1: y })),
     };
   }
 
