@@ -3,15 +3,17 @@
 An `init_policy` tells arms apart by its source, which may be another policy for each seed.
 """
 
+import copy
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from evosweep.core.nested import flatten, lies_in
-from evosweep.record.identity import INCIDENTAL
+from evosweep.core.nested import flatten, lies_in, merged
+from evosweep.record.identity import INCIDENTAL, SOURCES, Code, compare, digest
 
 Config = Mapping[str, Any]
 Settings = dict[str, str]
@@ -190,6 +192,9 @@ def _text(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+# The policies that runs start from
+
+
 class Start(NamedTuple):
     seed: int
     path: str
@@ -245,3 +250,56 @@ def _without_seed(path: str, seed: int) -> str:
     """`*` for what names a seed, or else for the last number that equals the run's own."""
     pattern = re.sub(r"(?<![^\W_])(s|seed[-_=]?)\d+(-[0-9a-f]+\b)?", r"\1*", path)
     return pattern if pattern != path else re.sub(rf"(.*)(?<!\d)0*{seed}(?!\d)", r"\1*", path)
+
+
+# Writing configs so that they differ if and only if their runs do
+
+
+def aligned(configs: Sequence[Config], manifests: Sequence[Config]) -> list[dict[str, Any]]:
+    """Copies of the configs without the differences that change no result, and with those that do.
+
+    A setting that a run keeps from its release counts as its command gives it.
+    Sources that differ only in comments or layout get one hash. Runs with the same settings whose
+    code was seen to compute something else get a key `code`.
+    """
+    code_of_text: dict[Any, str] = {}
+    text_of_code: dict[str, Any] = {}
+    for config, manifest in zip(configs, manifests, strict=True):
+        for key, code in Code.of(manifest).sources.items():
+            if key in SOURCES and (text := flatten(config).get(key)):
+                code_of_text[text] = code
+                text_of_code.setdefault(code, text)
+
+    asked: list[Config] = [manifest["asked"] if manifest else {} for manifest in manifests]
+    copies = [copy.deepcopy(merged(*pair)) for pair in zip(configs, asked, strict=True)]
+    for config in copies:
+        for key, value in flatten(config).items():
+            if key.endswith("source") and isinstance(value, str) and value in code_of_text:
+                section, name = _place(config, key)
+                section[name] = text_of_code[code_of_text[value]]
+    return _told_apart(copies, [Code.of(manifest) for manifest in manifests])
+
+
+def _told_apart(configs: list[dict[str, Any]], codes: Sequence[Code]) -> list[dict[str, Any]]:
+    alike = defaultdict(list)
+    for config, code in zip(configs, codes, strict=True):
+        for key in SOURCES.keys() & code.sources.keys():  # an object has no text in the config
+            section, name = _place(config, key)
+            section[name] = section.get(name) or code.sources[key]
+        if code.results:
+            alike[digest(settings(config))].append((config, replace(code, sources={})))
+    for runs in alike.values():
+        firsts = [next(x for _, x in runs if not compare(x, code).changes) for _, code in runs]
+        names = [digest(code.results)[:6] for code in firsts]
+        for (config, _), name in zip(runs, names, strict=True) if len(set(names)) > 1 else ():
+            config["code"] = name
+    return configs
+
+
+def _place(config: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The section that holds a dotted key, and the key's name in it."""
+    *sections, name = key.split(".")
+    for section in sections:
+        inner = config.setdefault(section, {})
+        config = inner if isinstance(inner, dict) else {}
+    return config, name

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evosweep.analysis.alignment import aligned
-from evosweep.analysis.arms import arm_labels, environment_labels, natural_order
+from evosweep.analysis.arms import aligned, arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
 from evosweep.analysis.history import RETURN, finite, goal_of, grid, varying_hyperparameters
 from evosweep.core.errors import InputError
