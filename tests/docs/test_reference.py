@@ -20,7 +20,18 @@ from evosweep.core.nested import flatten
 
 REPOSITORY = Path(__file__).parents[2]
 COMMANDS = [
-    file.stem.replace("_", "-") for file in Path(cli.commands.__path__[0]).glob("[a-z]*.py")
+    "train",
+    "resume",
+    "check-env",
+    "status",
+    "report",
+    "sync",
+    "ui",
+    "evaluate",
+    "export",
+    "render",
+    "init",
+    "study",
 ]
 
 
@@ -83,7 +94,9 @@ def test_each_key_in_the_help_has_its_meaning_and_its_true_default(preset):
 def test_each_help_has_examples_that_parse(command, capsys):
     with pytest.raises(SystemExit):
         cli.main([*command.split(), "--help"])
-    examples = re.findall(r"^evosweep (.*)", capsys.readouterr().out, re.MULTILINE)
+    shown = capsys.readouterr().out
+    assert command or re.findall(r"^    (\S+)", shown, re.MULTILINE) == COMMANDS
+    examples = re.findall(r"^evosweep (.*)", shown, re.MULTILINE)
     assert examples
     for example in examples:
         assert example.startswith(command) and cli._parse(shlex.split(example)).run

@@ -27,12 +27,11 @@ def run(code):
 
 def test_every_command_has_its_help():
     shown = run("""
-import pkgutil
-from evosweep.cli import commands, main
+from evosweep.cli import main
 
-for name in ["", *(found.name for found in pkgutil.iter_modules(commands.__path__))]:
+for name in ["", "train", "check-env", "ui"]:  # each builds the parsers of all
     try:
-        main.main([*name.replace("_", "-").split(), "--help"])
+        main.main([*name.split(), "--help"])
     except SystemExit as ending:
         assert ending.code == 0
     else:

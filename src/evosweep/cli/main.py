@@ -2,14 +2,12 @@
 
 import argparse
 import contextlib
-import importlib
+import inspect
 import os
-import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 
 from evosweep import process
-from evosweep.cli import commands
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.run import signals
 
@@ -61,21 +59,26 @@ def exit_status(command: Callable[[], object]) -> int:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    from evosweep.cli import check_env, policies, records, studies, training  # once Ctrl-C is safe
+
     parser = argparse.ArgumentParser(
         prog="evosweep", description=_ABOUT, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        text = module.__doc__ or ""
+
+    def add(command: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        text = inspect.getdoc(command) or ""
         subparser = subparsers.add_parser(
-            found.name.replace("_", "-"),
+            command.__name__.replace("_", "-"),
             help=text.partition("\n")[0],
             description=text,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        module.add_arguments(subparser)
-        subparser.set_defaults(run=module.run)
+        subparser.set_defaults(run=command)
+        return subparser
+
+    for module in (training, check_env, records, policies, studies):
+        module.add_commands(add)
 
     args, unknown = parser.parse_known_args(argv)
     # A command with overrides takes them wherever they stand, and Hydra's own flags with them.

@@ -1,23 +1,23 @@
-"""Plan the study of this DVC project, run it in parallel, or free its checkpoints.
-
-evosweep study plan
-evosweep study run --jobs 4
-
-Run it in the folder that holds params.yaml and dvc.yaml.
-"""
+"""The commands that make a DVC project and work on its study."""
 
 import argparse
 import json
 import logging
 import os
+import shlex
 from pathlib import Path
 
+from evosweep.cli import AddCommand
 from evosweep.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_commands(add: AddCommand) -> None:
+    parser = add(init)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the project's folder")
+
+    parser = add(study)
     actions = parser.add_subparsers(required=True, metavar="ACTION", dest="action")
 
     def action(name: str, text: str) -> argparse.ArgumentParser:
@@ -39,7 +39,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> None:
+def init(args: argparse.Namespace) -> None:
+    """Start a DVC project of your own, with a sample environment and a study of it.
+
+    evosweep init my-study
+
+    DIR is made if need be, and becomes a git repository. No file in it is overwritten.
+    """
+    from evosweep.study.project import create_project
+
+    folder = args.folder.expanduser()
+    create_project(folder)
+    logger.info(
+        "Made a project in %s. Its study is in params.yaml, and its environment in tasks/.\n"
+        "  cd %s\n  dvc repro",
+        *(folder, shlex.quote(str(folder))),
+    )
+
+
+def study(args: argparse.Namespace) -> None:
+    """Plan the study of this DVC project, run it in parallel, or free its checkpoints.
+
+    evosweep study plan
+    evosweep study run --jobs 4
+
+    Run it in the folder that holds params.yaml and dvc.yaml.
+    """
     if not Path("dvc.yaml").is_file():
         raise InputError(
             f"{Path.cwd()} has no dvc.yaml. Run this in a project that `evosweep init` made."

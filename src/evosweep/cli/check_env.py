@@ -1,15 +1,11 @@
-"""Check an environment before training on it.
-
-evosweep check-env env=custom env.factory=tasks.maze.make env.params.size=9
-
-It runs as in training (jit, nested vmap, scan) under a random policy. A fault gives exit status 2.
-"""
+"""The command that tries out an environment."""
 
 import argparse
 import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
+from evosweep.cli import AddCommand
 from evosweep.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,11 +17,19 @@ logger = logging.getLogger(__name__)
 _TRIAL_SECONDS = 2.0  # of a simulator's first play, which is then repeated twice
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_commands(add: AddCommand) -> None:
+    parser = add(check_env)
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="as for train")
 
 
-def run(args: argparse.Namespace) -> None:
+def check_env(args: argparse.Namespace) -> None:
+    """Check an environment before training on it.
+
+    evosweep check-env env=custom env.factory=tasks.maze.make env.params.size=9
+
+    It runs as in training (jit, nested vmap, scan) under a random policy. A fault gives exit status
+    2.
+    """
     from evosweep.config.compose import compose
 
     composed = compose(args.overrides)

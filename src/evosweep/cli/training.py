@@ -1,15 +1,11 @@
-"""Train a population, or a sweep of them. The same command again resumes what is unfinished.
-
-evosweep train learner=ppo env=pendulum seed=1
-evosweep train learner.lr=1e-3 'space.clip={low:0.1,high:0.3}'
-evosweep train -m learner=ppo,sac env=pendulum seed='range(5)' cluster=slurm
-evosweep train learner=sac --cfg job
-"""
+"""The commands that train."""
 
 import argparse
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 
+from evosweep.cli import AddCommand
 from evosweep.config.keys import keys_in, presets_in
 from evosweep.core.errors import InputError
 
@@ -30,7 +26,8 @@ hyperparameters, such as lr:
   learner.lr=3e-4                            fixes it"""
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_commands(add: AddCommand) -> None:
+    parser = add(train)
     parser.epilog = "\n".join(_key_lines())
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="key=value")
     parser.add_argument(
@@ -47,8 +44,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-i", "--info", nargs="?", const="all", choices=_INFO, help="how it was composed"
     )
 
+    parser = add(resume)
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="a new end, or other devices or trackers"
+    )
+    parser.add_argument(
+        "--changed-code",
+        action="store_true",
+        help="go on although your code or its data has changed, and record that",
+    )
+    parser.add_argument(
+        "--trust", action="store_true", help="call the run's factories even if not your own"
+    )
 
-def run(args: argparse.Namespace) -> None:
+
+def train(args: argparse.Namespace) -> None:
+    """Train a population, or a sweep of them. The same command again resumes what is unfinished.
+
+    evosweep train learner=ppo env=pendulum seed=1
+    evosweep train learner.lr=1e-3 'space.clip={low:0.1,high:0.3}'
+    evosweep train -m learner=ppo,sac env=pendulum seed='range(5)' cluster=slurm
+    evosweep train learner=sac --cfg job
+    """
     if flag := next((text for text in args.overrides if text.startswith("-")), None):
         raise InputError(
             f"{flag.partition('=')[0]}: expected -m, --dry-run, --cfg or --info. A setting is "
@@ -69,6 +87,23 @@ def run(args: argparse.Namespace) -> None:
         hydra_app.show_info(args.overrides, args.info)
     else:
         hydra_app.train(args.overrides, multirun=args.multirun, dry_run=args.dry_run)
+
+
+def resume(args: argparse.Namespace) -> None:
+    """Continue a run from the config that it stores, or extend a finished one.
+
+    evosweep resume runs/sac
+    evosweep resume runs/sac generations=100
+    evosweep resume runs/sac stop.env_steps=1e8 trackers=[]
+    """
+    from evosweep.config.overrides import changes_to_resume
+    from evosweep.record.reader import load_run
+
+    stored, settings = load_run(args.folder.expanduser()), changes_to_resume(args.overrides)
+
+    from evosweep.run.training import resume_run  # loads JAX, so only now
+
+    resume_run(stored, settings, changed_code=args.changed_code, trust=args.trust)
 
 
 def _key_lines() -> Iterator[str]:
