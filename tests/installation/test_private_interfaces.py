@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
-_LOADER = "hydra._internal.config_loader_impl:ConfigLoaderImpl"
 _JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher:JoblibLauncher"
 
 # The module that uses it, the name, and the arguments that it is called or overridden with.
@@ -22,23 +21,6 @@ NAMES = [
     ("process", "jax.interpreters.mlir:_platform_specific_lowerings", None),
     ("simulators.batching", "jax.experimental.buffer_callback:buffer_callback", "callback"),
     ("simulators.batching", "jax.core:eval_jaxpr", "jaxpr consts"),
-    ("config.compose", f"{_LOADER}.load_configuration", "self config_name overrides run_mode"),
-    ("config.compose", f"{_LOADER}._compose_config_from_defaults_list", "self defaults repo"),
-    ("config.compose", f"{_LOADER}._load_single_config", "self default repo"),
-    (
-        "config.compose",
-        f"{_LOADER}._parse_overrides_and_create_caching_repo",
-        "self config_name overrides",
-    ),
-    ("config.compose", "hydra._internal.config_repository:IConfigRepository", None),
-    (
-        "config.compose",
-        "hydra._internal.core_plugins.file_config_source:FileConfigSource._normalize_file_name",
-        "filename",
-    ),
-    ("config.compose", "hydra._internal.sources_registry:SourcesRegistry.register", "self type_"),
-    ("config.compose", "hydra.core.singleton:Singleton._instances", None),
-    ("sweep.hydra_app", "hydra._internal.callbacks:Callbacks", "config"),
     (
         "trackers.backends.mlflow.store",
         "mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore",

@@ -98,6 +98,7 @@ def test_a_sweep_carries_on_past_failures_and_names_them(capsys):
         (["cluster=local", "hydra.launcher.n_jobs=0"], "n_jobs"),
         (["seed=0,1"], "seed: several values need -m"),
         (["hydra/launcher=joblib"], "only with -m"),
+        (["-m", "+hydra.callbacks.log._target_=builtins.object"], "does not call them"),
         (["--seed", "3"], "--seed: expected"),
         (["--resolve"], "need --cfg"),
         (["sweeper=optuna", "seed=shuffle(range(1000000000000))"], "at most 10,000"),

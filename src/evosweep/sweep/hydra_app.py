@@ -8,11 +8,12 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -31,15 +32,18 @@ def train(overrides: Sequence[str], *, multirun: bool, dry_run: bool) -> None:
             swept = swept_keys(texts)
             mode = RunMode.MULTIRUN if swept else RunMode.RUN
             config = hydra.compose_config(CONFIG_NAME, texts, mode)
+        if config.hydra.callbacks:
+            raise InputError(
+                "hydra.callbacks: evosweep does not call them. Pass callback= to evosweep.train, "
+                "or read the runs' records."
+            )
         launched = multirun or config.hydra.mode == RunMode.MULTIRUN
         if not launched:
             _check_single(config, swept)
 
         if launched or dry_run:
-            callbacks = Callbacks(config)
-            callbacks.on_multirun_start(config=config, config_name=CONFIG_NAME)
+            callbacks: Any = Callback()  # which a launcher calls, and which does nothing
             _sweep(config, HydraContext(hydra.config_loader, callbacks), dry_run)
-            callbacks.on_multirun_end(config=config, config_name=CONFIG_NAME)
         else:
             composed = compose(texts)
 
