@@ -7,4 +7,3 @@ hydra:
   mode: MULTIRUN
   launcher:
     n_jobs: -1  # one per GPU, or else one per core
-    batch_size: "1"

@@ -308,12 +308,10 @@ def default_variables(**values: str) -> None:
         os.environ[name] = values[name]
 
 
-def confine(cores: Iterable[int], gpus: Iterable[str]) -> None:
+def confine(cores: Iterable[int]) -> None:
     """Jobs that share a machine keep to their parts of it, or JAX would take all for each."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
-    if visible := ",".join(gpus):
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
 
 
 def limit_gpu_memory(fraction: float) -> None:

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -8,9 +9,10 @@ from hypothesis import strategies as st
 from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 from sweeps.commands import ES, column, runs, started
 
+from evosweep import process
 from evosweep.cli.main import main
 from evosweep.engine import gpus
-from evosweep.sweep import task
+from evosweep.sweep.launchers import gpu_memory
 from evosweep.workers.shares import share
 
 slow = pytest.mark.slow
@@ -26,20 +28,27 @@ def test_shares_are_even_and_overlap_only_if_they_must(count, slots):
     assert set(users) <= {max(slots // count, 1), -(-slots // count)}
 
 
-def test_jobs_that_share_a_gpu_share_its_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cores: None, raising=False)
-    held, seen = [], []
-    for _ in range(4):
-        monkeypatch.setattr(os, "environ", {})
-        held.append(task.take_share(tmp_path, 4, ["3", "5"]))
-        seen.append(tuple(os.environ.values()))
-    assert seen == [("3", "0.375"), ("3", "0.375"), ("5", "0.375"), ("5", "0.375")]
+@given(st.integers(1, 40), st.integers(1, 8))
+def test_the_jobs_on_the_fullest_gpu_take_what_one_alone_would(jobs, count):
+    shares = [share(range(count), slot, jobs) for slot in range(jobs)]
+    most = max(sum(gpu in share for share in shares) for gpu in range(count))
+    assert most * gpu_memory(jobs, count) == pytest.approx(0.75)
+
+
+@slow
+def test_jobs_get_their_gpu_its_memory_and_hydras_variables(monkeypatch):
+    monkeypatch.setattr(gpus, "usable", lambda: ["3"])
+    config = *ES, "+env.params.fault=variables", "seed=0,1", "+hydra.job.env_set.MINE=yes"
+    assert main(["train", *config, *TWO_AT_ONCE]) == 0
+    seen = json.loads(Path("variables.json").read_text())
+    names = "CUDA_VISIBLE_DEVICES", "XLA_CLIENT_MEM_FRACTION", "MINE"
+    assert [seen[name] for name in names] == ["3", "0.375", "yes"]
 
 
 @pytest.mark.parametrize("name", ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION", ""])
 def test_jaxlib_takes_the_share_of_memory_or_else_the_users_own(name, monkeypatch):
     monkeypatch.setattr(os, "environ", {name: "0.2"})
-    task.take_gpu_memory(0.5)
+    process.limit_gpu_memory(0.375)
     assert generate_pjrt_gpu_plugin_options()["memory_fraction"] == (0.2 if name else 0.375)
 
 

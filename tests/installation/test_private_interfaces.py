@@ -13,8 +13,6 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
-_JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher:JoblibLauncher"
-
 # The module that uses it, the name, and the arguments that it is called or overridden with.
 NAMES = [
     ("process", "jax.interpreters.mlir:_lowerings", None),
@@ -74,10 +72,6 @@ def test_engine_lapack_finds_the_rule_of_each_factorization_in_jaxs_tables():
     rules = {**mlir._lowerings, **mlir._platform_specific_lowerings["cpu"]}
     for name in lapack._FACTORIZATIONS:
         assert callable(rules[getattr(jax.lax.linalg, f"{name}_p")].rule)
-
-
-def test_sweep_launchers_finds_the_settings_of_hydras_joblib_launcher():
-    assert pkgutil.resolve_name(_JOBLIB)(n_jobs=2).joblib == {"n_jobs": 2}
 
 
 def test_sweep_launch_finds_the_launcher_inside_hydras_optuna_sweeper():

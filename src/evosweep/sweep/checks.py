@@ -70,26 +70,21 @@ class Checked:
 
 
 class Checker:
-    """Attributes:
-    most_devices: The largest `devices` of any job.
-    """
-
     def __init__(self, runs_here: bool) -> None:
         self._runs_here = runs_here
         self._costs: dict[str, Cost] = {}
         self._codes: dict[str, Code] = {}
-        self.most_devices = 1
 
     def check(self, jobs: Sequence[Sequence[str]], labels: Sequence[str]) -> list[Checked]:
         """Raises `InputError` for the first job with a mistake."""
-        composed = []
+        composed, most_devices = [], 1
         for overrides, label in zip(jobs, labels, strict=True):
             with _blaming(label):
                 composed.append(compose(overrides, in_sweep=True))
                 if (devices := composed[-1].get("devices")) != "auto":
-                    self.most_devices = max(self.most_devices, validate(Count, devices, "devices"))
+                    most_devices = max(most_devices, validate(Count, devices, "devices"))
         # A process's number of CPU devices is set once, so it has to do for every job.
-        configure_jax(self.most_devices)
+        configure_jax(most_devices)
 
         checked = []
         for overrides, label, config in zip(jobs, labels, composed, strict=True):

@@ -1,21 +1,15 @@
 """The one way to run many runs: `run_jobs` takes resolved configs and a launcher.
 
-Sweeps call it with one of Hydra's launchers. Studies start their project's script for each job.
+Sweeps call it with one from `launchers.py`. Studies start their project's script for each job.
 """
 
 import abc
 import contextlib
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from evosweep.core.errors import RunError
 from evosweep.run import signals
-
-logger = logging.getLogger(__name__)
-
-KILLED = "its process was killed, perhaps for lack of memory"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,18 +54,6 @@ class Launcher(abc.ABC, Generic[J]):
         """Has the running jobs stop at the end of their generation, and begins no other."""
 
 
-class ProcessKilled(RunError):
-    """From a launcher whose jobs all end when the process of one dies.
-
-    Attributes:
-        at_once: How many were running.
-    """
-
-    def __init__(self, at_once: int) -> None:
-        super().__init__(KILLED)
-        self.at_once = at_once
-
-
 class Here(Launcher[J]):
     """This process, for a lone job. Its errors are the command's own."""
 
@@ -94,20 +76,6 @@ def run_jobs(
     Args:
         ended: Is given each job that has ended, with why it failed or `None`.
     """
-    batches = [list(jobs)]
     with contextlib.nullcontext() if launcher.outlives_command else signals.deferred(launcher.stop):
-        while batches:
-            batch = batches.pop()
-            left = dict.fromkeys(batch)
-            try:
-                for job, reason in launcher.launch(batch) if batch else ():
-                    del left[job]
-                    ended(job, reason)
-            except ProcessKilled as error:
-                if len(batch) == 1:
-                    ended(batch[0], KILLED)
-                    continue
-                # It took the running jobs with it. Each is tried alone, after those that waited.
-                logger.warning("A job's process was killed. The other jobs go on.")
-                running, waiting = list(left)[: error.at_once], list(left)[error.at_once :]
-                batches += [*([job] for job in running), waiting]
+        for job, reason in launcher.launch(jobs) if jobs else ():
+            ended(job, reason)

@@ -13,13 +13,14 @@ from omegaconf import DictConfig
 
 from evosweep import process
 from evosweep.config.compose import explaining_errors
+from evosweep.config.references import to_plain
 from evosweep.core.errors import InputError, RunError
-from evosweep.engine import hosts
+from evosweep.engine import gpus, hosts
 from evosweep.run import messages, overview
 from evosweep.sweep.checks import Checked, Checker, distinct
 from evosweep.sweep.jobs import Job, run_jobs
-from evosweep.sweep.launchers import HydraLauncher
-from evosweep.sweep.task import Place
+from evosweep.sweep.launchers import InTurn, Local, Plugin, Slurm, Task
+from evosweep.workers.shares import cores
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +45,8 @@ class Sweep:
     ) -> None:
         self._config, self._context, self._swept = config, context, swept
         self._intervals = intervals
-        self._launcher = HydraLauncher(config, context, at_most)
-        here = self._launcher.place is Place.HERE
+        self._launcher = _launcher(config, context, at_most)
+        here = type(self._launcher) is InTurn
         if not here:
             process.set_jax_option("jax_platforms", "cpu")  # to leave the GPUs to the jobs
         elif hosts.wanted() > 1:
@@ -70,7 +71,7 @@ class Sweep:
     def run_grid(self, jobs: Sequence[Sequence[str]]) -> None:
         checked = distinct(self._check(jobs))
         logger.info("%d job(s): %s.", len(checked), overview.tally(job.status() for job in checked))
-        with self._launcher.folder(), self._ending_with_table():
+        with self._folder(), self._ending_with_table():
             self._run(checked)
 
     def run_sweeper(self, overrides: Sequence[str]) -> None:
@@ -82,7 +83,7 @@ class Sweep:
         results = Path(self._config.hydra.sweep.dir, "optimization_results.yaml")
         if results.exists() and not results.read_bytes().startswith(b"name: optuna"):
             raise InputError(f"hydra.sweep.dir: {results} is not a sweeper's, and would be lost.")
-        with self._launcher.folder(), self._ending_with_table():
+        with self._folder(), self._ending_with_table():
             try:
                 sweeper.sweep(list(overrides))
             except ValueError:  # how Optuna says that no trial is the best
@@ -152,15 +153,34 @@ class Sweep:
         pending = [each for each in checked if each.status() not in _NEEDS_NO_JOB]
         for note in dict.fromkeys(note for each in pending for note in each.resolved.notes):
             logger.info("%s", note)
-        self._launcher.most_devices = self._checker.most_devices
         reasons: dict[Job, str | None] = {}
         try:
             run_jobs([each.job for each in pending], self._launcher, reasons.__setitem__)
+        except Exception as error:  # each launcher has its own, for a job that was killed too
+            cause = " ".join(str(error).split())[:400]
+            raise RunError(f"the launcher stopped: {type(error).__name__}: {cause}") from None
         finally:
             self._rows += [(each.label, _row(each, reasons.get(each.job))) for each in checked]
 
     def _scored(self) -> list[tuple[str, overview.Row]]:
         return [(label, row) for label, row in self._rows if _has_score(row)]
+
+    @contextlib.contextmanager
+    def _folder(self) -> Iterator[None]:
+        """Makes the sweep's own folder, and leaves none behind that holds nothing."""
+        own = self._launcher.task.folder
+        made = [folder for folder in (own, *own.parents) if not folder.exists()]
+        try:
+            own.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RunError(f"{own} cannot be made: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            self._launcher.clean_up()
+            with contextlib.suppress(OSError):
+                for folder in made:
+                    folder.rmdir()
 
     @contextlib.contextmanager
     def _ending_with_table(self) -> Iterator[None]:
@@ -174,6 +194,30 @@ class Sweep:
         if set(statuses) != {"finished"}:
             raise RunError(f"{overview.tally(statuses)}. The same command takes up what is left.")
         logger.info("%s.", overview.tally(statuses))
+
+
+def _launcher(config: DictConfig, context: HydraContext, at_most: int) -> InTurn:
+    """The one that the config chooses, for so many jobs at a time."""
+    settings = config.hydra.launcher
+    with explaining_errors():
+        variables = to_plain(config.hydra.job.env_set)
+    task = Task(Path.cwd(), Path(config.hydra.sweep.dir).absolute(), variables)
+    match settings._target_.rpartition(".")[2]:
+        case "BasicLauncher":
+            return InTurn(task)
+        case "JoblibLauncher":  # for its settings alone: one process that dies would end all
+            asked, usable = settings.n_jobs, gpus.usable()
+            if asked < 1 and asked != -1:
+                raise InputError(f"hydra.launcher.n_jobs: expected at least 1, or -1, got {asked}.")
+            at_once = min(len(usable or cores()) if asked == -1 else asked, at_most)
+            return Local(task, at_once, usable) if at_once > 1 else InTurn(task)
+        case "RayLauncher":
+            from evosweep.sweep.on_ray import Ray  # an extra
+
+            return Ray(task, to_plain(settings.ray))
+        case "SlurmLauncher":
+            return Slurm(task, config, context)
+    return Plugin(task, config, context)
 
 
 def _row(job: Checked, reason: str | None) -> overview.Row:

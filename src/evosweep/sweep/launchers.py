@@ -1,16 +1,24 @@
-"""Hydra's launchers, with what each needs to run jobs well."""
+"""Where a sweep's jobs run: in its own process, in local workers, or through a plug-in of Hydra's.
+
+Each launcher has its settings in `hydra.launcher`. Ray's is in `on_ray.py`.
+"""
 
 import contextlib
+import dataclasses
+import functools
+import gc
 import json
 import logging
+import math
 import os
+import queue
 import shlex
 import subprocess
-import threading
 import time
+import traceback
 import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,150 +27,209 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from evosweep import process
-from evosweep.core.errors import InputError, RunError
-from evosweep.engine import gpus
+from evosweep.core.errors import InputError, Interrupted, RunError, without_secrets
 from evosweep.record.files import write_bytes
 from evosweep.run import signals
-from evosweep.sweep.jobs import Job, Launcher, ProcessKilled
-from evosweep.sweep.task import JOB_FILE, Place, Task
-from evosweep.workers.shares import cores
+from evosweep.sweep.jobs import Job, Launcher
+from evosweep.workers import Failure
+from evosweep.workers.local import LocalWorker
+from evosweep.workers.shares import Share, cores, share
 
 logger = logging.getLogger(__name__)
 
-_PLACES = {
-    "BasicLauncher": Place.HERE,
-    "JoblibLauncher": Place.LOCAL,
-    "SlurmLauncher": Place.SLURM,
-    "RayLauncher": Place.RAY,
-}
+GPU_MEMORY = 0.75  # what JAX takes of a GPU that it has to itself
+
+_STOP = ".evosweep-stop"
+_JOB_FILE = "job_file"  # the key that names the file with a job's config
 _SQUEUE_SECONDS = 10
 # Of the variables that submitit would hide, these are the user's own and not the allocation's.
 _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
 _ALLOCATED_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
-class HydraLauncher(Launcher[Job]):
-    """The launcher that a config chooses.
-
-    Args:
-        at_most: How many jobs it will be given at a time.
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What a job does in the process that it is given.
 
     Attributes:
-        workers: How many local processes run jobs at once, if that is where they run.
-        most_devices: The largest `devices` of any job, since a process may run several.
+        project: The sweep's working folder.
+        folder: The sweep's own folder, through which it reaches its jobs.
+        variables: Those of `hydra.job.env_set`.
+        most_devices: The largest `devices` of any job, if the process is to run several.
+        may_exit: Whether `SystemExit` ends the process, as a cluster's signal handler intends.
+        is_requeued: Whether a job that a signal has stopped will be started again.
     """
 
-    def __init__(self, config: DictConfig, context: HydraContext, at_most: int) -> None:
-        self._config, self._context, self._settings = config, context, config.hydra.launcher
-        self._folder = Path(config.hydra.sweep.dir).absolute()
-        self._launched, self.most_devices = 0, 1
-        self.place = _PLACES.get(self._settings._target_.rpartition(".")[2], Place.OTHER)
-        self._gpus = tuple(gpus.usable()) if self.place is Place.LOCAL else ()
-        self.workers = min(self._local_workers(), at_most) if self.place is Place.LOCAL else 0
-        if self.workers == 1:  # joblib would start no process
-            self.place = Place.HERE
-        self.outlives_command = self.place is Place.SLURM
+    project: Path
+    folder: Path
+    variables: Mapping[str, str]
+    most_devices: int = 0
+    may_exit: bool = False
+    is_requeued: bool = False
 
-    @contextlib.contextmanager
-    def folder(self) -> Iterator[None]:
-        """Makes the sweep's own folder, and leaves none behind that holds nothing."""
-        made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
+    def run(self, job: Job, actors: Mapping[str, Any] | None = None) -> str | None:
+        """Returns why it failed, or `None`. `actors` are Ray's options for a trainer's workers."""
+        process.show_log()
+        if self._stop():
+            return None
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise RunError(f"{self._folder} cannot be made: {error.strerror}.") from None
+            with contextlib.chdir(self.project), process.variables(**self.variables):
+                self._train(job, actors)
+        except Interrupted:
+            if self.is_requeued:  # with a result, submitit would not wait for it
+                raise
+        except (InputError, RunError) as error:
+            logger.warning("The job failed: %s", error)
+            return str(error)
+        except (Exception, SystemExit) as error:  # a user's own code may call `sys.exit`
+            if self.may_exit and isinstance(error, SystemExit):
+                raise
+            logger.warning("The job failed:\n%s", without_secrets(traceback.format_exc()))
+            return without_secrets(f"{type(error).__name__}: {error}")
+        return None
+
+    def _stop(self) -> int:
+        with contextlib.suppress(FileNotFoundError):
+            return int((self.folder / _STOP).read_text())
+        return signals.received()
+
+    def _train(self, job: Job, actors: Mapping[str, Any] | None) -> None:
+        import jax  # only now that the process has its cores and GPUs
+
+        from evosweep.engine.devices import configure_jax
+
+        if self.most_devices:
+            configure_jax(self.most_devices)
         try:
-            yield
+            job.train(self._stop, actors)
         finally:
-            self._task(1).clean_up()
-            with contextlib.suppress(OSError):
-                for folder in made:
-                    folder.rmdir()
+            # The next job finds what it can use in the persistent cache.
+            jax.clear_caches()
+            gc.collect()
 
-    def stop(self, signal: int) -> None:
-        self._task(1).ask_to_stop(signal)
+
+class InTurn(Launcher[Job]):
+    """One job after the other, in this process. The other launchers build on it."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
 
     def launch(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
-        # On Ray, a trainer's members are spread over the cluster, and not its runs.
-        hosted = [job for job in jobs if self.place is Place.RAY and _is_trainers(job)]
-        yield from self._launch([job for job in jobs if job not in hosted], on_actors=False)
-        yield from self._launch(hosted, on_actors=True)
+        return ((job, self.task.run(job)) for job in jobs)
 
-    def _launch(self, jobs: Sequence[Job], on_actors: bool) -> Iterator[tuple[Job, str | None]]:
-        files = {job: self._folder / f".evosweep-{uuid.uuid4().hex}.json" for job in jobs}
+    def stop(self, signal: int) -> None:
+        write_bytes(self.task.folder / _STOP, b"%d" % signal)
+
+    def clean_up(self) -> None:
+        (self.task.folder / _STOP).unlink(missing_ok=True)
+
+
+class Local(InTurn):
+    """Workers on this machine, each with its share. One that dies is replaced for the next job."""
+
+    def __init__(self, task: Task, at_once: int, gpus: Sequence[str]) -> None:
+        super().__init__(task)
+        self._at_once, self._gpus = at_once, gpus
+
+    def launch(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        slots = min(self._at_once, len(jobs))
+        devices = [job.config["devices"] for job in jobs if job.config["devices"] != "auto"]
+        task = dataclasses.replace(self.task, most_devices=max(devices, default=1))
+        make = functools.partial(_in_worker, task, gpu_memory(slots, len(self._gpus)))
+        workers: dict[int, LocalWorker] = {}
+        idle = queue.SimpleQueue[int]()
+        for slot in range(slots):
+            idle.put(slot)
+
+        def run(job: Job) -> str | None:
+            slot = idle.get()
+            try:
+                if slot not in workers or not workers[slot].is_alive:
+                    own = Share(share(cores(), slot, slots), share(self._gpus, slot, slots))
+                    workers[slot] = LocalWorker(make, own)
+                    workers[slot].wait_until_ready()
+                reason: str | None = workers[slot].call("run", job)
+            except Failure as failure:
+                logger.warning("The job failed:\n%s", failure)
+                reason = str(failure).splitlines()[-1]
+            finally:
+                idle.put(slot)
+            return reason
+
+        threads = ThreadPoolExecutor(slots)
+        try:
+            yield from zip(jobs, threads.map(run, jobs), strict=True)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for worker in list(workers.values()):
+                worker.close()
+
+
+def gpu_memory(jobs: int, gpus: int) -> float:
+    """The part of its GPU's memory that each of so many jobs may take."""
+    return GPU_MEMORY / math.ceil(jobs / gpus) if gpus else 0
+
+
+def _in_worker(task: Task, gpu_memory: float) -> Task:
+    if gpu_memory:
+        process.limit_gpu_memory(gpu_memory)
+    return task
+
+
+class Plugin(InTurn):
+    """Any launcher of Hydra's. A job's config waits in a file, or Hydra would expand it."""
+
+    def __init__(self, task: Task, config: DictConfig, context: HydraContext) -> None:
+        # Hydra sets the variables itself. Only Slurm's jobs outlive the command.
+        super().__init__(
+            dataclasses.replace(
+                task, variables={}, may_exit=True, is_requeued=self.outlives_command
+            )
+        )
+        self._config, self._context, self._launched = config, context, 0
+
+    def launch(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        files = {job: self.task.folder / f".evosweep-{uuid.uuid4().hex}.json" for job in jobs}
         for job, file in files.items():
             write_bytes(file, json.dumps(job.config).encode())
-        overrides = [[*job.overrides, f"+{JOB_FILE}={files[job].name}"] for job in jobs]
+        overrides = [[*job.overrides, f"+{_JOB_FILE}={files[job].name}"] for job in jobs]
         have_ended = not self.outlives_command
         try:
-            yield from zip(jobs, self._wait_for(overrides, on_actors) if jobs else [], strict=True)
+            yield from zip(jobs, self._wait_for(overrides), strict=True)
             have_ended = True
-        except BrokenExecutor:  # a local process died, at which joblib ends the others
-            yield from ((job, None) for job, file in files.items() if not file.exists())
-            raise ProcessKilled(self.workers) from None
         finally:
             for file in files.values() if have_ended else ():
                 file.unlink(missing_ok=True)
 
-    def _wait_for(self, jobs: Sequence[Sequence[str]], on_actors: bool) -> list[str | None]:
-        task = self._task(min(self.workers, len(jobs)))
+    def _wait_for(self, jobs: Sequence[Sequence[str]]) -> list[str | None]:
+        function = functools.partial(_from_file, self.task)
+        plugin = Plugins.instance().instantiate_launcher(self._context, function, self._config)
         first, self._launched = self._launched, self._launched + len(jobs)
-        try:
-            if self.place is Place.RAY:
-                from evosweep.sweep import on_ray  # Ray is an extra
+        return [job.return_value for job in plugin.launch(jobs, first)]
 
-                start = on_ray.host if on_actors else on_ray.launch
-                return start(self._config, self._context, task, jobs, first)
-            plugin = self._plugin(task, first)
-            with self._on_slurm() if self.place is Place.SLURM else contextlib.nullcontext():
-                return [job.return_value for job in plugin.launch(jobs, first)]
-        except BrokenExecutor:
-            raise
-        except Exception as error:  # each launcher has its own, for a job that was killed too
-            cause = " ".join(str(error).split())[:400]
-            raise RunError(f"the launcher stopped: {type(error).__name__}: {cause}") from None
 
-    def _task(self, workers: int) -> Task:
-        return Task(self.place, Path.cwd(), self._folder, workers, self._gpus, self.most_devices)
+def _from_file(task: Task, config: DictConfig) -> str | None:
+    return task.run(Job(json.loads((task.folder / config[_JOB_FILE]).read_bytes()), ()))
 
-    def _plugin(self, task: Task, first_job: int) -> Any:
-        plugin: Any = Plugins.instance().instantiate_launcher(self._context, task, self._config)
-        if self.workers:
-            # Not 1, since this process has left the GPUs to others.
-            plugin.joblib["n_jobs"] = 1 if self.place is Place.HERE else max(task.workers, 2)
-            # Other arguments make joblib start other processes. The old would keep their shares.
-            plugin.joblib.update(initializer=_start_worker, initargs=(first_job,))
-        return plugin
 
-    def _local_workers(self) -> int:
-        asked: int = self._settings.n_jobs
-        if asked < 1 and asked != -1:
-            raise InputError(f"hydra.launcher.n_jobs: expected at least 1, or -1, got {asked}.")
-        return len(self._gpus or cores()) if asked == -1 else asked
+class Slurm(Plugin):
+    outlives_command = True
 
-    @contextlib.contextmanager
-    def _on_slurm(self) -> Iterator[None]:
-        """submitit stops waiting at the first job that ends without a result."""
-        name = self._settings.name
+    def _wait_for(self, jobs: Sequence[Sequence[str]]) -> list[str | None]:
+        name = self._config.hydra.launcher.name
         logger.info(
             "Logs go to %s. The jobs go on without this command; to stop them: %s",
-            *(self._folder, shlex.join(["scancel", "--name", name])),
+            *(self.task.folder, shlex.join(["scancel", "--name", name])),
         )
         try:
             with _outside_allocation():
-                yield
-        except Exception:
+                return super()._wait_for(jobs)
+        except Exception:  # submitit stops waiting at the first job that ends without a result
             command = ["squeue", "--me", "--noheader", "--name", name]
             with contextlib.suppress(OSError, subprocess.CalledProcessError):
                 while subprocess.check_output(command):
                     time.sleep(_SQUEUE_SECONDS)
             raise
-
-
-def _is_trainers(job: Job) -> bool:
-    from evosweep.learners import trainer  # JAX, which joblib's new processes must not load yet
-
-    return bool(job.config["learner"]["kind"] == trainer.KIND)
 
 
 @contextlib.contextmanager
@@ -177,15 +244,3 @@ def _outside_allocation() -> Iterator[None]:
     kept = {name: value for name, value in os.environ.items() if name.startswith(_SLURM_SETTINGS)}
     with clean_env(_ALLOCATED_GPUS), process.variables(**kept):
         yield
-
-
-def _start_worker(first_job: int) -> None:
-    """A local process ends with the sweep, and not by a signal: joblib would kill the others."""
-
-    def leave_with(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=leave_with, args=[os.getppid()], daemon=True).start()
-    signals.defer()

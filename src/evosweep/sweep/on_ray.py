@@ -3,26 +3,26 @@
 That launcher itself stops waiting at the first job whose process dies, which ends the others.
 """
 
-import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import signal
+import socket
+import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import filelock
 import ray
-from hydra.core.singleton import Singleton
-from hydra.core.utils import run_job, setup_globals
-from hydra.types import HydraContext
-from omegaconf import DictConfig, open_dict
 from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
 from evosweep import process
-from evosweep.config.references import to_plain
-from evosweep.sweep.jobs import KILLED
-from evosweep.sweep.task import Place, Task, take_gpu_memory, take_share
+from evosweep.record.files import acquire
+from evosweep.sweep.jobs import Job
+from evosweep.sweep.launchers import GPU_MEMORY, InTurn, Task
 from evosweep.workers import shares
 
 _FOR_JAX = ("JAX_", "XLA_")
@@ -33,48 +33,40 @@ _NOT_FOR_JOBS = (
     "WANDB_SERVICE",
 )
 _ONLY_FOR_TASKS = ("max_calls", "max_retries", "retry_exceptions", "num_returns")
+_SLOTS = ".evosweep-*.slot"
 
 
-def launch(
-    config: DictConfig, context: HydraContext, task: Task, jobs: Sequence[Sequence[str]], first: int
-) -> list[str | None]:
-    """Waits for the jobs, numbered from `first`. Returns for each why it failed, or `None`."""
-    setup_globals()
-    settings = to_plain(config.hydra.launcher.ray)
-    _connect(settings["init"])
-    options, private = task_options(settings)
-    remote = ray.remote(**options)(_run)
-    share = options.get("num_cpus") or 1, options.get("num_gpus") or 0
-    started = [
-        remote.remote(task, job, context, Singleton.get_state(), private, *share)
-        for job in _configs(config, context, jobs, first)
-    ]
-    return [_result(job) for job in started]
+class Ray(InTurn):
+    """A trainer's run stays in this process, and its members are spread over the cluster."""
 
+    def __init__(self, task: Task, settings: Mapping[str, Any]) -> None:
+        super().__init__(task)
+        self._settings = settings
 
-def host(
-    config: DictConfig, context: HydraContext, task: Task, jobs: Sequence[Sequence[str]], first: int
-) -> list[str | None]:
-    """Like `launch`, for trainers. The runs and their records stay in this process."""
-    setup_globals()
-    settings = to_plain(config.hydra.launcher.ray)
-    _connect(settings["init"])
-    options = {k: x for k, x in task_options(settings)[0].items() if k not in _ONLY_FOR_TASKS}
-    here = dataclasses.replace(task, place=Place.HERE, actors=options)
-    return [
-        run_job(here, job, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
-        for job in _configs(config, context, jobs, first)
-    ]
+    def launch(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        from evosweep.learners import trainer  # JAX, which Ray's workers must not load yet
 
+        _connect(self._settings["init"])
+        options, private = task_options(self._settings)
+        remote, task = ray.remote(**options)(_run), dataclasses.replace(self.task, may_exit=True)
+        share = options.get("num_cpus") or 1, options.get("num_gpus") or 0
+        hosted = [job for job in jobs if job.config["learner"]["kind"] == trainer.KIND]
+        started = {
+            job: remote.remote(task, job, private, *share) for job in jobs if job not in hosted
+        }
+        for job, pending in started.items():
+            try:
+                yield job, ray.get(pending)
+            except (WorkerCrashedError, OutOfMemoryError, NodeDiedError):
+                yield job, "its process was killed, perhaps for lack of memory"
+        actors = {name: x for name, x in options.items() if name not in _ONLY_FOR_TASKS}
+        for job in hosted:
+            yield job, self.task.run(job, actors)
 
-def _configs(
-    config: DictConfig, context: HydraContext, jobs: Sequence[Sequence[str]], first: int
-) -> Iterator[DictConfig]:
-    for number, overrides in enumerate(jobs, first):
-        job = context.config_loader.load_sweep_config(config, list(overrides))
-        with open_dict(job):
-            job.hydra.job.id, job.hydra.job.num = str(number), number
-        yield job
+    def clean_up(self) -> None:
+        super().clean_up()
+        for file in self.task.folder.glob(_SLOTS):
+            file.unlink(missing_ok=True)
 
 
 def task_options(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -118,33 +110,26 @@ def _connect(settings: Mapping[str, Any]) -> None:
 
 
 def _run(
-    task: Task,
-    config: DictConfig,
-    context: HydraContext,
-    hydra_state: Any,
-    variables: Mapping[str, str],
-    cores: float,
-    gpus: float,
+    task: Task, job: Job, variables: Mapping[str, str], cores: float, gpus: float
 ) -> str | None:
     """In a worker of Ray's, which counts a job's cores and GPU memory but enforces neither."""
-    setup_globals()
-    Singleton.set_state(hydra_state)
-    slots = max(1, math.floor(len(shares.cores()) / cores))
     if 0 < gpus < 1:
-        take_gpu_memory(gpus)
-    with (
-        contextlib.chdir(task.project),  # where Hydra makes the sweep's folder
-        process.variables(**variables),
-        take_share(task.folder, slots, ()),
-    ):
-        returned = run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
-    reason: str | None = returned.return_value
-    return reason
+        process.limit_gpu_memory(GPU_MEMORY * gpus)
+    slots = max(1, math.floor(len(shares.cores()) / cores))
+    slot, lock = _claim(task.folder, slots)
+    with lock, process.variables(**variables):
+        process.confine(shares.share(shares.cores(), slot, slots))
+        return task.run(job)
 
 
-def _result(job: Any) -> str | None:
-    try:
-        reason: str | None = ray.get(job)
-    except (WorkerCrashedError, OutOfMemoryError, NodeDiedError):
-        return KILLED
-    return reason
+def _claim(folder: Path, slots: int) -> tuple[int, filelock.AcquireReturnProxy]:
+    """Waits for a free slot on this node, which is taken while the lock is held."""
+    for tried in itertools.count():
+        name = _SLOTS.replace("*", f"{socket.gethostname()}-{tried % slots}")
+        try:
+            lock = acquire(folder / name, seconds=0)
+        except filelock.Timeout:
+            time.sleep(0.1 if tried >= slots else 0)
+        else:
+            break
+    return tried % slots, lock

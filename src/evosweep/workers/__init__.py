@@ -1,4 +1,4 @@
-"""Python objects that live in processes of their own: simulators, trainers and trackers.
+"""Python objects that live in processes of their own: simulators, trainers, trackers and jobs.
 
 A worker holds one object and runs its methods, one at a time. Whatever goes wrong in there comes
 back as a `Failure` that names the cause, and a worker ends with the process that started it.

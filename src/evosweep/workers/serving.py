@@ -59,7 +59,7 @@ def main() -> None:
     # A cluster signals every process of a job, and the run has yet to finish its generation.
     process.outlast_signals(signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
     if cores:
-        process.confine(cores, ())
+        process.confine(cores)
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(signal.SIGQUIT, stack, all_threads=False)
     serve(Connection(socket), has_grace=grace > 0)
