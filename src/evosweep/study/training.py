@@ -10,6 +10,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,6 @@ from evosweep.study.inputs import Inputs
 from evosweep.study.params import Study, Trial, read_study
 from evosweep.study.plan import Action, Planner, Step
 from evosweep.sweep.jobs import Here, Job, Launcher, run_jobs
-from evosweep.workers.commands import Command, Commands
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ LAUNCHER = "EVOSWEEP_LAUNCHER"
 RUN = "EVOSWEEP_RUN"
 """Tells `pipelines/run.sh` to use the launcher, and the stage to work on only this run."""
 
+_POLL_SECONDS = 0.1
 _FINISHED = "finished"
 _SCORES = ("fitness", "return")
 
@@ -98,22 +99,40 @@ class Scripts(Launcher[StudyJob]):
     def __init__(
         self, at_once: int = 1, variables: Mapping[str, str] = {}, to_logs: bool = False
     ) -> None:
-        self._commands, self._variables, self._to_logs = Commands(at_once), variables, to_logs
+        self._at_once, self._variables, self._to_logs = at_once, variables, to_logs
+        self._running: dict[StudyJob, subprocess.Popen[bytes]] = {}
+        self._is_stopped = False
 
     def launch(self, jobs: Sequence[StudyJob]) -> Iterator[tuple[StudyJob, str | None]]:
-        commands = [self._command(job.trial) for job in jobs]
-        for index, status in self._commands.run(commands):
-            yield jobs[index], _reason(status, commands[index].log) if status else None
+        waiting = list(jobs)
+        while self._running or (waiting and not self._is_stopped):
+            if waiting and len(self._running) < self._at_once and not self._is_stopped:
+                job = waiting.pop(0)
+                self._running[job] = self._start(job.trial)
+            else:
+                time.sleep(_POLL_SECONDS)
+            for job in [job for job, script in self._running.items() if script.poll() is not None]:
+                status = self._running.pop(job).returncode
+                yield job, _reason(status, self._log(job.trial)) if status else None
 
     def stop(self, signal: int) -> None:
-        self._commands.stop(signal)
+        self._is_stopped = True
+        for script in list(self._running.values()):
+            script.send_signal(signal)
 
-    def _command(self, trial: Trial) -> Command:
-        return Command(
-            ["sh", "pipelines/run.sh", "train", "--arm", trial.arm.name, "--seed", trial.seed],
-            {**self._variables, RUN: trial.name, "DVC_STAGE": trial.stage},
-            project.LOGS / f"{trial.name}.log" if self._to_logs else None,
-        )
+    def _log(self, trial: Trial) -> Path | None:
+        return project.LOGS / f"{trial.name}.log" if self._to_logs else None
+
+    def _start(self, trial: Trial) -> subprocess.Popen[bytes]:
+        command = ["sh", "pipelines/run.sh", "train", "--arm", trial.arm.name, "--seed", trial.seed]
+        variables = {**os.environ, **self._variables, RUN: trial.name, "DVC_STAGE": trial.stage}
+        log = self._log(trial)
+        if log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("wb") if log else contextlib.nullcontext() as output:
+            return subprocess.Popen(
+                command, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
 
 
 def _reason(exit_status: int, log: Path | None) -> str:
