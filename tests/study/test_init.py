@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,17 @@ def test_a_new_project_reproduces_at_once_and_leaves_git_only_the_lock_file(proj
     )
     assert (project.root / "study/report/index.html").is_file()
     assert project.run("git", "status", "--porcelain") == "?? dvc.lock\n"
+
+
+def test_dvc_reads_a_new_project_as_a_stage_for_each_run_before_the_report(project):
+    graph = project.run(BIN / "dvc", "dag", "--dot")
+    runs = [f"train@{arm}-{seed}" for arm in ("pbt", "random") for seed in (0, 1)]
+    edges = set(re.findall(r'"(.+)" -> "(.+)"', graph))
+    assert edges == {
+        *(("compose", stage) for stage in (*runs, "report", "publish")),
+        *((run, stage) for run in runs for stage in ("report", "publish")),
+        ("report", "publish"),
+    }
 
 
 @pytest.mark.slow
