@@ -37,6 +37,7 @@ from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
 from evosweep.rl.task import Task
 
+LONGEST_HOLD = 64  # steps for which a random action is repeated, as exploration begins
 MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
 CRITIC_STEPS_PER_ACTOR_STEP = 2
 _PREFILL_ENVS = 16
@@ -79,6 +80,7 @@ class ReplayConfig(AgentConfig):
 class Config(ReplayConfig, LearnerConfig):
     num_envs: BatchSize
     rollout_length: Count
+    exploration_steps: Natural
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -111,7 +113,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         agent_key, env_key = jax.random.split(key)
-        episodes = rollout.start_many(env_key, task, config.num_envs)
+        memory = jnp.asarray(rollout.NOTHING_HELD) if config.exploration_steps else None
+        episodes = rollout.start_many(env_key, task, config.num_envs, memory)
         return State(off_policy.init_agent(agent_key), off_policy.init_normalizer(buffer), episodes)
 
     def step(
@@ -120,6 +123,10 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         """Explores, and adds the transitions to the buffer. `learn` follows."""
         collect_key, _ = jax.random.split(key)
         act = actor.exploring(_policy(state), hp)
+        if config.exploration_steps:
+            over = clock * (config.num_envs * config.rollout_length / config.exploration_steps)
+            left = jnp.maximum(1 - over, 0)
+            act = rollout.with_held_actions(act, task, left, LONGEST_HOLD**left)
         episodes, steps, collected = rollout.collect(
             collect_key, task, act, state.episodes, config.rollout_length, split
         )
@@ -250,7 +257,8 @@ class OffPolicy:
             split: Shares out each batch.
             average_critic: For a critic that is shared more widely than the actor.
         """
-        agent, hp = self.agent, self.config.with_settings(hp)
+        hp = self.config.with_settings(hp)
+        agent = self.agent
         critic_steps = CRITIC_STEPS_PER_ACTOR_STEP if agent.update_actor else 1
         size, actions = self.config.batch_size, agent.actor.actions.outputs
         place_key, noise_key = jax.random.split(key)

@@ -221,7 +221,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
         start = (state.model, state.optimizer), jnp.array(False)
         (trained, _), metrics = config.passes(key, descend, start, sequences, hp["epochs"], split)
-        return *trained, metrics
+        model, optimizer_state = trained
+        return model, optimizer_state, metrics
 
     def policy(state: State) -> ActorParameters:
         return ActorParameters(state.model.actor, state.observations)

@@ -58,7 +58,7 @@ ADDED_KEYS: dict[str, Record] = {
         "trainer": {"workers": "auto", "timeout": None, "check": True},
     },
     "learner=ppo": _PPO | {"initial_std": math.exp(-0.5)},
-    "learner=off_policy": _REPLAY,
+    "learner=off_policy": _REPLAY | {"exploration_steps": 0},
     "learner=erl": _REPLAY,
     "learner=cem_rl": _REPLAY,
     "learner=es": _ACTOR | {"scout_fraction": 0.0},

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
@@ -20,6 +21,7 @@ from evosweep.rl.task import Task, Values
 
 T = TypeVar("T")
 
+NOTHING_HELD = np.zeros(2, np.int32)
 _LONGEST_RECORDED, _SAMPLED = 5000, 1000  # steps of an episode
 
 
@@ -99,6 +101,28 @@ def random_policy(env: Env) -> Act:
         return actions.random_action(key, legal_options(obs, columns)), memory
 
     return act
+
+
+def with_held_actions(act: Act, env: Env, chance: jax.Array, longest: jax.Array) -> Act:
+    """By that chance, a step begins to repeat a random action (Dabney et al. 2021).
+
+    Actions that are drawn anew at each step cancel out, and lead nowhere far. How long one is held
+    is log-uniform. The memory starts as `NOTHING_HELD`, and keeps the seed of the action, not the
+    action itself, so that it stays legal.
+    """
+    random = random_policy(env)
+
+    def act_or_hold(key: jax.Array, obs: jax.Array, memory: Memory) -> tuple[jax.Array, Memory]:
+        assert memory is not None
+        act_key, draw_key, seed_key = jax.random.split(key, 3)
+        begins, length = jax.random.uniform(draw_key, (2,))
+        seed = jax.random.randint(seed_key, (), 0, 2**31 - 1, jnp.int32)
+        steps = jnp.where(begins < chance, longest**length, 0).astype(jnp.int32)
+        seed, steps_left = jnp.where(memory[1] > 0, memory, jnp.array([seed, steps]))
+        held, own = random(jax.random.key(seed), obs, None)[0], act(act_key, obs, None)[0]
+        return select(steps_left > 0, held, own), jnp.array([seed, steps_left - 1])
+
+    return act_or_hold
 
 
 def advance(
