@@ -34,6 +34,16 @@ def unravel(like: Any, flat: jax.Array) -> Any:
     return jax.tree.unflatten(structure, shaped)
 
 
+def widened(tree: Any, first: Any, second: Any) -> Any:
+    """In dtypes that hold both others': environments often reset a float field to a plain 0."""
+
+    def widen(leaf: Any, a: Any, b: Any) -> Any:
+        is_key = jnp.issubdtype(b.dtype, jax.dtypes.prng_key)
+        return leaf if is_key else jnp.asarray(leaf, jnp.result_type(a, b))
+
+    return jax.tree.map(widen, tree, first, second)
+
+
 def all_finite(tree: Any) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)], bool).all()
 

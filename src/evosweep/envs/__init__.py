@@ -4,25 +4,37 @@ A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`
 """
 
 import contextlib
+import dataclasses
 import importlib
 import re
 import sys
 from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.settings import Count, Settings, section, validate
 from evosweep.plugins.factory import as_declared
 from evosweep.plugins.modules import find_module, naming_extras, require
+from evosweep.rl.frames import framed, with_action_repeat, with_frame_stack
+from evosweep.rl.kinds import mask_columns
+from evosweep.rl.spaces import find_images, kind_of
 from evosweep.simulators.source import SimulatorSettings, Trials
+
+# Far above real use, so that a slip of the finger cannot exhaust the memory.
+MAX_FRAMES = 1024
 
 
 class EnvConfig(Settings):
     suite: str
     name: str
     max_steps: Count | None = None  # the environment's own limit by default
+    frame_stack: Annotated[Count, Field(le=MAX_FRAMES)] = 1
+    action_repeat: Annotated[Count, Field(le=MAX_FRAMES)] = 1
+    find_jax_images: bool = True  # or else JAX has only a lone (height, width, channels) as one
 
     def resolved(self) -> "EnvConfig":
         """The config as it is recorded and fingerprinted, such as with its name spelled right."""
@@ -52,7 +64,17 @@ def env_config(config: Mapping[str, Any], trials: Trials | None = None) -> EnvCo
 def build_env(config: EnvConfig) -> Env:
     with naming_extras("env: it"):
         env: Env = find_module(sys.modules[__name__], config.suite, "env.suite").build(config)
-    return env
+    is_masked = mask_columns(kind_of(env.observation_space), kind_of(env.action_space))
+    if config.action_repeat > 1 and is_masked:
+        raise InputError(
+            "env.action_repeat: this environment has an action mask, so an action that is legal "
+            "now may be illegal when it is repeated. Leave it at 1."
+        )
+    if framed(env).simulator is None:
+        if config.find_jax_images and (images := find_images(env.observation_space)):
+            env = dataclasses.replace(framed(env), images=images)
+        env = with_action_repeat(env, config.action_repeat)
+    return with_frame_stack(env, config.frame_stack)
 
 
 def import_suite(module: str, extra: str) -> ModuleType:

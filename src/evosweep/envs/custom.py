@@ -61,7 +61,7 @@ def build(config: Config) -> Env:
     if is_tried or _suite(made) == "gymnasium":
         if not config.makes_anew:
             raise InputError(MANY_ARE_NEEDED)
-        return simulated(_source(config), config.max_steps)
+        return simulated(_source(config), config)
     env = _adapted(made, config)
     for key, field in SimulatorSettings.model_fields.items():
         is_stored = key in ("fallback_max_steps", "find_images")  # a record does not tell its kind

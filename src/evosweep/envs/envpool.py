@@ -3,11 +3,11 @@
 from functools import partial
 
 from evosweep.core.arguments import Arguments
+from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs.gymnasium import simulated
 from evosweep.simulators.instances import EnvPoolInstances
-from evosweep.simulators.simulator import SimulatedEnv
 from evosweep.simulators.source import SimulatorSettings, Source
 
 _OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_episode_steps")
@@ -27,7 +27,7 @@ class Config(SimulatorSettings, EnvConfig):
         return self.model_copy(update={"name": name, "params": params})
 
 
-def build(config: Config) -> SimulatedEnv:
+def build(config: Config) -> Env:
     params = config.params | ({"max_episode_steps": config.max_steps} if config.max_steps else {})
     make = partial(EnvPoolInstances, config.name, params, config.observed)
-    return simulated(Source(make, {}, config, may_share_state=False), config.max_steps)
+    return simulated(Source(make, {}, config, may_share_state=False), config)

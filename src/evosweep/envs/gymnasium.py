@@ -21,11 +21,12 @@ from evosweep.core.errors import InputError
 from evosweep.envs import EnvConfig, import_suite, spelled_as_in
 from evosweep.envs._contract import check_declarations, discrete_faults, may_have_faults, refuse
 from evosweep.plugins import sources
+from evosweep.rl.frames import FramedEnv
 from evosweep.rl.spaces import find_images, kind_of
 from evosweep.simulators import WRAPPER, rows
 from evosweep.simulators.instances import GymnasiumInstances
 from evosweep.simulators.probe import Description, Probe
-from evosweep.simulators.simulator import SimulatedEnv, Simulator
+from evosweep.simulators.simulator import Simulator
 from evosweep.simulators.source import USUAL_TIMEOUT, SimulatorSettings, Source
 from evosweep.workers import Failure
 from evosweep.workers.shares import Share
@@ -46,7 +47,7 @@ class Config(SimulatorSettings, EnvConfig):
         return self.name.rpartition(":")[0]
 
 
-def build(config: Config) -> SimulatedEnv:
+def build(config: Config) -> Env:
     gymnasium, spec = import_suite("gymnasium", "gymnasium"), _spec(config.name)
     if spec.entry_point is None:
         raise InputError(f"env.name: {config.name} is registered only as a vector environment.")
@@ -54,7 +55,7 @@ def build(config: Config) -> SimulatedEnv:
     options = {"disable_env_checker": True, "max_episode_steps": config.max_steps}
     make = partial(gymnasium.make, spec, **{**options, **config.params})
     files = sources.loaded_own_files() if own_code(config) else {}
-    return simulated(source_of(make, files, config), config.max_steps)
+    return simulated(source_of(make, files, config), config)
 
 
 def own_code(config: Config) -> Any:
@@ -87,21 +88,22 @@ def _spec(name: str) -> Any:
     return registry[spelled_as_in(registry, plain, "Gymnasium", advice=own)]
 
 
-def simulated(source: Source, max_steps: int | None) -> SimulatedEnv:
+def simulated(source: Source, config: EnvConfig) -> Env:
     """Tries the simulator out, unless that was done for this config already."""
     found, key = source.settings.trials.found, source.settings.key
-    is_new = key not in found
+    is_new, max_steps = key not in found, config.max_steps
     description = _describe(source) if is_new else found[key]
     if not max_steps and not (description.limit and description.limit[0] == WRAPPER):
         max_steps = source.settings.fallback_max_steps
     limit = max_steps or (description.limit and description.limit[1])
-    simulator = Simulator(source, description, limit or STEP_CAP)
+    simulator = Simulator(source, description, limit or STEP_CAP, config.action_repeat)
     spaces = description.observation_space, description.action_space
     parts = simulator.reset, simulator.step, *spaces, simulator.max_steps
     check_declarations(Env(*parts))
-    env = SimulatedEnv(
+    env = FramedEnv(
         *(*parts, simulator.render if description.can_render else None),
         open_ended=not limit,
+        action_repeat=config.action_repeat,
         simulator=simulator,
         images=find_images(description.observation_space) if source.settings.find_images else {},
     )

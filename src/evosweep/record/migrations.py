@@ -27,6 +27,7 @@ _ACTOR: Record = {"privileged": [], "network": None, "network_params": {}, "netw
 _CRITIC = _ACTOR | {"critic_sizes": None, "critic_layer_norm": False}
 _PPO = _CRITIC | dict.fromkeys(("weight_decay", "max_kl", "target_kl"))
 _REPLAY = _CRITIC | {"normalize_rewards": False, "critics": 2, "pessimism": 1.0}
+_ENV: Record = {"frame_stack": 1, "action_repeat": 1, "find_jax_images": False}
 _SIMULATOR: Record = {
     "workers": "auto",
     "instances": None,
@@ -64,11 +65,14 @@ ADDED_KEYS: dict[str, Record] = {
     "learner=es": _ACTOR | {"scout_fraction": 0.0},
     "scheduler=noise_aware": {"team_size": 1, "solo_generations": 1},
     "scheduler=pb2": {"window_generations": 1},
-    "env=custom": _SIMULATOR,
-    "env=envpool": _SIMULATOR,
-    "env=gymnasium": _SIMULATOR,
-    "env=jumanji": {"fallback_max_steps": None},
-    "env=playground": {"observed": None},
+    "env=brax": _ENV,
+    "env=custom": _ENV | _SIMULATOR,
+    "env=envpool": _ENV | _SIMULATOR,
+    "env=gymnasium": _ENV | _SIMULATOR,
+    "env=gymnax": _ENV,
+    "env=jumanji": _ENV | {"fallback_max_steps": None},
+    "env=none": _ENV,
+    "env=playground": _ENV | {"observed": None},
 }
 """Each key that a stored config may lack, with the value that says what evosweep did without it.
 

@@ -15,10 +15,11 @@ from pydantic import TypeAdapter, model_validator
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import MASK, Env, Space
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.settings import Natural
+from evosweep.core.settings import Count, Natural
 from evosweep.core.trees import ravel
 from evosweep.plugins import sources
 from evosweep.rl import distributions, normalizer
+from evosweep.rl.frames import FrameStack, framed
 from evosweep.rl.kinds import DictKind, Kind, legal_options, mask_columns
 from evosweep.rl.networks import (
     MAX_WEIGHTS,
@@ -52,10 +53,12 @@ class ActorParameters(NamedTuple):
 class Actor:
     """Attributes:
     head: How outputs become actions. Choices are categorical under all but `q_values`.
+    observation_space: That of one frame. `observations` are stacks of `frame_stack` of them.
     masked: Whether it keeps to the observation's `action_mask`.
     privileged: The parts of a dictionary observation that only a critic sees.
     trunk: Imported when the network is first used, and not by describing or reading.
-    images: The arrays of the observation that go through convolutions, unless it is a plain grid.
+    images: The arrays of a frame that go through convolutions, unless it is a plain grid.
+    action_repeat: The environment's steps for which each of its actions holds.
     """
 
     head: Head
@@ -68,18 +71,24 @@ class Actor:
     privileged: tuple[str, ...] = ()
     trunk: Trunk | None = None
     images: Images = field(default_factory=dict)
+    frame_stack: int = 1
+    action_repeat: int = 1
+
+    @cached_property
+    def stack(self) -> FrameStack:
+        return FrameStack(self.observation_space, self.frame_stack)
 
     @cached_property
     def observations(self) -> Kind:
-        return kind_of(self.observation_space)
+        return self.stack.kind
 
     @cached_property
     def visible(self) -> Kind:
-        """The observations without their privileged parts."""
+        """A frame without its privileged parts."""
         if not self.privileged:
-            return self.observations
-        assert isinstance(self.observations, DictKind)
-        return DictKind(self._without_privileged(self.observations.parts))
+            return self.stack.frame
+        assert isinstance(self.stack.frame, DictKind)
+        return DictKind(self._without_privileged(self.stack.frame.parts))
 
     @cached_property
     def actions(self) -> Kind:
@@ -91,7 +100,7 @@ class Actor:
         shape = self.observations.feature_shape
         scale = 1.0 if self.head == "q_values" else 0.01
         network = Network(self.architecture, shape, outputs, scale, self.memory_size)
-        if self.images:
+        if self.images or (self.frame_stack > 1 and not self.trunk):
             return dataclasses.replace(network, arrays=partial(self._arrays, self.visible))
         if not (self.trunk or self.privileged):
             return network
@@ -110,8 +119,10 @@ class Actor:
     def _arrays(self, seen: Kind, features: jax.Array) -> list[jax.Array]:
         """Those that are `seen`: an image as a grid, and any other flat."""
         arrays = seen.flatten("obs", self.observations.by_part(features))
+        is_grid = len(self.stack.frame.feature_shape) == 3
+        images, leading = self.images or ({"obs": 0} if is_grid else {}), int(self.frame_stack > 1)
         return [
-            as_grid(array, self.images[name]) if name in self.images else array.ravel()
+            as_grid(array, images[name] + leading) if name in images else array.ravel()
             for name, array in arrays.items()
         ]
 
@@ -130,18 +141,18 @@ class Actor:
     def critic(self, extra_inputs: int = 0) -> Network:
         """A network like the actor's that gives one value, and sees the privileged parts too."""
         view = self.observations.by_part if self.trunk else None
-        arrays = partial(self._arrays, self.observations) if self.images else None
+        arrays = partial(self._arrays, self.observations) if self.network.arrays else None
         network = dataclasses.replace(self.network, view=view, arrays=arrays)
         return dataclasses.replace(network, outputs=1, output_scale=1.0, extra_inputs=extra_inputs)
 
     def features(self, obs: Any) -> jax.Array:
-        """Those of an observation in the environment's units, which needs no privileged part."""
+        """Those of a frame in the environment's units, which needs no privileged part."""
         if not self.privileged:
-            return self.observations.features(obs)
-        assert isinstance(self.observations, DictKind)
+            return self.stack.frame.features(obs)
+        assert isinstance(self.stack.frame, DictKind)
         each = [
             jnp.zeros(part.feature_size) if name in self.privileged else part.features(obs[name])
-            for name, part in self.observations.parts.items()
+            for name, part in self.stack.frame.parts.items()
         ]
         return ravel(each)
 
@@ -212,7 +223,7 @@ class Actor:
         return {
             "head": self.head,
             "architecture": self.architecture.model_dump(mode="json"),
-            "observation_space": self.observations.describe(as_action=False),
+            "observation_space": self.stack.frame.describe(as_action=False),
             "action_space": self.actions.describe(as_action=True),
             "normalize_observations": self.normalize_observations,
             "memory_size": self.memory_size,
@@ -220,6 +231,8 @@ class Actor:
             **({"privileged": list(self.privileged)} if self.privileged else {}),
             **({"trunk": self.trunk.model_dump()} if self.trunk else {}),
             **({"images": dict(self.images)} if self.images else {}),
+            **({"frame_stack": self.frame_stack} if self.frame_stack > 1 else {}),
+            **({"action_repeat": self.action_repeat} if self.action_repeat > 1 else {}),
         }
 
     @classmethod
@@ -235,6 +248,8 @@ class Actor:
             privileged=tuple(description.get("privileged", ())),
             trunk=TypeAdapter(Trunk | None).validate_python(description.get("trunk")),
             images=TypeAdapter(dict[str, Natural]).validate_python(description.get("images", {})),
+            frame_stack=TypeAdapter(Count).validate_python(description.get("frame_stack", 1)),
+            action_repeat=TypeAdapter(Count).validate_python(description.get("action_repeat", 1)),
         )
 
 
@@ -286,17 +301,20 @@ class ActorConfig(Architecture):
                 f"are {env.action_space}. Declare both bounds, or use learner=ppo."
             )
         self._check_privileged(env)
+        env = framed(env)
         actor = Actor(
             head if actions.dimensions or head == "q_values" else "categorical",
             Architecture(**{name: getattr(self, name) for name in Architecture.model_fields}),
-            env.observation_space,
+            env.stack.frame_space,
             env.action_space,
             self.normalize_observations,
             memory_size,
             masked=mask_columns(observations, actions) is not None,
             privileged=tuple(sorted(set(self.privileged))),
             trunk=self.trunk,
-            images={} if self.trunk else getattr(env, "images", {}),
+            images={} if self.trunk else env.images,
+            frame_stack=env.frame_stack,
+            action_repeat=env.action_repeat,
         )
         network = actor.network
         weights = _checked_weights(network, "hidden_sizes")

@@ -14,6 +14,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.learner import ENV_STEPS, Episodes, Metrics, Sum, mean_of, of_task
 from evosweep.core.trees import select
 from evosweep.rl.actor import Act, Actor, ActorParameters
+from evosweep.rl.frames import Stacked
 from evosweep.rl.kinds import legal_options, mask_columns
 from evosweep.rl.networks import Memory
 from evosweep.rl.spaces import kind_of
@@ -70,8 +71,7 @@ def start(key: jax.Array, task: Task, memory: Memory = None) -> Episode:
     """An episode that is played at once."""
     if task.simulator is None:
         return _first(task, *task.reset(key), memory)
-    state, obs = task.simulator.begin(key)
-    return _first(task, state, kind_of(task.observation_space).features(obs), memory)
+    return _first_simulated(task, *task.simulator.begin(key), memory)
 
 
 def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) -> Episode:
@@ -86,10 +86,9 @@ def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> E
     if task.simulator is None:
         restarted: Episode = select(where, start(key, task, memory), episode)
         return restarted
-    state, obs = task.simulator.restart(key, episode.state, where)  # which cannot be undone
-    fresh = _first(task, None, kind_of(task.observation_space).features(obs), memory)
-    restarted = select(where, fresh, episode._replace(state=None))
-    return restarted._replace(state=state)
+    position, frame = task.simulator.restart(key, _position(episode), where)  # for good
+    fresh = _first_simulated(task, None, frame, memory)
+    return _at(position, select(where, fresh, _at(None, episode)))
 
 
 def random_policy(env: Env) -> Act:
@@ -154,9 +153,9 @@ def collect(
 
     def run(key: jax.Array, episode: Episode) -> tuple[Episode, Any]:
         if task.simulator:  # whose instance may be gone, as after a resume
-            state, is_lost = task.simulator.rejoin(episode.state)
+            position, is_lost = task.simulator.rejoin(_position(episode))
             spare_key = jax.random.fold_in(key, 3 * steps)
-            episode = restart(spare_key, task, episode._replace(state=state), is_lost)
+            episode = restart(spare_key, task, _at(position, episode), is_lost)
         return jax.lax.scan(take_step, episode, jax.random.split(key, (steps, 3)))
 
     keys = jax.random.split(key, len(episodes.obs))
@@ -265,6 +264,23 @@ def scorer(
 
 def _first(task: Task, state: Any, obs: jax.Array, memory: Memory) -> Episode:
     return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32), task.no_steps())
+
+
+def _first_simulated(task: Task, position: Any, frame: Any, memory: Memory) -> Episode:
+    state, obs = task.stack.begin(position, frame)
+    return _first(task, state, task.stack.kind.features(obs), memory)
+
+
+def _position(episode: Episode) -> Any:
+    """The simulator's part of its state."""
+    return episode.state.inner if isinstance(episode.state, Stacked) else episode.state
+
+
+def _at(position: Any, episode: Episode) -> Episode:
+    is_stacked = isinstance(episode.state, Stacked)
+    return episode._replace(
+        state=Stacked(position, episode.state.frames) if is_stacked else position
+    )
 
 
 def _whole_episode(task: Task, run: Callable[[jax.Array], T]) -> Callable[[jax.Array], T]:

@@ -5,7 +5,7 @@ A network sees one float32 array, and gives a discrete action or a flat vector i
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +16,15 @@ from evosweep.core.goal import RETURN, TASK_WEIGHT, WEIGHT, Goal, Reduction, fin
 from evosweep.core.learner import Episodes, HyperValues
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
-from evosweep.core.trees import all_finite
+from evosweep.core.trees import all_finite, widened
+from evosweep.rl.frames import REPEATS, FramedEnv, fields_of, framed
 from evosweep.rl.spaces import kind_of
-
-if TYPE_CHECKING:
-    from evosweep.simulators.simulator import Simulator
 
 Values = Mapping[str, jax.Array]
 """A number for each of the task's metrics."""
 
 _ONLY_THE_RETURN = Goal()
+_OWN_STEPS = f"{REPEATS}/count"
 _FOLDS: dict[Reduction, Callable[[jax.Array, jax.Array], jax.Array]] = {
     "sum": jnp.add,
     "mean": jnp.add,
@@ -35,7 +34,7 @@ _FOLDS: dict[Reduction, Callable[[jax.Array, jax.Array], jax.Array]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Env):
+class Task(FramedEnv):
     """Its observations and actions are a network's, and its info is flat and in float32.
 
     Attributes:
@@ -44,8 +43,6 @@ class Task(Env):
         sampled: Whether the episodes that give a fitness are played with sampled actions.
         terms: The metrics in the training reward, by the hyperparameter that weighs each.
         scored_on: The task that members are scored on, if it is not this one.
-        simulator: What takes its steps, if that is not JAX.
-        images: Those in a simulator's observation.
     """
 
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
@@ -53,19 +50,28 @@ class Task(Env):
     sampled: bool = False
     terms: Mapping[str, str] = field(default_factory=dict)
     scored_on: "Task | None" = None
-    simulator: "Simulator | None" = None
-    images: Mapping[str, int] = field(default_factory=dict)
 
     def no_steps(self) -> Values:
         """The metrics so far of an episode that has just begun."""
-        first = {name: -jnp.inf if how == "max" else 0 for name, how in self.metrics.items()}
+        first = {name: -jnp.inf if how == "max" else 0 for name, how in self._folded.items()}
         return {name: jnp.float32(value) for name, value in first.items()}
 
     def with_step(self, so_far: Values, info: Values) -> Values:
-        return {name: _FOLDS[how](so_far[name], info[name]) for name, how in self.metrics.items()}
+        return {
+            name: _FOLDS[how](so_far[name], info.get(f"{REPEATS}/{how}/{name}", info[name]))
+            for name, how in self._folded.items()
+        }
 
     def per_episode(self, so_far: Values, length: jax.Array) -> Values:
-        return {k: x / length if self.metrics[k] == "mean" else x for k, x in so_far.items()}
+        steps = so_far.get(_OWN_STEPS, length)
+        metrics = {name: x for name, x in so_far.items() if name != _OWN_STEPS}
+        return {k: x / steps if self.metrics[k] == "mean" else x for k, x in metrics.items()}
+
+    @property
+    def _folded(self) -> Mapping[str, Reduction]:
+        """A metric is one of the environment's own steps, however many of them an action takes."""
+        is_counted = self.action_repeat > 1 and self.metrics
+        return {**self.metrics, _OWN_STEPS: "sum"} if is_counted else self.metrics
 
     def scored(self, total_reward: jax.Array, length: jax.Array, so_far: Values) -> Episodes:
         """A whole episode. If it diverged, it has no fitness, whatever the metric says."""
@@ -109,10 +115,11 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
     observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
     key = jax.eval_shape(jax.random.key, 0)
     before, after, info = jax.eval_shape(lambda key: _first_step(key, env), key)
+    info = {name: x for name, x in info.items() if not name.startswith(f"{REPEATS}/")}
     terms = _terms(sorted(weights), info)
 
     def settled(state: Any) -> Any:
-        return jax.tree.map(_widen, state, before, after)
+        return widened(state, before, after)
 
     def reset(key: jax.Array) -> tuple[Any, jax.Array]:
         state, obs = env.reset(key)
@@ -130,14 +137,11 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
 
     chosen = {find_metric(k, info, f"metrics.{k}"): how for k, how in goal.metrics.items()}
     return Task(
-        *(reset, step, env.observation_space, env.action_space, env.max_steps, env.render),
+        **fields_of(framed(env), FramedEnv) | {"reset": reset, "step": step},
         metrics={name: chosen.get(name, "sum") for name in info},
         fitness=_spelled_as_in(info, goal.fitness),
         sampled=goal.scoring.actions == "sampled",
         terms=terms,
-        open_ended=env.open_ended,
-        simulator=getattr(env, "simulator", None),
-        images=getattr(env, "images", {}),
     )
 
 
@@ -170,10 +174,3 @@ def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array
 def _flat_info(result: Step) -> dict[str, jax.Array]:
     flat = flatten(result.info, "/")
     return {name: jnp.asarray(value, jnp.float32).reshape(()) for name, value in flat.items()}
-
-
-def _widen(leaf: Any, before: jax.ShapeDtypeStruct, after: jax.ShapeDtypeStruct) -> jax.Array:
-    """Gives a leaf one dtype for good: environments often reset a float field to a plain 0."""
-    if jnp.issubdtype(after.dtype, jax.dtypes.prng_key):
-        return leaf
-    return jnp.asarray(leaf, jnp.result_type(before, after))

@@ -25,6 +25,20 @@ class Past(NamedTuple):
     earned: float = math.nan  # the sum of its rewards, if that is known
 
 
+class Repeats(NamedTuple):
+    """How many of the simulator's steps an action takes, unless its episode ends before."""
+
+    usual: int = 1
+    last: int = 1  # for the action that reaches the time limit
+
+    def columns(self, metrics: int) -> int:
+        """Those after the outcome: each step's metrics, and then how many steps were taken."""
+        return metrics if self.usual == 1 else self.usual * metrics + 1
+
+
+_ONCE = Repeats()
+
+
 class Usage(NamedTuple):
     instances: int
     memory: int  # of the processes that hold them, in bytes
@@ -44,9 +58,14 @@ class InstanceCache:
     """
 
     def __init__(
-        self, make: MakeInstances, metrics: Sequence[str], most: int | None, memory: float | None
+        self,
+        make: MakeInstances,
+        metrics: Sequence[str],
+        most: int | None,
+        memory: float | None,
+        repeats: Repeats = _ONCE,
     ) -> None:
-        self._instances, self._metrics = make(), metrics
+        self._instances, self._metrics, self._repeats = make(), metrics, repeats
         self._most, self._memory = most or 2**31, memory or math.inf
         self._obs_width = rows.width(self._instances.observation_space)
         self._free = list(range(len(self._instances)))
@@ -76,12 +95,14 @@ class InstanceCache:
         found = [self._held.pop(handle, MISSED) for handle in handles]
         given = np.frombuffer(actions, np.float32).reshape(len(found), -1)
         if MISSED not in found and math.isfinite(given.sum(dtype=float)):
-            results = self._step(found, given)
+            results = self._act(found, given, is_last)
         else:  # A simulator may crash or hang on NaN, so it is given none.
-            columns = self._obs_width + OUTCOME + len(self._metrics)
+            columns = self._obs_width + OUTCOME + self._repeats.columns(len(self._metrics))
             results = np.full((len(found), columns), np.nan, np.float32)
             if some := np.flatnonzero(np.isfinite(given).all(1) & (np.array(found) >= 0)).tolist():
-                results[some] = self._step([found[i] for i in some], given[some])
+                results[some] = self._act(
+                    [found[i] for i in some], given[some], [is_last[i] for i in some]
+                )
         hold = [x and not last for x, last in zip(self._goes_on(results), is_last, strict=True)]
         return self._put_back(found, hold), results.tobytes()
 
@@ -129,6 +150,25 @@ class InstanceCache:
     def close(self) -> None:
         self._instances.close()
 
+    def _act(self, indices: list[int], actions: np.ndarray, is_last: list[bool]) -> np.ndarray:
+        """Repeats the actions: the last observation and flags, and the sum of the rewards."""
+        if self._repeats.usual == 1:
+            return self._step(indices, actions)
+        reward, first = self._obs_width, self._obs_width + OUTCOME
+        results = np.zeros((len(indices), first + self._repeats.columns(len(self._metrics))), "f4")
+        wanted = np.where(is_last, self._repeats.last, self._repeats.usual)
+        going = np.arange(len(indices))
+        while len(going):
+            stepped = self._step([indices[i] for i in going], actions[going])
+            stepped[:, reward] += results[going, reward]
+            results[going, :first] = stepped[:, :first]
+            count = int(results[going[0], -1])
+            place = first + count * len(self._metrics)
+            results[going, place : place + len(self._metrics)] = stepped[:, first:]
+            results[going, -1] = count + 1
+            going = going[np.array(self._goes_on(stepped)) & (wanted[going] > count + 1)]
+        return results
+
     def _step(self, indices: list[int], actions: np.ndarray) -> np.ndarray:
         obs, outcome, metrics = self._instances.step(indices, actions)
         self._unrecorded |= metrics.keys() - self._metrics
@@ -146,7 +186,7 @@ class InstanceCache:
         obs, goes_on = self._instances.reset(indices, [past.seed]), True
         earned = np.float32(0)
         for action in past.actions:
-            results = self._step(indices, action[None])
+            results = self._act(indices, action[None], [False])
             obs, goes_on = results[:, : self._obs_width], self._goes_on(results)[0]
             earned += results[0, self._obs_width]
             if not goes_on:

@@ -12,7 +12,7 @@ import numpy as np
 
 from evosweep.core.errors import RunError
 from evosweep.simulators.apart import InstancesApart
-from evosweep.simulators.cache import InstanceCache
+from evosweep.simulators.cache import InstanceCache, Repeats
 from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
 from evosweep.workers import Failure
 from evosweep.workers.local import InProcess, LocalWorker
@@ -32,6 +32,7 @@ class Pool:
         self,
         source: Source,
         metrics: Sequence[str],
+        repeats: Repeats,
         count: int,
         instances: int | None,
         memory: float | None,
@@ -41,7 +42,9 @@ class Pool:
         self.count, self._source, self._size = count, source, max(count, 1)
         self._each = instances and instances // self._size
         memory = memory and memory / self._size
-        self._cache = partial(InstanceCache, metrics=metrics, most=self._each, memory=memory)
+        self._cache = partial(
+            InstanceCache, metrics=metrics, most=self._each, memory=memory, repeats=repeats
+        )
         self._workers: list[Worker] = []
         self._seconds = source.settings.timeout or USUAL_TIMEOUT
         self._starting = threading.Lock()

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +13,9 @@ import numpy as np
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
+from evosweep.rl.frames import info_of_repeats
 from evosweep.simulators import Beginning, requests, rows
-from evosweep.simulators.cache import MISSED, NO_HANDLE, OUTCOME, Usage
+from evosweep.simulators.cache import MISSED, NO_HANDLE, OUTCOME, Repeats, Usage
 from evosweep.simulators.pool import Pool
 from evosweep.simulators.probe import Description
 from evosweep.simulators.requests import (
@@ -43,10 +44,15 @@ class Simulator:
 
     Attributes:
         replays: Whether a seed and the actions bring an instance to where an episode stood.
+        max_steps: The most actions in an episode. The argument counts the simulator's own steps.
     """
 
-    def __init__(self, source: Source, description: Description, max_steps: int) -> None:
-        self._source, self.description, self.max_steps = source, description, max_steps
+    def __init__(
+        self, source: Source, description: Description, max_steps: int, action_repeat: int = 1
+    ) -> None:
+        self._source, self.description = source, description
+        self.max_steps = -(-max_steps // action_repeat)
+        self._repeats = Repeats(action_repeat, max_steps - (self.max_steps - 1) * action_repeat)
         self.replays = description.replays
         self.history = History()
         self.metrics = sorted(description.metrics | set(source.settings.metrics))
@@ -127,19 +133,21 @@ class Simulator:
             raise InputError("env.instances: with scoring.params, at least 2 are needed.")
         has_workers = self._source.parcel() is not None
         memory = settings.memory_gb and settings.memory_gb * 2**30 / parts
+        pool = partial(Pool, self._source, self.metrics, self._repeats)
         if self.description.shares_state:
             if not has_workers and parts > 1:
                 raise InputError(_NEEDS_WORKERS)
             lasting = 0 if self.replays else self._training_envs + 2 * devices
             most = (instances or max(_USUAL_PROCESSES, lasting)) if has_workers else 1
-            return Pool(self._source, self.metrics, 0, most, memory, apart=has_workers)
+            return pool(0, most, memory, apart=has_workers)
         count = settings.workers
         if count == "auto":
-            is_slow = self.description.step_seconds > _WORTH_A_WORKER and len(cores()) > 1
+            seconds = self._repeats.usual * self.description.step_seconds
+            is_slow = seconds > _WORTH_A_WORKER and len(cores()) > 1
             # In one process, the devices would race for instances that differ from each other.
             needs_workers = settings.timeout or settings.memory_gb or not self.replays
             count = len(cores()) if has_workers and (is_slow or needs_workers) else 0
-        return Pool(self._source, self.metrics, min(count, instances or count), instances, memory)
+        return pool(min(count, instances or count), instances, memory)
 
     def _room(self, devices: int, for_training: bool) -> int | None:
         room = self.pool.room(devices)
@@ -171,7 +179,7 @@ class Simulator:
                 self.pool, self._replayable, at, where, results, actions, self.max_steps
             )
 
-        width = self._obs_width + OUTCOME + len(self.metrics)
+        width = self._obs_width + OUTCOME + self._repeats.columns(len(self.metrics))
         after, results = self._ask(step, at, ~at.has_ended, width, action)
         idle = jnp.concatenate([at.obs, jnp.zeros(width - self._obs_width, "f4").at[1].set(1)])
         results = jnp.where(at.has_ended, idle, results)
@@ -184,7 +192,7 @@ class Simulator:
             has_ended=after.ticket <= NO_HANDLE,
         )
         reward, terminated, truncated = outcome[0], outcome[1] != 0, outcome[2] != 0
-        info = dict(zip(self.metrics, metrics, strict=True))
+        info = self._info(metrics)
         return after, Step(self._observation(obs), reward, terminated, truncated, info)
 
     def rejoin(self, at: Position) -> tuple[Position, jax.Array]:
@@ -231,6 +239,12 @@ class Simulator:
         after = after._replace(obs=jnp.where(where, obs, at.obs), has_ended=at.has_ended & ~where)
         return after, self._observation(after.obs)
 
+    def _info(self, row: jax.Array) -> dict[str, Any]:
+        if self._repeats.usual == 1:
+            return dict(zip(self.metrics, row, strict=True))
+        each = row[:-1].reshape(self._repeats.usual, len(self.metrics)).T
+        return info_of_repeats(dict(zip(self.metrics, each, strict=True)), row[-1].astype("i4"))
+
     def _observation(self, row: jax.Array) -> Any:
         batch = rows.from_rows(self.description.observation_space, row[None])
         return jax.tree.map(lambda x: x[0], batch)
@@ -263,18 +277,6 @@ class Simulator:
 
         worker, handle, earlier, results = as_one_batch(ask_all)(device, at, where, *more)
         return at._replace(worker=worker, ticket=handle, earlier=earlier), results
-
-
-@dataclass(frozen=True, kw_only=True)
-class SimulatedEnv(Env):
-    """Its `reset` and `step` are pure as any other's, if the simulator `replays`.
-
-    Attributes:
-        images: Those in its observation.
-    """
-
-    simulator: Simulator
-    images: Mapping[str, int]
 
 
 def simulators_of(env: Env | None) -> list[Simulator]:
