@@ -15,7 +15,7 @@ import evosweep
 from evosweep import Box, InputError
 from evosweep.cli.main import main
 from evosweep.rl.actor import Actor, ActorConfig
-from evosweep.rl.spaces import find_images
+from evosweep.rl.images import find_images
 from evosweep.simulators.wrappers import without_normalizers
 
 

@@ -93,6 +93,10 @@ def _facts(name: str, env: "Task", findings: "Findings") -> str:
     from evosweep.run.messages import means, result
 
     facts = {"observations": f"{env.observation_space}", "actions": f"{env.action_space}"}
+    if env.frame_stack > 1:
+        facts["observations"] += f", the latest {env.frame_stack} frames"
+    if env.action_repeat > 1:
+        facts["actions"] += f"; a step below is {env.action_repeat} of the environment's own"
     if mask_columns(kind_of(env.observation_space), kind_of(env.action_space)):
         facts["action mask"] = "found; only legal actions are taken"
     if count := len(findings.returns):

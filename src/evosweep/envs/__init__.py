@@ -20,8 +20,9 @@ from evosweep.core.settings import Count, Settings, section, validate
 from evosweep.plugins.factory import as_declared
 from evosweep.plugins.modules import find_module, naming_extras, require
 from evosweep.rl.frames import framed, with_action_repeat, with_frame_stack
+from evosweep.rl.images import find_images
 from evosweep.rl.kinds import mask_columns
-from evosweep.rl.spaces import find_images, kind_of
+from evosweep.rl.spaces import kind_of
 from evosweep.simulators.source import SimulatorSettings, Trials
 
 # Far above real use, so that a slip of the finger cannot exhaust the memory.

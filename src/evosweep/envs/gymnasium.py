@@ -22,7 +22,8 @@ from evosweep.envs import EnvConfig, import_suite, spelled_as_in
 from evosweep.envs._contract import check_declarations, discrete_faults, may_have_faults, refuse
 from evosweep.plugins import sources
 from evosweep.rl.frames import FramedEnv
-from evosweep.rl.spaces import find_images, kind_of
+from evosweep.rl.images import find_images
+from evosweep.rl.spaces import kind_of
 from evosweep.simulators import WRAPPER, rows
 from evosweep.simulators.instances import GymnasiumInstances
 from evosweep.simulators.probe import Description, Probe

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from evosweep.core.env import MASK
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.trees import by_path, from_paths
+from evosweep.policy.memory import distribution_at, respond, state_size
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.kinds import Kind
 from evosweep.simulators.rows import flat_mask, sizes, with_mask
@@ -47,7 +49,8 @@ class Policy:
 
         Args:
             obs: One observation, or a batch of any shape.
-            state: A recurrent policy's memory, from the call before. `None` starts an episode.
+            state: From the call before, for a policy that is recurrent, stacks frames or repeats
+                actions. `None` starts an episode.
             key: Draws an exploring action in place of the greedy one. PPO, SAC and discrete `es`
                 sample from their distribution, and DQN is ε-greedy. The others add noise: the
                 champion's `exploration_noise`, or else 0.1 of half the action's range.
@@ -80,7 +83,7 @@ class Policy:
         Args:
             obs: One observation, or a batch of any shape.
             action: One for each observation.
-            state: As for `act`.
+            state: As for `act`, but an action that is still to be repeated is ignored.
 
         Returns:
             The log-probability, or for continuous actions the log-density, of each.
@@ -104,19 +107,18 @@ class Policy:
         return self._log_prob(self._parameters, obs, memory, action).reshape(batch)
 
     def initial_state(self, *batch_shape: int) -> jax.Array | None:
-        """A recurrent policy's memory at the start of an episode.
+        """The `state` of `act` at the start of an episode.
 
         Args:
             *batch_shape: That of the observations which it will go with.
 
         Returns:
-            The memory, or `None` if the policy is not recurrent.
+            The state, or `None` if the policy keeps none.
 
         Examples:
             >>> state = jnp.where(done[:, None], policy.initial_state(), state)
         """
-        size = self._actor.memory_size
-        return jnp.zeros((*batch_shape, size)) if size else None
+        return jnp.zeros((*batch_shape, self._state_size)) if self._state_size else None
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """The network's and the normalizer's arrays.
@@ -146,6 +148,10 @@ class Policy:
             raise InputError(f"This policy {ONLY_WEIGHTS}")
         return self._known_actor
 
+    @cached_property
+    def _state_size(self) -> int:
+        return state_size(self._actor)
+
     def _inputs(self, obs: Any, state: ArrayLike | None) -> tuple[tuple[int, ...], Any, Any]:
         batch, rows = _as_rows(self._actor.visible, "obs", obs)
         _check_discrete(self._actor.visible, rows)
@@ -155,23 +161,20 @@ class Policy:
         if state is not None and jnp.shape(state) != memory.shape:
             raise InputError(f"state: expected shape {memory.shape}, got {jnp.shape(state)}.")
         memory = memory if state is None else jnp.asarray(state, jnp.float32)
-        return batch, rows, memory.reshape(-1, self._actor.memory_size)
-
-    def _observe(self, parameters: ActorParameters, obs: Any, memory: Any) -> tuple[Any, Any]:
-        features = self._actor.features(obs)
-        return self._actor.observe(parameters, features, memory, self._hp)
+        return batch, rows, memory.reshape(-1, self._state_size)
 
     def _act_once(
         self, parameters: ActorParameters, obs: Any, memory: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Any]:
-        distribution, memory = self._observe(parameters, obs, memory)
-        action = distribution.mode() if key is None else distribution.sample(key)
-        return self._actor.actions.to_env(action), memory
+        def choose(distribution: Any) -> Any:
+            return distribution.mode() if key is None else distribution.sample(key)
+
+        return respond(self._actor, parameters, obs, memory, choose, self._hp)
 
     def _log_prob_once(
         self, parameters: ActorParameters, obs: Any, memory: Any, action: Any
     ) -> jax.Array:
-        distribution, _ = self._observe(parameters, obs, memory)
+        distribution = distribution_at(self._actor, parameters, obs, memory, self._hp)
         actions = self._actor.actions
         own, correction = actions.from_env(action)
         log_prob = distribution.log_prob(own) + correction

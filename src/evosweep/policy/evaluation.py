@@ -193,7 +193,8 @@ def reopen_env(
     if isinstance(config, Factory):
         config = _found(config, run, trust, objects)
     elif "env" in objects:
-        config = custom_env.Config(suite="custom", factory=objects["env"])
+        frames = config.model_dump(include={"frame_stack", "action_repeat"})
+        config = custom_env.Config(suite="custom", factory=objects["env"], **frames)
     elif module := config.imports():
         admit_module("env.name", module, run.path, trust)
     config = config.resolved()

@@ -24,6 +24,7 @@ from evosweep.record import layout
 from evosweep.record.policy import DESCRIPTION, leaders, policy_folder, read_policy, read_trainer
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.frames import framed
 from evosweep.rl.networks import naming_learner_keys
 from evosweep.rl.spaces import kind_of
 
@@ -92,7 +93,7 @@ def actor_of(path: Path, description: Mapping[str, Any]) -> Actor:
 def check_suits(actor: Actor, env: Env | Actor) -> None:
     """Refuses an environment with other observations or actions. Their bounds may differ."""
     theirs = actor.observation_space, actor.action_space
-    ours = env.observation_space, env.action_space
+    ours = (env if isinstance(env, Actor) else framed(env)).stack.frame_space, env.action_space
     if [*map(_form, theirs)] != [*map(_form, ours)]:
         raise InputError(
             "The policy observes {} and acts in {}, but the environment has {} and {}.".format(

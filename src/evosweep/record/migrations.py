@@ -23,7 +23,13 @@ Record = dict[str, Any]
 
 # Config keys
 
-_ACTOR: Record = {"privileged": [], "network": None, "network_params": {}, "network_source": None}
+_ACTOR: Record = {
+    "privileged": [],
+    "network": None,
+    "network_params": {},
+    "network_source": None,
+    "scale_pixels": False,
+}
 _CRITIC = _ACTOR | {"critic_sizes": None, "critic_layer_norm": False}
 _PPO = _CRITIC | dict.fromkeys(("weight_decay", "max_kl", "target_kl"))
 _REPLAY = _CRITIC | {"normalize_rewards": False, "critics": 2, "pessimism": 1.0}

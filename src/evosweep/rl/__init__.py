@@ -53,7 +53,10 @@ class Network(NamedTuple):
 
 
 def policy_network(
-    env: Env, hidden_sizes: Sequence[int] = (64, 64), activation: Activation = "tanh"
+    env: Env,
+    hidden_sizes: Sequence[int] = (64, 64),
+    activation: Activation = "tanh",
+    pixels: bool = False,
 ) -> Network:
     """The network of PPO's policy. It keeps to an `action_mask`, and has convolutions for a grid.
 
@@ -61,6 +64,7 @@ def policy_network(
         env: The environment that it acts in.
         hidden_sizes: The dense layers.
         activation: `tanh`, `relu`, `elu` or `silu`.
+        pixels: Whether large images are scaled and get strided convolutions, as PPO's do.
 
     Returns:
         A network whose output is a distribution, with the methods `sample(key)`, `mode()`,
@@ -71,7 +75,7 @@ def policy_network(
         >>> weights = actor.init(key)
         >>> act = lambda key, obs: actor.apply(weights, obs).sample(key)
     """
-    actor = _actor(env, hidden_sizes, activation)
+    actor = _actor(env, hidden_sizes, activation, pixels)
 
     def apply(weights: Weights, obs: jax.Array) -> Any:
         return actor.observe(ActorParameters(weights, None), obs, None)[0]
@@ -80,7 +84,10 @@ def policy_network(
 
 
 def value_network(
-    env: Env, hidden_sizes: Sequence[int] = (64, 64), activation: Activation = "tanh"
+    env: Env,
+    hidden_sizes: Sequence[int] = (64, 64),
+    activation: Activation = "tanh",
+    pixels: bool = False,
 ) -> Network:
     """The network of PPO's critic.
 
@@ -88,6 +95,7 @@ def value_network(
         env: The environment whose observations it takes.
         hidden_sizes: The dense layers.
         activation: `tanh`, `relu`, `elu` or `silu`.
+        pixels: As for `policy_network`.
 
     Returns:
         A network whose output is one number.
@@ -96,8 +104,14 @@ def value_network(
         >>> critic = rl.value_network(env)
         >>> value = functools.partial(critic.apply, critic.init(key))
     """
-    critic = _actor(env, hidden_sizes, activation).critic()
-    return Network(critic.init, lambda weights, obs: critic.apply(weights, obs)[0][0])
+    actor = _actor(env, hidden_sizes, activation, pixels)
+    critic = actor.critic()
+
+    def apply(weights: Weights, obs: jax.Array) -> jax.Array:
+        value: jax.Array = critic.apply(weights, actor.normalize(None, obs))[0][0]
+        return value
+
+    return Network(critic.init, apply)
 
 
 def start(key: jax.Array, env: Env, count: int) -> rollout.Episode:
@@ -209,10 +223,11 @@ def play(
     return jax.vmap(lambda key: rollout.play(key, task, policy))(jax.random.split(key, episodes))
 
 
-def _actor(env: Env, hidden_sizes: Sequence[int], activation: Activation) -> Actor:
-    layers = {"hidden_sizes": hidden_sizes, "activation": activation, "conv_channels": [16]}
+def _actor(env: Env, hidden_sizes: Sequence[int], activation: Activation, pixels: bool) -> Actor:
+    layers = {"hidden_sizes": hidden_sizes, "activation": activation}
+    images = {"conv_channels": "auto" if pixels else [16], "scale_pixels": pixels}
     plain = {"layer_norm": False, "normalize_observations": False}
-    config: ActorConfig = validate(ActorConfig, layers | plain)
+    config: ActorConfig = validate(ActorConfig, layers | images | plain)
     return config.actor("gaussian", env)
 
 

@@ -20,9 +20,11 @@ from evosweep.core.trees import ravel
 from evosweep.plugins import sources
 from evosweep.rl import distributions, normalizer
 from evosweep.rl.frames import FrameStack, framed
+from evosweep.rl.images import Bounds, Images, as_grid, grids_in, large_grids, pixel_bounds
 from evosweep.rl.kinds import DictKind, Kind, legal_options, mask_columns
 from evosweep.rl.networks import (
     MAX_WEIGHTS,
+    SMALL_GRID_CHANNELS,
     Architecture,
     Layers,
     Memory,
@@ -31,7 +33,7 @@ from evosweep.rl.networks import (
     Weights,
     naming_learner_keys,
 )
-from evosweep.rl.spaces import Images, as_grid, kind_of, read_space
+from evosweep.rl.spaces import kind_of, read_space
 
 Head = Literal["categorical", "gaussian", "tanh_gaussian", "deterministic", "q_values"]
 Act = Callable[[jax.Array, jax.Array, Memory], tuple[jax.Array, Memory]]
@@ -58,6 +60,7 @@ class Actor:
     privileged: The parts of a dictionary observation that only a critic sees.
     trunk: Imported when the network is first used, and not by describing or reading.
     images: The arrays of a frame that go through convolutions, unless it is a plain grid.
+    pixels: The bounds of the arrays that are scaled to [0, 1] in place of being normalized.
     action_repeat: The environment's steps for which each of its actions holds.
     """
 
@@ -71,6 +74,7 @@ class Actor:
     privileged: tuple[str, ...] = ()
     trunk: Trunk | None = None
     images: Images = field(default_factory=dict)
+    pixels: Bounds = field(default_factory=dict)
     frame_stack: int = 1
     action_repeat: int = 1
 
@@ -119,8 +123,7 @@ class Actor:
     def _arrays(self, seen: Kind, features: jax.Array) -> list[jax.Array]:
         """Those that are `seen`: an image as a grid, and any other flat."""
         arrays = seen.flatten("obs", self.observations.by_part(features))
-        is_grid = len(self.stack.frame.feature_shape) == 3
-        images, leading = self.images or ({"obs": 0} if is_grid else {}), int(self.frame_stack > 1)
+        images, leading = grids_in(self.observation_space, self.images), int(self.frame_stack > 1)
         return [
             as_grid(array, images[name] + leading) if name in images else array.ravel()
             for name, array in arrays.items()
@@ -136,7 +139,9 @@ class Actor:
         return ActorParameters(weights, self.init_normalizer())
 
     def init_normalizer(self) -> normalizer.Moments | None:
-        return normalizer.init(self.network.input_shape) if self.normalize_observations else None
+        others = self.observations.arrays("obs").keys() - self.pixels.keys()
+        is_needed = self.normalize_observations and others
+        return normalizer.init(self.network.input_shape) if is_needed else None
 
     def critic(self, extra_inputs: int = 0) -> Network:
         """A network like the actor's that gives one value, and sees the privileged parts too."""
@@ -159,6 +164,11 @@ class Actor:
     def normalize(self, moments: normalizer.Moments | None, obs: jax.Array) -> jax.Array:
         """Leaves the action mask as it is."""
         normalized = normalizer.normalize(moments, obs)
+        if self.pixels:
+            raw, parts = map(self.observations.split_features, (obs, normalized))
+            for name, (low, high) in self.pixels.items():
+                parts[name] = (raw[name] - low) / (high - low)
+            normalized = jnp.concatenate(list(parts.values()), -1)
         if self._mask_columns is None:
             return normalized
         is_mask = np.zeros(obs.shape[-1], bool)
@@ -231,6 +241,7 @@ class Actor:
             **({"privileged": list(self.privileged)} if self.privileged else {}),
             **({"trunk": self.trunk.model_dump()} if self.trunk else {}),
             **({"images": dict(self.images)} if self.images else {}),
+            **({"pixels": {k: list(x) for k, x in self.pixels.items()}} if self.pixels else {}),
             **({"frame_stack": self.frame_stack} if self.frame_stack > 1 else {}),
             **({"action_repeat": self.action_repeat} if self.action_repeat > 1 else {}),
         }
@@ -248,6 +259,7 @@ class Actor:
             privileged=tuple(description.get("privileged", ())),
             trunk=TypeAdapter(Trunk | None).validate_python(description.get("trunk")),
             images=TypeAdapter(dict[str, Natural]).validate_python(description.get("images", {})),
+            pixels=TypeAdapter(Bounds).validate_python(description.get("pixels", {})),
             frame_stack=TypeAdapter(Count).validate_python(description.get("frame_stack", 1)),
             action_repeat=TypeAdapter(Count).validate_python(description.get("action_repeat", 1)),
         )
@@ -257,6 +269,7 @@ class ActorConfig(Architecture):
     """The settings that every reinforcement learner has for its actor."""
 
     normalize_observations: bool
+    scale_pixels: bool = True
     privileged: tuple[str, ...] = ()
     network: str | None = None
     network_params: Arguments = Arguments()
@@ -302,9 +315,13 @@ class ActorConfig(Architecture):
             )
         self._check_privileged(env)
         env = framed(env)
+        large = large_grids(env.stack.frame_space, env.images)
+        layers = {name: getattr(self, name) for name in Architecture.model_fields}
+        if self.conv_channels == "auto" and (self.trunk or not large):  # the same network
+            layers["conv_channels"] = SMALL_GRID_CHANNELS
         actor = Actor(
             head if actions.dimensions or head == "q_values" else "categorical",
-            Architecture(**{name: getattr(self, name) for name in Architecture.model_fields}),
+            Architecture(**layers),
             env.stack.frame_space,
             env.action_space,
             self.normalize_observations,
@@ -313,6 +330,7 @@ class ActorConfig(Architecture):
             privileged=tuple(sorted(set(self.privileged))),
             trunk=self.trunk,
             images={} if self.trunk else env.images,
+            pixels=pixel_bounds(large) if self.scale_pixels else {},
             frame_stack=env.frame_stack,
             action_repeat=env.action_repeat,
         )

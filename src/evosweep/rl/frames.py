@@ -17,8 +17,9 @@ from evosweep.core.env import MASK, Box, Discrete, Env, MultiBinary, MultiDiscre
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
 from evosweep.core.trees import select, widened
+from evosweep.rl.images import Images
 from evosweep.rl.kinds import Kind
-from evosweep.rl.spaces import Images, kind_of
+from evosweep.rl.spaces import kind_of
 
 if TYPE_CHECKING:
     from evosweep.simulators.simulator import Simulator

@@ -155,11 +155,12 @@ class Kind(abc.ABC):
             return indices, vector
         return indices if self.choices else vector
 
-    def split_features(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def split_features(self, rows: Any) -> dict[str, Any]:
         """The columns of flattened features that belong to each of the `arrays` of `obs`."""
         arrays = self.arrays("obs")
         ends = np.cumsum([kind.feature_size for kind in arrays.values()])
-        return dict(zip(arrays, np.split(rows, ends[:-1], axis=-1), strict=True))
+        split: Any = jnp.split if isinstance(rows, jax.Array) else np.split
+        return dict(zip(arrays, split(rows, ends[:-1], axis=-1), strict=True))
 
 
 class ArrayKind(Kind):

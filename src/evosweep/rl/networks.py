@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import flax.errors
 import flax.linen as nn
@@ -29,6 +29,9 @@ MAX_WEIGHTS = 10**8  # of one network
 Layers = Annotated[tuple[Annotated[Count, Field(le=MAX_WIDTH)], ...], Field(max_length=MAX_LAYERS)]
 
 KERNEL_SIZE = 3
+SMALL_GRID_CHANNELS = (16,)  # what `auto` gives a grid that is not large
+LARGE_SIDE = 32  # A grid is large if its height and its width are at least this.
+IMAGE_FEATURES = 128  # what `auto` makes of a large one
 LAYER_NORM_EPSILON = 1e-5
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": nn.relu, "elu": nn.elu, "silu": nn.silu}
 
@@ -40,7 +43,29 @@ class Architecture(Settings):
     hidden_sizes: Layers
     activation: Activation
     layer_norm: bool
-    conv_channels: Layers  # 3×3 layers, used for grids only
+    conv_channels: Layers | Literal["auto"]  # 3×3 layers for grids, or layers by each one's size
+
+
+class Convolution(NamedTuple):
+    channels: int
+    size: int  # a multiple of the stride
+    stride: int
+
+
+def is_large(sides: tuple[int, ...]) -> bool:
+    return min(sides) >= LARGE_SIDE
+
+
+def strided_convolutions(sides: tuple[int, ...]) -> list[Convolution]:
+    """Those of Mnih et al. (2015) for 64×64 to 100×100, and one more whenever the size doubles.
+
+    This is what `auto` means in a stored policy, so another rule needs another name.
+    """
+    layers = [Convolution(32, 8, 4) if min(sides) >= 2 * LARGE_SIDE else Convolution(32, 4, 2)]
+    side = min(sides) // layers[0].stride
+    while side > 12:
+        layers, side = [*layers, Convolution(64, 4, 2)], side // 2
+    return [*layers, Convolution(64, KERNEL_SIZE, 1)]
 
 
 @dataclass(frozen=True)
@@ -133,11 +158,8 @@ class _Layers(nn.Module):
             )
         arrays = self.network.arrays(x) if self.network.arrays else [x]
         for place, x in enumerate(arrays):
-            for index, channels in enumerate(architecture.conv_channels):
-                if x.ndim == 3 and min(x.shape[:2]) >= KERNEL_SIZE:
-                    name = f"conv_{index}" if len(arrays) == 1 else f"conv_{index}_of_{place}"
-                    x = activation(_dense(channels, name)(_patches(x)))
-            arrays[place] = x.ravel()
+            suffix = "" if len(arrays) == 1 else f"_of_{place}"
+            arrays[place] = (_convolved(x, architecture, suffix) if x.ndim == 3 else x).ravel()
 
         x = jnp.concatenate(arrays if extra is None else [*arrays, extra])
         for index, size in enumerate(architecture.hidden_sizes):
@@ -155,6 +177,31 @@ class _Layers(nn.Module):
         return _dense(self.network.outputs, "output", self.network.output_scale)(x), memory
 
 
+def _convolved(x: jax.Array, architecture: Architecture, suffix: str) -> jax.Array:
+    """Within a compact module, whose layers these become."""
+    channels = architecture.conv_channels
+    if channels == "auto" and is_large(x.shape[:2]):
+        return _encoded(x, suffix)
+    activation: Any = _ACTIVATIONS[architecture.activation]
+    for index, size in enumerate(SMALL_GRID_CHANNELS if channels == "auto" else channels):
+        if min(x.shape[:2]) >= KERNEL_SIZE:
+            x = activation(_dense(size, f"conv_{index}{suffix}")(_patches(x, KERNEL_SIZE)))
+    return x
+
+
+def _encoded(x: jax.Array, suffix: str) -> jax.Array:
+    """Strided convolutions, and a normalized layer as in DrQ (Kostrikov et al. 2020).
+
+    Without it, thousands of features would saturate the next layer, and drown any other input.
+    """
+    for index, (channels, size, stride) in enumerate(strided_convolutions(x.shape[:2])):
+        patches = _patches(_blocks(x, stride), size // stride)
+        x = nn.relu(_dense(channels, f"conv_{index}{suffix}")(patches))
+    x = _dense(IMAGE_FEATURES, f"image{suffix}")(x.ravel())
+    norm = nn.LayerNorm(LAYER_NORM_EPSILON, use_fast_variance=False, name=f"image_norm{suffix}")
+    return jnp.tanh(norm(x))
+
+
 def _own(trunk: Callable[[Any], Any], obs: Any) -> Any:
     try:
         return trunk(obs)
@@ -168,16 +215,24 @@ def _dense(size: int, name: str, scale: float = math.sqrt(2)) -> nn.Dense:
     return nn.Dense(size, kernel_init=nn.initializers.orthogonal(scale), name=name)
 
 
-def _patches(grid: jax.Array) -> jax.Array:
-    """Each 3×3 patch as a vector, so that a convolution is a matrix product.
+def _patches(grid: jax.Array, size: int) -> jax.Array:
+    """Each square patch as a vector, so that a convolution is a matrix product.
 
-    Mapped over members' weights, a real convolution becomes a grouped one, which is far slower.
+    Mapped over members' weights, a real convolution becomes a grouped one, which is far slower. On
+    a CPU, so is its gradient within a loop, even for one member.
     """
-    height, width = (size - KERNEL_SIZE + 1 for size in grid.shape[:2])
-    offsets = range(KERNEL_SIZE)
+    height, width = (side - size + 1 for side in grid.shape[:2])
+    offsets = range(size)
     return jnp.concatenate(
         [grid[i : i + height, j : j + width] for i in offsets for j in offsets], -1
     )
+
+
+def _blocks(grid: jax.Array, stride: int) -> jax.Array:
+    """Each square of `stride` cells as one cell. Zeros fill the last ones, so no edge is unseen."""
+    grid = jnp.pad(grid, [(0, -side % stride) for side in grid.shape[:2]] + [(0, 0)])
+    height, width = (side // stride for side in grid.shape[:2])
+    return grid.reshape(height, stride, width, -1).swapaxes(1, 2).reshape(height, width, -1)
 
 
 class Trunk(Factory):

@@ -1,4 +1,4 @@
-"""The kinds of arrays, `kind_of` to find the kind of any space, and which arrays are images."""
+"""The kinds of arrays, and `kind_of` to find the kind of any space."""
 
 import math
 import numbers
@@ -9,17 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.env import MASK, Box, Discrete, MultiBinary, MultiDiscrete, Space
+from evosweep.core.env import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from evosweep.rl.kinds import ArrayKind, DictKind, Kind, TupleKind
 
 MAX_OPTIONS = 2**24  # the replay buffer holds an index as float32
 LARGEST_INTEGER = 2**22  # up to which a float32 in [-1, 1] can be scaled to every whole number
 _STANDS_FOR_INFINITY = 1e30
-
-Images = Mapping[str, int]
-"""By an array's name, such as `obs.pixels`: the axis of its height. That of its width follows."""
-
-_COLOURS = 4  # at most
 
 
 class BoxKind(ArrayKind):
@@ -287,42 +282,3 @@ def read_space(description: Mapping[str, Any]) -> Space:
     if description["type"] == TupleKind.name:
         return tuple(map(read_space, description["parts"]))
     return {kind.name: kind for kind in _ARRAYS.values()}[description["type"]].read(description)
-
-
-def find_images(space: Space) -> Images:
-    """Empty for a lone array of (height, width, channels), which networks take as it is.
-
-    The axes may be in any order: Gymnasium's wrappers drop the axis of colours, stack frames in
-    front, and put pixels beside a state.
-    """
-    arrays = {name: kind.space for name, kind in kind_of(space).arrays("obs").items()}
-    boxes = {k: x for k, x in arrays.items() if isinstance(x, Box) and MASK not in k.split(".")}
-    found = {name: axis for name, box in boxes.items() if (axis := _height_axis(box)) is not None}
-    return {} if found == {"obs": 0} and len(arrays["obs"].shape) == 3 else found
-
-
-def as_grid(image: jax.Array, height_axis: int) -> jax.Array:
-    """(height, width, channels), with frames and colours as the channels."""
-    image = jnp.moveaxis(image, (height_axis, height_axis + 1), (0, 1))
-    return image.reshape(*image.shape[:2], -1)
-
-
-def _height_axis(box: Box) -> int | None:
-    shape = box.shape
-    if len(shape) == 2:
-        return 0 if _holds_pixels(box, shape) else None
-    if len(shape) < 3:
-        return None
-    first, second, third = shape[-3:]
-    could_be_last = third <= _COLOURS or first == second
-    is_few = first < min(second, third) and (first <= _COLOURS or _holds_pixels(box, shape[-2:]))
-    channels_first = not could_be_last and (second == third or is_few)
-    return len(shape) - (2 if channels_first else 3)
-
-
-def _holds_pixels(box: Box, sides: tuple[int, ...]) -> bool:
-    """As opposed to a table, or a stack of vectors."""
-    if box.dtype == np.uint8:
-        return min(sides) >= 8
-    is_uniform = all(np.isfinite(x).all() and x.min() == x.max() for x in box.exact_bounds)
-    return is_uniform and min(sides) >= 16

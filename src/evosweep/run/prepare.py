@@ -198,10 +198,15 @@ def _check_alike(path: Path, theirs: Actor, ours: Actor) -> None:
         raise InputError(
             f"{path} holds a {theirs.head} policy, but this learner trains a {ours.head} one."
         )
+    if theirs.frame_stack != ours.frame_stack:
+        raise InputError(
+            f"{path} sees other frames. Train with env.frame_stack={theirs.frame_stack}"
+        )
     if theirs.images != ours.images:
         raise InputError(
             f"{path} takes {_layout(theirs)}, but this run takes {_layout(ours)}. Start from a "
-            f"policy that was trained on observations with the same axes, dtype and bounds."
+            f"policy that was trained on observations with the same axes, dtype and bounds. "
+            f"For one that took no images from JAX, env.find_jax_images=false will do."
         )
     there, here = _settings(theirs), _settings(ours)
     needed = [f"learner.{k}={json.dumps(v)}" for k, v in there.items() if v != here[k]]
@@ -214,7 +219,7 @@ def _layout(actor: Actor) -> str:
     images = [f"{name} as an image with its height on axis {x}" for name, x in actor.images.items()]
     if images:
         return " and ".join(images)
-    if len(actor.observations.feature_shape) == 3:
+    if len(actor.stack.frame.feature_shape) == 3:
         return "obs as a grid of (height, width, channels)"
     return "no part of the observation as an image"
 
@@ -222,6 +227,7 @@ def _layout(actor: Actor) -> str:
 def _settings(actor: Actor) -> Mapping[str, Any]:
     return actor.architecture.model_dump() | {
         "normalize_observations": actor.normalize_observations,
+        "scale_pixels": bool(actor.pixels),
         "memory_size": actor.memory_size,
         "privileged": actor.privileged,
         "network": actor.trunk and actor.trunk.factory,
