@@ -33,7 +33,7 @@ learner=ppo:
 learner=pqn:
   name kind hidden_sizes activation layer_norm conv_channels normalize_observations privileged
   network network_params network_source num_envs rollout_length epochs minibatch_size memory_size
-  normalize_rewards exploration_steps lr discount q_lambda epsilon max_grad_norm
+  normalize_rewards exploration_steps lr discount q_lambda epsilon max_grad_norm scale_pixels
 learner=trainer:
   name kind factory params source
 scheduler=cso:
