@@ -60,9 +60,17 @@ class Split:
         """All devices' parts, in order."""
         return rows if self.size == 1 else jax.lax.all_gather(rows, DATA, tiled=True)
 
-    def map(self, function: Callable[..., Any], *rows: Any) -> Any:
-        """Like `jax.vmap(function)(*rows)`, with each device computing its part."""
-        results = self.join(jax.vmap(function)(*self.share(rows)))
+    def map(self, function: Callable[..., Any], *rows: Any, in_turn: bool = False) -> Any:
+        """Like `jax.vmap(function)(*rows)`, with each device computing its part.
+
+        Args:
+            in_turn: One row after another, which takes less memory.
+        """
+        own = self.share(rows)
+        parts = (
+            jax.lax.map(lambda row: function(*row), own) if in_turn else jax.vmap(function)(*own)
+        )
+        results = self.join(parts)
         return jax.tree.map(lambda x: x[: _length(rows)], results)
 
     def after(self, earlier: Any, tree: T) -> T:

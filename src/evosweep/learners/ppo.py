@@ -154,7 +154,9 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             before.running_return, state.returns, steps, usable, hp["discount"]
         )
         memories = before.episodes.memory, before.critic_memory
-        sequences, critic_memory = split.map(partial(assess, state, hp), steps, *memories)
+        sequences, critic_memory = split.map(
+            partial(assess, state, hp), steps, *memories, in_turn=actor.has_large_images
+        )
         model, optimizer_state, learned = learn(learn_key, state, sequences, hp)
 
         # Only now, so that acting and learning have seen the same statistics.

@@ -120,7 +120,9 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             state.running_return, state.returns, steps, usable, hp["discount"]
         )
         assess_one = partial(assess, actor, _policy(state), hp)
-        sequences = split.map(assess_one, steps, state.episodes.memory)
+        sequences = split.map(
+            assess_one, steps, state.episodes.memory, in_turn=actor.has_large_images
+        )
 
         def descend(carry: tuple[Weights, optax.OptState], batch: Sequence) -> tuple[Any, Metrics]:
             gradients, means = split.mean(jax.grad(loss, has_aux=True)(carry[0], batch, actor))

@@ -116,6 +116,11 @@ class Actor:
         trunk = self.trunk.maker() if self.trunk else None
         return dataclasses.replace(network, view=view, trunk=trunk)
 
+    @property
+    def has_large_images(self) -> bool:
+        """Their convolutions take several times their own memory, so batches should be small."""
+        return bool(large_grids(self.observation_space, self.images))
+
     @cached_property
     def _mask_columns(self) -> slice | None:
         return mask_columns(self.observations, self.actions) if self.masked else None
