@@ -3,6 +3,9 @@
 One frame does not show where the ball is heading, so the policy needs two.
 
 evosweep check-env env=custom env.factory=examples.catch.make env.frame_stack=2
+evosweep train env=custom env.factory=examples.catch.make env.frame_stack=2 \
+    learner=dqn scheduler=fixed population=1 learner.buffer_size=100000 learner.batch_size=32 \
+    learner.num_envs=16 learner.updates=2 steps_per_generation=160 generations=10
 """
 
 from typing import NamedTuple

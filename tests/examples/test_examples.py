@@ -3,6 +3,8 @@
 import ast
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,12 @@ from evosweep.cli.main import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUIET = ["trackers=[]", "devices=1", "run_dir=run"]
+# From a small process, since a child's peak is at least that of the one which starts it.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def commands_of(example):
@@ -86,3 +94,17 @@ def test_the_ferry_passes_its_check_and_learns_to_land(capsys):
     assert main([*train, *QUIET, "population=2"]) == 0
     assert evosweep.load_run("run").summary["champion"]["metrics"]["landed"] > 0.9
     assert main(["render", "run", "--out", "ferry.gif"]) == 0
+
+
+@pytest.mark.slow
+def test_dqn_learns_to_catch_from_pixels_with_a_full_buffer_in_under_2_gb(capsys):
+    check, train = commands_of("catch.py")
+    assert main(check) == 0 and "Box(0, 255, (2, 64, 64), uint8)" in capsys.readouterr().out
+    measured = [sys.executable, "-c", PEAK_MEMORY, sys.executable, "-m", "evosweep"]
+    peak = subprocess.run([*measured, *train, *QUIET], check=True, stdout=subprocess.PIPE).stdout
+    assert int(peak.split()[-1]) * (1 if sys.platform == "darwin" else 1024) < 2e9
+    run = evosweep.load_run("run")
+    assert run.members["train.buffer_size"].max() == 100_000
+    # A paddle that moves at random covers 14 of the 56 columns, and the best catches every ball.
+    assert run.summary["champion"]["return_mean"] > 0.9
+    assert main(["render", "run", "--out", "catch.gif"]) == 0
