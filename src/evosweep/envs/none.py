@@ -6,7 +6,7 @@ from evosweep.envs import EnvConfig
 
 Config = EnvConfig
 
-NO_ENV = Config(suite="none", name="none")
+NO_ENV = Config(suite="none", name="none", find_jax_images=False)
 
 
 def build(config: Config) -> Env:

@@ -4,7 +4,7 @@ A network sees one float32 array, and gives a discrete action or a flat vector i
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -137,7 +137,7 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
 
     chosen = {find_metric(k, info, f"metrics.{k}"): how for k, how in goal.metrics.items()}
     return Task(
-        **fields_of(framed(env), FramedEnv) | {"reset": reset, "step": step},
+        **fields_of(replace(framed(env), reset=reset, step=step), FramedEnv),
         metrics={name: chosen.get(name, "sum") for name in info},
         fitness=_spelled_as_in(info, goal.fitness),
         sampled=goal.scoring.actions == "sampled",
