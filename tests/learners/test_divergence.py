@@ -16,6 +16,11 @@ def finite(tree):
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
+def observed(buffer):
+    """The number that each valid transition began with, and the one that followed."""
+    return buffer.frames[0][buffer.seen[buffer.valid], 0]
+
+
 def total(outcomes, name):
     return sum(jax.device_get(each.metrics[name]).result().sum() for each in outcomes)
 
@@ -40,8 +45,8 @@ def test_an_episode_that_diverges_rollouts_later_leaves_the_shared_buffer(device
     job = job_of(tiny("td3", *sizes, f"devices={devices}", NORMALIZED, env="doomed"))
     state, outcomes = jax.device_get(drive(job, values(job), 4))
     assert total(outcomes, "diverged_episodes") > 10
-    rows = state.pool.rows[: state.pool.size]
-    assert len(rows) > 300 and rows[:, :2].max() < 7 and (rows[:, 1] > rows[:, 0]).all()
+    rows = observed(state.pool)
+    assert len(rows) > 300 and rows.max() < 7 and (rows[:, 1] > rows[:, 0]).all()
     assert finite(state.members.agent)
 
 
@@ -62,7 +67,7 @@ def test_whole_episodes_that_diverge_enter_neither_the_normalizer_nor_the_buffer
     state, outcomes = jax.device_get(drive(job, values(job), 2))
     assert total(outcomes, "diverged_episodes") > 0
     assert state.members.observations.mean == pytest.approx(3, abs=0.3)
-    assert state.pool is None or state.pool.rows[:, :2].max() < 7
+    assert state.pool is None or observed(state.pool).max() < 7
 
 
 def toy(name):

@@ -93,7 +93,7 @@ def updater(update, state, action, noise, **hp):
 
     @jax.jit
     def step(reward=1.0, terminated=False):
-        columns = [1.0], action, reward, [2.0], terminated
+        columns = [1.0], action, reward, [2.0], jnp.where(terminated, 0, HP["discount"])
         batch = Batch(*(jnp.array(x)[None] for x in columns))
         return update(state, batch, jnp.array([[noise]]), HP | hp, lambda tree: tree)
 

@@ -18,7 +18,7 @@ def job():
 
 def test_the_prefill_starts_every_normalizer(job):
     state, steps = jax.device_get(job.population.init(0, 0, values(job)))
-    obs = state.pool.rows[:PREFILL, 0]
+    obs = state.pool.frames[0][state.pool.seen[:PREFILL, 0], 0]
     assert steps == state.pool.size == PREFILL
     np.testing.assert_allclose(state.members.observations.mean, obs.mean(), rtol=1e-5)
     np.testing.assert_allclose(state.members.observations.variance, obs.var(), rtol=1e-4)
@@ -29,15 +29,19 @@ def test_every_device_holds_every_members_transitions(job):
     state, _ = job.population.init(0, 0, values(job))
     first_obs = np.array(state.members.episodes.obs).ravel()
     state, _ = drive(job, values(job), 1, state)
-    first, second = (np.asarray(shard.data) for shard in state.pool.rows.addressable_shards)
-    np.testing.assert_array_equal(first, second)
+    for leaf in jax.tree.leaves(state.pool):
+        first, second = (np.asarray(shard.data) for shard in leaf.addressable_shards)
+        np.testing.assert_array_equal(first, second)
     assert state.pool.size == PREFILL + PER_GENERATION
-    assert len(first_obs) == 16 and np.isin(first_obs, first[:, 0]).all()
+    assert len(first_obs) == 16 and np.isin(first_obs, state.pool.frames[0]).all()
 
 
 def test_the_buffer_is_updated_in_place(job):
     def addresses(state):
-        return [shard.data.unsafe_buffer_pointer() for shard in state.pool.rows.addressable_shards]
+        arrays = state.pool.rows, *state.pool.frames
+        return [
+            shard.data.unsafe_buffer_pointer() for x in arrays for shard in x.addressable_shards
+        ]
 
     state, _ = drive(job, values(job), 1)
     before, rows = addresses(state), state.pool.rows
@@ -65,8 +69,8 @@ def test_without_the_buffer_a_resume_refills_it_and_says_so(messages):
 
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
-    rows, width = 10**9, 2 * 10 * 10 * 4 + 3 + 1  # the last for the row's source
-    size = re.escape(f"{rows * width * 4 / 1e9:,.1f} GB")
+    rows, row, frame = 10**9, 4 * (3 + 2 + 3) + 1, 4 * (10 * 10 * 4 + 1)  # bytes, with the links
+    size = re.escape(f"{rows * (row + frame * 17 / 16) / 1e9:,.1f} GB")
     with pytest.raises(evosweep.InputError, match=rf"^learner.buffer_size: .*{size}"):
         evosweep.train(["learner=dqn", "env=breakout", f"learner.buffer_size={rows}"])
     assert not Path("runs").exists()

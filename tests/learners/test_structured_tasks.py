@@ -30,8 +30,8 @@ def test_dqn_s_target_is_the_best_legal_value():
     agent = dqn.build(linear(), toy_envs.masked(3))
     weights = {"output": {"kernel": np.zeros((4, 3), "f4"), "bias": np.array([1, 2, 9], "f4")}}
     obs, next_obs = np.array([[1, 0, 0, 1.0]]), np.array([[1, 1, 0, 1.0]])
-    batch = Batch(obs, np.array([0]), np.array([3.0]), next_obs, np.array([False]))
-    hp = dict(lr=0.1, tau=0.1, discount=0.5)
+    batch = Batch(obs, np.array([0]), np.array([3.0]), next_obs, np.array([0.5]))
+    hp = dict(lr=0.1, tau=0.1)
     _, metrics = jax.jit(
         lambda: agent.update_critic(AgentState(fresh(weights), None), batch, 0, hp, lambda x: x)
     )()

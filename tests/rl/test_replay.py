@@ -1,7 +1,6 @@
-from collections import deque
+from functools import cache, partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,69 +11,81 @@ from evosweep.rl import replay
 from evosweep.rl.rollout import Transition
 from evosweep.rl.spaces import kind_of
 
-add, retract = jax.jit(replay.add), jax.jit(replay.retract, static_argnums=2)
-faults = st.lists(st.sampled_from([0, 0, 0, np.nan, np.inf]), min_size=6, max_size=6)
+NUMBER = replay.Packing(kind_of(Box(0, 999, (1,))), kind_of(Discrete(999)))
 
 
-@given(st.sampled_from([1, 4, 15]), st.lists(faults, min_size=1, max_size=6))
-def test_it_holds_the_newest_finite_rows(capacity, batches):
-    buffer, reference = replay.init(capacity, 2), deque(maxlen=capacity)
-    for index, fault in enumerate(batches):
-        numbers = 6 * index + np.arange(1, 7)
-        buffer = add(buffer, np.stack([numbers, fault], 1).astype("f4"))
-        reference.extend(numbers[np.isfinite(fault)])
-
-        assert buffer.size == len(reference)
-        oldest_first = np.roll(buffer.rows[:, 0], -int(buffer.cursor))[capacity - len(reference) :]
-        assert oldest_first.tolist() == list(reference)
+@partial(jax.jit, static_argnums=(0, 4))
+def store(packing, buffer, steps, where, goes_on=True):
+    return replay.add(buffer, packing.pack(steps, where, goes_on))
 
 
-def test_draws_are_uniform_over_what_is_filled():
-    buffer = add(replay.init(15, 2), jnp.ones((6, 2)))
-    counts = np.bincount(replay.draw(jax.random.key(0), buffer, (60_000,)))
-    np.testing.assert_allclose(counts, np.full(6, 10_000), rtol=0.04)
+@partial(jax.jit, static_argnums=(0, 2))
+def batch_of_all(packing, buffer, n_step, discount):
+    places = np.arange(len(buffer.rows), dtype="i4")
+    return packing.batch(buffer, places, n_step, discount, lambda rewards: rewards.sum(-1))
 
 
-@pytest.mark.parametrize("space", [Discrete(5), Box(-1, 1, (2,))])
-def test_packing_keeps_the_transitions_that_are_asked_for(space):
-    rng, shape = np.random.default_rng(0), (2, 3)
-    obs, next_obs = rng.normal(size=(2, *shape, 4, 4, 2)).astype("f4")
-    discrete = isinstance(space, Discrete)
-    action = rng.integers(5, size=shape) if discrete else rng.normal(size=(*shape, 2)).astype("f4")
-    reward, (terminated, wanted) = (
-        rng.normal(size=shape).astype("f4"),
-        rng.random((2, *shape)) < 0.6,
-    )
-    steps = Transition(obs, action, reward, next_obs, terminated, terminated)
-
-    packing = replay.Packing((4, 4, 2), kind_of(space))
-    buffer = add(replay.init(6, packing.width), packing.pack(steps, wanted))
-    batch = packing.unpack(buffer.rows[: buffer.size])
-    for name, column in batch._asdict().items():
-        np.testing.assert_array_equal(column, getattr(steps, name)[wanted])
+def contents(packing, buffer, n_step, discount=0.5):
+    """By its action, each valid transition's obs, reward, next_obs and discount."""
+    batch = jax.device_get(batch_of_all(packing, buffer, n_step, discount))
+    rows = zip(*(x[np.asarray(buffer.valid)].tolist() for x in batch), strict=True)
+    found = {action: (obs, *rest) for obs, action, *rest in rows}
+    assert len(found) == buffer.size
+    return found
 
 
-@given(st.integers(0, 2**32 - 1), st.integers(3, 12))
-def test_retracting_replaces_the_rows_of_those_episodes_and_no_others(seed, rollouts):
-    """Three environments add up to two rows each per rollout, to a buffer that wraps around.
+def walk(obs, reward, time, terminated=(0, 0, 0)):
+    """Three steps of one environment, each to the next number. The action is the observation."""
+    obs, reward = np.array([obs], "f4"), np.array([reward], "f4")
+    seen, ended = obs[..., None], np.array([terminated], bool)
+    steps = Transition(seen, obs, reward, seen + 1, ended, None, time=np.array([time]))
+    return steps, np.isfinite(reward)
 
-    All observe the same. The last column numbers the rows.
-    """
-    rng, buffer = np.random.default_rng(seed), replay.init(42, 3)
-    buffer = add(buffer, np.zeros((6, 3), "f4"))
-    episodes = [[], [], []]
-    for rollout in range(rollouts):
-        rows = np.zeros((3, 2, 3), "f4")
-        for env, step in np.ndindex(3, 2):
-            rows[env, step, 2] = number = 1 + 6 * rollout + 2 * env + step
-            episodes[env].append(number)
-            if len(episodes[env]) == 5 or rng.random() < 0.2:
-                episodes[env] = []
-                rows[env, step, 0] = rng.choice([0, np.nan])  # which moves all later rows
-        buffer = add(buffer, rows.reshape(6, 3))
-    lengths = np.array([len(episode) * rng.integers(2) for episode in episodes])
 
-    before, after = np.array(buffer.rows), np.array(retract(buffer, lengths, 2, 6).rows)
-    gone = [x for episode, length in zip(episodes, lengths, strict=True) for x in episode[:length]]
-    np.testing.assert_array_equal((before != after).any(1), np.isin(before[:, 2], gone))
-    assert not np.isin(after[:, 2], gone).any() and np.isin(after, before).all()
+def test_returns_cross_rollouts_and_stop_at_each_kind_of_end():
+    buffer = NUMBER.empty(12)
+    buffer = store(NUMBER, buffer, *walk([0, 1, 2], [1, 2, 4], time=[0, 1, 2]))
+    buffer = store(NUMBER, buffer, *walk([3, 10, 11], [8, 3, 6], [3, 0, 1], terminated=[1, 0, 0]))
+    buffer = store(NUMBER, buffer, *walk([20, 21, 22], [4, 4, 4], time=[0, 1, 2]))
+    assert contents(NUMBER, buffer, n_step=3) == {
+        0: ([0], 1 + 2 / 2 + 4 / 4, [3], 1 / 8),
+        1: ([1], 2 + 4 / 2 + 8 / 4, [4], 0),  # terminated
+        2: ([2], 4 + 8 / 2, [4], 0),
+        3: ([3], 8, [4], 0),
+        10: ([10], 3 + 6 / 2, [12], 1 / 4),  # truncated, or lost by its simulator
+        11: ([11], 6, [12], 1 / 2),
+        20: ([20], 4 + 4 / 2 + 4 / 4, [23], 1 / 8),
+        21: ([21], 4 + 4 / 2, [23], 1 / 4),  # under way
+        22: ([22], 4, [23], 1 / 2),
+    }
+    assert contents(NUMBER, buffer, n_step=3, discount=0.0)[0] == ([0], 1, [3], 0)
+
+
+def test_of_a_sampled_episode_only_true_successors_are_joined():
+    buffer = NUMBER.empty(12)
+    buffer = store(NUMBER, buffer, *walk([0, 4, 5], [1, 2, 4], time=[0, 4, 5]), False)
+    buffer = store(NUMBER, buffer, *walk([16, 11, 18], [8, 8, 8], time=[6, 1, 8]), False)
+    found = contents(NUMBER, buffer, n_step=3)
+    assert found.pop(4) == ([4], 2 + 4 / 2, [6], 1 / 4)
+    assert all(found[x][2:] == ([x + 1], 1 / 2) for x in (0, 5, 16, 11, 18))
+
+
+def test_steps_after_a_refill_do_not_continue_it():
+    buffer = store(NUMBER, NUMBER.empty(12), *walk([0, 1, 2], [1, 1, 1], time=[0, 1, 2]))
+    buffer = store(NUMBER, replay.end_episodes(buffer), *walk([7, 8, 9], [1, 1, 1], [3, 4, 5]))
+    found = contents(NUMBER, buffer, n_step=3)
+    assert found[2] == ([2], 1, [3], 1 / 2) and found[7][0] == [7]
+
+
+def test_draws_are_uniform_over_what_is_valid():
+    buffer = store(NUMBER, NUMBER.empty(12), *walk([0, 10, 11], [1, 1, 1], time=[0, 0, 1]))
+    buffer = store(NUMBER, buffer, *walk([12, 20, 21], [np.nan, 1, 1], time=[2, 0, 1]))
+    counts = np.bincount(replay.draw(jax.random.key(0), buffer, (30_000,)))
+    np.testing.assert_allclose(counts, [10_000, 0, 0, 10_000, 10_000], rtol=0.03)
+
+
+def test_an_empty_buffer_gives_nothing_to_learn_from():
+    buffer = store(NUMBER, NUMBER.empty(12), *walk([0, 1, 2], [1, 1, 1], time=[0, 1, 2]))
+    buffer = store(NUMBER, buffer, *walk([3, 4, 5], [np.nan] * 3, time=[3, 4, 5]))
+    assert buffer.size == 0 and replay.draw(jax.random.key(0), buffer, (30_000,)).max() < 3
+    assert np.isnan(batch_of_all(NUMBER, buffer, 3, 0.5).reward).all()

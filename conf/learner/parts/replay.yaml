@@ -11,5 +11,6 @@ critic_layer_norm: true  # normalizes those layers, which keeps values from runn
 normalize_observations: auto  # true, unless init_policy was trained without
 normalize_rewards: true  # they are divided by their typical size
 batch_size: 256  # transitions for each gradient step
+n_step: 1  # rewards that a target adds up before it takes the critic's value
 buffer_size: 500_000  # transitions, for the whole population
 prefill_steps: 4096  # transitions by a random policy, before training

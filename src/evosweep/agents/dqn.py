@@ -20,7 +20,6 @@ from evosweep.rl.actor import Actor
 from evosweep.rl.distributions import pick
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
-from evosweep.rl.rollout import td_target
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {"epsilon": Hyperparameter(0.1, maximum=1)}
 
@@ -52,7 +51,7 @@ def build(config: AgentConfig, env: Env) -> Agent:
         online, target, _ = state.actor
         online_q_t, target_q_t = values(online, batch.next_obs), values(target, batch.next_obs)
         v_t = pick(target_q_t, online_q_t.argmax(-1))
-        y = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
+        y = batch.reward + batch.discount * v_t
 
         def loss(weights: Weights) -> tuple[jax.Array, Metrics]:
             q_tm1 = pick(values(weights, batch.obs), batch.action)

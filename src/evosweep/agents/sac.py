@@ -28,7 +28,6 @@ from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
-from evosweep.rl.rollout import td_target
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
     "actor_lr_factor": Hyperparameter(1.0),
@@ -69,7 +68,7 @@ def build(config: AgentConfig, env: Env) -> Agent:
             state.critic.target.twins, batch.next_obs, action, hp["pessimism"]
         )
         v_t = q_t - jnp.exp(log_temperature) * log_prob
-        target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
+        target = batch.reward + batch.discount * v_t
         target_entropy = hp["target_entropy"] * actor.actions.dimensions
 
         def loss(weights: SoftCritic) -> tuple[jax.Array, Metrics]:

@@ -19,7 +19,6 @@ from evosweep.core.learner import HyperValues, Metrics
 from evosweep.core.settings import Hyperparameter
 from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
-from evosweep.rl.rollout import td_target
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
     "actor_lr_factor": Hyperparameter(1.0),
@@ -47,7 +46,7 @@ def build(config: AgentConfig, env: Env) -> Agent:
         v_t = critics.cautious_value(
             state.critic.target, batch.next_obs, next_action, hp["pessimism"]
         )
-        target = td_target(batch.reward, batch.terminated, v_t, hp["discount"])
+        target = batch.reward + batch.discount * v_t
 
         def loss(ensemble: Ensemble) -> tuple[jax.Array, Metrics]:
             error = critics.loss(ensemble, batch.obs, batch.action, target)

@@ -138,7 +138,8 @@ class CompiledPopulation:
 
         with_pool = self._plan.checkpoint.replay_buffer and state.pool is not None
         pool = {"pool": state.pool} if with_pool else {}
-        orbax_files.save(folder, {**progress, "has_pool": with_pool}, members=state.members, **pool)
+        marks = {"has_pool": with_pool, migrations.HAS_FRAMES: True}
+        orbax_files.save(folder, {**progress, **marks}, members=state.members, **pool)
 
     def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
         from evosweep.engine import orbax_files
@@ -147,7 +148,7 @@ class CompiledPopulation:
         if migrations.is_format_1(progress):
             return migrations.state_to_2(folder, like, progress)
         members = orbax_files.read_tree(folder, "members", like.members)
-        pool = orbax_files.read_tree(folder, "pool", like.pool) if progress["has_pool"] else None
+        pool = migrations.read_pool(folder, like.pool, progress) if progress["has_pool"] else None
         return PopulationState(members, pool), progress
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The checkpoints' part of `record/migrations.py`: reading one of format 1 as one of format 2.
 
-Format 1 says by marks in its progress which arrays it has.
+Format 1 says by marks in its progress which arrays it has. So does format 2 for its replay buffer,
+which at first held both observations in each row.
 """
 
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from evosweep.core.trees import by_path, from_paths
 from evosweep.engine.generation import PopulationState
 from evosweep.rl import replay
 from evosweep.simulators.requests import History, Position
+
+HAS_FRAMES = "has_frames"
 
 
 def is_format_1(progress: Mapping[str, Any]) -> bool:
@@ -53,7 +56,7 @@ def state_to_2(
     else:
         names = from_paths(like.members, {name: name for name in leaves})
         leaves = _read_with_all_actions(folder, stored, names, history)
-    pool = _read_pool(folder, like.pool, progress) if progress["has_pool"] else None
+    pool = read_pool(folder, like.pool, progress) if progress["has_pool"] else None
     state = PopulationState(from_paths(like.members, leaves | unknown), pool)
     return state, {"history": history.to_json(), "beginnings": [], **progress}
 
@@ -86,12 +89,59 @@ def _read_with_all_actions(
     return leaves
 
 
-def _read_pool(folder: Path, like: Any, progress: Mapping[str, Any]) -> Any:
-    """A replay buffer did not say which environment each row came from."""
+def read_pool(folder: Path, like: Any, progress: Mapping[str, Any]) -> Any:
     from evosweep.engine import orbax_files
 
-    if progress.get("has_row_sources") or not isinstance(like, replay.Buffer):
+    if not isinstance(like, replay.Buffer):
         return orbax_files.read_tree(folder, "pool", like)
-    unknown = np.full(like.sources.shape, replay.NO_SOURCE, like.sources.dtype)
-    pool = orbax_files.read_tree(folder, "pool", like._replace(sources=None))  # type: ignore[arg-type]
-    return pool._replace(sources=jax.device_put(unknown, like.sources.sharding))
+    if progress.get(HAS_FRAMES):  # a buffer that has been converted may have more than a new one
+        [room] = orbax_files.read_shape(folder, "pool", "first_of")
+        return orbax_files.read_tree(folder, "pool", _with_room(like, room))
+    shape = orbax_files.read_shape(folder, "pool", "rows")
+    old = {"cursor": like.cursor, "size": like.size, "reward_scale": like.reward_scale}
+    old["rows"] = jax.ShapeDtypeStruct(shape, like.rows.dtype, sharding=like.rows.sharding)
+    if progress.get("has_row_sources") or not is_format_1(progress):
+        old["sources"] = like.waiting
+    old = jax.device_get(orbax_files.read_tree(folder, "pool", old))
+    buffer = _with_frames(like, old["rows"], old["cursor"], old["size"], old["reward_scale"])
+    return jax.device_put(buffer, like.rows.sharding)
+
+
+def _with_room(like: replay.Buffer, room: int) -> replay.Buffer:
+    def resized(x: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((room, *x.shape[1:]), x.dtype, sharding=x.sharding)
+
+    frames, first_of = jax.tree.map(resized, (like.frames, like.first_of))
+    return like._replace(frames=frames, first_of=first_of)
+
+
+def _with_frames(
+    like: replay.Buffer, rows: np.ndarray, cursor: np.ndarray, size: np.ndarray, reward_scale: Any
+) -> replay.Buffer:
+    """A row began with its two observations, and did not say which row came next in its episode.
+
+    So each transition stands alone with two frames, and there is room for all of them.
+    """
+    like = _with_room(like, max(len(like.first_of), 2 * int(size)))
+    new = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
+    for links in (new.successor, new.predecessor, new.waiting, new.first_of):
+        links.fill(replay.NOWHERE)
+
+    oldest_first = (cursor - size + np.arange(size)) % len(rows)
+    ends = np.cumsum([ring.shape[1] for ring in new.frames])
+    for side in (0, 1):
+        parts = np.split(rows[:, side * ends[-1] : (side + 1) * ends[-1]], ends[:-1], axis=1)
+        for ring, part in zip(new.frames, parts, strict=True):
+            ring[side : 2 * size : 2] = part[oldest_first]
+    new.rows[:] = rows[:, 2 * ends[-1] :]
+    new.seen[oldest_first] = np.arange(2 * size).reshape(-1, 2)
+    new.first_of[: 2 * size : 2] = oldest_first
+    new.valid[oldest_first] = True
+    buffer: replay.Buffer = new._replace(
+        cursor=cursor,
+        frame_cursor=np.int32(2 * size % len(new.first_of)),
+        filled=size,
+        size=size,
+        reward_scale=reward_scale,
+    )
+    return buffer

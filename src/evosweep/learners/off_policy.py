@@ -11,7 +11,7 @@ The three algorithms differ only in their losses. Those are the agent, such as `
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax
@@ -40,7 +40,9 @@ from evosweep.rl.task import Task
 LONGEST_HOLD = 64  # steps for which a random action is repeated, as exploration begins
 MAX_BUFFER_SIZE = 2**30  # a place in it, plus the rows of one step, must fit in 32 bits
 CRITIC_STEPS_PER_ACTOR_STEP = 2
+MAX_N_STEP = 1000
 _PREFILL_ENVS = 16
+_PREFILL_FEATURES = 2**20  # at a time, since they take more memory than the frames that are kept
 
 
 class ReplayConfig(AgentConfig):
@@ -52,6 +54,7 @@ class ReplayConfig(AgentConfig):
     buffer_size: Annotated[Count, Field(le=MAX_BUFFER_SIZE)]
     prefill_steps: Annotated[Natural, Field(le=MAX_TRANSITIONS)]
     normalize_rewards: bool = False
+    n_step: Annotated[Count, Field(le=MAX_N_STEP)] = 1
 
     def learns_from_rewards(self) -> bool:
         return True
@@ -130,12 +133,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         episodes, steps, collected = rollout.collect(
             collect_key, task, act, state.episodes, config.rollout_length, split
         )
-        # An episode that diverges is no use from its start, so its earlier steps leave too.
         diverged = rollout.diverged(steps)
-        buffer = off_policy.retract(
-            buffer, state.episodes, diverged[:, 0], config.rollout_length, clock
-        )
-        buffer = off_policy.store(buffer, steps, ~diverged)
+        buffer = off_policy.store(buffer, steps, ~diverged, goes_on=True)
         observations = normalizer.track(state.observations, steps.obs, ~diverged)
         metrics = {**collected, "buffer_size": Max(buffer.size)}
         return State(state.agent, observations, episodes), buffer, metrics
@@ -188,31 +187,46 @@ class OffPolicy:
     @cached_property
     def _packing(self) -> replay.Packing:
         actor = self.agent.actor
-        return replay.Packing(actor.observations.feature_shape, actor.actions, len(self.task.terms))
+        return replay.Packing(actor.observations, actor.actions, len(self.task.terms))
+
+    @cached_property
+    def _prefill_shape(self) -> tuple[int, int, int]:
+        """How many rollouts it takes, in how many environments, and of which length."""
+        envs = math.gcd(self.config.prefill_steps, _PREFILL_ENVS)
+        steps = self.config.prefill_steps // envs
+        most = min(steps, _PREFILL_FEATURES // (envs * self.agent.actor.observations.feature_size))
+        length = next((n for n in range(most, 1, -1) if steps % n == 0), 1)
+        return steps // length, envs, length
 
     def prefill(self, key: jax.Array) -> tuple[Buffer, int]:
         """A buffer with a random policy's transitions, and their number."""
-        act = rollout.random_policy(self.task)
-        buffer = replay.init(self.config.buffer_size, self._packing.width)
+        act, buffer = rollout.random_policy(self.task), self._packing.empty(self.config.buffer_size)
         if self.config.normalize_rewards:
             scale = normalizer.init_reward_scale(1 + self._packing.terms)
             buffer = buffer._replace(reward_scale=scale)
-        total = self.config.prefill_steps
-        if total:
-            envs = math.gcd(total, _PREFILL_ENVS)
-            start_key, collect_key = jax.random.split(key)
-            episodes = rollout.start_many(start_key, self.task, envs)
-            _, steps, _ = rollout.collect(
-                collect_key, self.task, act, episodes, total // envs, Split()
-            )
-            buffer = self._add(buffer, self._packing.pack(steps, ~rollout.diverged(steps)))
-        # After a resume without the buffer, episodes under way have no rows among these.
-        return buffer._replace(sources=jnp.full_like(buffer.sources, replay.NO_SOURCE)), total
+        rollouts, envs, length = self._prefill_shape
+        if not rollouts:
+            return buffer, 0
+
+        def fill(carry: tuple[Buffer, rollout.Episode], key: jax.Array) -> tuple[Any, None]:
+            episodes, steps, _ = rollout.collect(key, self.task, act, carry[1], length, Split())
+            packed = self._packing.pack(steps, ~rollout.diverged(steps), goes_on=True)
+            return (self._add(carry[0], packed), episodes), None
+
+        keys = jax.random.split(key, 1 + rollouts)
+        episodes = rollout.start_many(keys[0], self.task, envs)
+        (buffer, _), _ = jax.lax.scan(fill, (buffer, episodes), keys[1:])
+        # After a resume without the buffer, episodes under way have no steps among these.
+        return replay.end_episodes(buffer), self.config.prefill_steps
 
     def init_normalizer(self, prefilled: Buffer) -> normalizer.Moments | None:
-        obs = self._packing.unpack(prefilled.rows[: max(self.config.prefill_steps, 1)]).obs
-        filled = jnp.arange(len(obs)) < prefilled.size
-        return normalizer.track(self.agent.actor.init_normalizer(), obs, where=filled)
+        def track(moments: normalizer.Moments | None, places: jax.Array) -> tuple[Any, None]:
+            obs = self._packing.observations(prefilled, places)
+            return normalizer.track(moments, obs, replay.is_valid(prefilled, places)), None
+
+        rollouts, envs, length = self._prefill_shape
+        places = jnp.arange(self.config.prefill_steps).reshape(rollouts, envs * length)
+        return jax.lax.scan(track, self.agent.actor.init_normalizer(), places)[0]
 
     def init_agent(self, key: jax.Array) -> AgentState:
         actor_key, critic_key = jax.random.split(key)
@@ -220,25 +234,15 @@ class OffPolicy:
         return AgentState(agents.fresh(weights), self.agent.init_critic(critic_key))
 
     def store(
-        self, buffer: Buffer, steps: rollout.Transition, where: jax.Array | bool = True
+        self, buffer: Buffer, steps: rollout.Transition, where: jax.Array, goes_on: bool = False
     ) -> Buffer:
-        """Adds this member's transitions and every other's, so all get the same buffer."""
-        return self._add(buffer, from_all_members(self._packing.pack(steps, where)))
+        """Adds this member's transitions and every other's, so all get the same buffer.
 
-    def retract(
-        self,
-        buffer: Buffer,
-        episodes: rollout.Episode,
-        where: jax.Array,
-        rollout_length: int,
-        rollouts: jax.Array,
-    ) -> Buffer:
-        """Takes out what the `rollouts` so far stored of these episodes, for every member."""
-        lengths = from_all_members(jnp.where(where, episodes.length, 0))
-        reach = len(lengths) * rollout_length
-        longest = min(self.task.max_steps // rollout_length, len(buffer.rows) // reach) + 1
-        settled = buffer.size - reach * jnp.minimum(rollouts, longest)
-        return replay.retract(buffer, lengths, rollout_length, jnp.maximum(settled, 1))
+        Args:
+            goes_on: Whether they continue those that were stored last. Whole episodes do not.
+        """
+        packed = self._packing.pack(steps, where, goes_on)
+        return self._add(buffer, jax.tree.map(from_all_members, packed))
 
     def train(
         self,
@@ -264,10 +268,9 @@ class OffPolicy:
         place_key, noise_key = jax.random.split(key)
 
         def load(places: jax.Array) -> replay.Batch:
-            rows = buffer.rows[places]
-            batch = self._packing.unpack(rows)
+            weigh = partial(self._training_reward, buffer.reward_scale, hp)
+            batch = self._packing.batch(buffer, places, self.config.n_step, hp["discount"], weigh)
             return batch._replace(
-                reward=self._rewards(buffer, rows, hp),
                 obs=agent.actor.normalize(moments, batch.obs),
                 next_obs=agent.actor.normalize(moments, batch.next_obs),
             )
@@ -293,20 +296,22 @@ class OffPolicy:
         state, totals = repeat(update, state, updates)
         return _diverging_together(state), totals
 
-    def _add(self, buffer: Buffer, rows: jax.Array) -> Buffer:
+    def _add(self, buffer: Buffer, steps: replay.Steps) -> Buffer:
         if buffer.reward_scale is not None:
-            rewards = self._packing.rewards_in(rows)
+            rewards = self._packing.rewards_in(jax.lax.collapse(steps.rows, 0, 2))
             scale = normalizer.update_reward_scale(buffer.reward_scale, rewards)
             buffer = buffer._replace(reward_scale=scale)
-        return replay.add(buffer, rows)
+        return replay.add(buffer, steps)
 
-    def _rewards(self, buffer: Buffer, rows: jax.Array, hp: HyperValues) -> jax.Array:
-        """What a member learns from: the rows' reward and terms, under its own weights."""
-        own, terms = self._packing.unpack(rows).reward, self._packing.terms_in(rows)
-        reward = self.task.training_reward(own, terms, hp)
-        if buffer.reward_scale is None:
+    def _training_reward(
+        self, scale: normalizer.RewardScale | None, hp: HyperValues, rewards: jax.Array
+    ) -> jax.Array:
+        """What a member learns from: the task's reward and the terms, under its own weights."""
+        terms = rewards[..., 1:] if self.task.terms else None
+        reward = self.task.training_reward(rewards[..., 0], terms, hp)
+        if scale is None:
             return reward
-        typical = normalizer.typical_sum(buffer.reward_scale, self.task.weights(hp))
+        typical = normalizer.typical_sum(scale, self.task.weights(hp))
         return reward * (self.agent.reward_size / typical)
 
 

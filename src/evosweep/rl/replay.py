@@ -1,132 +1,324 @@
-"""A replay buffer as one array, so that adding is one scatter and sampling is one gather."""
+"""The replay buffer: a ring of transitions, and a ring of the frames that they observe.
 
-import math
+A transition names its frames by their places, so that it shares them with its neighbours in the
+episode. It is linked to those neighbours: forward for n-step returns, and backward to retract an
+episode that diverges. Adding is a scatter and drawing is a gather, for each array.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from evosweep.core.axes import after
 from evosweep.rl.kinds import Kind
 from evosweep.rl.normalizer import RewardScale
 from evosweep.rl.rollout import Transition
 
-NO_SOURCE = -1
+T = TypeVar("T")
+Frames = tuple[jax.Array, ...]
+
+NOWHERE = 2**31 - 1  # a place beyond every ring, so that a write to it is dropped
+_LARGE_FRAME = 256  # numbers
 
 
 class Buffer(NamedTuple):
-    rows: jax.Array  # [capacity, width]
-    sources: jax.Array  # each row's index among those that it was added with
-    cursor: jax.Array  # where the next row goes
-    size: jax.Array
+    # For each transition
+    rows: jax.Array  # all of it but its observations
+    seen: jax.Array  # the places of its frames: `obs` is all but the last, `next_obs` but the first
+    successor: jax.Array
+    predecessor: jax.Array  # which holds only while that one's successor is this one
+    waiting: jax.Array  # the environment whose newest step it is, or NOWHERE
+    valid: jax.Array  # until it is retracted, or loses a frame
+    # For each frame
+    frames: Frames
+    first_of: jax.Array  # the transition whose first frame it is
+
+    cursor: jax.Array  # where the next transition goes
+    frame_cursor: jax.Array
+    filled: jax.Array
+    size: jax.Array  # how many transitions are valid
     reward_scale: RewardScale | None = None  # of all rows so far, if rewards are normalized
 
 
-def init(capacity: int, width: int) -> Buffer:
-    zero = jnp.zeros((), jnp.int32)
-    return Buffer(
-        jnp.zeros((capacity, width)), jnp.full(capacity, NO_SOURCE, jnp.int32), zero, zero
-    )
+class Steps(NamedTuple):
+    """Transitions to be added. Every leaf begins with `[environments, steps]`."""
 
-
-def add(buffer: Buffer, rows: jax.Array) -> Buffer:
-    """Adds the rows that are finite, in order, in place of the oldest."""
-    capacity = len(buffer.rows)
-    finite = jnp.isfinite(rows).all(1)
-    count, offset = finite.sum(dtype=buffer.size.dtype), jnp.cumsum(finite) - 1
-    # Of more rows than fit, only the last ones, since two writes to one place have no order.
-    kept = finite & (offset >= count - capacity)
-    place = jnp.where(kept, (buffer.cursor + offset) % capacity, capacity)
-    return buffer._replace(
-        rows=buffer.rows.at[place].set(rows, mode="drop"),
-        sources=buffer.sources.at[place].set(jnp.arange(len(rows), dtype=jnp.int32), mode="drop"),
-        cursor=(buffer.cursor + count) % capacity,
-        size=jnp.minimum(buffer.size + count, capacity),
-    )
-
-
-def draw(key: jax.Array, buffer: Buffer, shape: tuple[int, ...]) -> jax.Array:
-    """Uniformly random places among those filled."""
-    return jax.random.randint(key, shape, 0, jnp.maximum(buffer.size, 1))
-
-
-def retract(buffer: Buffer, lengths: jax.Array, rollout_length: int, settled: jax.Array) -> Buffer:
-    """Takes each environment's newest rows out again. Copies of old rows take their places.
-
-    Every `add` had `rollout_length` rows of each environment in turn, so a row's source tells
-    whose it is. With nothing to take out, this costs nothing.
-
-    Args:
-        lengths: How many rows to take out, for each environment.
-        settled: How many of the oldest rows belong to episodes that are over.
-    """
-    capacity = len(buffer.rows)
-    reach = min(len(lengths) * rollout_length, capacity)  # from an episode's row to its next
-
-    def place_of(age: jax.Array) -> jax.Array:
-        return (buffer.cursor - 1 - age) % capacity
-
-    def take_out_one(carry: tuple[jax.Array, jax.Array, jax.Array]) -> Any:
-        rows, left, passed = carry
-        env = left.argmax()
-        ages = passed[env] + jnp.arange(reach, dtype=passed.dtype)
-        is_own = (ages < buffer.size) & (buffer.sources[place_of(ages)] // rollout_length == env)
-        found, age = is_own.any(), ages[is_own.argmax()]
-        place = place_of(age)
-        old_place = place_of(buffer.size - 1 - place % settled)
-        return (
-            rows.at[place].set(rows[jnp.where(found, old_place, place)]),
-            left.at[env].set(jnp.where(found, left[env] - 1, 0)),
-            passed.at[env].set(age + 1),
-        )
-
-    start = buffer.rows, lengths, jnp.zeros_like(lengths)
-    rows, _, _ = jax.lax.while_loop(lambda carry: carry[1].any(), take_out_one, start)
-    return buffer._replace(rows=rows)
+    rows: jax.Array  # NaN for a step that is to be left out
+    frames: Frames
+    follows: jax.Array  # whether it comes right after the step before it, in the same episode
 
 
 class Batch(NamedTuple):
+    """The target for the value of `obs` and `action` is `reward + discount * value(next_obs)`."""
+
     obs: jax.Array
     action: jax.Array
     reward: jax.Array
     next_obs: jax.Array
-    terminated: jax.Array
+    discount: jax.Array  # 0 after termination
+
+
+def add(buffer: Buffer, steps: Steps) -> Buffer:
+    """Adds the steps whose rows are finite, in order, in place of the oldest.
+
+    An environment's first step may follow its last one of the `add` before. If such a step is left
+    out, its episode has diverged and is no use from its start, so the earlier steps leave too.
+    """
+    if len(steps.rows) == 1:  # XLA would copy whole arrays to write to a single place
+        steps = jax.tree.map(lambda x: jnp.concatenate([x, x]), steps)
+        steps = steps._replace(rows=steps.rows.at[1].set(jnp.nan))
+    capacity, (envs, length) = len(buffer.rows), steps.follows.shape
+    finite = jnp.isfinite(steps.rows).all(-1)
+    buffer, newest = _take_waiting(buffer, envs, length)
+    newest = jnp.where(steps.follows[:, 0], newest, NOWHERE)
+    buffer = _retract(buffer, jnp.where(finite[:, 0], NOWHERE, newest))
+
+    # Of more steps than fit, only the last ones, since two writes to one place have no order.
+    kept = finite & (_running_total(finite) > finite.sum() - capacity)
+    count = kept.sum(dtype=jnp.int32)
+    place = jnp.where(kept, (buffer.cursor + _running_total(kept) - 1) % capacity, NOWHERE)
+    before = jnp.column_stack([newest, place[:, :-1]])
+    goes_on = kept & steps.follows & jnp.column_stack([is_valid(buffer, newest), kept[:, :-1]])
+    place, goes_on = _read_first((place, goes_on))
+    predecessor = jnp.where(goes_on, before, NOWHERE)
+    successor = jnp.roll(jnp.where(goes_on, place, NOWHERE).at[:, 0].set(NOWHERE), -1, axis=1)
+    waiting = jnp.full_like(place, NOWHERE).at[:, -1].set(jnp.arange(envs, dtype=jnp.int32))
+
+    buffer, seen, is_whole = _add_frames(buffer, steps.frames, place, predecessor)
+    buffer = _invalidate(buffer, place)
+    return buffer._replace(
+        rows=_put(buffer.rows, place, steps.rows),
+        seen=_put(buffer.seen, place, seen),
+        successor=_put(_put(buffer.successor, predecessor[:, 0], place[:, 0]), place, successor),
+        predecessor=_put(buffer.predecessor, place, predecessor),
+        waiting=_put(buffer.waiting, place, waiting),
+        valid=_put(buffer.valid, place, is_whole),
+        cursor=(buffer.cursor + count) % capacity,
+        filled=jnp.minimum(buffer.filled + count, capacity),
+        size=buffer.size + is_whole.sum(dtype=jnp.int32),
+    )
+
+
+def end_episodes(buffer: Buffer) -> Buffer:
+    """No step that is added from now on follows one that is in the buffer."""
+    return buffer._replace(waiting=jnp.full_like(buffer.waiting, NOWHERE))
+
+
+def draw(key: jax.Array, buffer: Buffer, shape: tuple[int, ...]) -> jax.Array:
+    """Uniformly random places among the valid ones, if there are any."""
+
+    def among_filled(key: jax.Array) -> jax.Array:
+        return jax.random.randint(key, shape, 0, jnp.maximum(buffer.filled, 1), jnp.int32)
+
+    def has_invalid(carry: tuple[int, jax.Array]) -> jax.Array:
+        return (buffer.size > 0) & ~buffer.valid[carry[1]].all()
+
+    def draw_again(carry: tuple[int, jax.Array]) -> tuple[int, jax.Array]:
+        attempt, places = carry
+        others = among_filled(jax.random.fold_in(key, attempt))
+        return attempt + 1, jnp.where(buffer.valid[places], places, others)
+
+    # The first two keys that `fold_in` gives are those into which `randint` splits this one.
+    return jax.lax.while_loop(has_invalid, draw_again, (2, among_filled(key)))[1]
+
+
+def _take_waiting(buffer: Buffer, envs: int, length: int) -> tuple[Buffer, jax.Array]:
+    """The place of each environment's last step in the `add` before, which was of this shape."""
+    capacity = len(buffer.rows)
+    recent = (buffer.cursor - 1 - jnp.arange(min(envs * length, capacity), dtype="i4")) % capacity
+    recent, waiting = _read_first((recent, buffer.waiting[recent]))
+    newest = _put(jnp.full(envs, NOWHERE, jnp.int32), waiting, recent)
+    return buffer._replace(waiting=_put(buffer.waiting, recent, NOWHERE)), newest
+
+
+def _retract(buffer: Buffer, newest: jax.Array) -> Buffer:
+    """Invalidates these transitions, and all before them in their episodes."""
+
+    def step_back(carry: tuple[Buffer, jax.Array]) -> tuple[Buffer, jax.Array]:
+        buffer, places = carry
+        before = _get(buffer.predecessor, places)
+        is_linked = _get(buffer.successor, before) == places
+        return _invalidate(buffer, places), jnp.where(is_linked, before, NOWHERE)
+
+    return jax.lax.while_loop(lambda x: (x[1] != NOWHERE).any(), step_back, (buffer, newest))[0]
+
+
+def _add_frames(
+    buffer: Buffer, frames: Frames, place: jax.Array, predecessor: jax.Array
+) -> tuple[Buffer, jax.Array, jax.Array]:
+    """A step with a predecessor adds only its last frame. Any other adds all of its own.
+
+    Returns:
+        The buffer, the places of each step's frames, and whether all of those are in the buffer.
+    """
+    room, span = len(buffer.first_of), buffer.seen.shape[1]
+    added = jnp.where(place == NOWHERE, 0, jnp.where(predecessor == NOWHERE, span, 1))
+    ends, count = _running_total(added), added.sum(dtype=jnp.int32)
+
+    # Frames are numbered from the cursor, so those that the buffer has already are negative.
+    to_end = jnp.arange(-span, 0, dtype=jnp.int32)
+    number = ends[..., None] + to_end
+    in_env = number - (ends - added)[:, :1, None]
+    earlier = (buffer.seen[predecessor[:, 0]] - buffer.frame_cursor) % room - room
+    number = jnp.where(in_env < 0, jax.vmap(lambda x, i: x[i])(earlier, in_env), number)
+    seen, stays = (buffer.frame_cursor + number) % room, number >= count - room
+    target = jnp.where(stays & (to_end >= -added[..., None]), seen, NOWHERE)
+
+    # A transition's first frame is its oldest, so that is the one which it loses.
+    losing = _get(buffer.first_of, target)
+    losing = jnp.where(buffer.seen[losing, 0] == target, losing, NOWHERE)
+    is_whole = (place != NOWHERE) & stays[..., 0]
+    seen, target, is_whole, losing = _read_first((seen, target, is_whole, losing))
+    buffer = _invalidate(buffer, losing)
+    buffer = buffer._replace(
+        frames=jax.tree.map(lambda ring, new: _put(ring, target, new), buffer.frames, frames),
+        first_of=_put(buffer.first_of, jnp.where(is_whole, seen[..., 0], NOWHERE), place),
+        frame_cursor=(buffer.frame_cursor + count) % room,
+    )
+    return buffer, seen, is_whole
+
+
+def _invalidate(buffer: Buffer, places: jax.Array) -> Buffer:
+    places, count = _read_first((places, is_valid(buffer, places).sum(dtype=jnp.int32)))
+    return buffer._replace(valid=_put(buffer.valid, places, False), size=buffer.size - count)
+
+
+def _read_first(tree: T) -> T:
+    """XLA copies a whole array to write to it, unless the write depends on each earlier read."""
+    return after(tree, tree)
+
+
+def is_valid(buffer: Buffer, places: jax.Array) -> jax.Array:
+    return buffer.valid.at[places].get(mode="fill", fill_value=False)
+
+
+def _get(links: jax.Array, places: jax.Array) -> jax.Array:
+    return links.at[places].get(mode="fill", fill_value=NOWHERE)
+
+
+def _put(array: jax.Array, places: jax.Array, values: jax.Array | int) -> jax.Array:
+    return array.at[places].set(values, mode="drop")
+
+
+def _running_total(counts: jax.Array) -> jax.Array:
+    """Through each environment's steps in turn."""
+    return jnp.cumsum(counts, dtype=jnp.int32).reshape(counts.shape)
 
 
 @dataclass(frozen=True)
 class Packing:
-    """Turns transitions into rows, and rows back into a batch."""
+    """Turns a task's transitions into a buffer's contents, and those back into a batch.
 
-    obs_shape: tuple[int, ...]
+    A row holds the task's reward, whether the step terminated, the action and the terms.
+    """
+
+    observations_kind: Kind
     actions: Kind
-    terms: int = 0  # of the training reward. They come last
+    terms: int = 0  # of the training reward
 
     @property
-    def width(self) -> int:
-        action = len(self.actions.choices) + self.actions.dimensions
-        return 2 * math.prod(self.obs_shape) + action + 2 + self.terms
+    def _width(self) -> int:
+        return 2 + len(self.actions.choices) + self.actions.dimensions + self.terms
 
-    def pack(self, steps: Transition, where: jax.Array | bool = True) -> jax.Array:
-        """One row per transition. Those outside `where` become NaN, which `add` leaves out."""
-        parts = [steps.obs, steps.next_obs, steps.reward, steps.terminated, steps.action]
-        parts += [] if steps.terms is None else [steps.terms]
-        rows = jnp.concatenate([x.reshape(steps.reward.size, -1) for x in parts], 1, jnp.float32)
-        return jnp.where(jnp.broadcast_to(where, steps.reward.shape).reshape(-1, 1), rows, jnp.nan)
+    def empty(self, capacity: int) -> Buffer:
+        """An episode has more frames than steps, so there are some to spare.
 
-    def unpack(self, rows: jax.Array) -> Batch:
-        size = math.prod(self.obs_shape)
-        obs, next_obs, rest, _ = jnp.split(rows, [size, 2 * size, self.width - self.terms], axis=1)
-        return Batch(
-            obs=obs.reshape(-1, *self.obs_shape),
-            action=rest[:, 2].astype(jnp.int32) if self.actions.choices else rest[:, 2:],
-            reward=rest[:, 0],
-            next_obs=next_obs.reshape(-1, *self.obs_shape),
-            terminated=rest[:, 1] > 0,
+        Small frames get enough for episodes of one step, and large ones for episodes of 16 steps
+        for each frame in a stack. With shorter episodes, the oldest transitions leave early.
+        """
+        spare = (
+            capacity // 16
+            if self.observations_kind.feature_size >= _LARGE_FRAME
+            else min(capacity, NOWHERE // 4)
+        )
+        room = capacity + max(spare, 1)
+        nowhere, zero = jnp.full(capacity, NOWHERE, jnp.int32), jnp.zeros((), jnp.int32)
+        return Buffer(
+            rows=jnp.zeros((capacity, self._width), jnp.float32),
+            seen=jnp.zeros((capacity, 2), jnp.int32),
+            successor=nowhere,
+            predecessor=nowhere,
+            waiting=nowhere,
+            valid=jnp.zeros(capacity, bool),
+            frames=(jnp.zeros((room, self.observations_kind.feature_size), jnp.float32),),
+            first_of=jnp.full(room, NOWHERE, jnp.int32),
+            cursor=zero,
+            frame_cursor=zero,
+            filled=zero,
+            size=zero,
         )
 
-    def terms_in(self, rows: jax.Array) -> jax.Array | None:
-        return rows[:, -self.terms :] if self.terms else None
+    def pack(self, steps: Transition, where: jax.Array, goes_on: bool) -> Steps:
+        """Those outside `where`, and those that are not finite, will be left out.
+
+        Args:
+            steps: With time as their last leading axis.
+            goes_on: Whether they continue the steps that were packed before, as rollouts do.
+        """
+        assert steps.time is not None
+        time = steps.time.reshape(-1, steps.time.shape[-1])
+
+        def columns(*parts: jax.Array | None) -> jax.Array:
+            each = [x.reshape(*time.shape, -1) for x in parts if x is not None]
+            return jnp.concatenate(each, -1, jnp.float32)
+
+        rows = columns(steps.reward, steps.terminated, steps.action, steps.terms)
+        obs, next_obs = columns(steps.obs), columns(steps.next_obs)
+        usable = where.reshape(time.shape) & (jnp.isfinite(obs) & jnp.isfinite(next_obs)).all(-1)
+        return Steps(
+            rows=jnp.where(usable[..., None], rows, jnp.nan),
+            frames=(jnp.stack([obs, next_obs], 2),),
+            follows=jnp.column_stack([goes_on & (time[:, 0] > 0), jnp.diff(time) == 1]),
+        )
 
     def rewards_in(self, rows: jax.Array) -> jax.Array:
         """The task's reward, and then the terms."""
-        return jnp.column_stack([self.unpack(rows).reward, rows[:, self.width - self.terms :]])
+        return jnp.concatenate([rows[..., :1], rows[..., self._width - self.terms :]], -1)
+
+    def observations(self, buffer: Buffer, places: jax.Array, following: bool = False) -> jax.Array:
+        """Those that these transitions began with, or those `following` them."""
+        seen = buffer.seen[places, 1:] if following else buffer.seen[places, :-1]
+        return (
+            buffer.frames[0][seen].reshape(-1, *self.observations_kind.feature_shape).astype(float)
+        )
+
+    def batch(
+        self,
+        buffer: Buffer,
+        places: jax.Array,
+        n_step: int,
+        discount: jax.Array,
+        weigh: Callable[[jax.Array], jax.Array],
+    ) -> Batch:
+        """From each place, the return of up to `n_step` steps: Σ γⁱ·rᵢ, and γⁿ for what follows.
+
+        It takes fewer steps where the episode ends, or where its next step is not in the buffer.
+        Like the returns of Rainbow, D4PG and DrQ-v2, it is not corrected for the policy that took
+        the later steps, and it has no entropy bonus for them.
+
+        Args:
+            weigh: Gives the training reward for `rewards_in` some rows.
+        """
+
+        def go_on(places: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+            return _get(buffer.successor, places), places
+
+        _, path = jax.lax.scan(go_on, places, length=n_step, unroll=8)
+        is_taken = path != NOWHERE
+        taken = is_taken.sum(0)
+        last = path[taken - 1, jnp.arange(len(places))]
+        powers = discount ** jnp.arange(n_step + 1)
+        rewards = powers[:-1, None] * weigh(self.rewards_in(buffer.rows[path]))
+        terminated = buffer.rows[last, 1] > 0
+        action = buffer.rows[places, 2 : self._width - self.terms]
+        return Batch(
+            obs=self.observations(buffer, places),
+            action=action[:, 0].astype(jnp.int32) if self.actions.choices else action,
+            # An empty buffer has nothing to learn from, and an update skips what is not finite.
+            reward=jnp.where(buffer.size > 0, rewards.sum(0, where=is_taken), jnp.nan),
+            next_obs=self.observations(buffer, last, following=True),
+            discount=jnp.where(terminated, 0, powers[taken]),
+        )

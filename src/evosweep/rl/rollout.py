@@ -48,6 +48,7 @@ class Transition(NamedTuple):
         terminated: Whether nothing can follow.
         done: Whether the episode was terminated or truncated.
         terms: For built-in learners, the other parts of the training reward, not yet weighted.
+        time: How many steps of its episode came before it.
 
     Examples:
         >>> truncated = transitions.done & ~transitions.terminated
@@ -60,6 +61,7 @@ class Transition(NamedTuple):
     terminated: jax.Array
     done: jax.Array
     terms: jax.Array | None = None
+    time: jax.Array | None = None
 
     @property
     def finite(self) -> jax.Array:
@@ -134,7 +136,7 @@ def advance(
     done = step.terminated | step.truncated | (length >= task.max_steps)
     outcome = step.reward, step.obs, step.terminated, done, task.terms_in(step.info)
     after = Episode(state, step.obs, memory, total_reward, length, so_far)
-    return after, Transition(episode.obs, action, *outcome)
+    return after, Transition(episode.obs, action, *outcome, episode.length)
 
 
 def collect(
