@@ -1,4 +1,6 @@
+import itertools
 from functools import cache, partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -6,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evosweep import Box, Discrete
+from evosweep import Box, Discrete, MultiBinary
 from evosweep.rl import replay
+from evosweep.rl.frames import FrameStack
 from evosweep.rl.rollout import Transition
 from evosweep.rl.spaces import kind_of
 
-NUMBER = replay.Packing(kind_of(Box(0, 999, (1,))), kind_of(Discrete(999)))
+NUMBER = replay.Packing(FrameStack(Box(0, 999, (1,))), (np.float32,), kind_of(Discrete(999)))
 
 
 @partial(jax.jit, static_argnums=(0, 4))
@@ -75,6 +78,119 @@ def test_steps_after_a_refill_do_not_continue_it():
     buffer = store(NUMBER, replay.end_episodes(buffer), *walk([7, 8, 9], [1, 1, 1], [3, 4, 5]))
     found = contents(NUMBER, buffer, n_step=3)
     assert found[2] == ([2], 1, [3], 1 / 2) and found[7][0] == [7]
+
+
+# Against lists of episodes
+
+ENVS, LENGTH, N_STEP = 3, 2, 3
+
+
+@cache
+def packing_of(stack, pixels):
+    space = {
+        "action_mask": MultiBinary(2),
+        "image": Box(0, 255, (pixels,), np.uint8),
+        "place": Box(0, 999, (1,)),
+    }
+    return replay.Packing(FrameStack(space, stack), (bool, np.uint8, np.float32), NUMBER.actions, 1)
+
+
+def features(frames, stack, pixels):
+    """Those of the last few of an episode's frames, each of which is made from its number."""
+    latest = ([frames[0]] * stack + frames)[-stack:]
+    image = [(number + pixel) % 256 for number in latest for pixel in range(pixels)]
+    return [frames[-1] % 2, 1, *image, *(number + 0.5 for number in latest)]
+
+
+class Step(NamedTuple):
+    """Its number is its action, and that of the frame which it led to."""
+
+    number: int
+    obs: list
+    next_obs: list
+    reward: float
+    terminated: bool
+    episode: list
+
+
+def play(rng, rollouts, stack, pixels):
+    """Gives each rollout's steps, by environment. A diverged episode's list is emptied."""
+    numbers, ending = itertools.count(1), rng.choice([0.05, 0.3, 1])
+    frames, episodes = [[] for _ in range(ENVS)], [[] for _ in range(ENVS)]
+    for _ in range(rollouts):
+        taken = []
+        for env, index in np.ndindex(ENVS, LENGTH):
+            if not frames[env] or (index == 0 and rng.random() < 0.1):  # over, or lost
+                frames[env], episodes[env] = [next(numbers)], []
+            obs, number = features(frames[env], stack, pixels), next(numbers)
+            frames[env].append(number)
+            end = rng.random() < ending and rng.choice(["terminated", "truncated", "diverged"])
+            seen = obs, features(frames[env], stack, pixels)
+            step = Step(number, *seen, int(rng.integers(9)), end == "terminated", episodes[env])
+            taken.append((step, len(step.episode)))
+            step.episode.append(step)
+            if end == "diverged":
+                step.episode.clear()
+            if end:
+                frames[env] = []
+        yield taken
+
+
+def as_transitions(taken):
+    steps, time = zip(*taken, strict=True)
+    *columns, episodes = zip(*steps, strict=True)
+    action, obs, next_obs, reward, terminated, time, usable = (
+        np.reshape(x, (ENVS, LENGTH, *np.shape(x)[1:]))
+        for x in (*columns, time, [*map(bool, episodes)])
+    )
+    obs, next_obs, terms = np.float32(obs), np.float32(next_obs), 2 * reward[..., None]
+    return Transition(obs, action, reward, next_obs, terminated, None, terms, time), usable
+
+
+def expected_of(step):
+    ahead = [each for each in step.episode if each.number >= step.number][:N_STEP]
+    total = sum(3 * each.reward / 2**i for i, each in enumerate(ahead))
+    return step.obs, total, ahead[-1].next_obs, 0 if ahead[-1].terminated else 1 / 2 ** len(ahead)
+
+
+@pytest.mark.parametrize(("capacity", "stack", "pixels"), [(4, 1, 2), (20, 3, 2), (32, 2, 256)])
+@given(seed=st.integers(0, 2**32 - 1))
+def test_it_holds_the_newest_steps_with_their_own_frames_and_returns(capacity, stack, pixels, seed):
+    packing, rng = packing_of(stack, pixels), np.random.default_rng(seed)
+    buffer, stored = packing.empty(capacity), []
+    room = len(buffer.first_of)
+    for taken in play(rng, 12, stack, pixels):
+        buffer = store(packing, buffer, *as_transitions(taken))
+        stored += [step for step, _ in taken if step.episode]
+        newest = {step.number: step for step in stored[-capacity:] if step.episode}
+
+        found = contents(packing, buffer, N_STEP)
+        assert found.keys() <= newest.keys()
+        if capacity >= ENVS * LENGTH:  # or else a rollout's first steps are never stored
+            assert found == {number: expected_of(newest[number]) for number in found}
+        assert all(found[number][0] == newest[number].obs for number in found)
+        # A step adds at most two frames, and its oldest came at most `stack` rollouts earlier.
+        safe = stored[len(stored) - max(room // 2 - (stack + 1) * ENVS * LENGTH, 0) :]
+        assert {step.number for step in safe if step.episode} <= found.keys()
+        assert found.keys() == newest.keys() or 2 * len(stored) > room
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+def test_each_frame_is_stored_once_in_its_own_dtype(stack):
+    packing = packing_of(stack, 256)
+    buffer = packing.empty(32)
+    for rollout in range(3):
+        taken = []
+        for env, index in np.ndindex(ENVS, LENGTH):
+            time = rollout * LENGTH + index
+            own = [10 * env + number for number in range(time + 2)]
+            seen = features(own[:-1], stack, 256), features(own, stack, 256)
+            taken.append((Step(own[-1], *seen, 0, False, [None]), time))
+        buffer = store(packing, buffer, *as_transitions(taken))
+    assert buffer.size == 18 and buffer.frame_cursor == 18 + ENVS
+    assert [ring.nbytes for ring in buffer.frames] == [
+        x * (32 + max(2, stack)) for x in (2, 256, 4)
+    ]
 
 
 def test_draws_are_uniform_over_what_is_valid():

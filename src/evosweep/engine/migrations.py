@@ -95,7 +95,7 @@ def read_pool(folder: Path, like: Any, progress: Mapping[str, Any]) -> Any:
     if not isinstance(like, replay.Buffer):
         return orbax_files.read_tree(folder, "pool", like)
     if progress.get(HAS_FRAMES):  # a buffer that has been converted may have more than a new one
-        [room] = orbax_files.read_shape(folder, "pool", "first_of")
+        room, _ = orbax_files.read_shape(folder, "pool", "first_of")
         return orbax_files.read_tree(folder, "pool", _with_room(like, room))
     shape = orbax_files.read_shape(folder, "pool", "rows")
     old = {"cursor": like.cursor, "size": like.size, "reward_scale": like.reward_scale}
@@ -135,7 +135,7 @@ def _with_frames(
             ring[side : 2 * size : 2] = part[oldest_first]
     new.rows[:] = rows[:, 2 * ends[-1] :]
     new.seen[oldest_first] = np.arange(2 * size).reshape(-1, 2)
-    new.first_of[: 2 * size : 2] = oldest_first
+    new.first_of[: 2 * size : 2, 0] = oldest_first
     new.valid[oldest_first] = True
     buffer: replay.Buffer = new._replace(
         cursor=cursor,

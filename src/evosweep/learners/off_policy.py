@@ -186,8 +186,8 @@ class OffPolicy:
 
     @cached_property
     def _packing(self) -> replay.Packing:
-        actor = self.agent.actor
-        return replay.Packing(actor.observations, actor.actions, len(self.task.terms))
+        task = self.task
+        return replay.Packing(task.stack, task.dtypes, self.agent.actor.actions, len(task.terms))
 
     @cached_property
     def _prefill_shape(self) -> tuple[int, int, int]:

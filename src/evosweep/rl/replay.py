@@ -11,14 +11,17 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from evosweep.core.axes import after
+from evosweep.rl.frames import FrameStack
 from evosweep.rl.kinds import Kind
 from evosweep.rl.normalizer import RewardScale
 from evosweep.rl.rollout import Transition
 
 T = TypeVar("T")
 Frames = tuple[jax.Array, ...]
+"""Each array of an observation as flat features, in a dtype of its own."""
 
 NOWHERE = 2**31 - 1  # a place beyond every ring, so that a write to it is dropped
 _LARGE_FRAME = 256  # numbers
@@ -34,7 +37,7 @@ class Buffer(NamedTuple):
     valid: jax.Array  # until it is retracted, or loses a frame
     # For each frame
     frames: Frames
-    first_of: jax.Array  # the transition whose first frame it is
+    first_of: jax.Array  # the transitions whose `obs` begins with it once, twice and so on
 
     cursor: jax.Array  # where the next transition goes
     frame_cursor: jax.Array
@@ -49,6 +52,7 @@ class Steps(NamedTuple):
     rows: jax.Array  # NaN for a step that is to be left out
     frames: Frames
     follows: jax.Array  # whether it comes right after the step before it, in the same episode
+    begins: jax.Array  # whether it is an episode's first, whose `obs` repeats one frame
 
 
 class Batch(NamedTuple):
@@ -87,7 +91,7 @@ def add(buffer: Buffer, steps: Steps) -> Buffer:
     successor = jnp.roll(jnp.where(goes_on, place, NOWHERE).at[:, 0].set(NOWHERE), -1, axis=1)
     waiting = jnp.full_like(place, NOWHERE).at[:, -1].set(jnp.arange(envs, dtype=jnp.int32))
 
-    buffer, seen, is_whole = _add_frames(buffer, steps.frames, place, predecessor)
+    buffer, seen, is_whole = _add_frames(buffer, steps, place, predecessor)
     buffer = _invalidate(buffer, place)
     return buffer._replace(
         rows=_put(buffer.rows, place, steps.rows),
@@ -147,20 +151,22 @@ def _retract(buffer: Buffer, newest: jax.Array) -> Buffer:
 
 
 def _add_frames(
-    buffer: Buffer, frames: Frames, place: jax.Array, predecessor: jax.Array
+    buffer: Buffer, steps: Steps, place: jax.Array, predecessor: jax.Array
 ) -> tuple[Buffer, jax.Array, jax.Array]:
-    """A step with a predecessor adds only its last frame. Any other adds all of its own.
+    """A step with a predecessor adds only its last frame. Any other adds each of its own.
 
     Returns:
         The buffer, the places of each step's frames, and whether all of those are in the buffer.
     """
     room, span = len(buffer.first_of), buffer.seen.shape[1]
-    added = jnp.where(place == NOWHERE, 0, jnp.where(predecessor == NOWHERE, span, 1))
+    goes_on = predecessor != NOWHERE
+    added = jnp.select([place == NOWHERE, goes_on, steps.begins], [0, 1, 2], span).astype(jnp.int32)
     ends, count = _running_total(added), added.sum(dtype=jnp.int32)
 
     # Frames are numbered from the cursor, so those that the buffer has already are negative.
     to_end = jnp.arange(-span, 0, dtype=jnp.int32)
-    number = ends[..., None] + to_end
+    episode_start = jax.lax.cummax(jnp.where(goes_on, -span, ends - added), axis=1)
+    number = jnp.maximum(ends[..., None] + to_end, episode_start[..., None])
     in_env = number - (ends - added)[:, :1, None]
     earlier = (buffer.seen[predecessor[:, 0]] - buffer.frame_cursor) % room - room
     number = jnp.where(in_env < 0, jax.vmap(lambda x, i: x[i])(earlier, in_env), number)
@@ -169,16 +175,24 @@ def _add_frames(
 
     # A transition's first frame is its oldest, so that is the one which it loses.
     losing = _get(buffer.first_of, target)
-    losing = jnp.where(buffer.seen[losing, 0] == target, losing, NOWHERE)
+    first, repeats = _first_frame(buffer.seen[losing])  # unless another has taken its place
+    is_current = (first == target[..., None]) & (repeats == jnp.arange(span - 1))
+    losing = jnp.where(is_current, losing, NOWHERE)
     is_whole = (place != NOWHERE) & stays[..., 0]
     seen, target, is_whole, losing = _read_first((seen, target, is_whole, losing))
     buffer = _invalidate(buffer, losing)
+    first_frames = _first_frame(jnp.where(is_whole[..., None], seen, NOWHERE))
     buffer = buffer._replace(
-        frames=jax.tree.map(lambda ring, new: _put(ring, target, new), buffer.frames, frames),
-        first_of=_put(buffer.first_of, jnp.where(is_whole, seen[..., 0], NOWHERE), place),
+        frames=jax.tree.map(lambda ring, new: _put(ring, target, new), buffer.frames, steps.frames),
+        first_of=buffer.first_of.at[first_frames].set(place, mode="drop"),
         frame_cursor=(buffer.frame_cursor + count) % room,
     )
     return buffer, seen, is_whole
+
+
+def _first_frame(seen: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Its place, and how often it is repeated. No two transitions have both in common."""
+    return seen[..., 0], (seen[..., 1:] == seen[..., :1]).sum(-1)
 
 
 def _invalidate(buffer: Buffer, places: jax.Array) -> Buffer:
@@ -208,14 +222,15 @@ def _running_total(counts: jax.Array) -> jax.Array:
     return jnp.cumsum(counts, dtype=jnp.int32).reshape(counts.shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Packing:
     """Turns a task's transitions into a buffer's contents, and those back into a batch.
 
     A row holds the task's reward, whether the step terminated, the action and the terms.
     """
 
-    observations_kind: Kind
+    stack: FrameStack
+    dtypes: tuple[np.dtype, ...]  # for each array of a frame
     actions: Kind
     terms: int = 0  # of the training reward
 
@@ -226,25 +241,23 @@ class Packing:
     def empty(self, capacity: int) -> Buffer:
         """An episode has more frames than steps, so there are some to spare.
 
-        Small frames get enough for episodes of one step, and large ones for episodes of 16 steps
-        for each frame in a stack. With shorter episodes, the oldest transitions leave early.
+        Small frames get enough for episodes of one step, and large ones for episodes of 16 steps.
+        With shorter episodes than that, the oldest transitions leave early.
         """
-        spare = (
-            capacity // 16
-            if self.observations_kind.feature_size >= _LARGE_FRAME
-            else min(capacity, NOWHERE // 4)
-        )
-        room = capacity + max(spare, 1)
+        is_large = self.stack.frame.feature_size >= _LARGE_FRAME
+        spare = capacity // 16 if is_large else min(capacity, NOWHERE // 4)
+        room = capacity + max(spare, self.stack.size)
+        arrays = zip(self.stack.frame.arrays("obs").values(), self.dtypes, strict=True)
         nowhere, zero = jnp.full(capacity, NOWHERE, jnp.int32), jnp.zeros((), jnp.int32)
         return Buffer(
             rows=jnp.zeros((capacity, self._width), jnp.float32),
-            seen=jnp.zeros((capacity, 2), jnp.int32),
+            seen=jnp.zeros((capacity, self.stack.size + 1), jnp.int32),
             successor=nowhere,
             predecessor=nowhere,
             waiting=nowhere,
             valid=jnp.zeros(capacity, bool),
-            frames=(jnp.zeros((room, self.observations_kind.feature_size), jnp.float32),),
-            first_of=jnp.full(room, NOWHERE, jnp.int32),
+            frames=tuple(jnp.zeros((room, kind.feature_size), dtype) for kind, dtype in arrays),
+            first_of=jnp.full((room, self.stack.size), NOWHERE, jnp.int32),
             cursor=zero,
             frame_cursor=zero,
             filled=zero,
@@ -261,17 +274,20 @@ class Packing:
         assert steps.time is not None
         time = steps.time.reshape(-1, steps.time.shape[-1])
 
-        def columns(*parts: jax.Array | None) -> jax.Array:
-            each = [x.reshape(*time.shape, -1) for x in parts if x is not None]
-            return jnp.concatenate(each, -1, jnp.float32)
-
-        rows = columns(steps.reward, steps.terminated, steps.action, steps.terms)
-        obs, next_obs = columns(steps.obs), columns(steps.next_obs)
-        usable = where.reshape(time.shape) & (jnp.isfinite(obs) & jnp.isfinite(next_obs)).all(-1)
+        parts = steps.reward, steps.terminated, steps.action, steps.terms
+        columns = [x.reshape(*time.shape, -1) for x in parts if x is not None]
+        shape = *time.shape, *self.stack.kind.feature_shape
+        newest = self.stack.newest(steps.next_obs.reshape(shape))
+        frames = jnp.concatenate(
+            [self.stack.split(steps.obs.reshape(shape)), newest[:, :, None]], 2
+        )
+        usable = where.reshape(*time.shape, 1) & jnp.isfinite(frames).all((2, 3))[..., None]
+        arrays = zip(self.stack.frame.split_features(frames).values(), self.dtypes, strict=True)
         return Steps(
-            rows=jnp.where(usable[..., None], rows, jnp.nan),
-            frames=(jnp.stack([obs, next_obs], 2),),
+            rows=jnp.where(usable, jnp.concatenate(columns, -1, jnp.float32), jnp.nan),
+            frames=tuple(array.astype(dtype) for array, dtype in arrays),
             follows=jnp.column_stack([goes_on & (time[:, 0] > 0), jnp.diff(time) == 1]),
+            begins=time == 0,
         )
 
     def rewards_in(self, rows: jax.Array) -> jax.Array:
@@ -281,9 +297,7 @@ class Packing:
     def observations(self, buffer: Buffer, places: jax.Array, following: bool = False) -> jax.Array:
         """Those that these transitions began with, or those `following` them."""
         seen = buffer.seen[places, 1:] if following else buffer.seen[places, :-1]
-        return (
-            buffer.frames[0][seen].reshape(-1, *self.observations_kind.feature_shape).astype(float)
-        )
+        return self.stack.join(jnp.concatenate([ring[seen] for ring in buffer.frames], -1, float))
 
     def batch(
         self,

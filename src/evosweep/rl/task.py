@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from evosweep.core.env import Env
+from evosweep.core.env import Box, Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import RETURN, TASK_WEIGHT, WEIGHT, Goal, Reduction, find_metric
 from evosweep.core.learner import Episodes, HyperValues
@@ -43,6 +44,7 @@ class Task(FramedEnv):
         sampled: Whether the episodes that give a fitness are played with sampled actions.
         terms: The metrics in the training reward, by the hyperparameter that weighs each.
         scored_on: The task that members are scored on, if it is not this one.
+        dtypes: For each array of an observation, a small one that holds its features exactly.
     """
 
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
@@ -50,6 +52,7 @@ class Task(FramedEnv):
     sampled: bool = False
     terms: Mapping[str, str] = field(default_factory=dict)
     scored_on: "Task | None" = None
+    dtypes: tuple[np.dtype, ...] = ()
 
     def no_steps(self) -> Values:
         """The metrics so far of an episode that has just begun."""
@@ -114,7 +117,7 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
     """
     observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
     key = jax.eval_shape(jax.random.key, 0)
-    before, after, info = jax.eval_shape(lambda key: _first_step(key, env), key)
+    before, after, info, obs = jax.eval_shape(lambda key: _first_step(key, env), key)
     info = {name: x for name, x in info.items() if not name.startswith(f"{REPEATS}/")}
     terms = _terms(sorted(weights), info)
 
@@ -142,6 +145,7 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
         fitness=_spelled_as_in(info, goal.fitness),
         sampled=goal.scoring.actions == "sampled",
         terms=terms,
+        dtypes=_exact_dtypes(framed(env), *obs),
     )
 
 
@@ -164,11 +168,34 @@ def _spelled_as_in(info: Mapping[str, Any], fitness: str) -> str:
     return fitness if name == RETURN else sign + find_metric(name, info, "fitness", RETURN)
 
 
-def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array]]:
-    state, _ = env.reset(key)
+def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array], Any]:
+    state, obs = env.reset(key)
     actions = kind_of(env.action_space)
     following, result = env.step(key, state, actions.to_env(actions.random_action(key)))
-    return state, following, _flat_info(result)
+    arrays = (kind_of(env.observation_space).flatten("obs", x) for x in (obs, result.obs))
+    both = [{name: jnp.asarray(x) for name, x in each.items()} for each in arrays]
+    return state, following, _flat_info(result), both
+
+
+def _exact_dtypes(
+    env: FramedEnv, first: Mapping[str, Any], second: Mapping[str, Any]
+) -> tuple[np.dtype, ...]:
+    """A space's word is not enough, since a wrapper that scales pixels may leave it as it was.
+
+    Args:
+        first, second: The shapes and dtypes of the observations from `reset` and `step`.
+    """
+    arrays = env.stack.frame.arrays("obs")
+    given = {name: jnp.result_type(first[name], second[name]) for name in arrays}
+    if env.simulator:  # whose values all come as float32
+        given = dict(zip(arrays, env.simulator.observed_dtypes(), strict=True))
+
+    def exact(name: str) -> np.dtype:
+        if not isinstance(arrays[name].space, Box):  # one-hot, or bits
+            return np.dtype(bool)
+        return np.dtype(given[name] if given[name].itemsize < 4 else np.float32)
+
+    return tuple(map(exact, arrays))
 
 
 def _flat_info(result: Step) -> dict[str, jax.Array]:

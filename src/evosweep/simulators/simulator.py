@@ -239,6 +239,16 @@ class Simulator:
         after = after._replace(obs=jnp.where(where, obs, at.obs), has_ended=at.has_ended & ~where)
         return after, self._observation(after.obs)
 
+    def observed_dtypes(self) -> Iterator[np.dtype]:
+        """For each array of an observation, the declared one if its trial bore that out."""
+        seen, first = np.concatenate([self.description.obs, self.description.next_obs]), 0
+        for space in rows.arrays(self.description.observation_space):
+            values = seen[:, first : first + rows.width(space)]
+            declared, first = getattr(space, "dtype", seen.dtype), first + rows.width(space)
+            with np.errstate(invalid="ignore", over="ignore"):
+                fits = (values.astype(declared) == values).all(where=np.isfinite(values))
+            yield declared if fits else seen.dtype
+
     def _info(self, row: jax.Array) -> dict[str, Any]:
         if self._repeats.usual == 1:
             return dict(zip(self.metrics, row, strict=True))
