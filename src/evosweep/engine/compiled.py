@@ -92,7 +92,10 @@ class CompiledPopulation:
     def initialize(
         self, restored: PopulationState | None, generation: int, hp: Values
     ) -> tuple[PopulationState, int]:
-        fresh, prefill_steps = self.init(self._plan.seed, generation, _as_float32(hp))
+        arguments = self._plan.seed, generation, _as_float32(hp)
+        if self._learner.init_pool:
+            self._compile_ahead(*arguments)
+        fresh, prefill_steps = self.init(*arguments)
         state = fresh if restored is None else restored._replace(pool=fresh.pool)
         return state, int(prefill_steps)
 
@@ -140,6 +143,7 @@ class CompiledPopulation:
         pool = {"pool": state.pool} if with_pool else {}
         marks = {"has_pool": with_pool, migrations.HAS_FRAMES: True}
         orbax_files.save(folder, {**progress, **marks}, members=state.members, **pool)
+        compiler.release_memory()
 
     def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
         from evosweep.engine import orbax_files
@@ -153,6 +157,14 @@ class CompiledPopulation:
 
     def close(self) -> None:
         """Its arrays go with their last reference."""
+
+    def _compile_ahead(self, seed: int, generation: int, hp: Values) -> None:
+        """Compiling takes some hundred megabytes, which are free again before a pool needs them."""
+        parent = np.zeros(self._plan.population, np.int32)
+        inputs = Inputs(seed, generation, parent, hp, np.float32(0), False)
+        self.init.lower(seed, generation, hp).compile()
+        self.generation.lower(self.abstract_state, inputs).compile()
+        compiler.release_memory()
 
     def _compile(
         self,

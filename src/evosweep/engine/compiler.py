@@ -1,6 +1,7 @@
 """How a generation is compiled, for speed and as `numerics` ask, and the upkeep of JAX's cache."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import re
@@ -49,6 +50,12 @@ def options_for(mesh: Mesh, numerics: Numerics) -> dict[str, Any]:
         # The cores are busy as devices, so handing them parts of one operation only costs time.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return options
+
+
+def release_memory() -> None:
+    """glibc keeps what compiling or saving has freed, and takes large arrays from elsewhere."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def members_at_once(mesh: Mesh, members: int, fewest: int = SMALLEST_BLOCK) -> int:
