@@ -36,6 +36,20 @@ def test_every_device_holds_every_members_transitions(job):
     assert len(first_obs) == 16 and np.isin(first_obs, state.pool.frames[0]).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["td3", "erl_ga", "cem_rl"])
+def test_each_step_but_an_episode_s_last_is_linked_to_its_successor(learner):
+    """The counter's episodes have three steps. At the end, td3's are all over."""
+    sizes = "learner.prefill_steps=48", "learner.buffer_size=1000", "steps_per_generation=3"
+    job = job_of(tiny(learner, *sizes, "learner.n_step=3", "devices=2", env="counter"))
+    buffer = jax.device_get(drive(job, values(job), 2)[0].pool)
+    obs, next_obs = buffer.frames[0][buffer.seen, 0].T
+    goes_on = buffer.valid & (obs < 2)
+    assert buffer.size == buffer.frame_cursor * 3 / 4 > 48
+    np.testing.assert_array_equal(goes_on, buffer.successor < 1000)
+    np.testing.assert_array_equal(obs[buffer.successor[goes_on]], next_obs[goes_on])
+
+
 def test_the_buffer_is_updated_in_place(job):
     def addresses(state):
         arrays = state.pool.rows, *state.pool.frames
@@ -70,7 +84,7 @@ def test_without_the_buffer_a_resume_refills_it_and_says_so(messages):
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     rows, row, frame = 10**9, 4 * (3 + 2 + 3) + 1, 4 * (10 * 10 * 4 + 1)  # bytes, with the links
-    size = re.escape(f"{rows * (row + frame * 17 / 16) / 1e9:,.1f} GB")
+    size = re.escape(f"{rows * (row + frame) / 1e9:,.1f} GB")
     with pytest.raises(evosweep.InputError, match=rf"^learner.buffer_size: .*{size}"):
         evosweep.train(["learner=dqn", "env=breakout", f"learner.buffer_size={rows}"])
     assert not Path("runs").exists()

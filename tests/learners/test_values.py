@@ -45,3 +45,15 @@ def test_the_value_of_a_constant_reward(learner, factory):
     assert found(jnp.array([[1.0], [-1]])).tolist() == pytest.approx(
         [1 / (1 - DISCOUNT), 1], rel=0.03
     )
+
+
+@pytest.mark.slow
+def test_n_steps_give_the_value_of_an_episode_that_never_bootstraps():
+    """Its steps look alike, and are worth 1 + γ + γ², 1 + γ and 1. One step would give 15/7."""
+    settings = "learner.n_step=3", f"learner.discount={DISCOUNT}", "+env.params.terminates=true"
+    alone = "scheduler=fixed", "population=1", "steps_per_generation=400", "learner.batch_size=256"
+    plain = "learner.normalize_observations=false", "learner.normalize_rewards=false"
+    job = job_of(tiny("dqn", *settings, *alone, *plain, "learner.epsilon=1", env="constant"))
+    state, _ = drive(job, values(job, lr=0.003), 2)
+    expected = (3 + 2 * DISCOUNT + DISCOUNT**2) / 3
+    assert learned_value("dqn", job, state, jnp.ones(1)) == pytest.approx(expected, rel=0.06)

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evosweep import Box, Discrete, MultiBinary
+import evosweep
+from evosweep import Box, Discrete, Env, MultiBinary
 from evosweep.rl import replay
-from evosweep.rl.frames import FrameStack
+from evosweep.rl.frames import FrameStack, with_frame_stack
 from evosweep.rl.rollout import Transition
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.task import in_network_units
 
 NUMBER = replay.Packing(FrameStack(Box(0, 999, (1,))), (np.float32,), kind_of(Discrete(999)))
 
@@ -188,9 +190,28 @@ def test_each_frame_is_stored_once_in_its_own_dtype(stack):
             taken.append((Step(own[-1], *seen, 0, False, [None]), time))
         buffer = store(packing, buffer, *as_transitions(taken))
     assert buffer.size == 18 and buffer.frame_cursor == 18 + ENVS
-    assert [ring.nbytes for ring in buffer.frames] == [
-        x * (32 + max(2, stack)) for x in (2, 256, 4)
-    ]
+    assert [ring.nbytes for ring in buffer.frames] == [x * (32 + stack) for x in (2, 256, 4)]
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+def test_an_array_is_kept_small_only_if_both_reset_and_step_give_it_so(stack):
+    def obs(changing):
+        given = {"a": "uint8", "b": "bool", "c": "int16", "d": "int32", "e": "float32"}
+        return {name: np.ones(2, dtype) for name, dtype in (given | {"f": changing}).items()}
+
+    space = dict.fromkeys("abcdef", Box(0, 255, (2,), np.uint8))
+    result = evosweep.Step(obs("uint8"), 0, False)
+    env = Env(lambda key: (0, obs("float32")), lambda *_: (0, result), space, Discrete(2), 3)
+    task = in_network_units(with_frame_stack(env, stack))
+    assert task.dtypes == ("uint8", "bool", "int16", "float32", "float32", "float32")
+
+
+@pytest.mark.parametrize("envs", [1, 4])
+def test_adding_copies_none_of_its_arrays(envs):
+    buffer = jax.eval_shape(lambda: NUMBER.empty(10**6))
+    steps, where = jax.tree.map(lambda x: x[[0] * envs, :1], walk([0] * 3, [0] * 3, [0] * 3))
+    add = jax.jit(store, static_argnums=0, donate_argnums=1).lower(NUMBER, buffer, steps, where)
+    assert add.compile().memory_analysis().temp_size_in_bytes < 10**5
 
 
 def test_draws_are_uniform_over_what_is_valid():

@@ -106,6 +106,7 @@ def test_a_long_episode_is_scored_whole_and_recorded_as_an_even_sample():
     scored, steps = record(3500, False)
     blocks, places = np.divmod(np.int32(steps.obs[:, 0]), 1000)
     assert scored.returns == 3500 and places.tolist() == list(range(1000))
+    np.testing.assert_array_equal(steps.time, steps.obs[:, 0])
     # Half of the places draw from four steps, and half from three.
     np.testing.assert_allclose(np.bincount(blocks), [292, 292, 292, 125], atol=50)
     assert np.isnan(record(3500, True)[1].reward).sum() == 1

@@ -49,6 +49,14 @@ def showing(space, obs):
     return corridor(observation_space=space, observe=lambda self: obs)
 
 
+@pytest.mark.parametrize(("value", "dtype"), [(200, "uint8"), (0.5, "float32"), (-1, "float32")])
+def test_declared_bytes_are_kept_as_bytes_if_they_are(value, dtype):
+    parts = {"a": spaces.Discrete(3), "b": spaces.Box(0, 255, (2,), np.uint8)}
+    obs = {"a": 1, "b": np.full(2, value), "c": np.ones(1)}
+    space = spaces.Dict(parts | {"c": spaces.Box(0, 1, (1,), float)})
+    assert task_of(showing(space, obs)).dtypes == (bool, dtype, "float32")
+
+
 def actor_on(factory, privileged=(), **settings):
     sizes = dict(hidden_sizes=[4], activation="tanh", layer_norm=False, conv_channels=[2])
     config = ActorConfig(**sizes, normalize_observations=False, privileged=privileged)

@@ -22,6 +22,7 @@ import evosweep
 from evosweep.cli.main import main
 from evosweep.config.overrides import compose_with
 from evosweep.config.resolve import resolve
+from evosweep.core.axes import Split
 from evosweep.envs import build_env, custom
 from evosweep.rl import rollout
 from evosweep.simulators.simulator import using
@@ -122,6 +123,19 @@ def test_an_episode_that_pays_differently_in_a_replay_is_not_rejoined():
         assert task.simulator.can_rejoin(batch)
         pay[0] = 2.0
         assert not task.simulator.can_rejoin(batch)
+
+
+def test_the_time_of_a_rollout_s_steps_shows_that_their_episode_was_lost():
+    pay = [1.0]
+    task = task_of(corridor(pay=lambda self: pay[0]))
+    key, act = jax.random.key(0), rollout.random_policy(task)
+    collect = jax.jit(lambda episodes: rollout.collect(key, task, act, episodes, 1, Split())[:2])
+    with using(task):
+        episodes, first = collect(rollout.start_many(key, task, 1))
+        episodes, second = jax.block_until_ready(collect(episodes))
+        task.simulator.release(only_idle=False)
+        pay[0] = 2.0
+        assert [x.time.item() for x in (first, second, collect(episodes)[1])] == [0, 1, 0]
 
 
 def test_a_count_that_only_skilled_play_raises_is_noticed_at_a_resume():

@@ -209,8 +209,8 @@ def test_a_dry_run_counts_the_buffer_on_devices_that_are_elsewhere(capsys):
     out = capsys.readouterr().out
     assert column(out, "devices") == ["64", "64"]
     small, large = (float(text.removesuffix(" MB")) for text in column(out, "memory per device"))
-    # Two observations and an action of two numbers each, a reward, a flag and the source.
-    assert large - small == pytest.approx(9 * 4, abs=0.2)
+    # Two frames and an action of two numbers each, a reward and a flag; seven links; one byte.
+    assert large - small == pytest.approx(8 * 4 + 7 * 4 + 1, abs=0.2)
 
 
 @pytest.mark.slow

@@ -12,5 +12,5 @@ normalize_observations: auto  # true, unless init_policy was trained without
 normalize_rewards: true  # they are divided by their typical size
 batch_size: 256  # transitions for each gradient step
 n_step: 1  # rewards that a target adds up before it takes the critic's value
-buffer_size: 500_000  # transitions, for the whole population
+buffer_size: 500_000  # transitions (or large frames), for the whole population
 prefill_steps: 4096  # transitions by a random policy, before training

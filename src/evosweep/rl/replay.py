@@ -239,14 +239,13 @@ class Packing:
         return 2 + len(self.actions.choices) + self.actions.dimensions + self.terms
 
     def empty(self, capacity: int) -> Buffer:
-        """An episode has more frames than steps, so there are some to spare.
+        """An episode has one frame more than it has steps.
 
-        Small frames get enough for episodes of one step, and large ones for episodes of 16 steps.
-        With shorter episodes than that, the oldest transitions leave early.
+        Small frames get room for that, however short episodes are. Of large ones the `capacity`
+        counts the frames, so the oldest transitions leave a little early.
         """
         is_large = self.stack.frame.feature_size >= _LARGE_FRAME
-        spare = capacity // 16 if is_large else min(capacity, NOWHERE // 4)
-        room = capacity + max(spare, self.stack.size)
+        room = capacity + max(0 if is_large else min(capacity, NOWHERE // 4), self.stack.size)
         arrays = zip(self.stack.frame.arrays("obs").values(), self.dtypes, strict=True)
         nowhere, zero = jnp.full(capacity, NOWHERE, jnp.int32), jnp.zeros((), jnp.int32)
         return Buffer(
