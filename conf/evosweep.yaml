@@ -18,6 +18,7 @@ init_policy: null  # a run folder, from whose champion every member starts
 seed: 0  # decides all that is random in the run
 fitness_episodes: 16  # the most that a member is scored on in a generation
 fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the members' order is clear
+scoring_share: auto  # the most of all steps that scoring takes: 0.1 for a lone member under a budget, else null
 first_draw: spread  # one member at the learner's defaults, the others spread evenly; or uniform
 
 champion:
@@ -31,6 +32,7 @@ scoring:
   actions: greedy  # how a policy acts when it is scored; or sampled
   params: {}  # those of env.params that differ in scoring
 
+cooldown: 0  # the last share of the run, in which lr falls linearly to 0; a learner may bring its own
 anneal: {}  # hyperparameter: its factor at the end, such as 0
 anneal_generations: null  # how long annealing takes; by default the whole run, whatever ends it
 anneal_env_steps: null  # the same in environment steps

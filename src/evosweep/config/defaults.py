@@ -7,6 +7,7 @@ from typing import Any
 from evosweep import envs
 from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, merged
+from evosweep.core.plan import BUDGETS
 from evosweep.envs import custom
 from evosweep.record.policy import read_policy
 from evosweep.simulators.source import Trials
@@ -35,7 +36,10 @@ def _automatic(given: Mapping[str, Any]) -> dict[str, Any]:
     # The user's own learner may count its episodes, and its policies may be of any size.
     is_built_in = given.get("learner.kind") not in ("custom", "trainer")
     ranks_members = is_built_in and given.get("population") != 1
+    has_budget = any(given.get(f"stop.{name}") is not None for name in BUDGETS)
+    is_paced = is_built_in and not ranks_members and has_budget and given.get("generations") is None
     return {
+        "scoring_share": 0.1 if is_paced else None,
         "learner.normalize_observations": True,
         "fitness_rounds": _rounds(given.get("fitness_episodes")) if ranks_members else 1,
         "champion.history": is_built_in,

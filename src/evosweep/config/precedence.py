@@ -141,7 +141,26 @@ def let_budget_replace_generations(config: DictConfig, origins: Origins) -> None
         OmegaConf.update(config, "generations", None, force_add=True)
 
 
-RULES = let_sweep_presets_win, replace_whole_entries, tune_for_suite, let_budget_replace_generations
+def keep_given_episodes(config: DictConfig, origins: Origins) -> None:
+    """Who sets `fitness_episodes` gets that many, unless they also ask for a `scoring_share`."""
+    has_budget = any(_selected(config, f"stop.{name}") is not None for name in BUDGETS)
+    if has_budget and _selected(config, "scoring_share") == "auto":
+        setting = (
+            x.file
+            for x in origins.layers
+            if "fitness_episodes" in x.values and not x.holds_defaults
+        )
+        if any(not file.startswith("tuning/") for file in setting):
+            OmegaConf.update(config, "scoring_share", None)
+
+
+RULES = (
+    let_sweep_presets_win,
+    replace_whole_entries,
+    tune_for_suite,
+    let_budget_replace_generations,
+    keep_given_episodes,
+)
 
 
 def _suite_defaults(suite: str, origins: Origins) -> dict[str, Any]:

@@ -126,6 +126,8 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     check_trackers(config.trackers, config.wandb.project)
     if config.fitness_rounds > 1 and isinstance(learner, trainer.Config):
         raise InputError("fitness_rounds: a trainer plays all of its fitness_episodes in one call.")
+    if config.scoring_share and isinstance(learner, custom.Config | trainer.Config):
+        raise InputError("scoring_share: only a built-in learner counts the steps that this needs.")
     if space and config.population == 1:
         notes.append("With population=1 the hyperparameters are drawn once and never change.")
 
@@ -136,6 +138,8 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
             "scheduler.team_size: a trainer's members, and those that share a replay buffer, "
             "cannot take turns. Set it to 1, and lower population if steps are dear."
         )
+    if scheduler.team_size > 1 and config.scoring_share:
+        raise InputError("scoring_share: teams train once a generation. Set scheduler.team_size=1.")
     draws_itself = isinstance(scheduler_config, Factory) and scheduler.init
     if config.first_draw == "spread" and space and not draws_itself:
         scheduler = spread_out(scheduler, {name: hp.default for name, hp in known.items()})

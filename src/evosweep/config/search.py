@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import TASK_WEIGHT, WEIGHT, as_key, config_key
+from evosweep.core.plan import COOLED
 from evosweep.core.settings import Hyperparameter, as_kind, optional_section, validate
 from evosweep.core.space import (
     Dimension,
@@ -218,17 +219,28 @@ def checked_annealing(
     anneal = {name: x for name, x in config.anneal.items() if name not in replayed and x != 1}
     lengths = _annealing_lengths(config) if anneal else dict.fromkeys(_ANNEALING_LENGTHS)
     notes = [f"{name} is replayed as it was recorded, so it is not annealed." for name in replayed]
-    return config.model_copy(update={"anneal": anneal, **lengths}), notes
+    cooldown = _checked_cooldown(config, known, scheduled)
+    return config.model_copy(update={"anneal": anneal, "cooldown": cooldown, **lengths}), notes
+
+
+def _checked_cooldown(config: Config, known: Known, scheduled: Space) -> float:
+    """There is none where the config says in another way how the learning rate goes."""
+    if config.cooldown and (COOLED not in known or known[COOLED].kind is not float):
+        raise InputError(
+            f"cooldown: learner={config.learner.name} has no hyperparameter {COOLED} of type float "
+            f"to lower. Set cooldown=0, and use anneal for one of another name."
+        )
+    is_replayed = COOLED in scheduled and not config.scheduler.searches
+    return 0.0 if is_replayed or COOLED in config.anneal else config.cooldown
 
 
 def _annealing_lengths(config: Config) -> dict[str, float | None]:
     """Those that the config gives, or else the run's own limits."""
     if any(getattr(config, key) for key in _ANNEALING_LENGTHS):
         return {}
-    limits = config.generations, config.stop.env_steps, config.stop.seconds
-    if not any(limits):
+    if not any(config.limits):
         raise InputError(
             "anneal_generations: a value is required, since the run's length is not known. Or set "
             "generations, stop.env_steps or stop.seconds."
         )
-    return dict(zip(_ANNEALING_LENGTHS, limits, strict=True))
+    return dict(zip(_ANNEALING_LENGTHS, config.limits, strict=True))

@@ -9,13 +9,16 @@ from pydantic import Field, model_validator
 
 from evosweep.core.errors import InputError
 from evosweep.core.ranking import comparable
-from evosweep.core.settings import Count, LargeCount, Natural, Number, Settings
+from evosweep.core.settings import Count, Fraction, LargeCount, Natural, Number, Settings
 
 BY_GENERATIONS, BY_CALLBACK = "generations", "callback"
 """The other two things that end a run, as its summary names them."""
 
 BUDGETS = ("env_steps", "seconds")
 """The rules that give a run its length, as `generations` does."""
+
+COOLED = "lr"
+"""The hyperparameter that `cooldown` lowers."""
 
 MAX_POPULATION = 2**16
 MAX_EPISODES = 2**20
@@ -40,21 +43,56 @@ class Standing(NamedTuple):
     best_fitness: float = -math.inf
     best_generation: int = 0
     first_seconds: float = 0.0  # until the end of the first generation, which compiles
+    sure_fitness: float = -math.inf  # the best that rests on all the usual episodes
+    scoring_steps: int = 0
+    episode_steps: float = 0.0  # what an episode of every member took in the last generation
+    blocks: int = 0  # of `steps_per_generation` steps, which each member has trained
 
-    def after(self, env_steps: int, seconds: float, fitness: np.ndarray) -> "Standing":
+    def after(
+        self,
+        env_steps: int,
+        seconds: float,
+        fitness: np.ndarray,
+        scoring_steps: int = 0,
+        episodes: int = 1,
+        blocks: int = 1,
+        is_sure: bool = True,
+    ) -> "Standing":
         """One generation later. The steps and seconds are the run's totals."""
         generation, fittest = self.generation + 1, float(comparable(fitness).max())
-        best = self.best_fitness, self.best_generation
-        if fittest > self.best_fitness:
-            best = fittest, generation
-        first_seconds = self.first_seconds if self.generation else seconds
-        return Standing(generation, env_steps, seconds, *best, first_seconds)
+        return Standing(
+            generation,
+            env_steps,
+            seconds,
+            best_fitness=max(self.best_fitness, fittest),
+            best_generation=generation if fittest > self.best_fitness else self.best_generation,
+            first_seconds=self.first_seconds if self.generation else seconds,
+            sure_fitness=max(self.sure_fitness, fittest) if is_sure else self.sure_fitness,
+            scoring_steps=scoring_steps,
+            episode_steps=(scoring_steps - self.scoring_steps) / episodes,
+            blocks=self.blocks + blocks,
+        )
+
+    def share_of(
+        self, generations: int | None, env_steps: int | None, seconds: float | None
+    ) -> float:
+        """How much of a length is over, by the limit that the run is closest to."""
+        shares = [0.0]
+        if generations:
+            shares.append(self.generation / generations)
+        if env_steps:
+            shares.append(self.env_steps / env_steps)
+        if seconds:
+            # Without compilation, which would make a distant limit seem the closest at first.
+            spent, available = self.seconds - self.first_seconds, seconds - self.first_seconds
+            shares.append(spent / available if available > 0 else 1)
+        return max(shares)
 
 
 def rule_met(rules: StopRules, standing: Standing) -> str | None:
     """The key of the first rule that is met, such as `stop.fitness`."""
     reached = {
-        "fitness": standing.best_fitness,
+        "fitness": standing.sure_fitness,
         "env_steps": standing.env_steps,
         "seconds": standing.seconds,
         "patience": standing.generation - standing.best_generation,
@@ -92,12 +130,14 @@ class Plan(Settings):
     warmup_generations: Natural
     fitness_episodes: EpisodeCount
     fitness_rounds: Count = 1
+    scoring_share: Annotated[Number, Field(gt=0, lt=1)] | None = None
     first_draw: Literal["uniform", "spread"] = "uniform"
     champion: ChampionChoice = ChampionChoice()
     eval: Evaluation
     checkpoint: Checkpointing
     stop: StopRules = StopRules()
     numerics: Numerics = Numerics()
+    cooldown: Fraction = 0.0
     anneal: dict[str, Annotated[Number, Field(ge=0)]] = {}  # noqa: RUF012 - pydantic copies defaults
     # Annealing ends with the first of these. They are filled in where something is annealed.
     anneal_generations: Count | None = None
@@ -124,23 +164,51 @@ class Plan(Settings):
     def most_generations(self) -> int:
         return self.generations or MAX_GENERATIONS
 
-    def annealed_share(self, standing: Standing) -> float:
-        """How much of the annealing is over, by the limit that the run is closest to."""
-        shares = [0.0]
-        if self.anneal_generations:
-            shares.append(standing.generation / self.anneal_generations)
-        if self.anneal_env_steps:
-            shares.append(standing.env_steps / self.anneal_env_steps)
-        if self.anneal_seconds:
-            # Without compilation, which would make a distant limit seem the closest at first.
-            spent = standing.seconds - standing.first_seconds
-            available = self.anneal_seconds - standing.first_seconds
-            shares.append(spent / available if available > 0 else 1)
-        return max(shares)
+    @property
+    def limits(self) -> tuple[int | None, int | None, float | None]:
+        return self.generations, self.stop.env_steps, self.stop.seconds
 
-    def annealing(self, name: str, before: Standing) -> float:
-        """A hyperparameter's factor in the next generation. It goes from 1 to its end."""
-        return 1 + (self.anneal.get(name, 1) - 1) * min(self.annealed_share(before), 1)
+    @property
+    def scaled(self) -> list[str]:
+        """The hyperparameters that have a `factor`."""
+        return scaled_in(dict(self))
+
+    def annealed_share(self, standing: Standing) -> float:
+        lengths = self.anneal_generations, self.anneal_env_steps, self.anneal_seconds
+        return standing.share_of(*lengths)
+
+    def factor(self, name: str, before: Standing) -> float:
+        """What annealing or the cool-down multiplies a hyperparameter by, from `before` on."""
+        if name == COOLED and self.cooldown:
+            return _ramp(0, self._cooled_share(before))
+        return _ramp(self.anneal.get(name, 1), self.annealed_share(before))
+
+    def _cooled_share(self, standing: Standing) -> float:
+        over = standing.share_of(*self.limits) - (1 - self.cooldown)
+        # A rounding error must not begin the cool-down a generation early.
+        return over / self.cooldown if self.cooldown and over > 1e-12 else 0.0
+
+    def next_scoring(self, before: Standing) -> int:
+        """The run's steps that pay for the scoring so far, and for one more episode each."""
+        if not self.scoring_share:
+            return before.env_steps
+        owed = before.scoring_steps + before.episode_steps
+        return max(math.ceil(owed / self.scoring_share - before.episode_steps), before.env_steps)
+
+    def is_ending(self, before: Standing) -> bool:
+        """Whether the next generation could train otherwise in a longer run."""
+        last_block = before._replace(env_steps=max(self.next_scoring(before) - 1, before.env_steps))
+        may_be_cut = last_block.env_steps >= (self.stop.env_steps or math.inf)
+        return may_be_cut or self._cooled_share(last_block) > 0
+
+
+def _ramp(end: float, share: float) -> float:
+    return 1 + (end - 1) * min(share, 1)
+
+
+def scaled_in(config: Mapping[str, Any]) -> list[str]:
+    """The hyperparameters whose recorded values are the scheduler's times a factor."""
+    return [*config["anneal"], *([COOLED] if config["cooldown"] else [])]
 
 
 def has_length(config: Mapping[str, Any]) -> bool:

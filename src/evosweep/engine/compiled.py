@@ -1,7 +1,7 @@
 """A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from evosweep.core.learner import (
     Episodes,
     HyperValues,
     Learner,
+    Metric,
     Parameters,
     State,
     check_finished,
@@ -57,11 +58,11 @@ class CompiledPopulation:
         self._searchable = sorted(searchable)
         self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
         at_once = partial(compiler.members_at_once, mesh, fewest=self._smallest_block)
-        self.generation = self._compile(
-            Generation(learner, plan, at_once, team_size).run,
-            (_STATE, _SAME),
-            (_STATE, _SAME),
-            donate=True,
+        parts, ins = Generation(learner, plan, at_once, team_size), (_STATE, _SAME)
+        self.generation = self._compile(parts.run, ins, ins, donate=True)
+        self._block = self._compile(parts.train, ins, ins, donate=True)
+        self._assessor = cache(
+            lambda n: self._compile(partial(parts.assess, episodes=n), (P(POP), _SAME), _SAME)
         )
         self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
         self._scorers: dict[int, Any] = {}  # by the number of episodes
@@ -116,12 +117,22 @@ class CompiledPopulation:
     ) -> tuple[PopulationState, Outcome]:
         given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat), in_teams
         state, outcome = self.generation(state, Inputs(self._plan.seed, generation, *given))
-        outcome = jax.device_get(outcome)
-        check_finished(outcome.episodes)
-        if outcome.played is not None:
-            episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
-            outcome = outcome._replace(episodes=episodes, played=None)
-        return state, outcome
+        return state, _fetched(outcome)
+
+    def train(
+        self, state: PopulationState, block: int, parent: np.ndarray, hp: Values
+    ) -> tuple[PopulationState, dict[str, Metric]]:
+        """What `advance` does before it scores, as if `block` were the generation."""
+        given = parent.astype(np.int32), _as_float32(hp), None, False
+        state, metrics = self._block(state, Inputs(self._plan.seed, block, *given))
+        return state, jax.device_get(metrics)
+
+    def assess(
+        self, state: PopulationState, generation: int, episodes: int, to_beat: float
+    ) -> Outcome:
+        """The scoring of `advance`, on that many episodes."""
+        inputs = Inputs(self._plan.seed, generation, None, None, np.float32(to_beat), None)
+        return _fetched(self._assessor(episodes)(state.members, inputs))
 
     def policy(self, state: PopulationState, member: int, policy_index: int) -> Weights:
         return by_path(jax.device_get(self._policy_of(state.members, member, policy_index)))
@@ -217,6 +228,15 @@ class CompiledPopulation:
         episodes: int,
     ) -> Episodes:
         return play(self._learner, derive(seed, purpose, index), parameters, episodes)
+
+
+def _fetched(outcome: Outcome) -> Outcome:
+    outcome = jax.device_get(outcome)
+    check_finished(outcome.episodes)
+    if outcome.played is None:
+        return outcome
+    episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
+    return outcome._replace(episodes=episodes, played=None)
 
 
 def _shardings(mesh: Mesh, specs: Any) -> Any:

@@ -57,6 +57,20 @@ class Generation:
     team_size: int = 1
 
     def run(self, state: PopulationState, inputs: Inputs) -> tuple[PopulationState, Outcome]:
+        state, metrics = self._trained(state, inputs)
+        inputs = after((*state, metrics), inputs)
+        return state, self._score(inputs, state.members, metrics, self.plan.fitness_episodes)
+
+    def train(self, state: PopulationState, inputs: Inputs) -> tuple[PopulationState, Any]:
+        """The first half of `run`, with all members' metrics."""
+        state, metrics = self._trained(state, inputs)
+        return state, from_all_devices(after(state, metrics))
+
+    def assess(self, members: State, inputs: Inputs, episodes: int) -> Outcome:
+        """The second half of `run`."""
+        return self._score(inputs, members, {}, episodes)
+
+    def _trained(self, state: PopulationState, inputs: Inputs) -> tuple[PopulationState, Any]:
         local, pool = local_members(self.plan.population), state.pool
         parent = inputs.parent[local]
         members = self._inherit(parent != local, fetch(state.members, parent), state.members)
@@ -67,8 +81,7 @@ class Generation:
             members, metrics = self._train_in_turns(inputs, local, members)
         else:
             members, metrics = self._map(partial(self._train, inputs), local, members)
-        inputs = after((members, pool, metrics), inputs)
-        return PopulationState(members, pool), self._score(inputs, members, metrics)
+        return PopulationState(members, pool), metrics
 
     def _map(self, function: Callable[..., Any], *rows: Any) -> Any:
         return map_in_blocks(function, *rows, at_once=self.at_once)
@@ -146,13 +159,13 @@ class Generation:
         (members, pool), metrics = jax.lax.scan(step, (members, pool), (keys, clock))
         return members, pool, jax.vmap(merge, in_axes=1, axis_size=len(local))(metrics)
 
-    def _score(self, inputs: Inputs, members: State, metrics: dict[str, Metric]) -> Outcome:
-        rounds = self.plan.fitness_rounds
+    def _score(
+        self, inputs: Inputs, members: State, metrics: dict[str, Metric], most: int
+    ) -> Outcome:
+        rounds = self.plan.fitness_rounds if most == self.plan.fitness_episodes else 1
 
         def play_member(key: jax.Array, state: State) -> Episodes:
-            play_one = partial(
-                play, self.learner, key, episodes=self.plan.fitness_episodes // rounds
-            )
+            play_one = partial(play, self.learner, key, episodes=most // rounds)
             return jax.vmap(play_one)(stack(policies(self.learner, state)))
 
         def play_round(key: jax.Array) -> Episodes:

@@ -60,6 +60,6 @@ class Job:
         """Each member's values in the generation that follows `before`, in natural units."""
         constants = {name: np.full(len(points), value) for name, value in self.constants.items()}
         values = constants | decode(self.scheduler.space, points)
-        for name in self.plan.anneal:
-            values[name] = values[name] * self.plan.annealing(name, before)
+        for name in self.plan.scaled:
+            values[name] = values[name] * self.plan.factor(name, before)
         return dict(sorted(values.items()))

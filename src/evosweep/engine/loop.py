@@ -16,7 +16,7 @@ from evosweep.core.learner import CANDIDATES, Candidates
 from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, rule_met
 from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import no_op, turns
-from evosweep.engine import hosts, rows
+from evosweep.engine import hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
 from evosweep.engine.population import Outcome, Progress, State
@@ -100,8 +100,11 @@ class Attempt:
         hp = job.hyperparameters(before.decision.points, began)
         parent, to_beat = before.decision.parent, began.best_fitness
         turn = turns(job.scheduler, before.scheduler_state, len(parent))
-        in_teams = bool(turn.any())
-        state, outcome = job.population.advance(state, generation, parent, hp, to_beat, in_teams)
+        if job.plan.scoring_share:
+            state, outcome = pacing.advance(job, state, before.decision, began, self._elapsed)
+        else:
+            given = parent, hp, to_beat, bool(turn.any())
+            state, outcome = job.population.advance(state, generation, *given)
         if outcome.failures:
             failures = [text and without_secrets(text) for text in outcome.failures]
             outcome = outcome._replace(failures=failures)
@@ -114,7 +117,7 @@ class Attempt:
         played = outcome.metrics.get(CANDIDATES)
         if isinstance(played, Candidates):
             self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
-        self._record_time(progress, time.perf_counter() - started, outcome.simulator_seconds)
+        self._record_time(progress, outcome, time.perf_counter() - started)
         self._report_divergence(before, progress, outcome.failures or ())
         if not progress.is_lost:
             _check_can_end(job.plan, before, progress)
@@ -123,9 +126,17 @@ class Attempt:
                 self._evaluate_fittest(state, progress)
         return state, progress, members
 
-    def _record_time(self, progress: Progress, seconds: float, simulated: float | None) -> None:
-        elapsed = hosts.of_first(time.monotonic() - self._clock_zero)
-        self._standing = self._standing.after(progress.env_steps, elapsed, progress.fitness)
+    def _elapsed(self) -> float:
+        return hosts.of_first(time.monotonic() - self._clock_zero)
+
+    def _record_time(self, progress: Progress, outcome: Outcome, seconds: float) -> None:
+        plan, elapsed, simulated = self._job.plan, self._elapsed(), outcome.simulator_seconds
+        episodes = outcome.episodes.returns.shape[1]
+        self._standing = self._standing.after(
+            *(progress.env_steps, elapsed, progress.fitness, progress.scoring_steps, episodes),
+            blocks=outcome.blocks or 1,
+            is_sure=not plan.scoring_share or episodes == plan.fitness_episodes,
+        )
         timing = {"seconds": [seconds], "ended": [time.time()], "elapsed": [elapsed]}
         timing |= {} if simulated is None else {"simulator_seconds": [simulated]}
         self._record.append(layout.TIMINGS, {"generation": [progress.generation], **timing})
@@ -247,7 +258,7 @@ def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
     scoring_steps = rows.scoring_steps(outcome)
     return Progress(
         generation=generation,
-        env_steps=before.env_steps + rows.training_steps(outcome) + scoring_steps,
+        env_steps=before.env_steps + rows.training_steps(outcome.metrics) + scoring_steps,
         scoring_steps=before.scoring_steps + scoring_steps,
         points=points,
         fitness=fitness,

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     failures: Sequence[str | None] | None = None  # tracebacks, where members can fail one by one
     played: Any = None  # how many of the episodes count, on the way from the devices
     simulator_seconds: float | None = None  # in its own code, summed over the workers
+    blocks: int | None = None  # how often it trained, under `scoring_share`
 
 
 class DamagedCheckpoint(Exception):

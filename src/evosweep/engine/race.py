@@ -89,7 +89,7 @@ class Finalists:
             entry: x for entry, x in recorded.items() if entry.generation <= generation
         }
         self._began = Standing()  # before the latest generation, whose annealing it decided
-        if generation and job.plan.anneal:
+        if generation and job.plan.scaled:
             *_, self._began = standings(load_run(job.path), generation - 1)
         self._checkpointed = self.wanted()
 

@@ -20,9 +20,9 @@ def fitness(outcome: Outcome) -> np.ndarray:
         return fitness_of(outcome.episodes, dtype=float)
 
 
-def training_steps(outcome: Outcome) -> int:
-    """The whole population's in this generation."""
-    counted: Any = outcome.metrics.get(ENV_STEPS)
+def training_steps(metrics: Mapping[str, Any]) -> int:
+    """The whole population's."""
+    counted = metrics.get(ENV_STEPS)
     return 0 if counted is None else int(counted.result().sum())
 
 
@@ -48,6 +48,7 @@ def members(
         "env_steps": np.full(size, progress.env_steps),
         "training_steps": np.full(size, progress.env_steps - progress.scoring_steps),
         "scoring_steps": np.full(size, progress.scoring_steps),
+        **({layout.BLOCKS: np.full(size, outcome.blocks)} if outcome.blocks else {}),
         **{layout.HP + name: values for name, values in hp.items()},
         **{layout.METRIC + name: _means(x) for name, x in (outcome.episodes.metrics or {}).items()},
         **_training_metrics(outcome.metrics),

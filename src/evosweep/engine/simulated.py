@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from evosweep.core.keys import Purpose
-from evosweep.core.learner import Episodes, Learner
+from evosweep.core.learner import Episodes, Learner, Metric
 from evosweep.core.plan import Plan
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.generation import PopulationState
@@ -85,12 +85,29 @@ class SimulatedPopulation(CompiledPopulation):
         with self._checked():
             state, outcome = super().advance(state, generation, parent, hp, to_beat, in_teams)
             jax.block_until_ready(state)
+        return state, self._after_upkeep(state, outcome)
+
+    def train(
+        self, state: PopulationState, block: int, parent: np.ndarray, hp: Values
+    ) -> tuple[PopulationState, dict[str, Metric]]:
+        with self._checked():
+            state, metrics = super().train(state, block, parent, hp)
+            return jax.block_until_ready(state), metrics
+
+    def assess(
+        self, state: PopulationState, generation: int, episodes: int, to_beat: float
+    ) -> Outcome:
+        with self._checked():
+            outcome = super().assess(state, generation, episodes, to_beat)
+        return self._after_upkeep(state, outcome)
+
+    def _after_upkeep(self, state: PopulationState, outcome: Outcome) -> Outcome:
         usages = [usage for each in self.simulators for usage in each.release(only_idle=True)]
         self._report(usages)
         names = [np.reshape(np.asarray(at.earlier), (at.seed.size, -1)) for at in _positions(state)]
         for simulator in self.simulators:
             simulator.history.keep_only(name for each in names for name in each)
-        return state, outcome._replace(simulator_seconds=sum(usage.seconds for usage in usages))
+        return outcome._replace(simulator_seconds=sum(usage.seconds for usage in usages))
 
     def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
         with self._checked():

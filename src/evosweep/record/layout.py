@@ -26,4 +26,5 @@ HP = "hp."
 TRAIN = "train."
 METRIC = "metric."
 TURN = "turn"  # a member's place in its team, in a run that has teams
+BLOCKS = "blocks"  # how many times `steps_per_generation` it trained, under `scoring_share`
 FAILURE = "failure"

@@ -52,6 +52,8 @@ ADDED_KEYS: dict[str, Record] = {
         "champion": {"finalists": 1, "history": False},
         "stop": {"fitness": None, "env_steps": None, "seconds": None, "patience": None},
         "numerics": {"matmul_precision": None, "deterministic": False},
+        "scoring_share": None,
+        "cooldown": 0.0,
         "anneal": {},
         "anneal_generations": None,
         "anneal_env_steps": None,

@@ -44,11 +44,20 @@ def standings(run: Run, last: int) -> Iterator[Standing]:
         return
     size = run.config["population"]
     fitness = run.members["fitness"].to_numpy().reshape(-1, size)
-    env_steps = run.members["env_steps"].to_numpy()[::size]
+    rows = run.members.iloc[::size]
+    env_steps, scoring, episodes = (
+        rows[c].tolist() for c in ("env_steps", "scoring_steps", "episodes")
+    )
+    blocks = rows[layout.BLOCKS].tolist() if layout.BLOCKS in rows else [1] * len(rows)
+    needed = run.config["fitness_episodes"] if run.config["scoring_share"] else 0
     elapsed = dict(run.timings[["generation", "elapsed"]].to_numpy()) if len(run.timings) else {}
     for index in range(min(last, len(fitness))):
         seconds = float(elapsed.get(index + 1, standing.seconds))
-        standing = standing.after(int(env_steps[index]), seconds, fitness[index])
+        standing = standing.after(
+            *(env_steps[index], seconds, fitness[index], scoring[index], episodes[index]),
+            blocks=blocks[index],
+            is_sure=episodes[index] >= needed,
+        )
         yield standing
 
 

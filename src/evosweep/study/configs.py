@@ -180,7 +180,7 @@ def _constant_values(run: Run) -> dict[str, Any]:
     columns = (str(column) for column in schedule if str(column).startswith(layout.HP))
     values = {column.removeprefix(layout.HP): schedule[column] for column in columns}
     return {
-        name: _before_annealing(series, np.array([plan.annealing(name, x) for x in before]))
+        name: _before_annealing(series, np.array([plan.factor(name, x) for x in before]))
         if name in plan.anneal
         else series.tolist()[-1]
         for name, series in values.items()

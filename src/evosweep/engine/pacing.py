@@ -1,0 +1,89 @@
+"""A generation under `scoring_share`, which trains until it has paid for its scoring.
+
+A block is `steps_per_generation` steps of the learner. Blocks are numbered through the run, and
+that number gives them their keys and the pool its clock.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from evosweep.core.learner import Candidates, Max, Mean, Metric, Sum
+from evosweep.core.plan import Plan, Standing
+from evosweep.core.scheduler import Decision
+from evosweep.engine import rows
+from evosweep.engine.compiled import CompiledPopulation
+from evosweep.engine.job import Job
+from evosweep.engine.population import Outcome, State
+
+
+def advance(
+    job: Job, state: State, decision: Decision, began: Standing, seconds: Callable[[], float]
+) -> tuple[State, Outcome]:
+    """Like `Population.advance`. `seconds` reads the run's clock."""
+    plan, population = job.plan, job.population
+    assert isinstance(population, CompiledPopulation)
+    parent, now, blocks = decision.parent, began, list[dict[str, Metric]]()
+    while not blocks or not _is_trained(plan, began, now):
+        # The clock must not begin the ending in a generation that no checkpoint precedes.
+        at = now if plan.is_ending(began) else now._replace(seconds=began.seconds)
+        hp = job.hyperparameters(decision.points, at)
+        state, metrics = population.train(state, began.blocks + len(blocks) + 1, parent, hp)
+        blocks.append(metrics)
+        parent = np.arange(len(parent))
+        env_steps = now.env_steps + rows.training_steps(metrics)
+        now = now._replace(env_steps=env_steps, seconds=seconds() if began.generation else 0.0)
+
+    def assess(episodes: int) -> Outcome:
+        return population.assess(state, began.generation + 1, episodes, began.best_fitness)
+
+    episodes = _affordable_episodes(plan, began, now)
+    outcome = assess(episodes)
+    goal = plan.stop.fitness
+    if episodes < plan.fitness_episodes and goal is not None and max(rows.fitness(outcome)) >= goal:
+        first, outcome = outcome, assess(plan.fitness_episodes)
+        lengths = np.concatenate([first.scoring_steps, outcome.scoring_steps], -1)
+        outcome = outcome._replace(
+            scoring_steps=lengths,
+            simulator_seconds=first.simulator_seconds
+            and first.simulator_seconds + (outcome.simulator_seconds or 0),
+        )
+    return state, outcome._replace(metrics=joined(blocks), blocks=len(blocks))
+
+
+def _is_trained(plan: Plan, began: Standing, now: Standing) -> bool:
+    budget = plan.stop
+    is_spent = now.env_steps >= (budget.env_steps or np.inf)
+    is_late = now.seconds >= (budget.seconds or np.inf)
+    return is_spent or is_late or now.env_steps >= plan.next_scoring(began)
+
+
+def _affordable_episodes(plan: Plan, began: Standing, now: Standing) -> int:
+    """All, if both the generation and the run have paid for them, or else one.
+
+    Any number between would be one more program to compile.
+    """
+    assert plan.scoring_share
+    cost = plan.fitness_episodes * began.episode_steps
+    allowed = min(
+        plan.scoring_share * (now.env_steps - began.env_steps + cost),
+        plan.scoring_share * (now.env_steps + cost) - began.scoring_steps,
+    )
+    return plan.fitness_episodes if 0 < cost <= allowed else 1
+
+
+def joined(blocks: Sequence[Mapping[str, Metric]]) -> dict[str, Metric]:
+    """The metrics of several blocks as those of one. Each leaf has a leading axis of members."""
+
+    def join(parts: list[Metric]) -> Any:
+        how: dict[type, Callable[..., np.ndarray]] = {
+            Mean: lambda *x: np.sum(x, 0),
+            Max: lambda *x: np.max(x, 0),
+            Sum: lambda *x: np.concatenate(x, 1),
+            Candidates: lambda *x: np.concatenate(x, 1),
+        }
+        return jax.tree.map(how[type(parts[0])], *parts)
+
+    return {name: join([block[name] for block in blocks]) for name in blocks[0]}
