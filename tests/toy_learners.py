@@ -12,14 +12,19 @@ ADDING = [
     *("fitness_episodes=2", "eval.every=1", "eval.episodes=4", "checkpoint.every=1"),
     *("trackers=[]", "devices=1", "run_dir=run"),
 ]
+COOLING = [
+    *(setting.replace("space.rate", "space.lr") for setting in ADDING),
+    *("learner.params.name=lr", "cooldown=0.5", "generations=6", "checkpoint.every=auto"),
+]
+"""Its first four generations are at the full rate."""
 
 
-def adding(diverges_at=0, peak=1e9, unlucky_at=-1):
+def adding(diverges_at=0, peak=1e9, unlucky_at=-1, name="rate"):
     """Each step adds `rate` to a total and counts 3 steps. An episode of 5 gives it, with noise."""
 
     def step(key, state, hp):
         time = state["time"] + 1
-        total = jnp.where(time == diverges_at, jnp.nan, state["total"] + hp["rate"])
+        total = jnp.where(time == diverges_at, jnp.nan, state["total"] + hp[name])
         return {"time": time, "total": total}, {"env_steps": 3}
 
     def score(key, total, episodes):
@@ -30,4 +35,4 @@ def adding(diverges_at=0, peak=1e9, unlucky_at=-1):
         return jnp.where(state["time"] == unlucky_at, jnp.nan, state["total"])
 
     start = {"time": 0, "total": 0.0}
-    return Learner({"rate": 1.0}, lambda key, hp: start, step, policy, score)
+    return Learner({name: 1.0}, lambda key, hp: start, step, policy, score)

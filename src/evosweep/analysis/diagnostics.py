@@ -90,7 +90,7 @@ def _stuck_at_bound(run: Run) -> Iterator[Flag]:
 
 def _at_bound(dimension: Dimension, values: np.ndarray, bound: float) -> np.ndarray:
     if isinstance(dimension, Choices):  # of two choices, either is a bound
-        return (values == bound) & (len(dimension.choices) > 2)
+        return np.isclose(values, bound, atol=0) & (len(dimension.choices) > 2)
     return np.abs(dimension.encode(values) - dimension.encode(bound)) <= _NEAR_BOUND
 
 
@@ -246,7 +246,7 @@ def _trials(parents: np.ndarray, turns: np.ndarray, points: np.ndarray) -> np.nd
     trials = teams + parents.shape[1] * np.arange(len(parents))[:, None]
     for now, parent in enumerate(parents[1:], start=1):
         is_own = teams[now - 1, parent] == teams[now]
-        goes_on = is_own & (points[now - 1, parent] == points[now]).all(-1)
+        goes_on = is_own & np.isclose(points[now - 1, parent], points[now], 0, 1e-12).all(-1)
         trials[now, goes_on] = trials[now - 1, parent[goes_on]]
     return np.asarray(trials)
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evosweep.core.plan import COOLED
 from evosweep.core.space import Dimension, Space, dimension
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.reader import Run
 
 RETURN = "return"
@@ -82,5 +83,14 @@ def searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
     space = search_space(run.config)
     # The recorded values of an annealed one are the scheduler's times a factor that falls.
     steady = space.keys() - run.config["anneal"].keys()
-    names = [name for name in varying_hyperparameters(run.members) if name in steady]
-    return {name: (space[name], grid(run.members, layout.HP + name)) for name in names}
+    values = {
+        x: grid(run.members, layout.HP + x)
+        for x in varying_hyperparameters(run.members)
+        if x in steady
+    }
+    if run.config["cooldown"] and COOLED in values:
+        cooled = values[COOLED]
+        values[COOLED] = cooled / endings.factors(run, COOLED)[:, None]
+        if np.allclose(values[COOLED], cooled[0, 0], atol=0):
+            del values[COOLED]
+    return {name: (space[name], x) for name, x in values.items()}

@@ -38,6 +38,7 @@ def _automatic(given: Mapping[str, Any]) -> dict[str, Any]:
     ranks_members = is_built_in and given.get("population") != 1
     has_budget = any(given.get(f"stop.{name}") is not None for name in BUDGETS)
     is_paced = is_built_in and not ranks_members and has_budget and given.get("generations") is None
+    is_paced = is_paced and given.get("scheduler.name") != "replay"  # whose rows are single blocks
     return {
         "scoring_share": 0.1 if is_paced else None,
         "learner.normalize_observations": True,

@@ -195,11 +195,23 @@ class Plan(Settings):
         owed = before.scoring_steps + before.episode_steps
         return max(math.ceil(owed / self.scoring_share - before.episode_steps), before.env_steps)
 
+    @property
+    def has_ending(self) -> bool:
+        return bool(self.cooldown or self.scoring_share)
+
+    def ending(self, before: Standing) -> tuple[float, ...]:
+        """All that the run's length decides of the next generation. Zeros if it decides nothing.
+
+        That is the cool-down in its first and last block, and the budget if it may cut it short.
+        """
+        last_block = before._replace(env_steps=max(self.next_scoring(before) - 1, before.env_steps))
+        budget = self.stop.env_steps or 0
+        cut = budget if self.scoring_share and last_block.env_steps >= budget else 0
+        return self._cooled_share(before), self._cooled_share(last_block), cut
+
     def is_ending(self, before: Standing) -> bool:
         """Whether the next generation could train otherwise in a longer run."""
-        last_block = before._replace(env_steps=max(self.next_scoring(before) - 1, before.env_steps))
-        may_be_cut = last_block.env_steps >= (self.stop.env_steps or math.inf)
-        return may_be_cut or self._cooled_share(last_block) > 0
+        return any(self.ending(before))
 
 
 def _ramp(end: float, share: float) -> float:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from evosweep.core.scheduler import Decision, first_points
 from evosweep.engine import hosts, migrations
 from evosweep.engine.job import Job
 from evosweep.engine.population import DamagedCheckpoint, Population, Progress, State
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.identity import changes_since
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.standings import standings
@@ -30,35 +30,36 @@ class Checkpoints:
     def __init__(self, folder: Path, population: Population, keep: int) -> None:
         self._folder, self._population, self._keep = folder, population, keep
 
-    def save(self, state: State, progress: Progress) -> None:
+    def save(self, state: State, progress: Progress, kept: int = 0) -> None:
+        """Deletes those beyond the newest few, but for that of the generation `kept`."""
         self._population.save(self._folder / str(progress.generation), state, progress.to_json())
         if hosts.is_first():
-            for generation in self._generations()[self._keep :]:
+            for generation in set(self._generations()[self._keep :]) - {kept}:
                 # Renamed first, so that a kill cannot leave half of it under its number.
                 shutil.rmtree(self._move(generation, f"{generation}.old-tmp"))
 
-    def restore(self, at_most: int) -> tuple[State, Progress] | None:
+    def restore(
+        self, at_most: int, differing: Collection[int] = ()
+    ) -> tuple[State, Progress] | None:
         """The newest checkpoint that is not damaged, up to a generation. Nothing is written."""
-        for generation in self._generations():
+        for generation in endings.best_first(self._generations(), differing):
             if generation <= at_most and (restored := self._restore(generation)):
                 return restored
         return None
 
-    def clear_after(self, generation: int) -> None:
-        """Frees the names of checkpoints that could not be used, and deletes unfinished saves."""
+    def clear_after(self, generation: int, delete: bool = False) -> None:
+        """Frees the names of checkpoints that were not used, and deletes unfinished saves."""
         if hosts.is_first():
-            self._folder.mkdir(exist_ok=True)
-            for unfinished in self._folder.glob("[0-9]*-tmp*"):
-                shutil.rmtree(unfinished)
+            self._folder.mkdir(parents=True, exist_ok=True)
             for later in self._generations():
                 if later > generation:
-                    self._move(later, f"unusable-{later}.old")
+                    self._move(later, f"{later}.left-tmp" if delete else f"unusable-{later}.old")
+            for unfinished in self._folder.glob("[0-9]*-tmp*"):
+                shutil.rmtree(unfinished)
         hosts.wait_for_all()
 
     def _generations(self) -> list[int]:
-        """Newest first."""
-        names = [path.name for path in self._folder.iterdir()] if self._folder.exists() else []
-        return sorted(map(int, filter(str.isdecimal, names)), reverse=True)
+        return endings.saved_in(self._folder)
 
     def _move(self, generation: int, name: str) -> Path:
         shutil.rmtree(self._folder / name, ignore_errors=True)
@@ -111,6 +112,10 @@ class Start(NamedTuple):
     progress: Progress
     standing: Standing = Standing()
     exact: bool = True  # whether the run goes on bit for bit as if it had never stopped
+    doubts: tuple[str, ...] = ()  # why it may not, apart from changes of the code
+    goes_back: bool = False  # whether recorded generations are to be trained otherwise
+    leaves_ending: bool = False  # whether the record holds an ending for another length
+    before_ending: int = 0  # the newest checkpoint that the run's length had no part in
 
 
 def checkpoints_of(job: Job) -> Checkpoints:
@@ -126,39 +131,66 @@ def find_start(job: Job) -> Start:
     if run is None:
         return _first_start(job)
     recorded = 0 if run.members.empty else int(run.members["generation"].max())
-    restored = checkpoints_of(job).restore(at_most=min(recorded, job.plan.most_generations))
+    differing = endings.differing(run, job.plan)
+    restored = checkpoints_of(job).restore(min(recorded, job.plan.most_generations), differing)
     if restored is None:
         logger.warning("%s has no checkpoint to resume from, so it starts again.", job.path)
-        return _first_start(job)
+        return _first_start(job)._replace(goes_back=bool(differing), leaves_ending=bool(differing))
 
     state, progress = restored
-    logger.info("Resuming after generation %d, %s.", progress.generation, job.comparison.grounds)
-    rows = run.members[run.members["generation"] == progress.generation]
+    generation = progress.generation
+    *_, standing = standings(run, generation)
     progress = dataclasses.replace(
         progress,
-        scoring_steps=int(rows["scoring_steps"].iloc[0]),
+        scoring_steps=standing.scoring_steps,
         # A run that did finish there is now being asked to go on.
-        ended_by_callback=progress.ended_by_callback
-        and champion_generation(run) < progress.generation,
+        ended_by_callback=progress.ended_by_callback and not _has_finished_since(run, generation),
     )
-    *_, standing = standings(run, progress.generation)
-    has_ended = progress.generation == job.plan.generations
+    has_ended = generation == job.plan.generations
     doubts = [] if has_ended else list(_why_inexact(job, run, state, progress))
-    if doubts:
-        logger.warning("This resume is not exact: %s.", "; ".join(doubts))
-    return Start(state, progress, standing, exact=not (doubts or job.comparison.differences))
+    if (first := min(differing, default=generation + 1)) <= generation:
+        doubts.append(
+            f"generation {first} was trained for a run of another length, and there is no "
+            f"checkpoint before it"
+        )
+    goes_back = max(differing, default=0) > generation
+    return Start(
+        *(state, progress, standing),
+        exact=not (doubts or job.comparison.differences),
+        doubts=tuple(doubts),
+        goes_back=goes_back,
+        leaves_ending=goes_back or (bool(differing) and run.summary["status"] == "finished"),
+        before_ending=endings.saved_before_ending(run, job.path / layout.CHECKPOINTS, generation),
+    )
+
+
+def _attempts_since(run: Run, generation: int) -> list[dict]:
+    """From the one that trained the generation."""
+    attempts = run.manifest["attempts"]
+    return list(
+        attempts[max(i for i, x in enumerate(attempts) if x["resumed_from"] < generation) :]
+    )
+
+
+def _has_finished_since(run: Run, generation: int) -> bool:
+    earlier = _attempts_since(run, generation)[:-1]
+    return champion_generation(run) >= generation or any(x["status"] == "finished" for x in earlier)
 
 
 def _why_inexact(job: Job, run: Run, state: State, progress: Progress) -> Iterator[str]:
-    *_, saved_by = (a for a in run.manifest["attempts"] if a["resumed_from"] < progress.generation)
+    plan, saved_by = job.plan, _attempts_since(run, progress.generation)[0]
     yield from changes_since(saved_by, job.layout.describe(), job.numerics(), job.code.libraries)
     if not job.population.is_whole(state):
         yield (
             "the checkpoint holds no replay buffer (checkpoint.replay_buffer=false), so a random "
             "policy refills it"
         )
-    if job.plan.anneal_seconds:
+    if plan.anneal_seconds:
         yield "annealing follows the clock"
+    elif plan.has_ending and plan.stop.seconds:
+        yield "how the run ends follows the clock"
+    if plan.scoring_share and plan.stop.fitness != run.config["stop"]["fitness"]:
+        yield "stop.fitness has changed, which decides when a member is scored on all episodes"
     if not job.population.repeats_itself(state):
         yield (
             "the simulator's episodes may depend on more than their seeds, and those under way "

@@ -48,9 +48,14 @@ class Attempt:
         self._table_cadence = Cadence(SECONDS_PER_TABLE_WRITE)
         self._clock_zero = time.monotonic() - start.standing.seconds
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
-        self._finalists = Finalists(job, self._record, start.progress.generation)
+        self._before_ending = start.before_ending
+        self._finalists = Finalists(
+            job, self._record, start.progress.generation, start.before_ending
+        )
         trust.note_as_own(job.config)
         hosts.wait_for_all()  # to have read the record, which now changes
+        # First, or a kill could leave them to be taken for this attempt's own.
+        self._checkpoints.clear_after(start.progress.generation, delete=start.goes_back)
         self._record.begin(
             job.config,
             name=job.name,
@@ -63,8 +68,8 @@ class Attempt:
             env_steps=start.progress.env_steps,
             scoring_steps=start.progress.scoring_steps,
             exact=start.exact,
+            goes_back=start.goes_back,
         )
-        self._checkpoints.clear_after(start.progress.generation)
 
     def run(self, watch: Watcher = lambda *_: False, signal: Callable[[], int] = lambda: 0) -> None:
         """Trains until the last generation, a stopping rule or `watch` ends the run.
@@ -78,13 +83,15 @@ class Attempt:
             if not end and (state is None or not self._job.population.is_whole(state)):
                 state, progress = self._initialize(state, progress)
             while not end:
+                is_ending = self._job.plan.is_ending(self._standing)
                 state, progress, members = self._generation(state, progress)
                 # Each process has its own clock and signals, and all must act alike.
                 own = watch(progress, members), self._is_due(progress), signal()
                 ended, due, number = hosts.gather(*own).max(0).tolist()
                 progress = dataclasses.replace(progress, ended_by_callback=bool(ended))
                 end = self._end(progress)
-                self._save(state, progress, checkpoint=bool(end or due or number))
+                due = due or (not is_ending and self._job.plan.is_ending(self._standing))
+                self._save(state, progress, is_ending, checkpoint=bool(end or due or number))
                 if number and not end:
                     raise Interrupted(number)
             self._finish(state, progress, end)
@@ -121,7 +128,7 @@ class Attempt:
         self._report_divergence(before, progress, outcome.failures or ())
         if not progress.is_lost:
             _check_can_end(job.plan, before, progress)
-            self._finalists.consider(state, progress, began)
+            self._finalists.consider(state, progress, hp)
             if job.plan.eval.every and generation % job.plan.eval.every == 0:
                 self._evaluate_fittest(state, progress)
         return state, progress, members
@@ -181,14 +188,16 @@ class Attempt:
             return self._checkpoint_cadence.is_due()
         return progress.generation % every == 0
 
-    def _save(self, state: State, progress: Progress, checkpoint: bool) -> None:
+    def _save(self, state: State, progress: Progress, is_ending: bool, checkpoint: bool) -> None:
         if checkpoint and not progress.is_lost:  # which could push out the last sound one
+            if not is_ending:
+                self._before_ending = progress.generation
             with self._checkpoint_cadence.timing():
                 # The tables first: a checkpoint is of no use without the rows that led to it.
                 self._record.flush()
-                self._checkpoints.save(state, progress)
+                self._checkpoints.save(state, progress, kept=self._before_ending)
                 self._record.commit(progress.generation, progress.env_steps, progress.scoring_steps)
-                self._finalists.note_checkpoint()
+                self._finalists.note_checkpoint(self._before_ending)
         elif self._table_cadence.is_due():
             with self._table_cadence.timing():
                 self._record.flush()
@@ -199,7 +208,7 @@ class Attempt:
         chosen, policy = self._finalists.champion(state, progress)
         hosts.wait_for_all()  # to have read the finalists
         self._record.finish(chosen, policy, stopped_by)
-        self._record.keep_only(self._finalists.wanted())
+        self._finalists.note_checkpoint(self._before_ending)
 
     def _evaluate_fittest(self, state: State, progress: Progress) -> None:
         population, member = self._job.population, champion(progress.fitness)

@@ -11,14 +11,13 @@ import numpy as np
 
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
-from evosweep.core.plan import Standing
 from evosweep.core.ranking import best_first, champion, scores_of
 from evosweep.engine import hosts, rows
 from evosweep.engine.job import Job
-from evosweep.engine.population import Progress, State, Weights
+from evosweep.engine.population import Progress, State, Values, Weights
+from evosweep.record import layout
 from evosweep.record.policy import Entry, entries_in, leaders, policy_files, read_champion
 from evosweep.record.reader import load_run
-from evosweep.record.standings import standings
 from evosweep.record.writer import Recorder
 
 
@@ -82,29 +81,30 @@ def _row(entry: Entry, played: Sequence[Episodes]) -> dict[str, Any]:
 class Finalists:
     """What it keeps follows from the members' table, so a resumed run keeps the same."""
 
-    def __init__(self, job: Job, record: Recorder, generation: int) -> None:
+    def __init__(self, job: Job, record: Recorder, generation: int, before_ending: int) -> None:
         self._job, self._record, self._choice = job, record, job.plan.champion
-        recorded = leaders(load_run(job.path)) if generation else {}
-        self._leaders = {
-            entry: x for entry, x in recorded.items() if entry.generation <= generation
-        }
-        self._began = Standing()  # before the latest generation, whose annealing it decided
-        if generation and job.plan.scaled:
-            *_, self._began = standings(load_run(job.path), generation - 1)
-        self._checkpointed = self.wanted()
+        self._leaders: dict[Entry, float] = {}
+        self._scaled: Values = {}  # in the latest generation, whose factors depend on its attempt
+        if generation:
+            run = load_run(job.path)
+            self._leaders = {k: x for k, x in leaders(run).items() if k.generation <= generation}
+            latest = run.members[run.members["generation"] == generation]
+            self._scaled = {name: latest[layout.HP + name].to_numpy() for name in job.plan.scaled}
+        self._checkpointed = [*self.wanted(), *self.wanted(before_ending)]
 
-    def wanted(self) -> list[Entry]:
-        """The leaders that can still enter the race, whenever the run ends."""
+    def wanted(self, last: float = math.inf) -> list[Entry]:
+        """The leaders up to a generation that can still enter the race, whenever the run ends."""
+        so_far = {entry: x for entry, x in self._leaders.items() if entry.generation <= last}
         if self._choice.history:
-            return list(self._leaders)
+            return list(so_far)
         places = places_for_earlier(self._choice.finalists, self._job.plan.population)
         # One more, since the newest is no earlier one if the run ends now. So the strongest is
         # always there, to stand in for the champion until the run has one.
-        return strongest(self._leaders, places + 1)
+        return strongest(so_far, places + 1)
 
-    def consider(self, state: State, progress: Progress, began: Standing) -> None:
+    def consider(self, state: State, progress: Progress, hp: Values) -> None:
         """Keeps the generation's fittest, if it may still be needed, in place of a weaker one."""
-        self._began = began
+        self._scaled = {name: hp[name] for name in self._job.plan.scaled}
         leader = Entry(progress.generation, champion(progress.fitness))
         self._leaders[leader] = float(progress.fitness[leader.member])
         if self._choice.history:
@@ -113,9 +113,9 @@ class Finalists:
             self._keep(state, progress, leader)
             self._record.keep_only([*self._checkpointed, *self.wanted()])
 
-    def note_checkpoint(self) -> None:
-        """A resume needs what is wanted now, and nothing that was wanted before."""
-        self._checkpointed = self.wanted()
+    def note_checkpoint(self, before_ending: int) -> None:
+        """A resume needs what is wanted now, and a longer run what was wanted before the ending."""
+        self._checkpointed = [*self.wanted(), *self.wanted(before_ending)]
         self._record.keep_only(self._checkpointed)
 
     def champion(self, state: State, progress: Progress) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -161,6 +161,6 @@ class Finalists:
         self._record.keep(entry, policy_files(weights, self._job.population.description, hp))
 
     def _policy(self, state: State, progress: Progress, member: int) -> tuple[Weights, dict]:
-        values = self._job.hyperparameters(progress.points, self._began)
+        values = self._job.hyperparameters(progress.points) | dict(self._scaled)
         hp = {name: per_member[member].item() for name, per_member in values.items()}
         return self._job.population.policy(state, member, int(progress.policy_index[member])), hp

@@ -9,6 +9,7 @@ POLICY = "policy"
 TRAINER = "trainer"  # in POLICY: what a user's trainer saved
 POLICIES = "policies"  # a folder like POLICY for each one that is kept
 CHECKPOINTS = "checkpoints"
+ENDINGS = "endings"  # a run folder for each ending that a longer run has replaced
 WANDB = "wandb.json"
 LOCK = ".lock"
 RETRAINING = ".retraining"

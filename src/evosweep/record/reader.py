@@ -105,6 +105,12 @@ def load_run(path: str | os.PathLike[str]) -> Run:
         return Run(folder, migrations.with_added_keys(config), manifest, summary)
 
 
+def newest_record(folder: Path) -> Path:
+    """A run's folder, or the one in it where the run that is to replace its result is trained."""
+    aside = folder / layout.RETRAINING
+    return aside if (aside / layout.MANIFEST).exists() else folder
+
+
 def read_table(run: Run, name: str) -> pa.Table:
     """One of a run's tables in today's format, or an empty one if the run has not written it."""
     import pyarrow as pa  # which a command that reads no table need not wait for

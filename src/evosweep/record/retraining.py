@@ -1,4 +1,4 @@
-"""Training a finished run again without touching it, when it has no checkpoint to go on from.
+"""Training a finished run again without touching it, when it cannot go on from its very end.
 
 The new attempt is an ordinary run in a hidden folder inside the old one. It replaces the old one
 once it has finished. The caller holds the outer folder's lock.
@@ -7,7 +7,7 @@ once it has finished. The caller holds the outer folder's lock.
 import shutil
 from pathlib import Path
 
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.files import as_json, files_in, keep_only, write_together
 from evosweep.record.policy import entries_in, keep_entries
 from evosweep.record.reader import Run, load_run
@@ -22,12 +22,13 @@ def under_way(folder: Path) -> Run | None:
 
 def begin(folder: Path, generation: int) -> None:
     """Copies the run as it stood after `generation`, whose checkpoint can be read, or 0."""
-    aside, checkpoint = folder / layout.RETRAINING, Path(layout.CHECKPOINTS, str(generation))
+    aside = folder / layout.RETRAINING
     if aside.exists():
         shutil.rmtree(aside)  # what a kill left of one
     aside.mkdir()
     if generation:
-        shutil.copytree(folder / checkpoint, aside / checkpoint)
+        for saved in endings.needed(load_run(folder), folder / layout.CHECKPOINTS, generation):
+            shutil.copytree(saved, aside / saved.relative_to(folder))
         _copy_policies(folder, aside)
     steps = dict.fromkeys(("env_steps", "training_steps", "scoring_steps"), 0)
     summary = {"status": "interrupted", "generations": generation, **steps, "champion": None}

@@ -24,13 +24,14 @@ def ancestry(members: pd.DataFrame, member: int, generation: int | None = None) 
     hyperparameters = [column for column in members if str(column).startswith(layout.HP)]
     rows = members.iloc[np.arange(generations) * parents.shape[1] + ancestors]
     columns = ["generation", "member", "fitness", "env_steps", *hyperparameters]
-    columns += [layout.TURN] if layout.TURN in members else []
+    columns += [column for column in (layout.TURN, layout.BLOCKS) if column in members]
     return rows[columns].reset_index(drop=True)
 
 
 def turn_by_turn(schedule: pd.DataFrame) -> pd.DataFrame:
-    """A row for each time that the line trained, which in a team is several times a generation."""
-    return schedule.loc[schedule.index.repeat(schedule.get(layout.TURN, 0) + 1)]
+    """A row for each time that the line trained, which can be several times a generation."""
+    times = (schedule.get(layout.TURN, 0) + 1) * schedule.get(layout.BLOCKS, 1)
+    return schedule.loc[schedule.index.repeat(times)]
 
 
 # How a run stood after each generation

@@ -58,21 +58,24 @@ class Recorder:
         env_steps: int = 0,
         scoring_steps: int = 0,
         exact: bool = True,
+        goes_back: bool = False,
     ) -> None:
         """Starts an attempt after `generation`, and forgets what earlier attempts did beyond it.
 
         Args:
             differences: How the code differs from that of the attempt before.
             exact: Whether the attempt continues just as the one before it would have.
+            goes_back: Whether it will train recorded generations otherwise. Trackers cannot take
+                those back, so it gets a new id.
         """
         clear_unfinished(self.path)
         known: dict[str, Any] = {"run_id": uuid.uuid4().hex, "asked": {}, "attempts": []}
         if (self.path / layout.MANIFEST).exists():
             earlier = _upgraded(load_run(self.path))
             self._take_over(earlier, generation)
-            known = earlier.manifest
+            known = earlier.manifest | ({"run_id": known["run_id"]} if goes_back else {})
         origin = _origin(devices, numerics, code)
-        attempt = _attempt(generation, exact, differences, origin)
+        attempt = _attempt(config, generation, exact, differences, origin)
         # A command knows nothing of the script that began the run, whose later edits still count.
         code = dataclasses.replace(
             code, sources=known.get("code", {}).get("sources", {}) | code.sources
@@ -199,7 +202,7 @@ def record_new_score(
     """Gives a finished run's champion another score. The run never stops being finished."""
     run = _upgraded(run)
     origin = _origin(devices, numerics, code)
-    attempt = _attempt(run.summary["generations"], not differences, differences, origin)
+    attempt = _attempt(config, run.summary["generations"], not differences, differences, origin)
     attempts = [*run.manifest["attempts"], attempt | {"ended": _now(), "status": "finished"}]
     summary = run.summary | {"champion": run.summary["champion"] | score}
     files = {layout.CONFIG: _as_yaml(config)}
@@ -234,7 +237,11 @@ def _origin(devices: Mapping[str, Any], numerics: Mapping[str, Any], code: Code)
 
 
 def _attempt(
-    generation: int, exact: bool, differences: Sequence[str], origin: Mapping[str, Any]
+    config: Mapping[str, Any],
+    generation: int,
+    exact: bool,
+    differences: Sequence[str],
+    origin: Mapping[str, Any],
 ) -> dict[str, Any]:
     return {
         "started": _now(),
@@ -242,6 +249,7 @@ def _attempt(
         "status": "running",
         "host": socket.gethostname(),
         "resumed_from": generation,
+        "limits": {key: config[key] for key in ("generations", "stop") if key in config},
         "exact": exact and origin["numerics"]["deterministic"],
         "differences": list(differences),
         **origin,

@@ -17,7 +17,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.nested import merged
 from evosweep.core.plan import BY_CALLBACK
 from evosweep.plugins import syntax
-from evosweep.record import layout, retraining
+from evosweep.record import endings, layout, retraining
 from evosweep.record.identity import (
     CALLBACK,
     NOTHING_TO_COMPARE,
@@ -34,7 +34,7 @@ from evosweep.record.standings import first_stop, has_reached_end, is_longer
 _OUR_ENDING = r"(-[0-9a-f]+)+"  # a fingerprint, and perhaps a number
 _OURS = (
     *(layout.CONFIG, layout.SUMMARY, layout.MANIFEST, layout.POLICY, layout.SCHEDULE),
-    *(layout.POLICIES, layout.RETRAINING, *layout.GROWING_TABLES),
+    *(layout.POLICIES, layout.ENDINGS, layout.RETRAINING, *layout.GROWING_TABLES),
 )
 
 
@@ -191,7 +191,8 @@ def has_ended(run: Run, resolved: Resolved) -> bool:
     by_callback = summary["stopped_by"] == BY_CALLBACK and _has_callback_of(run, resolved)
     if by_callback and not is_longer(config, run):
         return True
-    return has_reached_end(run, config)
+    checkpoints = run.path / layout.CHECKPOINTS
+    return has_reached_end(run, config) and not endings.goes_back(run, config, checkpoints)
 
 
 def _has_callback_of(run: Run, resolved: Resolved) -> bool:

@@ -20,12 +20,14 @@ from evosweep.config.schema import Config
 from evosweep.core.errors import count
 from evosweep.core.goal import RETURN
 from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing
+from evosweep.engine.checkpoint import Start
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Cadence
 from evosweep.engine.population import Progress
 from evosweep.record.identity import Comparison
+from evosweep.record.layout import ENDINGS
 from evosweep.record.reader import Run
 from evosweep.run.overview import GENERATIONS_IN_PACE, amounts, clock, generations_left
 
@@ -71,6 +73,20 @@ def beginning(resolved: Resolved, job: Job) -> str:
     return "\n".join(lines)
 
 
+def resuming(job: Job, start: Start, folder: Path) -> str:
+    """Empty for a new run. `folder` is the run's, in which the job's may lie."""
+    generation, sentences = start.progress.generation, []
+    if generation:
+        sentences.append(f"Resuming after generation {generation}, {job.comparison.grounds}.")
+    if start.goes_back:
+        sentences.append("The length has changed, so the run's ending is trained anew.")
+    if start.leaves_ending:
+        sentences.append(f"The earlier ending is kept in {folder / ENDINGS}.")
+    if job.path != folder:
+        sentences.append(f"The finished result stays until the one in {job.path} replaces it.")
+    return " ".join(sentences)
+
+
 def _length(plan: Plan) -> str:
     steps, seconds = plan.stop.env_steps, plan.stop.seconds
     limits = [
@@ -88,6 +104,12 @@ def _division(config: Config) -> str:
     taken = count(steps, "environment step") if steps else taken
     played = f"up to {episodes}" if config.fitness_rounds > 1 else episodes
     text = f"In each generation, every member trains for {taken} and is then scored on {played}."
+    if config.scoring_share:
+        return (
+            f"In each generation, every member trains in blocks of {taken} and is then scored on "
+            f"1 or {episodes}, so that scoring takes about {config.scoring_share:.0%} of the steps "
+            f"at most."
+        )
     budget, members = config.stop.env_steps, config.population
     if steps and config.generations and not (budget or config.stop.seconds):
         each = steps * config.generations

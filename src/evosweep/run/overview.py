@@ -9,7 +9,7 @@ from typing import Any
 
 from evosweep.core.errors import InputError, count
 from evosweep.record import layout
-from evosweep.record.reader import Run, load_run
+from evosweep.record.reader import Run, load_run, newest_record
 
 Row = dict[str, Any]
 Amounts = Mapping[str, Any]
@@ -98,9 +98,10 @@ def _one_line(text: str) -> str:
 
 
 def status_row(path: Path) -> Row:
-    row = run_row(path) | _NO_OUTLOOK
+    record = newest_record(path)
+    row = run_row(record) | _NO_OUTLOOK | {"path": str(path)}
     try:
-        return row if row["status"] == "unreadable" else row | _outlook(load_run(path), row)
+        return row if row["status"] == "unreadable" else row | _outlook(load_run(record), row)
     except InputError as error:
         return blank_row(path, "unreadable", str(error)) | _NO_OUTLOOK
     except KeyError as error:

@@ -128,9 +128,9 @@ def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) ->
     build = find_module(learners, config.learner.kind, "learner.kind").build
     learner: Learner = build(config.learner, task, Split(devices_per_member))
     if isinstance(config.learner, custom.Config):
-        varied = [*config.space, *config.anneal]
+        varied = [*config.space, *config.scaled]
         keeps_values = config.scheduler.name in ("random", "replay")  # or replays checked ones
-        custom.check_used(learner, varied, config.anneal if keeps_values else varied)
+        custom.check_used(learner, varied, config.scaled if keeps_values else varied)
     return learner
 
 

@@ -29,11 +29,11 @@ from evosweep.envs import custom as custom_env
 from evosweep.learners import custom as custom_learner
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.trust import admit, admit_arguments, admit_module
-from evosweep.record import layout, retraining
+from evosweep.record import endings, layout, retraining
 from evosweep.record.files import locked
 from evosweep.record.identity import Code, Comparison
 from evosweep.record.policy import read_champion
-from evosweep.record.reader import Run, champion_generation, load_run
+from evosweep.record.reader import Run, champion_generation, load_run, newest_record
 from evosweep.record.writer import record_new_score
 from evosweep.rl.networks import Trunk
 from evosweep.run import messages, signals
@@ -135,24 +135,25 @@ def _train(
             logger.info("%s", messages.beginning(resolved, job))
 
         if not retraining.under_way(job.path):
-            with hosts.together():
-                start = _start(resolved, job)
+            start = _start(resolved, job)
             if run is None or start.progress.generation >= champion_generation(run):
-                return _attempt(job, start, resolved.callback, stop)
+                return _attempt(job, start, job.path, resolved.callback, stop)
+            if start.leaves_ending:  # while it still has its champion
+                _by_first(endings.set_aside, job.path, job.path)
             _by_first(retraining.begin, job.path, start.progress.generation)
             del start  # its arrays, which are restored again
 
         aside = dataclasses.replace(job, path=job.path / layout.RETRAINING)
-        logger.info("The finished result stays until the one in %s replaces it.", aside.path)
         with contextlib.ExitStack() as held_aside:
             _hold(held_aside, aside.path)
-            places = _attempt(aside, _start(resolved, aside), resolved.callback, stop)
+            places = _attempt(aside, _start(resolved, aside), job.path, resolved.callback, stop)
         _by_first(retraining.adopt_if_finished, job.path)
         return places
 
 
 def _start(resolved: Resolved, job: Job) -> Start:
-    start, config = find_start(job), resolved.config
+    with hosts.together():
+        start, config = find_start(job), resolved.config
     if start.state is None and config.init_policy and not has_init_policy(config):
         raise InputError(
             f"init_policy: {config.init_policy} no longer holds the policy that this run starts "
@@ -162,8 +163,19 @@ def _start(resolved: Resolved, job: Job) -> Start:
 
 
 def _attempt(
-    job: Job, start: Start, callback: Callable[[Any], object] | None, stop: Callable[[], int]
+    job: Job,
+    start: Start,
+    folder: Path,
+    callback: Callable[[Any], object] | None,
+    stop: Callable[[], int],
 ) -> dict[str, str]:
+    """`folder` is the run's, in which the job's may lie."""
+    if start.leaves_ending:
+        _by_first(endings.set_aside, job.path, folder)
+    if hosts.is_first() and (line := messages.resuming(job, start, folder)):
+        logger.info("%s", line)
+    if hosts.is_first() and start.doubts:
+        logger.warning("This resume is not exact: %s.", "; ".join(start.doubts))
     attempt = Attempt(job, start)
     if not hosts.is_first():
         attempt.run(signal=stop)
@@ -265,7 +277,7 @@ def resume_run(
     trust: bool = False,
 ) -> Run:
     """`objects` are the user's own by section, for a run that was given them from Python."""
-    config = _with_settings(run.config, settings)
+    config = _with_settings(run.config | _latest_limits(run), settings)
     hosts.join()
     configure_jax(devices_asked(config))  # before any of the user's code is imported
     config = _with_code(config, run, objects, trust)
@@ -273,6 +285,12 @@ def resume_run(
     return train_resolved(
         resolved, consent=Consent.CHANGED_CODE if changed_code else Consent.RESUMED
     )
+
+
+def _latest_limits(run: Run) -> dict[str, Any]:
+    """A finished run that was stopped while being made longer has the new ones only aside."""
+    config = load_run(newest_record(run.path)).config
+    return {key: config[key] for key in ("generations", "stop")}
 
 
 def _with_settings(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:

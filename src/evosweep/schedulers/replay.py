@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.goal import config_key
-from evosweep.core.plan import has_length
+from evosweep.core.plan import COOLED, has_length, scaled_in
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState
 from evosweep.core.settings import Hyperparameter, as_kind
 from evosweep.core.space import Space, choices_for, is_label
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.reader import Run, load_run
 from evosweep.record.standings import turn_by_turn
 from evosweep.schedulers import SchedulerConfig
@@ -51,6 +52,10 @@ class Config(SchedulerConfig):
             taken["generations"] = length_of(run)
         if config.get(_STEPS) is None:
             taken[_STEPS] = run.config[_STEPS]
+        learner = config.get("learner", {})
+        if run.config["cooldown"] and run.config["learner"].get(COOLED, ...) == learner.get(COOLED):
+            # The run had fixed it at this value too, and its schedule is that value cooled down.
+            taken["learner"] = learner | {COOLED: None}
         return config | taken
 
     def for_learner(
@@ -126,9 +131,29 @@ def _schedule_of(run: Run) -> dict[str, list[Any]]:
     """Values that were fixed count too: the searched ones were found beside them."""
     return {
         str(column).removeprefix(layout.HP): values.tolist()[: 1 if values.nunique() == 1 else None]
-        for column, values in turn_by_turn(run.schedule()).items()
+        for column, values in _block_by_block(run).items()
         if str(column).startswith(layout.HP)
     }
+
+
+def _block_by_block(run: Run) -> pd.DataFrame:
+    """The record has a generation's first values, and they fall on with each of its blocks."""
+    schedule = run.schedule()
+    rows, scaled = turn_by_turn(schedule).copy(), scaled_in(run.config)
+    if layout.BLOCKS not in schedule or not scaled:
+        return rows
+    trained = run.members.groupby("generation")[layout.TRAIN + "env_steps"].sum()
+    times = zip(endings.as_trained(run), schedule[layout.BLOCKS], trained, strict=False)
+    starts = [
+        (plan, began, began._replace(env_steps=began.env_steps + block * steps // blocks))
+        for (plan, began), blocks, steps in times
+        for block in range(blocks)
+    ]
+    for name in scaled:
+        rows[layout.HP + name] *= [
+            plan.factor(name, now) / (plan.factor(name, began) or 1) for plan, began, now in starts
+        ]
+    return rows
 
 
 def _warn_if_not_from(source: object, schedule: object) -> None:

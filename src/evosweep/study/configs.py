@@ -15,11 +15,11 @@ from evosweep.config.compose import compose
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import blaming
 from evosweep.core.goal import config_key
-from evosweep.core.plan import MAX_GENERATIONS, Plan, has_length
+from evosweep.core.plan import MAX_GENERATIONS, has_length, scaled_in
 from evosweep.core.ranking import champion
 from evosweep.core.settings import section
 from evosweep.plugins.sources import forget_all
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.identity import digest
 from evosweep.record.reader import Run, load_run
 from evosweep.record.standings import standings
@@ -158,7 +158,7 @@ def composed(trial: Trial, find: Callable[[Trial], Path]) -> dict[str, Any]:
     config["generations"] = length = length_of(source)
     # It anneals as far as the champion's ancestors had, who may not have trained to the end.
     *_, reached = standings(source, len(source.schedule()))
-    share = _annealing_of(source).annealed_share(reached)
+    share = endings.plan_of(source.config).annealed_share(reached)
     if share and not config["anneal_generations"]:
         config["anneal_generations"] = min(max(round(length / share), 1), MAX_GENERATIONS)
     return config
@@ -174,21 +174,16 @@ def _provisional(trial: Trial, source: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _constant_values(run: Run) -> dict[str, Any]:
-    """The champion's last hyperparameters, as they were before any annealing."""
-    plan, schedule = _annealing_of(run), run.schedule()
-    before = list(standings(run, len(schedule) - 1))
+    """The champion's last hyperparameters, as they were before any annealing or cool-down."""
+    scaled, schedule = scaled_in(run.config), run.schedule()
     columns = (str(column) for column in schedule if str(column).startswith(layout.HP))
     values = {column.removeprefix(layout.HP): schedule[column] for column in columns}
     return {
-        name: _before_annealing(series, np.array([plan.factor(name, x) for x in before]))
-        if name in plan.anneal
+        name: _before_annealing(series, endings.factors(run, name)[: len(series)])
+        if name in scaled
         else series.tolist()[-1]
         for name, series in values.items()
     }
-
-
-def _annealing_of(run: Run) -> Plan:
-    return Plan.model_construct(**{k: x for k, x in run.config.items() if k.startswith("anneal")})
 
 
 def _before_annealing(values: pd.Series, factors: np.ndarray) -> float:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from evosweep.core.errors import InputError
 from evosweep.core.plan import StopRules
+from evosweep.record import endings, retraining
+from evosweep.record.files import is_locked
 from evosweep.record.identity import Code, compare, setting_changes
 from evosweep.record.reader import load_run
 from evosweep.record.standings import last_generation
@@ -81,7 +83,7 @@ class Planner:
     def _staged(self, trial: Trial, wanted: Inputs) -> list[Stored]:
         """Without those that another process is training for other inputs."""
         own = self.store.staging(trial, wanted)
-        runs = [x for x in self.store.staged(trial) if x.path == own or x.run.status != "running"]
+        runs = [x for x in self.store.staged(trial) if x.path == own or not is_locked(x.path)]
         return sorted(runs, key=lambda stored: stored.path != own)
 
 
@@ -108,10 +110,17 @@ def _same(wanted: Inputs, own: Sequence[Stored], others: Sequence[Stored]) -> li
         changes = compare(stored.code, wanted.code).changes
         return not (changes or wanted.changes_since(stored.run.config))
 
-    own, others = list(filter(may_be_same, own)), list(filter(may_be_same, others))
+    own = list(filter(may_be_same, own))
+    others = [x for x in others if may_be_same(x) and _can_end_as(x, wanted)]
     agree = not any(compare(stored.code, own[0].code).differences for stored in own)
     trusted, rest = (own, others) if agree else ([], own + others)
     return trusted + [stored for stored in rest if not compare(stored.code, wanted.code).doubts]
+
+
+def _can_end_as(stored: Stored, wanted: Inputs) -> bool:
+    """Another arm's ending, made for another length, must not become part of this arm's run."""
+    differing = endings.differing(stored.run, endings.plan_of(wanted.config))
+    return not differing or any(x < min(differing) for x in endings.saved_in(stored.checkpoints()))
 
 
 def _step_from(stored: Stored, wanted: Inputs) -> Step:
@@ -120,16 +129,23 @@ def _step_from(stored: Stored, wanted: Inputs) -> Step:
     end = last_generation(stored.run, config["generations"], StopRules(**config["stop"]))
     if done > end:
         return Step(Action.TRAIN, f"{done} generations are done, and a run is never shortened")
-    if stored.is_finished and done == end:
+    plan, saved = endings.plan_of(config), stored.checkpoints()
+    if stored.is_finished and done == end and not endings.goes_back(stored.run, plan, saved):
         if stored.run.summary["champion"]["episodes"] != config["eval"]["episodes"]:
             return Step(Action.SCORE, changes, stored)
         grounds = f"will do {compare(stored.code, wanted.code).grounds}"
         return Step(Action.REUSE, f"it was trained for {stored.owner}, and {grounds}", stored)
-    if not stored.checkpoints():
+    if longer := retraining.under_way(stored.path):
+        done = longer.summary["generations"]
+        if done > last_generation(longer, plan.generations, plan.stop):
+            return Step(Action.TRAIN, f"{done} generations are done, and a run is never shortened")
+        return Step(Action.RESUME, f"{longer.status} after generation {done}", stored)
+    if not saved:
         reason = f"there is no checkpoint of generation {done} here, so it starts again"
         return Step(Action.TRAIN, reason if done else "it stopped before its first checkpoint")
     if stored.is_finished:
-        return Step(Action.CONTINUE, f"{changes}, from generation {done}", stored)
+        start = endings.start_of(stored.run, plan, saved)
+        return Step(Action.CONTINUE, f"{changes}, from generation {start}", stored)
     return Step(Action.RESUME, f"{stored.run.status} after generation {done}", stored)
 
 

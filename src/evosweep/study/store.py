@@ -4,7 +4,7 @@ DVC deletes a stage's output before it runs the stage, so three things lie besid
 
     study/staging/             runs in training, until their stage hands them to DVC
     study/staging/.previous/   links to the outputs that DVC is about to delete, until the report
-    study/.kept/               the last checkpoint of each finished run
+    study/.kept/               each finished run's last checkpoint, and that before its ending
 
 Hard links are safe, because the files of a record or a checkpoint are only ever replaced whole.
 """
@@ -27,7 +27,7 @@ import yaml
 from rich.filesize import decimal
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.files import acquire, is_locked, write_bytes, write_json
 from evosweep.record.identity import Code, digest
 from evosweep.record.reader import Run, load_run
@@ -229,14 +229,16 @@ def _update(folder: Path, config: dict[str, Any], manifest: dict[str, Any]) -> N
 
 
 def keep_checkpoint(run: Run, top: Path) -> Path | None:
-    """Links a finished run's last checkpoint into `top`, where it replaces its earlier ones."""
-    last = Path(layout.CHECKPOINTS, str(run.summary["generations"]))
-    if not (run.path / last).is_dir():
+    """Links what continues a finished run into `top`, where it replaces its earlier ones."""
+    needed = endings.needed(run, run.path / layout.CHECKPOINTS, run.summary["generations"])
+    if not needed:
         return None
     kept = top / f"{_id(run)}-{_training(run)}"
-    earlier = [folder for folder in top.glob(f"{_id(run)}-*") if folder != kept]
+    ids = {_id(each) for each in (run, *endings.earlier(run.path))}
+    earlier = [x for x in top.glob("*") if x.name.split("-")[0] in ids and x != kept]
     with _building(kept) as copy:
-        shutil.copytree(run.path / last, copy / last, copy_function=_link)
+        for saved in needed:
+            shutil.copytree(saved, copy / saved.relative_to(run.path), copy_function=_link)
     for folder in earlier:
         _remove(folder)
     return kept / layout.CHECKPOINTS

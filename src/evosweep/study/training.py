@@ -17,7 +17,7 @@ from typing import Any
 
 from evosweep.core.errors import InputError, RunError
 from evosweep.plugins.sources import forget_all
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.identity import Code, compare
 from evosweep.record.reader import load_run
 from evosweep.run import overview, signals
@@ -76,9 +76,9 @@ class StudyJob(Job):
             places = complete(staged, code, stop, Consent.RESUMED)
             if hosts.is_first():
                 run = dataclasses.replace(load_run(staging), path=self.trial.folder)
-                last = staging / layout.CHECKPOINTS / str(run.summary["generations"])
-                if last.exists():
-                    places["checkpoint"] = f"{store.size([last])}, kept until {store.CLEAN}"
+                saved = staging / layout.CHECKPOINTS
+                if kept := endings.needed(load_run(staging), saved, run.summary["generations"]):
+                    places["checkpoint"] = f"{store.size(kept)}, kept until {store.CLEAN}"
                 logger.info("%s", messages.ending(run, places))
 
     def _check_unchanged(self, config: dict[str, Any], code: Code) -> None:

@@ -18,6 +18,7 @@ from evosweep.envs import build_env
 from evosweep.learners import trainer
 from evosweep.record.identity import Code
 from evosweep.record.layout import MANIFEST
+from evosweep.record.reader import load_run, newest_record
 from evosweep.run.folder import Choice, Consent, choose, existing_run, free_folder, is_finished
 from evosweep.run.identity import identify
 from evosweep.run.prepare import build_job, layout_for
@@ -64,7 +65,8 @@ class Checked:
         if run.status != "finished":
             return run.status
         if not is_finished(run, self.resolved):
-            return "unfinished"
+            status = load_run(newest_record(run.path)).status
+            return "unfinished" if status == "finished" else status
         is_in_doubt = self.choice.comparison.doubts and self.path == self.choice.folder
         return "to be checked" if is_in_doubt else "finished"
 

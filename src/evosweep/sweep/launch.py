@@ -16,6 +16,7 @@ from evosweep.config.compose import explaining_errors
 from evosweep.config.references import to_plain
 from evosweep.core.errors import InputError, RunError
 from evosweep.engine import gpus, hosts
+from evosweep.record.reader import newest_record
 from evosweep.run import messages, overview
 from evosweep.sweep.checks import Checked, Checker, distinct
 from evosweep.sweep.jobs import Job, run_jobs
@@ -223,7 +224,9 @@ def _launcher(config: DictConfig, context: HydraContext, at_most: int) -> InTurn
 def _row(job: Checked, reason: str | None) -> overview.Row:
     """What the record says, unless the job did not get as far as writing to it."""
     status = job.status()
-    row = overview.blank_row(job.path, status) if status == "new" else overview.run_row(job.path)
+    record = job.path if status == "finished" else newest_record(job.path)
+    row = overview.blank_row(job.path, status) if status == "new" else overview.run_row(record)
+    row |= {"path": str(job.path)}
     if reason and status not in _NEEDS_NO_JOB:
         return row | {"status": "failed", "reason": reason}
     return row | {"status": "not started"} if status in ("new", "unfinished") else row

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from evosweep.core.plan import COOLED
 from evosweep.core.space import Dimension, Interval, dimension, is_label
 from evosweep.record import layout
 from evosweep.record.reader import Run
@@ -42,6 +43,7 @@ def last_settled(run: Run) -> int:
 def searched(run: Run) -> list[str]:
     """The `hp.` columns that a scheduler sets. The others are constants of the config."""
     named = {*(run.config.get("space") or ()), *(run.config["scheduler"].get("schedule") or ())}
+    named |= {COOLED} if run.config["cooldown"] else set()  # from the start, before it varies
     return [
         column
         for column in run.members.columns
@@ -184,21 +186,24 @@ def _histograms(
     ]
     if len(candidates):
         quantities += [(f"candidates/{column}", candidates[column], None) for column in _SCORES]
+    cooled = _key(layout.HP + COOLED) if run.config["cooldown"] else None
     binned: dict[int, dict[str, Histogram]] = defaultdict(dict)
     for name, values, bounds in quantities:
-        for number, histogram in histograms(_finite(values), bounds, held):
+        for number, histogram in histograms(_finite(values), bounds, held, name == cooled):
             binned[number][f"histograms/{name}"] = histogram
     return binned
 
 
 def histograms(
-    values: pd.Series, dimension: Dimension | None = None, after: int = 0
+    values: pd.Series, dimension: Dimension | None = None, after: int = 0, from_zero: bool = False
 ) -> Iterator[tuple[int, Histogram]]:
     """Bins values that are indexed by generation, for each beyond `after` that has any but NaN."""
     values = values.dropna()
     if values.empty:
         return
     edges = _open_edges(values) if dimension is None else _edges_of(dimension)
+    if from_zero and dimension and edges[0] > 0:  # one more bin, for all that is below its range
+        edges = np.insert(edges, 0, 0)
     values = values[values.index > after]
     generations, starts = np.unique(values.index, return_index=True)
     pieces = np.split(values.to_numpy(), starts)[1:]

@@ -12,7 +12,7 @@ import pandas as pd
 
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.files import files_in
 from evosweep.record.reader import Run, load_run
 from evosweep.trackers.environment import identity, project_root
@@ -144,10 +144,12 @@ def _name_in_study(run: Run) -> str | None:
 
 def _artifacts(run: Run, checkpoints: Path) -> dict[str, dict[str, Path]]:
     """All that evaluating and resuming need, and none of the user's own files in the folder."""
-    saved = str(run.summary["generations"])
+    saved = endings.needed(run, checkpoints, run.summary["generations"])
     record = {name: run.path / name for name in _RECORD if (run.path / name).exists()}
     groups = {
-        "checkpoint": _files_below(checkpoints, saved),
+        "checkpoint": {
+            k: x for each in saved for k, x in _files_below(checkpoints, each.name).items()
+        },
         "policy": files_in(run.path / layout.POLICY),
         "record": _files_below(run.path, layout.POLICIES) | record,
     }

@@ -59,7 +59,7 @@ def check(team: Team, plan: Plan, space: Space, defaults: Hp) -> bool:
         defaults: The value of each hyperparameter that is fixed, and the default of each other.
     """
     hp = {**defaults, **{name: _nearest(dim, defaults[name]) for name, dim in space.items()}}
-    tried = {name: [hp[name], hp[name] * (1 + end) / 2] for name, end in plan.anneal.items()}
+    tried = {x: [hp[x], hp[x] * (1 + plan.anneal.get(x, 0)) / 2] for x in plan.scaled}
     tried |= {name: _ends(dimension) for name, dimension in space.items()}
     labels = [name for name, dimension in space.items() if isinstance(dimension, Labels)]
     trials = _Trials(team, plan)
