@@ -128,7 +128,7 @@ def test_a_longer_run_goes_on_from_before_the_ending_and_keeps_that(finished, ma
     assert results(RUN) == results(finished.path)
     row = status_row(RUN)
     assert (row["status"], row["generations"], row["generations_wanted"]) == ("interrupted", 5, 10)
-    assert messages.text.count("ending is trained anew") == 1
+    assert len({x for x in messages.records if "Resuming after generation 4" in x.message}) == 1
 
     run = evosweep.resume(RUN)
     assert results(RUN) == results(made[10].path)
@@ -216,7 +216,7 @@ def test_a_kill_at_any_change_of_the_folder_loses_nothing(is_finished, made, mon
     train() if is_finished else interrupt(5)
     before = shutil.copytree(RUN, "before")
 
-    def dying(change):
+    def dying(change, count, survived):
         def unless_killed(*arguments):
             if next(count) >= survived:
                 raise KeyboardInterrupt
@@ -231,7 +231,7 @@ def test_a_kill_at_any_change_of_the_folder_loses_nothing(is_finished, made, mon
         try:
             with monkeypatch.context() as patch:
                 for name in ("replace", "rename"):
-                    patch.setattr(Path, name, dying(getattr(Path, name)))
+                    patch.setattr(Path, name, dying(getattr(Path, name), count, survived))
                 train(LONGER)
             break
         except KeyboardInterrupt:

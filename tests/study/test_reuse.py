@@ -15,6 +15,7 @@ from evosweep.cli.main import main
 from evosweep.config.resolve import resolve
 from evosweep.record.identity import PROGRAM, RESULTS
 from evosweep.run.identity import identify
+from evosweep.run.training import train_run
 from evosweep.study import configs, inputs, store, training
 from evosweep.study.params import read_study
 from evosweep.study.plan import make_plan
@@ -428,6 +429,40 @@ def test_a_value_that_was_annealed_is_taken_as_it_was_before(project, budget):
     run_stages()
     found, tuned = (project.record(*run).schedule() for run in [("fading", 0), ("tuned", 1000)])
     assert tuned["hp.rate"].tolist() == pytest.approx(found["hp.rate"].tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_clone", [False, True])
+def test_a_run_that_cools_down_is_continued_replayed_and_confirmed(project, is_clone):
+    cooling = {"learner": {"factory": "tasks.toy.cooling"}, "cooldown": 0.5, "generations": 6}
+    with project.params() as params:
+        params["common"] = COMMON | cooling | {"space": {"lr": COMMON["space"]["rate"]}}
+        params.update(arms={"pbt": {}}, push_checkpoints=is_clone)
+    run_stages()
+    short = results(project.folder("pbt"))
+    if is_clone:
+        shutil.rmtree(KEPT)
+    with project.params() as params:
+        params["common"]["generations"] = 10
+        params["replays"] = {"again": {"of": "pbt", "population": 1}}
+        params["confirm"] = {"tuned": {"of": "pbt", "take": "values", "population": 1}}
+    assert planned()[PBT] == ("continue", "generations 6 → 10, from generation 4")
+    run_stages()
+
+    run = project.record("pbt")
+    assert starts(run) == [0, 4] and results(run.path / "endings/6") == short
+    whole = train_run(run.config | {"run_dir": "whole"})
+    assert results(run.path) == results(whole.path)
+    [kept] = KEPT.glob(f"{run.manifest['run_id']}-*/checkpoints")
+    assert sorted(path.name for path in kept.iterdir()) == ["10", "6"]
+    assert not list(KEPT.glob("*-6-*"))
+    assert set(actions().values()) == {"reuse"}
+
+    line = run.schedule()["hp.lr"].tolist()
+    assert project.record("again").members["hp.lr"].tolist() == line
+    factors = [min((1 - done / n) / 0.5, 1) for n in (10, len(line)) for done in range(n)]
+    expected = line[-1] / factors[len(line) - 1] * np.array(factors[10:])
+    np.testing.assert_allclose(project.record("tuned", 1000).members["hp.lr"], expected)
 
 
 @pytest.mark.slow

@@ -22,15 +22,19 @@ def plain(env):
     return _adding(peak=100.0)
 
 
+def cooling(env):
+    return _adding(peak=200.0, name="lr")
+
+
 def reading(env):
     return _adding(json.loads(Path("tasks/peak.json").read_text()))
 
 
-def _adding(peak):
+def _adding(peak, name="rate"):
     """Each step adds `rate` to a total and counts 3 steps. An episode of 5 gives it, with noise."""
 
     def step(key, total, hp):
-        return total + hp["rate"], {"env_steps": 3}
+        return total + hp[name], {"env_steps": 3}
 
     def score(key, total, episodes):
         noisy = jnp.minimum(total + jax.random.uniform(key, (episodes,)), peak)
@@ -39,4 +43,4 @@ def _adding(peak):
     def init(key, hp):
         return jnp.zeros(())
 
-    return Learner({"rate": 1.0}, init, step, jnp.copy, score, adopt=lambda _, total: total)
+    return Learner({name: 1.0}, init, step, jnp.copy, score, adopt=lambda _, total: total)
