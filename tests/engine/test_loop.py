@@ -71,7 +71,7 @@ def test_nobody_inherits_during_warm_up_and_the_worst_does_after_it(run):
     replaced = grid(run, "parent") != np.arange(8)
     assert replaced.sum(1).tolist() == [0, 0, 0, 1, 1, 1]
     np.testing.assert_array_equal(replaced[3:].argmax(1), grid(run, "fitness")[2:-1].argmin(1))
-    np.testing.assert_array_equal(np.diff(grid(run, "hp.lr"), axis=0) != 0, replaced[1:])
+    np.testing.assert_array_equal(np.diff(grid(run, "hp.clip"), axis=0) != 0, replaced[1:])
 
 
 def test_members_share_their_scoring_episodes_and_nothing_else(run):
@@ -102,7 +102,7 @@ def test_the_champion_is_the_fittest_and_is_scored_on_episodes_of_its_own(run):
 def test_evaluation_and_checkpoints_never_alter_training(run, tmp_path):
     other = train(tmp_path, "eval.every=1", "eval.episodes=7", "checkpoint.every=1")
     assert results(other.path)["members.parquet"] == results(run.path)["members.parquet"]
-    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["5", "6"]
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["4", "5", "6"]
 
 
 def test_another_seed_gives_another_run(run, tmp_path):

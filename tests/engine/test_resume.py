@@ -16,7 +16,7 @@ from trackers.stores import both
 import evosweep
 from evosweep.cli.main import main
 
-SHORT = tiny("ppo", "checkpoint.every=1", "eval.every=1")
+SHORT = tiny("ppo", "checkpoint.every=1", "checkpoint.keep=3", "eval.every=1")
 
 
 def start(overrides):
@@ -47,7 +47,7 @@ def _first_three(tmp_path_factory):
 
 @pytest.fixture
 def three(_first_three, tmp_path):
-    """A folder with the first three of the four generations."""
+    """A run of three generations, of which the third was cooled down."""
     return shutil.copytree(_first_three.path, tmp_path / "run")
 
 
@@ -61,7 +61,7 @@ def test_a_finished_run_is_left_alone(three):
 def test_a_checkpoint_restores_on_more_devices(three, whole):
     run = evosweep.train([*SHORT, "devices=4", f"run_dir={three}"])
     attempt = run.manifest["attempts"][-1]
-    assert (attempt["resumed_from"], attempt["exact"], attempt["devices"]["count"]) == (3, False, 4)
+    assert (attempt["resumed_from"], attempt["exact"], attempt["devices"]["count"]) == (2, False, 4)
     np.testing.assert_allclose(run.members, whole.members, rtol=1e-3, atol=1e-5)
 
 
@@ -72,9 +72,9 @@ def truncate_files(folder):
 
 @pytest.mark.parametrize("damage", [shutil.rmtree, lambda step: truncate_files(step / "members")])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(three, whole, damage):
-    damage(three / "checkpoints/3")
+    damage(three / "checkpoints/2")
     run = evosweep.train([*SHORT, f"run_dir={three}"])
-    assert run.manifest["attempts"][-1]["resumed_from"] == 2
+    assert run.manifest["attempts"][-1]["resumed_from"] == 1
     assert results(three) == results(whole.path)
 
 
@@ -118,7 +118,7 @@ def test_a_second_process_is_refused_and_a_killed_one_resumes():
 def test_twenty_kills_change_nothing(learner):
     """With a checkpoint after each tiny generation, most kills fall into a write."""
     overrides = tiny(learner, "checkpoint.every=1", "eval.every=1", "devices=2", "run_dir=run")
-    overrides += ["trackers=[mlflow,wandb]"]
+    overrides += ["trackers=[mlflow,wandb]", "cooldown=0"]  # its length is chosen afterwards
     moments = random.Random(0)
     for _ in range(20):
         earlier = checkpoints()

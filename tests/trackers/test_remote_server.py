@@ -54,12 +54,13 @@ def test_a_downloaded_run_is_evaluated_exported_and_resumed(server):
 
     finished = download(run_id, "finished")
     assert results(finished) == results(Path("interrupted"))
-    assert [path.name for path in (finished / "checkpoints").iterdir()] == ["4"]
+    assert sorted(path.name for path in (finished / "checkpoints").iterdir()) == ["3", "4"]
     assert read_tree(finished / "policies") == read_tree(Path("interrupted/policies")) != {}
     assert main(["evaluate", str(finished)]) == 0
     assert main(["export", str(finished), "--out", "exported"]) == 0
 
-    assert resume(finished, generations=6) == 4
+    assert resume(finished, generations=6) == 3
+    run_id = evosweep.load_run(finished).manifest["run_id"]
     unbroken = evosweep.train([*OVERRIDES, "generations=6", "trackers=[]"])
     assert results(download(run_id, "continued")) == results(unbroken.path)
     assert not Path("mlartifacts").exists() and not Path("mlflow.db").exists()

@@ -42,7 +42,7 @@ def advance(
     episodes = _affordable_episodes(plan, began, now)
     outcome = assess(episodes)
     goal = plan.stop.fitness
-    if episodes < plan.fitness_episodes and goal is not None and max(rows.fitness(outcome)) >= goal:
+    if episodes < plan.fitness_episodes and goal is not None and any(rows.fitness(outcome) >= goal):
         first, outcome = outcome, assess(plan.fitness_episodes)
         lengths = np.concatenate([first.scoring_steps, outcome.scoring_steps], -1)
         outcome = outcome._replace(

@@ -152,13 +152,15 @@ def _train(
 
 
 def _start(resolved: Resolved, job: Job) -> Start:
+    config = resolved.config
     with hosts.together():
-        start, config = find_start(job), resolved.config
-    if start.state is None and config.init_policy and not has_init_policy(config):
-        raise InputError(
-            f"init_policy: {config.init_policy} no longer holds the policy that this run starts "
-            f"from, and the run has no checkpoint. Say where it is now, as init_policy=FOLDER."
-        )
+        start = find_start(job)
+        if start.state is None and config.init_policy and not has_init_policy(config):
+            raise InputError(
+                f"init_policy: {config.init_policy} no longer holds the policy that this run "
+                f"starts from, and the run has no checkpoint. Say where it is now, as "
+                f"init_policy=FOLDER."
+            )
     return start
 
 

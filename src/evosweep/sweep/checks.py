@@ -151,7 +151,8 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
         scoring = members * policies * config.fitness_episodes * length
         return None if steps is None or (env and env.open_ended) else steps + scoring
 
-    bounds = [most_steps(config.generations)] if config.generations else []
+    is_counted = config.generations and not config.scoring_share
+    bounds = [most_steps(config.most_generations)] if is_counted else []
     if budget and (one := most_steps(1)):  # the generation that reaches it is finished
         bounds.append(budget + one)
     steps = min((bound for bound in bounds if bound is not None), default=None)
