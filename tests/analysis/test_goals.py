@@ -137,7 +137,11 @@ def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
 
     def new(name, *overrides):
         command = [*(old / "overrides.txt").read_text().split(), f"run_dir={name}", *overrides]
-        command += ["first_draw=uniform", "champion.finalists=1"]  # as the defaults were
+        command += [
+            "first_draw=uniform",
+            "champion.finalists=1",
+            "cooldown=0",
+        ]  # as the defaults were
         command += [] if family == "erl_ga" else ["scheduler=pbt"]
         if family != "ppo":
             command = ["learner.normalize_observations=false", *command]

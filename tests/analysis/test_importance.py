@@ -27,7 +27,7 @@ def search(gain, name="pbt", seed=0):
     columns = {"fitness": fitness, "parent": parents, "hp.x": x, "hp.y": y}
     columns["generation"] = np.indices(x.shape)[0] + 1
     members = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
-    return SimpleNamespace(members=members, config={"space": SPACE, "anneal": {}})
+    return SimpleNamespace(members=members, config={"space": SPACE, "anneal": {}, "cooldown": 0})
 
 
 @pytest.mark.parametrize("name", ["pbt", "random"])

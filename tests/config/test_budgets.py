@@ -117,7 +117,7 @@ def test_the_annealing_s_length_stays_as_it_was_recorded():
     assert pinned[0].fingerprint == pinned[1].fingerprint
     stored = resolved("generations=4").as_dict() | {"stop": {"env_steps": 10}}
     del stored["anneal_env_steps"], stored["anneal_seconds"]
-    assert resolve(stored).config.annealing("lr", Standing(1, env_steps=9)) == 0.75
+    assert resolve(stored).config.factor("lr", Standing(1, env_steps=9)) == 0.75
 
 
 @pytest.mark.slow
