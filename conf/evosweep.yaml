@@ -32,7 +32,7 @@ scoring:
   actions: greedy  # how a policy acts when it is scored; or sampled
   params: {}  # those of env.params that differ in scoring
 
-cooldown: 0  # the last share of the run, in which lr falls linearly to 0; a learner may bring its own
+cooldown: 0  # the last share of the run, in which lr falls linearly to 0
 anneal: {}  # hyperparameter: its factor at the end, such as 0
 anneal_generations: null  # how long annealing takes; by default the whole run, whatever ends it
 anneal_env_steps: null  # the same in environment steps

@@ -8,7 +8,7 @@ population: 16  # members that train side by side
 generations: 30  # how often they train and are scored; raising it continues a finished run
 steps_per_generation: 10  # the learner's steps between two scorings
 warmup_generations: 2  # nobody inherits after these first ones
-cooldown: 0.4
+cooldown: 0.4  # the last share of the run, in which lr falls linearly to 0
 
 # Searchable: lr, discount, gae_lambda, clip, entropy_weight, value_weight, max_grad_norm.
 # Setting one here or on the command line fixes it.

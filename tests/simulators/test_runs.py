@@ -65,6 +65,17 @@ def test_every_learner_resumes_to_the_bytes_of_an_unbroken_run(learner):
 
 
 @slow
+def test_a_lone_member_under_a_budget_is_continued_to_the_same_bytes():
+    lone = "population=1", "generations=null", "scoring_share=0.1", "env.workers=0"
+    overrides = simulated("ppo", *lone, "devices=1", "stop.env_steps=900")
+    whole = evosweep.train([*overrides, "run_dir=whole"])
+    evosweep.train([*overrides, "stop.env_steps=500"])
+    longer = evosweep.train(overrides)
+    assert whole.members["blocks"].max() > 1 and exactness(longer)[-1][1]
+    assert results(longer.path) == results(whole.path)
+
+
+@slow
 @pytest.mark.parametrize("learner", ["ppo", "sac"])
 def test_a_simulator_that_does_not_repeat_itself_resumes_and_says_so(learner, messages):
     overrides = simulated(learner, "+env.params.seeded=false", "devices=2", "env.instances=18")

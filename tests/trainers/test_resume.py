@@ -46,3 +46,31 @@ def test_a_finished_run_goes_on_is_scored_again_and_starts_another():
     walked = evosweep.load_trainer("run").state["distance"]
     rows = train(init_policy="run", run_dir="next", generations=1).members
     assert rows["train.distance"].tolist() == (walked + rows["hp.stride"]).tolist()
+
+
+ROLLER = """\
+class Roller:
+    hyperparameters = {"lr": 0.6}
+    def __init__(self, seed, hp):
+        self.x = 0.0
+    def train(self, seed, hp, steps):
+        self.x += hp["lr"]
+    def score(self, seed, episodes):
+        return [self.x] * episodes
+    def save(self, folder):
+        (folder / "x").write_text(repr(self.x))
+    def load(self, folder):
+        self.x = float((folder / "x").read_text())
+"""
+
+
+@slow
+def test_it_cools_down_and_a_longer_run_goes_on_from_before_that():
+    Path("roller.py").write_text(ROLLER)
+    lone = {"population": 1, "cooldown": 0.5, "trackers": [], "trainer": {"workers": 1}}
+    given = ["learner=custom", "learner.factory=roller.Roller", "scheduler=fixed", "run_dir=run"]
+    evosweep.train(given, generations=6, **lone)
+    run = evosweep.train(given, generations=10, **lone)
+    assert run.manifest["attempts"][-1]["resumed_from"] == 4
+    assert evosweep.load_trainer("run").x == pytest.approx(0.6 * (6 + 0.8 + 0.6 + 0.4 + 0.2))
+    assert evosweep.load_trainer("run/endings/6").x == pytest.approx(0.6 * (4 + 2 / 3 + 1 / 3))
