@@ -5,7 +5,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 TEST_EXTRAS := gymnasium mujoco brax playground jumanji evosax onnx render slurm ray optuna
 
-.PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators
+.PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators bench-scores
 
 install: $(VENV)/installed
 
@@ -72,6 +72,9 @@ bench-trainers: install .peers/tune/installed
 
 bench-simulators: $(VENV)/examples-installed
 	$(VENV)/bin/python benchmarks/simulators.py --rounds $(ROUNDS)
+
+bench-scores: install
+	$(VENV)/bin/python benchmarks/scores.py
 
 # evosweep 0.1, against which the start is measured.
 .peers/release/installed:

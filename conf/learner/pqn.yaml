@@ -8,6 +8,7 @@ population: 8
 generations: 30
 steps_per_generation: 10
 warmup_generations: 2
+cooldown: 0.4
 
 # Searchable: lr, discount, q_lambda, epsilon, max_grad_norm, epochs.
 learner:

@@ -137,15 +137,12 @@ def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
 
     def new(name, *overrides):
         command = [*(old / "overrides.txt").read_text().split(), f"run_dir={name}", *overrides]
-        command += [
-            "first_draw=uniform",
-            "champion.finalists=1",
-            "cooldown=0",
-        ]  # as the defaults were
+        command += ["first_draw=uniform", "champion.finalists=1", "cooldown=0"]  # as they were
+        command += ["learner.scale_pixels=false", "env.find_jax_images=false"]
         command += [] if family == "erl_ga" else ["scheduler=pbt"]
         if family != "ppo":
             command = ["learner.normalize_observations=false", *command]
-            command += ["learner.normalize_rewards=false"]
+            command += ["learner.normalize_rewards=false", "learner.critic_layer_norm=false"]
         job = prepare(resolve_here(compose(command)))
         Path(name).mkdir()
         Recorder(job.path).begin(job.config, name=name, fingerprint="", devices={})
@@ -156,6 +153,8 @@ def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
     assert "mixed settings" not in compared(runs, dict.fromkeys(runs, "arm"))[1]
     stopping = new("stopping", "seed=2", "stop.patience=5")
     assert compared([*runs, stopping])[0].arms == ["stop.patience=5", "stop.patience=null"]
+    seeing = new("seeing", "seed=3", "env.find_jax_images=true")
+    assert {row.environment for row in compared([old, seeing])[0].rows} == {"Pendulum-v1"}
 
 
 def test_comments_make_no_other_environment_but_code_and_data_tell_runs_apart():

@@ -33,8 +33,8 @@ def test_a_clone_takes_all_but_its_environments(job):
     state, _ = drive(job, values(job), 1)
     parent, own = (take(jax.device_get(state.members), member) for member in (0, 3))
     clone = job.learner.inherit(parent, own)
-    *learned, environments = clone._fields
-    for name in learned:
+    [environments] = {"envs", "episodes"} & set(clone._fields)
+    for name in set(clone._fields) - {environments}:
         chex.assert_trees_all_equal(getattr(clone, name), getattr(parent, name))
     chex.assert_trees_all_equal(getattr(clone, environments), getattr(own, environments))
 

@@ -7,8 +7,7 @@ import toy_envs
 from tiny import ERL, tiny
 
 import evosweep
-from evosweep.agents import AgentState, dqn, fresh
-from evosweep.rl.actor import ActorConfig
+from evosweep.agents import AgentConfig, AgentState, dqn, fresh
 from evosweep.rl.normalizer import Moments
 from evosweep.rl.replay import Batch
 
@@ -17,7 +16,7 @@ BEST_MASKED_RETURN = 8 * (4 / 2 + 3 / 4 + 2 / 8 + 1 / 16)
 
 def linear(**changes):
     layers = dict(hidden_sizes=(), activation="tanh", layer_norm=False, conv_channels=())
-    return ActorConfig(**layers, normalize_observations=True, **changes)
+    return AgentConfig(**layers, normalize_observations=True, **changes)
 
 
 def test_a_mask_is_not_normalized():

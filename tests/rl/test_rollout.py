@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import toy_envs
 
 from evosweep.core.axes import Split
@@ -48,3 +49,24 @@ def test_a_diverged_episode_is_all_its_steps_and_no_others():
     steps = rollout.Transition(None, None, reward, None, done, done)
     expected = [[0, 0, 1, 1, 1, 0, 0, 0], [1, 1, 1, 0, 1, 1, 1, 1]]
     np.testing.assert_array_equal(jax.jit(rollout.diverged)(steps), expected)
+
+
+def test_random_actions_are_held_as_often_and_as_long_as_asked():
+    env, chance, longest = in_network_units(toy_envs.reach()), 0.2, 4
+
+    def own(key, obs, memory):
+        return jnp.full(1, 7.0), memory
+
+    def step(memory, key):
+        action, memory = rollout.with_held_actions(own, env, chance, longest)(key, None, memory)
+        return memory, action[0]
+
+    keys = jax.random.split(KEY, 30_000)
+    actions = np.asarray(jax.lax.scan(step, jnp.asarray(rollout.NOTHING_HELD), keys)[1])
+    starts = np.flatnonzero(np.diff(actions, prepend=np.nan))
+    lengths = np.diff(starts, append=len(actions))[actions[starts] != 7]
+
+    # The floor of a log-uniform number from 1 to 4 is k with the chance log((k + 1) / k) / log 4.
+    shares = np.diff(np.log([1, 2, 3, 4])) / np.log(4)
+    np.testing.assert_allclose(np.bincount(lengths)[1:] / len(lengths), shares, atol=0.02)
+    assert len(lengths) / (len(lengths) + (actions == 7).sum()) == pytest.approx(chance, abs=0.01)

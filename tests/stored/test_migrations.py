@@ -31,7 +31,8 @@ SCHEMAS = {"": Config} | {
     f"{section}={module.name}": importlib.import_module(f"{package.__name__}.{module.name}").Config
     for section, package in zip(KINDS, (learners, schedulers, envs), strict=True)
     for module in pkgutil.iter_modules(package.__path__)
-    if hasattr(importlib.import_module(f"{package.__name__}.{module.name}"), "Config")
+    if not module.name.startswith("_")
+    and hasattr(importlib.import_module(f"{package.__name__}.{module.name}"), "Config")
 }
 
 

@@ -30,6 +30,7 @@ from evosweep.rl.networks import Weights
 from evosweep.rl.replay import Batch
 
 HYPERPARAMETERS = COMMON_HYPERPARAMETERS | {
+    "tau": Hyperparameter(0.01, maximum=1),
     "actor_lr_factor": Hyperparameter(1.0),
     # Per action dimension. No distribution on [-1, 1] has more entropy than ln 2.
     "target_entropy": Hyperparameter(-1.0, minimum=-math.inf, maximum=math.log(2)),

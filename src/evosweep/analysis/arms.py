@@ -20,6 +20,7 @@ Settings = dict[str, str]
 """Dotted keys, and their values as text."""
 
 _NAMES = ("learner.name", "scheduler.name")
+_HOW_IT_IS_SEEN = ("env.find_images", "env.find_jax_images")  # which leaves a task the same
 _LONGEST_LABEL = 3  # keys
 
 _ONE_EACH = "one per seed"
@@ -68,6 +69,7 @@ def differing(rows: Sequence[Settings]) -> list[str]:
 def environment_labels(configs: Sequence[Config]) -> list[str]:
     """One label per run. Environments that differ in any setting get different labels."""
     rows = [settings({"env": config.get("env") or {}}) for config in configs]
+    rows = [{key: x for key, x in row.items() if key not in _HOW_IT_IS_SEEN} for row in rows]
     names = [_environment_name(config.get("env") or {}) for config in configs]
     return _labels(names, rows, [None] * len(rows))
 

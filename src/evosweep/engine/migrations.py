@@ -98,7 +98,7 @@ def read_pool(folder: Path, like: Any, progress: Mapping[str, Any]) -> Any:
         room, _ = orbax_files.read_shape(folder, "pool", "first_of")
         return orbax_files.read_tree(folder, "pool", _with_room(like, room))
     shape = orbax_files.read_shape(folder, "pool", "rows")
-    old = {"cursor": like.cursor, "size": like.size, "reward_scale": like.reward_scale}
+    old: dict[str, Any] = {x: getattr(like, x) for x in ("cursor", "size", "reward_scale")}
     old["rows"] = jax.ShapeDtypeStruct(shape, like.rows.dtype, sharding=like.rows.sharding)
     if progress.get("has_row_sources") or not is_format_1(progress):
         old["sources"] = like.waiting
@@ -127,7 +127,7 @@ def _with_frames(
     for links in (new.successor, new.predecessor, new.waiting, new.first_of):
         links.fill(replay.NOWHERE)
 
-    oldest_first = (cursor - size + np.arange(size)) % len(rows)
+    oldest_first = (cursor - size + np.arange(int(size))) % len(rows)
     ends = np.cumsum([ring.shape[1] for ring in new.frames])
     for side in (0, 1):
         parts = np.split(rows[:, side * ends[-1] : (side + 1) * ends[-1]], ends[:-1], axis=1)

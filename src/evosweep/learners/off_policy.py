@@ -45,7 +45,7 @@ _PREFILL_ENVS = 16
 _PREFILL_FEATURES = 2**20  # at a time, since they take more memory than the frames that are kept
 
 
-class ReplayConfig(AgentConfig):
+class ReplayConfig(AgentConfig, LearnerConfig):
     """The settings that the hybrids have too."""
 
     agent: str
@@ -80,7 +80,7 @@ class ReplayConfig(AgentConfig):
         return env_steps if self.updates == "per_step" else self.updates
 
 
-class Config(ReplayConfig, LearnerConfig):
+class Config(ReplayConfig):
     num_envs: BatchSize
     rollout_length: Count
     exploration_steps: Natural

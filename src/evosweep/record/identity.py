@@ -37,7 +37,7 @@ SOURCES = {
 }
 """The keys at which a config notes the text of the user's code. `Code` judges that code."""
 
-RESULTS = 3
+RESULTS = 4
 """Raised by a release in which a config gives other results. No trace shows the host's part."""
 
 PROGRAM = "the traced program"
