@@ -85,7 +85,7 @@ class NoisyQuadratic:
             if generation < self.generations:
                 update = scheduler.warm_up if generation <= WARM_UP else scheduler.update
                 given = scores if scheduler.per_episode else fitness
-                state, (parent, _, points) = update(rng, state, points, given, generation)
+                state, (parent, _, points, _) = update(rng, state, points, given, generation)
                 squares, rates = squares[parent], rates[parent]
         return float(self.loss(squares)[best(fitness)]), rates[best(fitness)]
 
@@ -101,8 +101,7 @@ PROBLEMS = {
 
 
 def build(overrides: str) -> Scheduler:
-    """As for a learner of the user's own, which has no teams."""
-    composed = compose(f"scheduler={overrides}".split()) | {"learner": {}}
+    composed = compose(f"scheduler={overrides}".split())
     module = find_module(schedulers, composed["scheduler"]["name"], "scheduler")
     settings = module.Config.complete(composed)["scheduler"]
     return module.build(module.Config(**settings), SPACE, MEMBERS)

@@ -1,4 +1,4 @@
-"""Does a search beat random search at an equal total of environment steps?
+"""Is the default's champion better than what the same environment steps give in other ways?
 
     python benchmarks/search.py FILE [--tasks NAME...] [--contenders NAME...] [--seeds FIRST END]
 
@@ -7,214 +7,215 @@ processes may add to one file. `docs/schedulers.md` has the method.
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 import logging
 import tempfile
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from measuring import print_table
 
 from evosweep import process
 from evosweep.analysis import statistics, wording
 from evosweep.config.compose import compose
+from evosweep.core.errors import RunError
+from evosweep.core.goal import config_key
 from evosweep.core.keys import Purpose
-from evosweep.core.learner import Episodes
 from evosweep.core.ranking import comparable, fitness_of
-from evosweep.engine import race, rows
+from evosweep.core.space import decode
 from evosweep.engine.checkpoint import find_start
+from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
-from evosweep.engine.population import Weights
-from evosweep.record.policy import Entry, read_champion
-from evosweep.run.prepare import job_of, prepare, resolve_here
+from evosweep.engine.population import Progress
+from evosweep.record.policy import read_champion
+from evosweep.record.reader import load_run
+from evosweep.run.prepare import prepare, resolve_here
 
 
 class Task(NamedTuple):
     overrides: str
-    env_steps: int  # the shorter budget, at which random search has not solved it
+    short: int  # steps, at which a single run still clearly improves
+    long: int  # at least five times as many, by which it has levelled off
 
 
-_CARTPOLE = "env=cartpole steps_per_generation=1 learner.epochs=1"
-_ACROBOT = "env=acrobot steps_per_generation=1 learner.epochs=1"
-_PENDULUM = "env=pendulum steps_per_generation=4"
-_MINATAR = "population=8 steps_per_generation=8 learner.conv_channels=[] learner.epochs=2"
-_SWINGUP = "env=cartpole_swingup population=8 steps_per_generation=2"
-_WIDE = (
-    "space.lr={low:1e-5,high:3e-2,scale:log} space.clip={low:0.02,high:0.8} "
-    "space.discount={low:0.7,high:0.9999,scale:one_minus_log} "
-    "space.gae_lambda={low:0.3,high:0.999,scale:one_minus_log} "
-    "space.entropy_weight={low:1e-5,high:0.3,scale:log}"
-)
 TASKS = {
-    "cartpole": Task(_CARTPOLE, 110_000),
-    "pendulum": Task(_PENDULUM, 900_000),
-    "pendulum-wide": Task(f"{_PENDULUM} {_WIDE}", 900_000),
-    "breakout": Task(f"env=breakout {_MINATAR}", 430_000),
-    "sac": Task("learner=sac env=pendulum steps_per_generation=5", 200_000),
-    # Nothing was designed on these.
-    "acrobot": Task(_ACROBOT, 400_000),
-    "acrobot-wide": Task(f"{_ACROBOT} {_WIDE}", 400_000),
-    "asterix": Task(f"env=asterix {_MINATAR}", 680_000),  # in which it has barely begun to learn
-    "swingup": Task(_SWINGUP, 1_300_000),
-    "dqn": Task("learner=dqn env=cartpole steps_per_generation=3", 20_000),
+    "pendulum": Task("env=pendulum", 150_000, 750_000),
+    "breakout": Task("env=breakout learner.conv_channels=[]", 300_000, 1_500_000),
+    "regression": Task(
+        "learner=custom learner.factory=mistuned.Regression steps_per_generation=25 "
+        "space.lr={low:1e-5,high:1,scale:log} space.weight_decay={low:1e-6,high:0.1,scale:log} "
+        "trainer.check=false trainer.workers=1",
+        400_000,
+        2_000_000,
+    ),
 }
-CONTENDERS = "random", "fixed", "pbt", "pb2", "tpe", "noise_aware"
-"""Any other is a scheduler's name, followed by overrides."""
+DEFAULT, SINGLE, TPE = "default", "one run", "tpe"
+CONTENDERS = {
+    DEFAULT: "",
+    SINGLE: "population=1",
+    "random, 4": "scheduler=random population=4",
+    "random, 16": "scheduler=random population=16",
+    "pbt": "scheduler=pbt",
+    TPE: "scheduler=fixed population=1",
+}
+TPE_TRIALS = 8  # that the budget has room for, if none is pruned
 
-_SHARED = (
-    "generations=100000 checkpoint.every=100000 champion.history=false eval.every=0 "
-    "eval.episodes=16 devices=1 trackers=[]"
-)
-_TEST_EPISODES = 128
-_first_jobs: dict[Any, Job] = {}
-
-
-@cache
-def composed(overrides: str) -> dict[str, Any]:
-    return compose([*_SHARED.split(), *overrides.split()])
-
-
-def job_for(overrides: str, seed: int, env_steps: int, folder: Path) -> Job:
-    """Runs that need the same compiled code share it."""
-    own = {"seed": seed, "run_dir": str(folder), "stop": {"env_steps": env_steps}}
-    resolved = resolve_here(composed(overrides) | own)
-    plan = resolved.config
-    sizes = plan.population, plan.steps_per_generation, plan.fitness_episodes, plan.fitness_rounds
-    sizes += (resolved.scheduler.team_size,)
-    key = plan.learner.model_dump_json(), plan.env.model_dump_json(), sizes
-    if key not in _first_jobs:
-        _first_jobs[key] = prepare(resolved)
-    first = _first_jobs[key]
-    return job_of(resolved, first.learner, first.population.for_plan(plan), first.layout)
+_SHARED = "eval.every=0 checkpoint.every=100000 champion.history=false devices=1 trackers=[]"
+_TEST_EPISODES = 256
+_programs: dict[Any, Any] = {}
 
 
-def final_score(job: Job, weights: Weights) -> float:
-    """On unseen episodes that are the same for all seeds, so that their luck is no seed's."""
-    population = job.population.for_plan(job.plan.model_copy(update={"seed": 0}))
-    return float(fitness_of(population.score(weights, _TEST_EPISODES, Purpose.USER, 0)))
+class Result(NamedTuple):
+    score: float  # on episodes that are the same for all seeds, so that their luck is no seed's
+    fitness: float  # on the run's own unseen episodes
+    steps: int
 
 
-def search(overrides: str, seed: int, budgets: Sequence[int]) -> Iterator[float]:
-    """The champion's score at each budget. A longer run continues a shorter one."""
+def job_for(overrides: list[str]) -> Job:
+    """All get the same share for scoring, and runs that need the same compiled code share it."""
+    is_own = "learner=custom" in overrides
+    paced = [] if is_own else ["scoring_share=0.1", "fitness_rounds=1"]
+    job = prepare(resolve_here(compose([*_SHARED.split(), *paced, *overrides])))
+    if type(job.population) is not CompiledPopulation:
+        return job
+    plan, own = job.plan, job.population
+    key = plan.learner.model_dump_json(), plan.env.model_dump_json(), own.programs.width
+    shared = _programs.setdefault(key, own.programs_for)
+    return dataclasses.replace(job, population=CompiledPopulation(plan, shared, own.width_for))
+
+
+def train(overrides: list[str], ends: Callable[[Progress], bool] = lambda _: False) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        for env_steps in budgets:
-            job = job_for(overrides, seed, env_steps, Path(folder))
-            Attempt(job, find_start(job)).run()
-            yield final_score(job, read_champion(Path(folder))[1])
+        job = job_for([*overrides, f"run_dir={folder}"])
+        try:
+            Attempt(job, find_start(job)).run(lambda progress, _: ends(progress))
+            summary, (_, weights) = load_run(folder).summary, read_champion(Path(folder))
+            job.population.plan = job.plan.model_copy(update={"seed": 0})  # for the test's key
+            tested = job.population.score(weights, _TEST_EPISODES, Purpose.USER, 0)
+        finally:
+            job.population.close()
+    fitness = summary["champion"]["fitness_mean"]
+    return Result(float(fitness_of(tested)), fitness, summary["env_steps"])
 
 
-def tpe(overrides: str, seed: int, env_steps: int) -> float:
-    """One trial after another, each at most as long as a member of the population lives."""
+def tpe(task: Task, seed: int, steps: int) -> Result:
+    """Optuna's TPE with median pruning. Each trial is a run with its own cool-down and race."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    members, episodes = (composed(overrides)[key] for key in ("population", "fitness_episodes"))
-    # A lone trial has no order to settle, so it is scored as briefly as members ever are.
-    alone = f"{overrides} scheduler=random population=1 fitness_episodes=4"
-    job = job_for(alone, seed, env_steps, Path("unused"))
-    population, plan, space = job.population, job.plan, job.scheduler.space
+    resolved = resolve_here(compose(task.overrides.split()))
+    space = resolved.scheduler.space
     study = optuna.create_study(
         direction="maximize",
-        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
-        pruner=optuna.pruners.MedianPruner(n_warmup_steps=plan.warmup_generations + 1),
+        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=4),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=2),
     )
-    defaults = plan.learner.defaults()
-    study.enqueue_trial({name: float(dim.encode(defaults[name])) for name, dim in space.items()})
-    spent, fitness, policies = 0, {}, {}
-    while spent < env_steps:
-        trial, end = study.ask(), min(spent + env_steps / members, env_steps)
-        hp = job.hyperparameters(np.array([[trial.suggest_float(name, 0, 1) for name in space]]))
-        state, steps = population.initialize(None, trial.number, hp)
-        spent += steps
-        for generation in itertools.count(1):
-            state, outcome = population.advance(state, generation, np.zeros(1, int), hp, np.inf)
-            spent += rows.training_steps(outcome) + rows.scoring_steps(outcome)
-            entry, value = Entry(generation, trial.number), comparable(rows.fitness(outcome)).item()
-            fitness[entry], policies[entry] = value, population.policy(state, 0, 0)
-            trial.report(value, generation)
-            if spent >= end:
-                study.tell(trial, value)
-                break
-            if trial.should_prune():
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                break
+    _, [defaults] = resolved.scheduler.init(np.random.default_rng(0), 1)
+    study.enqueue_trial(dict(zip(space, defaults.tolist(), strict=True)))
+    results: list[Result] = []
+    while (left := steps - sum(result.steps for result in results)) > 0:
+        trial = study.ask()
+        values = decode(space, np.array([[trial.suggest_float(name, 0, 1) for name in space]]))
+        fixed = [f"{config_key(name)}={value.item()}" for name, value in values.items()]
 
-    def play(entry: Entry, number: int) -> Episodes:
-        return population.score(policies[entry], episodes, Purpose.RACE, number)
+        def is_pruned(progress: Progress, trial: optuna.Trial = trial) -> bool:
+            trial.report(comparable(progress.fitness).item(), progress.generation)
+            return trial.should_prune()
 
-    first, *_ = race.race(race.strongest(fitness, plan.champion.finalists), play)
-    return final_score(job, policies[Entry(first["generation"], first["member"])])
+        unsearched = [x for x in task.overrides.split() if not x.startswith("space.")]
+        own = (
+            f"seed={1000 * seed + trial.number}",
+            f"stop.env_steps={min(left, steps // TPE_TRIALS)}",
+        )
+        try:
+            results.append(train([*unsearched, *CONTENDERS[TPE].split(), *fixed, *own], is_pruned))
+        except RunError:  # it diverged, so soon that its steps are not counted
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            continue
+        if trial.should_prune():
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        else:
+            study.tell(trial, results[-1].fitness)
+    best = max(results, key=lambda result: result.fitness)
+    return best._replace(steps=sum(result.steps for result in results))
 
 
-def measure(file: Path, task: str, contender: str, seed: int) -> None:
-    overrides, shorter = TASKS[task]
-    budgets = shorter, 2 * shorter
-    if contender == "tpe":
-        scores = [tpe(overrides, seed, env_steps) for env_steps in budgets]
+def measure(name: str, budget: str, contender: str, seed: int) -> dict[str, Any]:
+    task, began = TASKS[name], time.perf_counter()
+    steps = getattr(task, budget)
+    if contender == TPE:
+        result = tpe(task, seed, steps)
     else:
-        scores = list(search(f"{overrides} scheduler={contender}", seed, budgets))
-    row = {"task": task, "contender": contender, "seed": seed, "scores": scores}
-    with file.open("a") as out:
-        out.write(json.dumps(row) + "\n")
+        chosen = f"{task.overrides} {CONTENDERS[contender]} seed={seed} stop.env_steps={steps}"
+        result = train(chosen.split())
+    return {"score": result.score, "steps": result.steps, "seconds": time.perf_counter() - began}
 
 
-def read(file: Path) -> dict[tuple[str, str], dict[int, list[float]]]:
-    """Scores at both budgets, by task and contender, and then by seed."""
+def read(file: Path) -> dict[tuple[str, str, str], dict[int, dict[str, Any]]]:
+    """By task, budget and contender, and then by seed."""
     results = defaultdict(dict)
     for row in map(json.loads, file.read_text().splitlines() if file.exists() else ()):
-        results[row["task"], row["contender"]][row["seed"]] = row["scores"]
+        results[row["task"], row["budget"], row["contender"]][row["seed"]] = row
     return results
 
 
 def show(file: Path) -> None:
     results = read(file)
-    tasks = [task for task in TASKS if (task, "random") in results]
-    contenders = dict.fromkeys(name for _, name in results if name != "random")
-    headings = {(0, 0): "the budget", (1, 1): "twice the budget", (0, 1): "half of its budget"}
-    for budgets, heading in headings.items():
-        print(f"\nProbability of beating random search, at {heading}\n")
-        print(f"| Contender | {' | '.join(tasks)} | Mean | Same seed |")
-        print(f"|---|{'--:|' * (len(tasks) + 2)}")
-        for name in contenders:
-            ran = [task for task in tasks if (task, name) in results]
-            pairs = {t: paired(results[t, name], results[t, "random"], *budgets) for t in ran}
-            odds = {t: statistics.probability_of_beating([a], [b]) for t, (a, b) in pairs.items()}
-            cells = [wording.estimate(odds[t], 2) if t in odds else wording.NOTHING for t in tasks]
-            mean = statistics.probability_of_beating(*zip(*pairs.values(), strict=True))
-            wins = np.mean([np.mean((a > b) + (a == b) / 2) for a, b in pairs.values()])
-            print(f"| `{name}` | {' | '.join(cells)} | {wording.estimate(mean, 2)} | {wins:.2f} |")
-    print()
-    for (task, name), seeds in results.items():
-        medians = " and ".join(map(wording.number, np.median([*seeds.values()], axis=0)))
-        print(f"{task}, {name}: medians of {len(seeds)} seeds {medians}")
 
+    def column(task: str, budget: str, contender: str, key: str = "score") -> np.ndarray:
+        return np.array([row[key] for row in results[task, budget, contender].values()])
 
-def paired(
-    ours: dict[int, list[float]], theirs: dict[int, list[float]], *budgets: int
-) -> list[np.ndarray]:
-    """The scores of the seeds that both have, each at its budget."""
-    seeds = sorted(ours.keys() & theirs.keys())
-    sides = zip((ours, theirs), budgets, strict=True)
-    return [np.array([scores[seed][budget] for seed in seeds]) for scores, budget in sides]
+    def chances(budget: str) -> Iterator[list[str]]:
+        for other in list(CONTENDERS)[1:]:
+            pairs = {x: (column(x, budget, DEFAULT), column(x, budget, other)) for x in TASKS}
+            ran = {task: pair for task, pair in pairs.items() if all(map(len, pair))}
+            each = {x: statistics.probability_of_beating([a], [b]) for x, (a, b) in ran.items()}
+            if ran:
+                mean = statistics.probability_of_beating(*zip(*ran.values(), strict=True))
+                cells = [f"{each[x].value:.2f}" if x in each else wording.NOTHING for x in TASKS]
+                yield [other, *cells, wording.estimate(mean, 2)]
+
+    def medians(budget: str) -> Iterator[list[str]]:
+        for name in CONTENDERS:
+            yield [name, *(cell(task, budget, name) for task in TASKS)]
+
+    def cell(*which: str) -> str:
+        if not results[which]:
+            return wording.NOTHING
+        score, steps, seconds = (
+            np.median(column(*which, x)) for x in ("score", "steps", "seconds")
+        )
+        costs = f"{wording.compact(steps)}, {seconds:.0f} s, {len(results[which])} seeds"
+        return f"{wording.number(score, digits=3)} ({costs})"
+
+    for budget in ("short", "long"):
+        title = f"The probability that the default wins, at the {budget} budget"
+        print_table(title, ["Against", *TASKS, "Mean"], chances(budget))
+        print_table("The median scores, steps and seconds", ["", *TASKS], medians(budget))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("file", type=Path)
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--contenders", nargs="+", default=CONTENDERS)
-    parser.add_argument("--seeds", nargs=2, type=int, default=(0, 20), metavar=("FIRST", "END"))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--seeds", nargs=2, type=int, default=(0, 10), metavar=("FIRST", "END"))
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     process.collect_garbage_rarely()
-    for seed, task, name in itertools.product(range(*args.seeds), args.tasks, args.contenders):
-        if seed not in read(args.file).get((task, name), ()):
-            measure(args.file, task, name, seed)
+    cases = args.tasks, ("short", "long"), args.contenders
+    for seed, *case in itertools.product(range(*args.seeds), *cases):
+        if seed not in read(args.file)[tuple(case)]:
+            row = dict(zip(("task", "budget", "contender"), case, strict=True), seed=seed)
+            with args.file.open("a") as out:
+                out.write(json.dumps(row | measure(*case, seed)) + "\n")
     show(args.file)
 
 

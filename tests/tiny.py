@@ -1,11 +1,16 @@
 """The smallest config of each learner, and ways to drive and compare runs."""
 
+import itertools
+import signal
+
 import numpy as np
 import pytest
 
 from evosweep.config.compose import compose
-from evosweep.engine.generation import Inputs
+from evosweep.core.errors import Interrupted
+from evosweep.engine.generation import Inputs, PopulationState
 from evosweep.run.prepare import prepare, resolve_here
+from evosweep.run.training import train_run
 
 OFF_POLICY = ("sac", "td3", "dqn")
 ERL = ("erl_ga", "erl_es", "erl_eda")
@@ -66,19 +71,47 @@ def values(job, **changed):
     return {name: np.broadcast_to(x, size).astype("f4") for name, x in (middle | changed).items()}
 
 
-def inputs_for(generation, parent, hp, in_teams=False):
-    return Inputs(0, generation, parent, hp, np.float32(0), in_teams)
+def inputs_for(generation, parent, hp):
+    return Inputs(0, generation, parent, hp, np.float32(0))
+
+
+def first_state(job, hp):
+    """As the compiled functions take it, for a population that is one group."""
+    (members,), pool, _ = job.population.initialize(None, 0, job.plan.population, hp)[0]
+    return PopulationState(members, pool)
 
 
 def drive(job, hp, generations, state=None, first=1, parent=None):
     """Runs the compiled generations without a scheduler or a record. The state is used up."""
-    state = job.population.init(0, 0, hp)[0] if state is None else state
+    state = first_state(job, hp) if state is None else state
     parent = np.array(range(job.plan.population) if parent is None else parent, "i4")
     outcomes = []
     for generation in range(first, first + generations):
-        state, outcome = job.population.generation(state, inputs_for(generation, parent, hp))
+        inputs = inputs_for(generation, parent, hp)
+        state, outcome = job.population.programs.generation(state, inputs)
         outcomes.append(outcome)
     return state, outcomes
+
+
+def stopped(overrides, after):
+    """Trains until a signal comes, after that generation."""
+    asked = itertools.count()  # once before it begins, and after each generation
+    with pytest.raises(Interrupted):
+        train_run(compose(overrides), lambda: signal.SIGTERM * (next(asked) == after))
+
+
+def interrupted(overrides, after):
+    """The run, stopped after that generation and resumed."""
+    stopped(overrides, after)
+    run = train_run(compose(overrides))
+    assert [attempt["resumed_from"] for attempt in run.manifest["attempts"]] == [0, after]
+    return run
+
+
+def first_with_most_members(run):
+    sizes = run.members.groupby("generation").size()
+    assert sizes.max() > sizes.iloc[0]
+    return int(sizes.idxmax())
 
 
 def results(folder):

@@ -10,7 +10,7 @@ ADDING = [
     *("learner=custom", "learner.factory=toy_learners.adding", "space.rate={low:0.1,high:1}"),
     *("population=4", "generations=4", "steps_per_generation=1", "warmup_generations=0"),
     *("fitness_episodes=2", "eval.every=1", "eval.episodes=4", "checkpoint.every=1"),
-    *("trackers=[]", "devices=1", "run_dir=run"),
+    *("trackers=[]", "devices=1", "run_dir=run", "scheduler=noise_aware"),
 ]
 COOLING = [
     *(setting.replace("space.rate", "space.lr") for setting in ADDING),

@@ -28,4 +28,4 @@ learner:
     lr: {low: 1.0e-4, high: 3.0e-3, scale: log}
     discount: {low: 0.95, high: 0.999, scale: one_minus_log}
     q_lambda: {low: 0.3, high: 0.95, scale: one_minus_log}
-    epsilon: {low: 0.01, high: 0.2, scale: log}
+    epsilon: {low: 0.003, high: 0.1, scale: log}

@@ -1,3 +1,3 @@
 # No scheduler has been chosen.
 defaults:
-  - noise_aware
+  - branching

@@ -5,5 +5,3 @@ graft_probability: 0.2  # that an heir takes a protected member's state with a l
 step: 0.1  # the deviation of an heir's values from the leader's, as a share of each range
 gap: 1  # a member that is this many noises behind a leader is replaced
 gain: 5  # inheriting begins once a leader is this many noises above the first generation
-team_size: auto  # members that take turns at training one line; for PPO 4 or 2, if that leaves 4 teams
-solo_generations: auto  # those before teams are formed; by default warmup_generations, and at least 1

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -139,6 +140,8 @@ def test_a_stored_run_and_a_new_one_with_the_same_settings_are_one_arm(family):
         command = [*(old / "overrides.txt").read_text().split(), f"run_dir={name}", *overrides]
         command += ["first_draw=uniform", "champion.finalists=1", "cooldown=0"]  # as they were
         command += ["learner.scale_pixels=false", "env.find_jax_images=false"]
+        command += ["learner.conv_channels=[16]"]
+        command += [f"learner.initial_std={math.exp(-0.5)}"] * (family == "ppo")
         command += [] if family == "erl_ga" else ["scheduler=pbt"]
         if family != "ppo":
             command = ["learner.normalize_observations=false", *command]

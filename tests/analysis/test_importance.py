@@ -22,10 +22,13 @@ def search(gain, name="pbt", seed=0):
     for generation in range(1, 31):
         skill = skill[parent] + gain(points[:, 0]) + rng.normal(size=16)
         rows.append((skill + rng.normal(size=16), parent, *points.T))
-        state, (parent, _, points) = scheduler.update(rng, state, points, rows[-1][0], generation)
+        state, (parent, _, points, _) = scheduler.update(
+            rng, state, points, rows[-1][0], generation
+        )
     fitness, parents, x, y = map(np.array, zip(*rows, strict=True))
     columns = {"fitness": fitness, "parent": parents, "hp.x": x, "hp.y": y}
     columns["generation"] = np.indices(x.shape)[0] + 1
+    columns["member"] = np.indices(x.shape)[1]
     members = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
     return SimpleNamespace(members=members, config={"space": SPACE, "anneal": {}, "cooldown": 0})
 

@@ -120,9 +120,9 @@ def test_the_command_takes_a_scheduler_s_factory():
     [
         (lambda kept: kept, "must return its state and an evosweep.Decision"),
         (lambda kept: ({}, kept._replace(parent=[0, 1, 2, 4])), "parent must name one of"),
-        (lambda kept: ({}, kept._replace(parent=[0, 1, 2, -1])), "parent must name one of"),
+        (lambda kept: ({}, kept._replace(parent=[0, 1, 2, -2])), "parent must name one of"),
         (lambda kept: ({}, kept._replace(points=kept.points + 1)), "points lie from 0 to 1"),
-        (lambda kept: ({}, kept._replace(points=kept.points.T)), r"shape \(4, 1\)"),
+        (lambda kept: ({}, kept._replace(points=kept.points.T)), r"shape \(1, 4\)"),
         (lambda kept: ({"a": "text"}, kept), "dictionary of numbers and arrays"),
     ],
 )

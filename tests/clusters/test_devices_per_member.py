@@ -101,7 +101,7 @@ def test_the_devices_batches_add_up_to_the_configured_one(learner, owner, key, m
 
     monkeypatch.setattr(owner, "loss", noting_the_size)
     job = job_of(tiny(learner, "devices=4", "devices_per_member=2", f"learner.{key}=16"))
-    job.population.generation.eval_shape(
+    job.population.programs.generation.eval_shape(
         job.abstract_state, inputs_for(1, np.arange(4), values(job))
     )
     assert sizes == {8}

@@ -15,13 +15,9 @@ def resolved(*overrides):
 
 def test_a_new_run_searches_with_all_that_helps():
     config = resolved().config
-    assert (config.scheduler.name, config.first_draw) == ("noise_aware", "spread")
-    assert (config.fitness_rounds, config.champion.finalists, config.champion.history) == (
-        4,
-        8,
-        True,
-    )
-    assert resolved().fingerprint == resolved("scheduler=noise_aware").fingerprint
+    assert (config.scheduler.name, config.first_draw) == ("branching", "spread")
+    assert (config.champion.finalists, config.champion.history) == (8, True)
+    assert resolved().fingerprint == resolved("scheduler=branching").fingerprint
 
 
 @pytest.mark.parametrize("setting", ["perturb_factor=0.5", "perturb_factors.lr=0.5", "name=pbt"])
@@ -36,7 +32,7 @@ def test_a_project_can_have_another_default_scheduler():
     assert resolved().config.scheduler.perturb_factor == 0.7
 
 
-def test_the_default_takes_its_own_keys_but_not_those_of_both():
+def test_a_key_of_noise_aware_chooses_it_but_not_beside_one_of_pbt():
     assert resolved("scheduler.gap=2").config.scheduler.gap == 2
     with pytest.raises(InputError, match=r"scheduler\.gap"):
         resolved("scheduler.gap=2", "scheduler.perturb_factor=0.5")
@@ -51,7 +47,8 @@ def test_the_default_takes_its_own_keys_but_not_those_of_both():
         ("fitness_episodes=10", 2),
         ("fitness_episodes=17", 1),
         ("population=1", 1),
+        ("scheduler=branching", 1),
     ],
 )
 def test_rounds_have_at_least_four_episodes_and_an_order_to_settle(setting, rounds):
-    assert resolved(setting).config.fitness_rounds == rounds
+    assert resolved("scheduler=pbt", setting).config.fitness_rounds == rounds

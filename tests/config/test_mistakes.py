@@ -39,7 +39,7 @@ MISTAKES = {
     "population=0": "population: .* greater than or equal to 1",
     "reward=3": "reward: .* dictionary, got 3",
     "population=true": "population: expected a number",
-    "population=6 devices=4": "devices: 4 do not divide population=6",
+    "scheduler=pbt population=6 devices=4": "devices: 4 do not divide population=6",
     "trackers=[mlfow]": r"trackers: there is no 'mlfow'. Did you mean 'mlflow'\?",
     "seed": "seed: ",
     "seed=1,2": "seed: several values need -m",

@@ -16,7 +16,7 @@ def resolved(overrides):
 def test_each_learner_brings_its_scheduler_and_its_recorded_config_resolves_again(learner):
     first = resolved(f"learner={learner}")
     gradients_alone = learner in GRADIENTS_ALONE
-    assert first.config.scheduler.name == ("noise_aware" if gradients_alone else "fixed")
+    assert first.config.scheduler.name == ("branching" if gradients_alone else "fixed")
     assert (first.config.population > 1) == bool(first.config.space) == gradients_alone
     again = resolve(first.as_dict())
     assert (again.as_dict(), again.fingerprint) == (first.as_dict(), first.fingerprint)

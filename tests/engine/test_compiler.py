@@ -65,7 +65,7 @@ def test_a_run_is_recorded_as_exact_only_where_it_is(platform, asked, flags, exa
 def test_the_precision_reaches_every_product_and_the_record_but_not_the_process():
     job = job_of(tiny("ppo", "numerics.matmul_precision=float32"))
     arguments = job.abstract_state, inputs_for(1, np.arange(4, dtype="i4"), values(job))
-    program = job.population.generation.lower(*arguments).as_text()
+    program = job.population.programs.generation.lower(*arguments).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
     assert job.numerics()["default_matmul_precision"] == "float32"
@@ -109,5 +109,5 @@ def test_blocks_take_a_state_with_an_empty_array():
         score=lambda key, policy, episodes: policy["x"] * np.ones(episodes),
     )
     sizes = dict(population=8, devices=1, generations=1, steps_per_generation=3)
-    run = evosweep.train(learner=learner, trackers=[], **sizes)
+    run = evosweep.train(learner=learner, scheduler="fixed", trackers=[], **sizes)
     assert run.members["fitness"].tolist() == [3] * 8

@@ -10,7 +10,7 @@ import pytest
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from tiny import GRADIENTS_ALONE, LEARNERS, inputs_for, job_of, slow_if, tiny, values
+from tiny import LEARNERS, first_state, inputs_for, job_of, slow_if, tiny, values
 
 from evosweep.core.axes import POP, after
 
@@ -42,7 +42,7 @@ def unordered(hlo):
 def compiled_generation(overrides):
     job = job_of(overrides)
     given = inputs_for(1, np.arange(job.plan.population, dtype="i4"), values(job))
-    return job, job.population.generation.lower(job.abstract_state, given).compile(), given
+    return job, job.population.programs.generation.lower(job.abstract_state, given).compile(), given
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -76,20 +76,21 @@ QUICK = ("ppo, two devices",)
 @pytest.mark.parametrize("case", slow_if(CASES, *(set(CASES) - set(QUICK))))
 def test_a_generation_has_no_exchanges_that_could_overtake_each_other(case):
     learner, layout = case.split(", ")
-    teams = ["scheduler=noise_aware"] * (learner in GRADIENTS_ALONE)
-    settings = *teams, "fitness_episodes=8", "fitness_rounds=2", *LAYOUTS[layout].split()
+    settings = "fitness_episodes=8", "fitness_rounds=2", *LAYOUTS[layout].split()
     _, compiled, _ = compiled_generation(tiny(learner, *settings))
     assert list(unordered(compiled.as_text())) == []
 
 
 @pytest.mark.slow
 def test_a_generation_from_disk_gives_every_device_the_same_outcome_every_time():
-    job, compiled, given = compiled_generation(["population=2", "steps_per_generation=1"])
+    job, compiled, given = compiled_generation(
+        ["scheduler=pbt", "population=2", "steps_per_generation=1"]
+    )
     stored = serialize_executable.serialize(compiled)
     loaded = serialize_executable.deserialize_and_load(*stored, execution_devices=jax.devices()[:2])
 
     def outcomes():
-        _, outcome = loaded(job.population.init(0, 0, given.hp)[0], given)
+        _, outcome = loaded(first_state(job, given.hp), given)
         shards = zip(*(x.addressable_shards for x in jax.tree.leaves(outcome)), strict=True)
         return {b"".join(np.asarray(x.data).tobytes() for x in device) for device in shards}
 

@@ -14,6 +14,7 @@ from evosweep.core.learner import ENV_STEPS, Episodes, Max, Mean, Sum
 from evosweep.engine.checkpoint import find_start
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.loop import Attempt
+from evosweep.engine.programs import Programs
 
 STEPS = 2**30  # per learner step, so that one generation overflows 32 bits
 
@@ -38,8 +39,8 @@ def train(folder, *overrides, learner=None):
     job = job_of(tiny("ppo", *usual, "devices=4", "eval.every=2", f"run_dir={folder}", *overrides))
     job.path.mkdir(exist_ok=True)
     names = [*job.constants, *job.scheduler.space]
-    parts = job.plan, job.layout.mesh(), names, job.scheduler.team_size
-    population = CompiledPopulation(learner or witness(), *parts)
+    programs = Programs(learner or witness(), job.plan, job.layout.mesh(), names, job.first_size)
+    population = CompiledPopulation(job.plan, lambda width: programs, lambda size: size)
     job = dataclasses.replace(job, population=population)
     Attempt(job, find_start(job)).run()
     return evosweep.load_run(folder)

@@ -29,7 +29,8 @@ def paced(learner, budget, *overrides, env="reach"):
         ("population=1 stop.env_steps=1e5 fitness_episodes=16", None),
         ("population=1 stop.env_steps=1e5 generations=9", None),
         ("population=1 stop.fitness=9", None),
-        ("stop.env_steps=1e5", None),
+        ("stop.env_steps=1e5", 0.1),
+        ("scheduler=pbt stop.env_steps=1e5", None),
     ],
 )
 def test_it_is_the_default_of_a_lone_member_under_a_budget(overrides, share):

@@ -42,9 +42,9 @@ def overshoot(**settings):
 
 def test_half_of_the_entrants_are_the_last_generations_and_none_has_diverged():
     earlier = {Entry(1, 0): 5.0, Entry(2, 3): 9.0, Entry(3, 1): 5.0}
-    fitness = np.array([1, np.nan, 3, 2])
-    assert race.entrants(4, fitness, earlier, 4) == [(4, 2), (4, 3), (2, 3), (3, 1)]
-    assert race.entrants(1, fitness, {}, 8) == [(1, 2), (1, 3), (1, 0)]
+    last = {Entry(4, member): x for member, x in enumerate([1, np.nan, 3, 2])}
+    assert race.entrants(last, earlier, 4) == [(4, 2), (4, 3), (2, 3), (3, 1)]
+    assert race.entrants(last, {}, 8) == [(4, 2), (4, 3), (4, 0)]
 
 
 def test_the_better_half_goes_on_to_twice_as_many_episodes():

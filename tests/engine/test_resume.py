@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import inputs_for, job_of, results, slow_if, tiny, values
+from tiny import first_state, inputs_for, job_of, results, slow_if, tiny, values
 from toy_learners import ADDING
 from trackers.stores import both
 
@@ -146,6 +146,6 @@ def test_a_restored_state_runs_the_program_of_a_new_one(devices):
     """So a resumed run finds its code in the compilation cache."""
     first, resumed = (job_of(tiny("es", f"devices={devices}")) for _ in range(2))
     given = inputs_for(1, np.zeros(1, "i4"), hp := values(first))
-    new = first.population.generation.lower(first.population.init(0, 0, hp)[0], given)
-    restored = resumed.population.generation.lower(resumed.abstract_state, given)
+    new = first.population.programs.generation.lower(first_state(first, hp), given)
+    restored = resumed.population.programs.generation.lower(resumed.abstract_state, given)
     assert new.as_text() == restored.as_text()

@@ -11,7 +11,7 @@ from evosweep.cli.main import main
 UNLUCKY = [*ADDING, "learner.params.unlucky_at=2", "champion.finalists=3", "champion.history=true"]
 
 
-def test_the_run_goes_on_and_cannot_end_there(messages):
+def test_the_run_goes_on_and_if_it_ends_there_takes_an_earlier_policy(messages):
     best = []
     whole = evosweep.train(UNLUCKY, run_dir="whole", callback=lambda x: best.append(x.best))
     finite = np.isfinite(whole.members["fitness"]).groupby(whole.members["generation"]).sum()
@@ -20,8 +20,8 @@ def test_the_run_goes_on_and_cannot_end_there(messages):
     assert whole.evaluations["generation"].tolist() == [1, 3, 4]
     assert 2 not in [x["generation"] for x in whole.summary["champion"]["finalists"]]
 
-    with pytest.raises(evosweep.RunError, match="every member diverged in generation 2"):
-        evosweep.train([*UNLUCKY, "generations=2"])
+    champion = evosweep.train([*UNLUCKY, "generations=2"]).summary["champion"]
+    assert champion["generation"] == 1 and np.isfinite(champion["return_mean"])
     assert results(evosweep.train(UNLUCKY).path) == results(whole.path)
 
 

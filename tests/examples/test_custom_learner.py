@@ -35,7 +35,7 @@ def with_env(env):
 BASE = [
     *("learner=custom", "learner.factory=adding.make", "space.rate={low:0.1,high:1}"),
     *("population=8", "generations=4", "steps_per_generation=2", "warmup_generations=1"),
-    *("trackers=[]", "devices=2", "run_dir=run"),
+    *("trackers=[]", "devices=2", "run_dir=run", "scheduler=noise_aware"),
 ]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from tiny import DISCRETE, LEARNERS, drive, job_of, results, slow_if, values, with_defaults
+from tiny import DISCRETE, LEARNERS, drive, job_of, results, slow_if, tiny, values, with_defaults
 
 import evosweep
 from evosweep.core.learner import CANDIDATES, policies
@@ -42,13 +42,16 @@ def on_four(learner, tmp_path_factory):
 
 def test_it_compiles_once(on_four):
     _, compiled = on_four
-    assert compiled.count(f"jit({Generation.run.__name__})") == 1
+    assert (
+        sum(compiled.count(f"jit({x.__name__})") for x in (Generation.run, Generation.train)) == 1
+    )
 
 
 def test_what_another_process_began_it_resumes_exactly(learner, on_four):
     """Python orders sets differently in each, which must not make the run seem another."""
     overrides = with_defaults(learner, "devices=4", "run_dir=parts")
-    command = [sys.executable, "-m", "evosweep", "train", *overrides, "generations=2"]
+    stopping = f"from tiny import stopped; stopped({overrides}, after=2)"
+    command = [sys.executable, "-c", stopping]
     elsewhere = {"PYTHONHASHSEED": "random", "PYTHONPATH": str(Path(__file__).parents[1])}
     subprocess.run(command, env=os.environ | elsewhere, check=True)
     resumed = evosweep.train(overrides)
@@ -57,8 +60,8 @@ def test_what_another_process_began_it_resumes_exactly(learner, on_four):
 
 
 @pytest.mark.slow
-def test_four_devices_give_what_one_gives(learner, on_four):
-    (run, _), on_one = on_four, job_of(with_defaults(learner))
+def test_four_devices_give_what_one_gives(learner):
+    run, on_one = evosweep.train(tiny(learner, "devices=4")), job_of(tiny(learner))
     first = run.members.query("generation == 1")
     hp = values(on_one, **{name: first[f"hp.{name}"].to_numpy() for name in values(on_one)})
     _, (outcome,) = drive(on_one, hp, 1)
@@ -71,7 +74,7 @@ def test_four_devices_give_what_one_gives(learner, on_four):
 
 @pytest.mark.slow
 def test_each_searchable_name_changes_the_result(learner):
-    job = job_of(with_defaults(learner, "devices=4"))
+    job = job_of(tiny(learner, "devices=4"))
     flat = jax.jit(lambda member, played: ravel((policies(job.learner, member), played)))
 
     def result(hp):

@@ -26,7 +26,9 @@ def _double_precision():
 def test_a_generation_keeps_the_dtypes_of_the_state():
     job = job_of(tiny("erl_es", "learner.agent=sac", "devices=2", "devices_per_member=2"))
     before, parent = job.abstract_state, np.arange(job.plan.population)
-    after, _ = job.population.generation.eval_shape(before, inputs_for(1, parent, values(job)))
+    after, _ = job.population.programs.generation.eval_shape(
+        before, inputs_for(1, parent, values(job))
+    )
     assert jax.tree.all(jax.tree.map(lambda a, b: a.dtype == b.dtype, before, after))
 
 

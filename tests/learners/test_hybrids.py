@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from tiny import CEM_RL, ERL, STANDING_STILL, drive, job_of, tiny, values
+from tiny import CEM_RL, ERL, STANDING_STILL, drive, first_state, job_of, tiny, values
 
 import evosweep
 from evosweep.core.learner import CANDIDATES, ORIGINS
@@ -44,7 +44,7 @@ def evolver_returns(job, **hp):
     def of(state):
         return float(center_return(job.learner.policy, job.learner.score, state.members))
 
-    state, _ = job.population.init(0, 0, values(job, **hp))
+    state = first_state(job, values(job, **hp))
     return of(state), of(drive(job, values(job, **hp), 150, state)[0])
 
 

@@ -16,7 +16,7 @@ _HYBRID = [*_UPDATES, "learner.updates=20", "learner.candidate_episodes=8"]
 FAMILIES = {
     "ppo": ["population=2", "learner.num_envs=16", "learner.epochs=8", "learner.minibatch_size=32"],
     "pqn": ["population=2", "learner.num_envs=16", "learner.epochs=8", "learner.minibatch_size=32"],
-    "sac": ["population=2", *_UPDATES, "learner.updates=10"],
+    "sac": ["population=2", *_UPDATES, "learner.updates=10", "learner.critic_sizes=[32]"],
     # Scouts alone would solve the task, and so would the noise of CEM, without a single gradient.
     "es": ["learner.candidates=16", "learner.candidate_episodes=8", "learner.scout_fraction=0"],
     "erl_ga": _HYBRID,

@@ -4,7 +4,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from tiny import drive, job_of, tiny, values
+from tiny import drive, first_state, job_of, tiny, values
 
 import evosweep
 
@@ -17,7 +17,8 @@ def job():
 
 
 def test_the_prefill_starts_every_normalizer(job):
-    state, steps = jax.device_get(job.population.init(0, 0, values(job)))
+    state = jax.device_get(first_state(job, values(job)))
+    _, steps = job.population.programs.init_pool(0, 0)
     obs = state.pool.frames[0][state.pool.seen[:PREFILL, 0], 0]
     assert steps == state.pool.size == PREFILL
     np.testing.assert_allclose(state.members.observations.mean, obs.mean(), rtol=1e-5)
@@ -26,7 +27,7 @@ def test_the_prefill_starts_every_normalizer(job):
 
 @pytest.mark.slow
 def test_every_device_holds_every_members_transitions(job):
-    state, _ = job.population.init(0, 0, values(job))
+    state = first_state(job, values(job))
     first_obs = np.array(state.members.episodes.obs).ravel()
     state, _ = drive(job, values(job), 1, state)
     for leaf in jax.tree.leaves(state.pool):

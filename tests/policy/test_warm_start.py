@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from policy.actors import actor, saved
-from tiny import LEARNERS, job_of, tiny, values
+from tiny import LEARNERS, first_state, job_of, tiny, values
 
 import evosweep
 from evosweep import Box, InputError
@@ -29,7 +29,7 @@ def source(head="gaussian", spaces=LINE, **changes):
 
 
 def assert_all_members_start_from(job, folder):
-    members = jax.device_get(job.population.init(0, 0, values(job))[0].members)
+    members = jax.device_get(first_state(job, values(job)).members)
     weights = evosweep.load_policy(folder).get_weights()
     for member in range(job.plan.population):
         for parameters in policies(job.learner, take(members, member)):

@@ -116,7 +116,7 @@ def test_the_recorded_rate_is_the_one_trained_with_and_a_replay_does_not_cool_it
 def test_analysis_sees_the_rates_that_the_search_chose(made):
     _, values = searched(made[6])["lr"]
     recorded = made[6].members["hp.lr"].to_numpy().reshape(6, 4)
-    np.testing.assert_allclose(values, recorded * np.array([[1, 1, 1, 1, 1.5, 3]]).T)
+    np.testing.assert_allclose(values.reshape(6, 4), recorded * np.array([[1, 1, 1, 1, 1.5, 3]]).T)
 
 
 # Making the run longer

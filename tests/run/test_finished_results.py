@@ -200,7 +200,7 @@ def test_damage_to_any_file_of_a_checkpoint_is_recognized_or_harmless(kept, fini
         file.write_bytes(content)
         reached.add(progress.generation)
         if progress.generation == 4:
-            assert (state.members["total"] == whole.members["total"]).all()
+            assert (state.members[0]["total"] == whole.members[0]["total"]).all()
     assert 3 in reached
 
 

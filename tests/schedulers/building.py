@@ -21,8 +21,7 @@ MIXED = {
 def build(name, space, population, **settings):
     shipped = yaml.safe_load((CONFIG_DIR / "scheduler" / f"{name}.yaml").read_text())
     module = importlib.import_module(f"evosweep.schedulers.{name}")
-    alone = {"team_size": 1, "solo_generations": 1} if name == "noise_aware" else {}
-    config = module.Config(**shipped.get("scheduler", shipped) | alone | settings)
+    config = module.Config(**shipped.get("scheduler", shipped) | settings)
     return module.build(config, space, population)
 
 

@@ -65,7 +65,7 @@ def test_pbt_draws_a_quarter_of_the_values_anew_each_on_its_own():
 
 def test_random_search_keeps_its_draws_and_fixed_has_none():
     decision = decide("random", LINE, [0.1, 0.9], [NAN, 5])
-    assert_equal(decision, ([0, 1], [0, 1], [[0.1], [0.9]]))
+    assert_equal(decision, ([0, 1], [0, 1], [[0.1], [0.9]], ""))
     assert build("fixed", MIXED, 2).space == {}
 
 

@@ -16,7 +16,9 @@ from evosweep.core.ranking import comparable
 from evosweep.core.scheduler import first_points, spread_out
 from evosweep.engine.population import Progress
 
-SETTINGS = {name: {} for name in presets_in("scheduler") if name not in ("auto", "custom")} | {
+SETTINGS = {
+    name: {} for name in presets_in("scheduler") if name not in ("auto", "branching", "custom")
+} | {
     "pb2": {"window": 12},
     "mf_pbt": {"periods": [1, 2]},
     "noise_aware": {"gain": 0, "graft_probability": 0},
@@ -62,7 +64,7 @@ def test_every_decision_is_sound_and_can_be_resumed(name, data):
         state, decision = getattr(scheduler, step)(np.random.default_rng(generation), *given_)
         assert_equal(given_, before)
 
-        parent, hp_parent, moved = decision
+        parent, hp_parent, moved, _ = decision
         assert np.isfinite(fitness[parent[parent != members]]).all()
         assert np.isfinite(fitness[hp_parent[hp_parent != members]]).all()
         assert (parent == members).all() or step == "update"
@@ -76,7 +78,9 @@ def test_every_decision_is_sound_and_can_be_resumed(name, data):
         fresh = getattr(build(name, space, len(members), **SETTINGS[name]), step)
         resumed = fresh(np.random.default_rng(generation), *stored, scored, generation)
         assert_equal(resumed, (state, decision))
-        saved = through_json(Progress(generation, 0, points, fitness, members, decision, state))
+        saved = through_json(
+            Progress(generation, 0, members, points, fitness, members, decision, state)
+        )
         stored, points = (saved.scheduler_state, saved.decision.points), moved
 
 
@@ -97,7 +101,7 @@ def test_with_one_seed_all_searches_start_from_the_same_uniform_points():
 
 @given(members=st.integers(2, 40), seed=st.integers(0, 99))
 def test_a_spread_draw_has_the_defaults_and_one_value_in_each_part_of_a_range(members, seed):
-    scheduler = spread_out(build("random", SQUARE, members), {"x": 0.3, "y": 7.0})
+    scheduler = spread_out(build("random", SQUARE, members), {"x": 0.3, "y": 7.0}, grows=False)
     _, points = scheduler.init(np.random.default_rng(seed), members)
     assert points[0].tolist() == [0.3, 1]
     parts = np.floor(points[1:] * (members - 1))

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 from simulators.playing import simulated
 from sweeps.commands import started, wait_until
-from tiny import LEARNERS, results
+from tiny import LEARNERS, first_with_most_members, interrupted, results
 from toy_simulators import doors, walk
 
 import evosweep
@@ -151,12 +151,12 @@ def test_reward_weights_and_another_task_for_scoring_work_together():
 
 
 @slow
-def test_teams_that_reach_over_devices_resume_to_the_bytes_of_an_unbroken_run():
-    teams = "scheduler=noise_aware", "scheduler.team_size=2", "population=6", "devices=2"
-    whole = evosweep.train(simulated("ppo", *teams, "run_dir=whole"))
-    evosweep.train(simulated("ppo", *teams, "generations=2"))
-    resumed = evosweep.train(simulated("ppo", *teams))
-    assert results(resumed.path) == results(whole.path) and whole.members["turn"].any()
+@pytest.mark.parametrize("learner", ["ppo", "sac"])
+def test_a_population_that_grows_resumes_to_the_bytes_of_an_unbroken_run(learner):
+    stalling = "scheduler=branching", "generations=24", "space.lr={low:1e-9,high:1e-8}"
+    whole = evosweep.train(simulated(learner, *stalling, "run_dir=whole"))
+    resumed = interrupted(simulated(learner, *stalling), after=first_with_most_members(whole))
+    assert results(resumed.path) == results(whole.path)
 
 
 @slow

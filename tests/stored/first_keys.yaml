@@ -36,6 +36,8 @@ learner=pqn:
   normalize_rewards exploration_steps lr discount q_lambda epsilon max_grad_norm scale_pixels
 learner=trainer:
   name kind factory params source
+scheduler=branching:
+  name
 scheduler=cso:
   name
 scheduler=custom:

@@ -45,7 +45,9 @@ def test_it_opens_with_all_that_it_stores_and_stays_as_it_is(sample):
     run = opened(sample)
     files = read_tree(run.path)
     assert run.status == "finished" and len(run.members) == 2 * run.config["population"]
-    assert flatten(yaml.safe_load(files["config.yaml"])).items() <= flatten(run.config).items()
+    lost = flatten(yaml.safe_load(files["config.yaml"]))
+    lost = {key for key, value in lost.items() if flatten(run.config).get(key, ...) != value}
+    assert lost <= {"scheduler.team_size", "scheduler.solo_generations"}
     assert flatten(json.loads(files["summary.json"])).items() <= flatten(run.summary).items()
     for name in files.keys() & GROWING_TABLES:
         stored = pd.read_parquet(run.path / name)
@@ -198,16 +200,32 @@ def test_a_trainer_keeps_its_rows_and_trains_on_from_what_it_saved(sample):
 def test_an_object_whose_code_was_not_recorded_goes_on_only_by_resume():
     opened(sample := "release_0.2/object")
     with pytest.raises(evosweep.InputError, match=r"did not record .* evosweep resume run"):
-        evosweep.train(command_of(sample), generations=3, **objects_of(sample))
+        evosweep.train(upgraded(sample), generations=3, **objects_of(sample))
 
 
 OF_0_2 = [x for x in SAMPLES if not x.startswith("format_1") and not x.endswith("/object")]
 
 
+def upgraded(sample):
+    """Its command, with the settings that the changelog gives for the defaults of its release."""
+    config = evosweep.load_run(HERE / sample).config
+    command = [
+        x for x in command_of(sample) if not x.startswith(("scheduler.team", "scheduler.solo"))
+    ]
+    then = ["cooldown=0", "scoring_share=null"]
+    if config["scheduler"]["name"] == "noise_aware":
+        then.append("scheduler=noise_aware")
+    if config["env"]["suite"] != "none":
+        then.append("env.find_jax_images=false")
+    changed = "scale_pixels conv_channels initial_std critic_layer_norm critic_sizes n_step"
+    learner = {name: x for name, x in config["learner"].items() if name in changed.split()}
+    return [*command, *then, *(f"learner.{name}={json.dumps(x)}" for name, x in learner.items())]
+
+
 @pytest.mark.parametrize("sample", slow_if(OF_0_2, *set(OF_0_2) - {"release_0.2/learner"}))
 def test_its_command_continues_it(sample):
     before = opened(sample)
-    run = evosweep.train(command_of(sample), generations=3)
+    run = evosweep.train(upgraded(sample), generations=3)
     assert_old_rows_are_unchanged(sample)
     assert decisive(run.config) == decisive(before.config)
 
@@ -217,8 +235,8 @@ def test_a_simulator_without_a_limit_is_still_cut_where_it_was():
     run = opened(sample := "release_0.2/unlimited")
     assert run.summary["champion"]["return_mean"] == 1000
     assert evosweep.evaluate(run, trust=True)["return_mean"] == 1000
-    evosweep.train(command_of(sample), generations=3)
-    run = evosweep.train(command_of(sample), generations=4)
+    evosweep.train(upgraded(sample), generations=3)
+    run = evosweep.train(upgraded(sample), generations=4)
     assert [attempt["resumed_from"] for attempt in run.manifest["attempts"]] == [0, 2, 3]
     assert (run.members["return"] == 1000).all()
 
@@ -226,7 +244,7 @@ def test_a_simulator_without_a_limit_is_still_cut_where_it_was():
 @pytest.mark.parametrize("sample", ["release_0.2/teams", "release_0.2/simulator"])
 def test_its_command_finds_it_under_its_usual_name_but_reuses_it_only_if_that_is_named(sample):
     run = opened(sample)
-    resolved = resolve(compose([x for x in command_of(sample) if x != "run_dir=run"]))
+    resolved = resolve(compose([x for x in upgraded(sample) if x != "run_dir=run"]))
     usual = Path(shutil.copytree("run", f"runs/default/{run.manifest['name']}"))
 
     def chosen(consent):

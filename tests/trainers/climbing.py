@@ -17,6 +17,7 @@ SEARCH = [
 BUDGET = [
     *("population=6", "generations=6", "steps_per_generation=1", "warmup_generations=0"),
     *("fitness_episodes=2", "eval.episodes=3", "eval.every=2", "trackers=[]"),
+    "scheduler=noise_aware",
 ]
 
 

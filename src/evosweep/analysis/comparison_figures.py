@@ -177,7 +177,7 @@ def _schedules(contest: Contest, arms: Sequence[str]) -> Iterator[Panel]:
 
 
 def _middle_half(key: int, seeds: Sequence[pd.Series], scale: Dimension) -> Series:
-    table = pd.concat(seeds, axis=1)
+    table = pd.concat(seeds, axis=1).sort_index()
     heights = pd.DataFrame(scale.encode(table.to_numpy()), table.index).where(table.notna().values)
     stretches = np.arange(len(table)) // math.ceil(len(table) / MOST_STRETCHES)
     heights = heights.reset_index().groupby(stretches).mean().set_index("generation")

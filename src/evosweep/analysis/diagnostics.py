@@ -18,9 +18,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from evosweep.analysis.history import anyone_inherits, finite, grid, scored_champion, searched
+from evosweep.analysis.history import (
+    anyone_inherits,
+    finite,
+    grid,
+    parent_rows,
+    scored_champion,
+    searched,
+    sizes,
+)
 from evosweep.analysis.wording import listing, number
 from evosweep.core.errors import count
+from evosweep.core.scheduler import follows_budget
 from evosweep.core.space import Choices, Dimension, Labels
 from evosweep.record import layout
 from evosweep.record.reader import Run
@@ -46,9 +55,10 @@ class Flag(NamedTuple):
 def diagnose(run: Run) -> list[Flag]:
     if run.members.empty:
         return []
-    flags = list(_diverged(run))
-    generations, size = grid(run.members, "fitness").shape
-    if size > 1 and generations >= _FEWEST_GENERATIONS:
+    flags, size = list(_diverged(run)), sizes(run.members)
+    # The others are about selection in every generation, among the same members.
+    is_steady = size.min() == size.max() > 1 and not follows_budget(run.config)
+    if is_steady and len(size) >= _FEWEST_GENERATIONS:
         flags += [*_stuck_at_bound(run), *_diversity_gone(run), *_collapsed_early(run)]
         flags += list(_tied(run)) or _noisy(run)
     return flags
@@ -70,10 +80,15 @@ def _diverged(run: Run) -> Iterator[Flag]:
             )
 
 
+def _searched_grids(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
+    shape = grid(run.members, "member").shape
+    return {name: (dim, values.reshape(shape)) for name, (dim, values) in searched(run).items()}
+
+
 def _stuck_at_bound(run: Run) -> Iterator[Flag]:
     if not anyone_inherits(run.members):
         return  # a value that was drawn once is not stuck
-    for name, (dimension, values) in searched(run).items():
+    for name, (dimension, values) in _searched_grids(run).items():
         if isinstance(dimension, Labels):  # which have no order, and so no bounds
             continue
         late = _last(values, 1 / 4)
@@ -95,7 +110,7 @@ def _at_bound(dimension: Dimension, values: np.ndarray, bound: float) -> np.ndar
 
 
 def _diversity_gone(run: Run) -> Iterator[Flag]:
-    deviations = [dim.encode(values).std(axis=1) for dim, values in searched(run).values()]
+    deviations = [dim.encode(values).std(axis=1) for dim, values in _searched_grids(run).values()]
     if not deviations:
         return
     widest = np.max(deviations, axis=0)
@@ -204,20 +219,18 @@ class Effect(NamedTuple):
 def effects(run: Run) -> list[Effect]:
     """From the largest share. There are none if the run has tried too few values."""
     values = {} if run.members.empty else searched(run)
-    if not values:
+    if not values or sizes(run.members).max() == 1:
         return []
-    parents = grid(run.members, "parent")
+    parents, generation = parent_rows(run.members), run.members["generation"].to_numpy()
     units = {name: dimension.encode(x) for name, (dimension, x) in values.items()}
-    turns = grid(run.members, layout.TURN) if layout.TURN in run.members else 0 * parents
-    trials = _trials(parents, turns, np.stack(list(units.values()), axis=-1))
-    fitness = pd.DataFrame(finite(grid(run.members, "fitness"))).fillna(-np.inf)
-    ranks = fitness.rank(axis=1, pct=True).to_numpy()
-    before = np.vstack(
-        [np.full_like(ranks[:1], 0.5), np.take_along_axis(ranks[:-1], parents[1:], 1)]
-    )
+    trials = _trials(generation, parents, np.stack(list(units.values()), axis=-1))
+    rivals = pd.Series(finite(run.members["fitness"])).fillna(-np.inf).groupby(generation)
+    has_rivals = rivals.transform("size").to_numpy() > 1
+    ranks = np.where(has_rivals, rivals.rank(pct=True), 0.5)
+    before = np.where(parents < 0, 0.5, ranks[parents])
 
-    def of_each_trial(table: np.ndarray, how: str) -> np.ndarray:
-        return pd.Series(table.ravel()).groupby(trials.ravel()).agg(how).to_numpy()
+    def of_each_trial(column: np.ndarray, how: str) -> np.ndarray:
+        return pd.Series(column[has_rivals]).groupby(trials[has_rivals]).agg(how).to_numpy()
 
     rank, start = of_each_trial(ranks, "mean"), of_each_trial(before, "first")
     found = []
@@ -226,7 +239,8 @@ def effects(run: Run) -> list[Effect]:
             labels, terms = _one_hot(of_each_trial(x, "first"))
         else:
             # A rank is among one generation's members, and so is the value.
-            above = of_each_trial(units[name] - units[name].mean(axis=1, keepdims=True), "first")
+            usual = pd.Series(units[name]).groupby(generation).transform("mean").to_numpy()
+            above = of_each_trial(units[name] - usual, "first")
             labels, terms = None, np.column_stack([above, above**2])
         if fit := _fit(rank, start, terms):
             share, p_value, fitted = fit
@@ -237,17 +251,18 @@ def effects(run: Run) -> list[Effect]:
     return sorted(found, key=lambda effect: -effect.share)
 
 
-def _trials(parents: np.ndarray, turns: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Numbers the stretches in which a member, or a team, kept its state and its values.
+def _trials(generation: np.ndarray, parents: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Numbers the stretches in which weights kept their values, with all clones that did too.
 
     The rows of one are not independent, so each stretch counts once.
     """
-    teams = np.arange(parents.shape[1]) - turns  # each by its first member
-    trials = teams + parents.shape[1] * np.arange(len(parents))[:, None]
-    for now, parent in enumerate(parents[1:], start=1):
-        is_own = teams[now - 1, parent] == teams[now]
-        goes_on = is_own & np.isclose(points[now - 1, parent], points[now], 0, 1e-12).all(-1)
-        trials[now, goes_on] = trials[now - 1, parent[goes_on]]
+    has_parent = parents >= 0
+    goes_on = has_parent & np.isclose(points[parents], points, 0, 1e-12).all(-1)
+    origin = np.where(has_parent, parents, -1 - np.arange(len(parents)))
+    trials = np.unique(np.column_stack([origin, points]), axis=0, return_inverse=True)[1].ravel()
+    for rows in np.split(np.arange(len(parents)), np.flatnonzero(np.diff(generation)) + 1):
+        kept = rows[goes_on[rows]]
+        trials[kept] = trials[parents[kept]]
     return np.asarray(trials)
 
 

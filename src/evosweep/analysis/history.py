@@ -1,7 +1,6 @@
 """What figures and diagnostics read from one run: its goal, its members and its search space.
 
 The goal is what it was selected on: its config's `fitness`, which is the return unless it says so.
-`members.parquet` is read as `[generations, members]` arrays.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,7 +32,30 @@ def scored_champion(run: Run) -> Mapping[str, Any] | None:
     return run.summary["champion"] if run.summary["status"] == "finished" else None
 
 
+def sizes(members: pd.DataFrame) -> pd.Series:
+    """How many members each generation has."""
+    return members.groupby("generation").size()
+
+
+def changes(members: pd.DataFrame) -> pd.DataFrame:
+    """The generations that began with another size or with a reason, and the steps before them."""
+    firsts = members.drop_duplicates("generation").set_index("generation")
+    table = firsts.reindex(columns=[layout.REASON]).fillna("").assign(members=sizes(members))
+    table = table.assign(before=table["members"].shift(), env_steps=firsts["env_steps"].shift())
+    has_changed = (table["members"] != table["before"]) | (table[layout.REASON] != "")
+    return table[has_changed].dropna().astype({"before": int, "env_steps": int})
+
+
+def parent_rows(members: pd.DataFrame) -> np.ndarray:
+    """For each row, the place of its parent's in the table, or -1 if it began with new weights."""
+    own = pd.MultiIndex.from_frame(members[["generation", "member"]])
+    return own.get_indexer(
+        pd.MultiIndex.from_arrays([members["generation"] - 1, members["parent"]])
+    )
+
+
 def grid(members: pd.DataFrame, column: str) -> np.ndarray:
+    """`[generations, members]`, of a population that has kept its size."""
     return members[column].to_numpy().reshape(members["generation"].nunique(), -1)
 
 
@@ -58,7 +80,7 @@ def within_reach(spread: np.ndarray) -> np.ndarray:
 
 def champion_line(run: Run) -> pd.DataFrame:
     """The rows of the champion's ancestors, or all rows of a lone member."""
-    if run.config["population"] == 1:
+    if sizes(run.members).max() == 1:
         return run.members
     return run.members.merge(run.schedule()[["generation", "member"]])
 
@@ -79,18 +101,18 @@ def varying_hyperparameters(members: pd.DataFrame) -> list[str]:
 
 
 def searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
-    """The range and the values of each hyperparameter that the scheduler varied."""
+    """The range of each hyperparameter that the scheduler varied, and its value in each row."""
     space = search_space(run.config)
     # The recorded values of an annealed one are the scheduler's times a factor that falls.
     steady = space.keys() - run.config["anneal"].keys()
     values = {
-        x: grid(run.members, layout.HP + x)
+        x: run.members[layout.HP + x].to_numpy()
         for x in varying_hyperparameters(run.members)
         if x in steady
     }
     if run.config["cooldown"] and COOLED in values:
         cooled = values[COOLED]
-        values[COOLED] = cooled / endings.factors(run, COOLED)[:, None]
-        if np.allclose(values[COOLED], cooled[0, 0], atol=0):
+        values[COOLED] = cooled / endings.factors(run, COOLED)[run.members["generation"] - 1]
+        if np.allclose(values[COOLED], cooled[0], atol=0):
             del values[COOLED]
     return {name: (space[name], x) for name, x in values.items()}

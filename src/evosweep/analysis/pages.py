@@ -15,7 +15,7 @@ from evosweep.analysis import statistics, wording
 from evosweep.analysis.arms import differing, replayed_run, settings
 from evosweep.analysis.caveats import Caveat, account, kinds
 from evosweep.analysis.charts import evenly, for_browser
-from evosweep.analysis.comparison import Comparison, Contest
+from evosweep.analysis.comparison import Comparison, Contest, Row
 from evosweep.analysis.comparison_figures import (
     MOST_SCHEDULES,
     MOST_STRETCHES,
@@ -24,11 +24,20 @@ from evosweep.analysis.comparison_figures import (
     schedule_names,
 )
 from evosweep.analysis.diagnostics import Flag, effects
-from evosweep.analysis.history import RETURN, goal_of, scored_champion, search_space, spoken
+from evosweep.analysis.history import (
+    RETURN,
+    changes,
+    goal_of,
+    scored_champion,
+    search_space,
+    sizes,
+    spoken,
+)
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
 from evosweep.analysis.run_figures import MOST_METRICS, run_charts
 from evosweep.core.errors import count
+from evosweep.core.scheduler import follows_budget
 from evosweep.record import layout
 from evosweep.record.reader import Run
 
@@ -84,6 +93,9 @@ def run_page(
         run=run,
         result=result,
         champion=scored_champion(run),
+        sizes=sorted({run.config["population"]} if run.members.empty else {*sizes(run.members)}),
+        changes=[] if run.members.empty else list(changes(run.members).itertuples())[:_MOST_ROWS],
+        follows_budget=follows_budget(run.config),
         unit=spoken(goal_of(run.config)),
         settings=settings(run.config),
         replayed=_replayed(run, list(links)),
@@ -122,6 +134,7 @@ def comparison_page(
         colours=arm_colours(comparison),
         kinds=functools.partial(kinds, caveats),
         verdict=verdict,
+        worth=worth,
         differences=_differences,
         schedules=schedule_names(comparison),
         most_schedules=MOST_SCHEDULES,
@@ -170,6 +183,44 @@ def verdict(contest: Contest) -> str:
                 f"{count(int(widest.seeds_needed), 'seed')} in each arm."
             )
     return " ".join(sentences)
+
+
+def worth(contest: Contest) -> list[str]:
+    """Whether searching paid: each arm against a single run, if the comparison has one."""
+    singles = [row for row in contest.ranking if all(map(_is_single, row.counted))]
+    if not singles:
+        return []
+    single, answers = singles[0], []  # of several, the best
+    for duel in contest.duels:
+        [row] = {duel.row, duel.other} - {single} if single in duel[:2] else [single]
+        if row not in singles:
+            answers.append(_against_single(row, single, duel.p_adjusted, contest))
+    return answers
+
+
+def _is_single(run: Result) -> bool:
+    """One member with fixed values, and no evolver, which would be a search of its own."""
+    config = run.config
+    is_fixed = config.get("population") == 1 and config["scheduler"]["name"] in (
+        "fixed",
+        "branching",
+    )
+    return is_fixed and "evolver" not in config["learner"]
+
+
+def _against_single(row: Row, single: Row, p_value: float, contest: Contest) -> str:
+    chance = statistics.probability_of_beating(row.samples, single.samples)
+    answer = "Not shown" if p_value >= _SIGNIFICANCE else "Yes" if chance.value > 0.5 else "No"
+    means = (wording.number(each.mean.value, contest.decimals) for each in (row, single))
+    costs = {"steps": (row.env_steps, single.env_steps), "seconds": (row.seconds, single.seconds)}
+    ratios = [
+        f"{a / b:.1f} times the {name}" for name, (a, b) in costs.items() if a and b and b > 0
+    ]
+    return (
+        f"{answer} for {row.arm}. It beats {single.arm} with a probability of "
+        f"{wording.estimate(chance, 2)}, and has a mean of {' against '.join(means)}"
+        + (f", for {wording.listing(ratios)}." if ratios else ".")
+    )
 
 
 def _differences(contest: Contest) -> dict[str, list[str]]:

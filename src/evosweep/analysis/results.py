@@ -12,10 +12,11 @@ import pandas as pd
 
 from evosweep.analysis.arms import aligned, arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
-from evosweep.analysis.history import RETURN, finite, goal_of, grid, varying_hyperparameters
+from evosweep.analysis.history import RETURN, finite, goal_of, varying_hyperparameters
 from evosweep.core.errors import InputError
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
+from evosweep.record.standings import fittest_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ def _reduce(run: Run, name: str) -> Result:
             raise InputError(f"{run.path} has finished, but it has no {layout.MEMBERS}.")
         return result
 
-    progress = members[members["member"] == 0]
+    progress = members.drop_duplicates("generation")
     elapsed = _seconds_so_far(run)
     curves = {"fitness": _curve(progress, elapsed, *_of_fittest(members))}
     scores = run.evaluations
@@ -177,10 +178,8 @@ def _with_score(result: Result, champion: Mapping[str, Any]) -> Result:
 
 def _of_fittest(members: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The fitness and the return of each generation's fittest member."""
-    fitness = finite(grid(members, "fitness"))
-    returns = finite(grid(members, RETURN))
-    fittest = np.arange(len(fitness)), np.nan_to_num(fitness, nan=-np.inf).argmax(axis=1)
-    return fitness[fittest], returns[fittest]
+    fittest = fittest_rows(members)
+    return finite(fittest["fitness"]), finite(fittest[RETURN])
 
 
 def _seconds_so_far(run: Run) -> pd.Series:
@@ -204,8 +203,9 @@ def _scored_policies(members: pd.DataFrame) -> int:
     """
     if "episode_length" not in members:
         return 1
-    steps = np.diff(grid(members, "scoring_steps")[:, 0], prepend=0)[-1]
-    episodes, lengths = (finite(grid(members, name)[-1]) for name in ("episodes", "episode_length"))
+    steps = np.diff(members.drop_duplicates("generation")["scoring_steps"], prepend=0)[-1]
+    last = members[members["generation"] == members["generation"].iloc[-1]]
+    episodes, lengths = (finite(last[name]) for name in ("episodes", "episode_length"))
     return 2 if steps > episodes @ (lengths + 0.5) else 1
 
 

@@ -30,7 +30,6 @@ from evosweep.analysis.history import (
     champion_line,
     finite,
     goal_of,
-    grid,
     quartiles,
     scored_champion,
     search_space,
@@ -43,6 +42,8 @@ from evosweep.record import layout
 from evosweep.record.reader import Run
 
 MOST_METRICS = 12  # that a report shows at once
+
+ABSENT = -2  # in a table of parents: the generation has no such member
 
 _OUTCOMES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
 _INJECTIONS = f"{layout.TRAIN}injections_"
@@ -99,7 +100,8 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
         title="", y_title="Fitness" if goal == RETURN else f"Fitness: {spoken(goal)}"
     )
     if line["env_steps"].any():
-        generations, steps = (grid(run.members, name)[:, 0] for name in ("generation", "env_steps"))
+        rows = run.members.drop_duplicates("generation")
+        generations, steps = (rows[name].to_numpy() for name in ("generation", "env_steps"))
         panel = panel._replace(steps=(generations, steps))
     if not run.evaluations.empty:
         scores = run.evaluations.iloc[evenly(len(run.evaluations), most)]
@@ -186,8 +188,8 @@ def _fit(spread: np.ndarray) -> list[float]:
 
 def _hyperparameters(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
     members, space = run.members, search_space(run.config)
-    generations, size = grid(members, "member").shape
-    dotted = members["generation"].isin(evenly(generations, _with_all_members(most, size)) + 1)
+    generations = members["generation"].nunique()
+    dotted = members["generation"].isin(evenly(generations, _with_all_members(most, members)) + 1)
     line = line.iloc[evenly(len(line), most)]
     panels = []
     for name in varying_hyperparameters(members):
@@ -203,16 +205,23 @@ def _hyperparameters(run: Run, line: pd.DataFrame, whose: str, most: int) -> Cha
     return Chart(keys, panels, thinned=not dotted.all() or generations > most)
 
 
-def _with_all_members(most: int, population: int) -> int:
+def _with_all_members(most: int, members: pd.DataFrame) -> int:
     """For how many generations there is room to draw each member."""
-    return max(2, _DOTS_PER_GENERATION * most // population)
+    return max(2, _DOTS_PER_GENERATION * most * members["generation"].nunique() // len(members))
 
 
 def _lineage(members: pd.DataFrame, line: pd.DataFrame, whose: str, most: int) -> Chart:
     """As many of the last generations as there is room for and, if those are many, a close-up."""
-    parents, diverged = grid(members, "parent"), np.isnan(finite(grid(members, "fitness")))
-    shown = min(len(parents), _with_all_members(most, parents.shape[1]))
-    lengths = [shown, _CLOSE_UP] if shown > 2 * _CLOSE_UP else [shown]
+    table = members.assign(diverged=np.isnan(finite(members["fitness"])))
+    table = table.set_index(["generation", "member"])
+    everyone = range(members["member"].max() + 1)
+    parents, diverged = (
+        table[name].unstack(fill_value=gap).reindex(columns=everyone, fill_value=gap).to_numpy()
+        for name, gap in (("parent", ABSENT), ("diverged", False))
+    )
+    shown = min(len(parents), _with_all_members(most, members))
+    ends_alone = (parents[-1] != ABSENT).sum() == 1
+    lengths = [shown, _CLOSE_UP] if shown > 2 * _CLOSE_UP and not ends_alone else [shown]
     keys = [
         Key("Died out", GREY),
         Key("Has descendants at the end", BLUE),
@@ -220,50 +229,53 @@ def _lineage(members: pd.DataFrame, line: pd.DataFrame, whose: str, most: int) -
     ]
     if diverged.any():
         keys.append(Key("Diverged", INK, "crosses"))
-    panels = [_family_tree(parents, diverged, line["member"].to_numpy(), n) for n in lengths]
+    panels = [_family_tree(parents, diverged, line, n) for n in lengths]
     return Chart(keys, panels, columns=1)
 
 
-def _family_tree(parents: np.ndarray, diverged: np.ndarray, line: np.ndarray, length: int) -> Panel:
-    """Of so many last generations. `line` has a member per generation, up to the champion's."""
+def _family_tree(parents: np.ndarray, diverged: np.ndarray, line: pd.DataFrame, last: int) -> Panel:
+    """Of so many last generations. `line` has the rows of the champion's ancestors."""
     heights, living = untangle(parents), has_living_descendants(parents)
-    start, drawn = len(parents) - length, []
+    start, drawn = len(parents) - last, []
     for key, chosen in enumerate((~living, living)):
-        index, member = np.nonzero(chosen[start + 1 :])
+        index, member = np.nonzero((chosen & (parents >= 0))[start + 1 :])
         index, gap = index + start + 1, np.full(len(index), np.nan)
         x = np.stack([index, index + 1, gap], axis=1)
         y = np.stack([heights[index - 1, parents[index, member]], heights[index, member], gap], 1)
         drawn.append(Series(key, x.ravel(), y.ravel(), style="branches"))
 
-    index, line = np.arange(start, len(line)), line[start:]
-    x, y = index + 1, heights[index, line]
-    drawn.append(Series(2, x, y, text=[f"member {member}" for member in line]))
-    moves = np.flatnonzero(np.diff(line, prepend=-1))
-    labels = [(x[i], y[i], str(line[i])) for i in moves if len(moves) <= _MOST_LABELS]
+    line = line[line["generation"] > start]
+    x, ids = line["generation"].to_numpy(), line["member"].to_numpy()
+    y = heights[x - 1, ids]
+    drawn.append(Series(2, x, y, text=[f"member {member}" for member in ids]))
+    moves = np.flatnonzero(np.diff(ids, prepend=-1))
+    labels = [(x[i], y[i], str(ids[i])) for i in moves if len(moves) <= _MOST_LABELS]
 
     index, member = np.nonzero(diverged[start:])
     if len(index):
         drawn.append(Series(3, index + start + 1, heights[index + start, member], style="crosses"))
-    title = f"The last {length} generations" if start else ""
+    title = f"The last {last} generations" if start else ""
     return Panel(title, "Generation", "Members, by descent", drawn, ticks=([], []), labels=labels)
 
 
 def untangle(parents: np.ndarray) -> np.ndarray:
     """Each member's height in each generation: siblings together, in the order of their parents."""
-    heights = np.empty_like(parents)
-    heights[0] = np.arange(parents.shape[1])
-    for generation in range(1, len(parents)):
-        order = np.argsort(heights[generation - 1, parents[generation]], kind="stable")
-        heights[generation, order] = heights[0]
+    heights, places = np.empty_like(parents), np.arange(parents.shape[1])
+    before = places
+    for row, own in zip(parents, heights, strict=True):
+        # New weights come after all heirs, and those who are absent last.
+        own[np.argsort(np.where(row < 0, len(row) - row, before[row]), kind="stable")] = places
+        before = own
     return heights
 
 
 def has_living_descendants(parents: np.ndarray) -> np.ndarray:
     """Whether each member of each generation is an ancestor of one in the last, or in the last."""
     living = np.zeros(parents.shape, dtype=bool)
-    living[-1] = True
+    living[-1] = parents[-1] != ABSENT
     for generation in range(len(parents) - 1, 0, -1):
-        living[generation - 1, parents[generation, living[generation]]] = True
+        heirs = living[generation] & (parents[generation] >= 0)
+        living[generation - 1, parents[generation, heirs]] = True
     return living
 
 

@@ -16,7 +16,6 @@ _KEYS = {
         "learner/ppo",
         "learner/parts/network",
     ],
-    "keys of scheduler=noise_aware, the default": ["scheduler/noise_aware"],
     "keys of env=gymnasium, which env=custom and env=envpool also take": ["env/gymnasium"],
 }
 _SEARCHING = """\

@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from evosweep.config import precedence
-from evosweep.config.keys import CONFIG_DIR, CONFIG_NAME, keys_in
+from evosweep.config.keys import CONFIG_DIR, CONFIG_NAME, keys_in, presets_in
 from evosweep.config.references import with_references
 from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, blaming, suggest
@@ -129,19 +129,19 @@ def _with_precedence(config: DictConfig) -> DictConfig:
 
 
 def _implied_scheduler(config: DictConfig) -> str | None:
-    """Where no preset is chosen, `scheduler.name` or a key of `pbt` chooses one."""
+    """Where no preset is chosen, `scheduler.name` chooses one, or a key of one of these two."""
 
-    def has_keys_of(preset: str) -> bool:
-        values = (OmegaConf.select(config, key.name) for key in keys_in(f"scheduler/{preset}"))
-        return any(value is not None for value in values)
+    def given(preset: str) -> list[bool]:
+        keys = keys_in(f"scheduler/{preset}")
+        return [OmegaConf.select(config, key.name) is not None for key in keys]
 
-    # A project may have an `auto.yaml` of its own, with another default.
-    if config.hydra.runtime.choices.get("scheduler") != "auto" or not has_keys_of("noise_aware"):
+    if config.hydra.runtime.choices.get("scheduler") != "auto":
         return None
-    name = OmegaConf.select(config, "scheduler.name", default="noise_aware")
-    if name != "noise_aware":
-        return str(name)
-    return "pbt" if has_keys_of("pbt") else None
+    name = OmegaConf.select(config, "scheduler.name", default="branching")
+    if name == "branching":
+        return next((preset for preset in ("pbt", "noise_aware") if any(given(preset))), None)
+    # A project's own `auto.yaml` may name another default, whose keys it then has already.
+    return str(name) if name in presets_in("scheduler") and not all(given(name)) else None
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from evosweep import envs
 from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, merged
 from evosweep.core.plan import BUDGETS
+from evosweep.core.scheduler import follows_budget
 from evosweep.envs import custom
 from evosweep.record.policy import read_policy
 from evosweep.simulators.source import Trials
@@ -19,7 +20,7 @@ _EPISODES_PER_ROUND = 4  # the fewest from which their noise can be told
 def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
     """The config with values for `auto`."""
     given, filled = flatten(composed), dict(composed)
-    values = _automatic(given)
+    values = _automatic(given, follows_budget(composed))
     values = {key: value for key, value in values.items() if given.get(key) == AUTO}
     source = composed.get("init_policy")
     if "learner.normalize_observations" in values and isinstance(source, str):
@@ -32,10 +33,10 @@ def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
     return filled
 
 
-def _automatic(given: Mapping[str, Any]) -> dict[str, Any]:
+def _automatic(given: Mapping[str, Any], starts_alone: bool) -> dict[str, Any]:
     # The user's own learner may count its episodes, and its policies may be of any size.
     is_built_in = given.get("learner.kind") not in ("custom", "trainer")
-    ranks_members = is_built_in and given.get("population") != 1
+    ranks_members = is_built_in and given.get("population") != 1 and not starts_alone
     has_budget = any(given.get(f"stop.{name}") is not None for name in BUDGETS)
     is_paced = is_built_in and not ranks_members and has_budget and given.get("generations") is None
     is_paced = is_paced and given.get("scheduler.name") != "replay"  # whose rows are single blocks

@@ -13,7 +13,7 @@ from evosweep.config.schema import Config
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT, Goal
-from evosweep.core.scheduler import Scheduler, spread_out
+from evosweep.core.scheduler import Scheduler, follows_budget, spread_out
 from evosweep.core.settings import Count, section, validate, validate_fields
 from evosweep.engine.devices import DeviceCount
 from evosweep.envs._task import build_task, with_params
@@ -129,20 +129,17 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     if config.scoring_share and isinstance(learner, custom.Config | trainer.Config):
         raise InputError("scoring_share: only a built-in learner counts the steps that this needs.")
     if space and config.population == 1:
-        notes.append("With population=1 the hyperparameters are drawn once and never change.")
+        how = "stay at their defaults" if follows_budget(composed) else "are drawn once"
+        notes.append(f"With population=1 the hyperparameters {how}, and never change.")
+    if follows_budget(composed) and not any(config.limits):
+        notes.append("Without generations or a budget, the first member trains alone.")
 
     scheduler = scheduler_module.build(scheduler_config, space, config.population)
     known |= {name: searchable[name] for name in scheduler.space}
-    if scheduler.team_size > 1 and not learner.can_take_turns():
-        raise InputError(
-            "scheduler.team_size: a trainer's members, and those that share a replay buffer, "
-            "cannot take turns. Set it to 1, and lower population if steps are dear."
-        )
-    if scheduler.team_size > 1 and config.scoring_share:
-        raise InputError("scoring_share: teams train once a generation. Set scheduler.team_size=1.")
     draws_itself = isinstance(scheduler_config, Factory) and scheduler.init
     if config.first_draw == "spread" and space and not draws_itself:
-        scheduler = spread_out(scheduler, {name: hp.default for name, hp in known.items()})
+        usual = {name: hp.default for name, hp in known.items()}
+        scheduler = spread_out(scheduler, usual, grows=follows_budget(composed))
     constants = {
         name: fixed.get(name, hp.kind(hp.default))
         for name, hp in known.items()

@@ -4,7 +4,7 @@ A step's metrics know how to merge, over the steps of a scan and over a batch al
 `merge` folds the leading axis away. On the host, `result` gives the column that is recorded.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -84,6 +84,7 @@ class Learner:
         learn: `(key, state, hp, pool) -> state, metrics`, the part of such a step that only reads
             the pool. It follows `step`, with the same key. Members need not take it together,
             which makes a large population faster on a CPU.
+        hand_over: `pool -> pool`, before other members use it than did last.
 
     Examples:
         Gradient descent on (x - 3)², with its learning rate searched:
@@ -109,6 +110,7 @@ class Learner:
     second_policy: Callable[[State], Parameters] | None = None
     init_pool: Callable[[jax.Array], tuple[Pool, int]] | None = None
     learn: Callable[[jax.Array, State, HyperValues, Pool], tuple[State, Any]] | None = None
+    hand_over: Callable[[Pool], Pool] | None = None
 
 
 def policies(learner: Learner, state: State) -> tuple[Parameters, ...]:
@@ -227,3 +229,18 @@ def merge(stacked: Metrics) -> dict[str, Metric]:
         name: metric.merge() if isinstance(metric, Metric) else mean_of(metric)
         for name, metric in stacked.items()
     }
+
+
+def joined(blocks: Sequence[Mapping[str, Metric]]) -> dict[str, Metric]:
+    """On the host: the metrics of several blocks as one's. Each leaf begins with the members."""
+
+    def join(parts: list[Metric]) -> Any:
+        how: dict[type, Callable[..., np.ndarray]] = {
+            Mean: lambda *x: np.sum(x, 0),
+            Max: lambda *x: np.max(x, 0),
+            Sum: lambda *x: np.concatenate(x, 1),
+            Candidates: lambda *x: np.concatenate(x, 1),
+        }
+        return jax.tree.map(how[type(parts[0])], *parts)
+
+    return {name: join([block[name] for block in blocks]) for name in blocks[0]}

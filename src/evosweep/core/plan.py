@@ -47,6 +47,7 @@ class Standing(NamedTuple):
     scoring_steps: int = 0
     episode_steps: float = 0.0  # what an episode of every member took in the last generation
     blocks: int = 0  # of `steps_per_generation` steps, which each member has trained
+    episodes: int = 0  # on which each member has been scored
 
     def after(
         self,
@@ -71,6 +72,7 @@ class Standing(NamedTuple):
             scoring_steps=scoring_steps,
             episode_steps=(scoring_steps - self.scoring_steps) / episodes,
             blocks=self.blocks + blocks,
+            episodes=self.episodes + episodes,
         )
 
     def share_of(
@@ -194,6 +196,13 @@ class Plan(Settings):
             return before.env_steps
         owed = before.scoring_steps + before.episode_steps
         return max(math.ceil(owed / self.scoring_share - before.episode_steps), before.env_steps)
+
+    def evaluates(self, before: Standing, now: Standing) -> bool:
+        """Under `scoring_share`, a generation counts by its share of `fitness_episodes`."""
+        if not self.scoring_share or not self.eval.every:
+            return bool(self.eval.every) and now.generation % self.eval.every == 0
+        period = self.eval.every * self.fitness_episodes
+        return now.episodes // period > before.episodes // period
 
     @property
     def has_ending(self) -> bool:

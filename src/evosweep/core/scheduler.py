@@ -7,23 +7,37 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from evosweep.core.settings import section
 from evosweep.core.space import Space
 
 SchedulerState = dict[str, np.ndarray]
 """Arrays by name. They are saved in checkpoints."""
 
-IN_TEAMS = "in_teams"
-"""In the state of a scheduler with teams: whether the next generation trains in them."""
+NEW = -1
+"""As a parent: the member starts from new weights."""
+
+SPENT, COST = "spent", "cost"
+"""Put into the state of a scheduler that follows the budget, before each update: the share of the
+budget that is spent, and the least share that one member takes for a generation."""
+
+
+def follows_budget(config: Mapping[str, Any]) -> bool:
+    """Whether the scheduler starts small, and decides by the budget how many members to use."""
+    return bool(section(config, "scheduler").get("name") == "branching")
 
 
 class Decision(NamedTuple):
     """What each member starts the next generation with.
 
+    It has a row for each of them. Those may be more or fewer than before, up to `population`.
+
     Attributes:
-        parent: For each member, the one whose learner state it takes. A survivor names itself.
+        parent: For each member, the one whose learner state it takes. A survivor names its own
+            row, and -1 gives new weights.
         hp_parent: The one whose hyperparameters its own come from. This is only recorded.
         points: Its hyperparameters, as a row of numbers from 0 to 1, one for each searched name
             in alphabetical order. 0 is the low end of that name's range and 1 the high end.
+        reason: Why the population grows or shrinks, for the record and the run's page.
 
     Examples:
         Member 2 takes the state and the hyperparameters of member 0, and the others go on:
@@ -36,6 +50,7 @@ class Decision(NamedTuple):
     parent: np.ndarray
     hp_parent: np.ndarray
     points: np.ndarray
+    reason: str = ""
 
     @classmethod
     def unchanged(cls, points: np.ndarray) -> "Decision":
@@ -68,10 +83,50 @@ class Decision(NamedTuple):
             >>> evosweep.Decision.unchanged(np.zeros((3, 1))).inherit(0, 2, [0.5]).parent
             array([2, 1, 2])
         """
-        changed = Decision(*(array.copy() for array in self))
+        changed = Decision(
+            self.parent.copy(), self.hp_parent.copy(), self.points.copy(), self.reason
+        )
         changed.parent[members] = changed.hp_parent[members] = parents
         changed.points[members] = points
         return changed
+
+    def select(self, rows: Any, reason: str = "") -> "Decision":
+        """Changes the size of the population.
+
+        Args:
+            rows: Those that go on. One that is named again gets a clone.
+            reason: Why, for the record and the run's page.
+
+        Returns:
+            A decision with those rows.
+
+        Examples:
+            Of four members, only two go on:
+
+            >>> evosweep.Decision.unchanged(np.zeros((4, 1))).select([3, 1], "the best half").parent
+            array([3, 1])
+        """
+        return Decision(self.parent[rows], self.hp_parent[rows], self.points[rows], reason)
+
+
+def survivors(parent: np.ndarray, before: int) -> np.ndarray:
+    """Which rows go on as the member that they were, in a population that had `before` of them.
+
+    Where the size changes, rows move. A member then goes on in the first one that names it.
+    """
+    rows = np.arange(len(parent))
+    if len(parent) == before:
+        return np.asarray(parent == rows)
+    return np.asarray(np.isin(rows, np.unique(parent, return_index=True)[1]) & (parent != NEW))
+
+
+def next_ids(ids: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """The rows' ids in the record. Survivors keep theirs, and others get the lowest free ones."""
+    if len(parent) == len(ids):
+        return ids
+    goes_on, new = survivors(parent, len(ids)), ids[parent]
+    new[~goes_on] = np.setdiff1d(np.arange(len(parent)), new[goes_on])[: (~goes_on).sum()]
+    return np.asarray(new)
 
 
 def no_op(
@@ -107,8 +162,6 @@ class Scheduler:
         warm_up: Called in place of `update` after a warm-up generation. By default it does nothing.
         per_episode: Whether `fitness` has a row for each member and a column for each episode, in
             place of the rows' means. All members have played the same episodes.
-        team_size: How many members take turns at training one state, once `noise_aware` has formed
-            its teams. In a scheduler of your own it must be 1.
 
     Examples:
         The worst member takes the state of the best, with slightly different hyperparameters:
@@ -125,13 +178,6 @@ class Scheduler:
     update: Update = no_op
     warm_up: Update = no_op
     per_episode: bool = False
-    team_size: int = 1
-
-
-def turns(scheduler: Scheduler, state: SchedulerState, members: int) -> np.ndarray:
-    """How many others train each member's state before it does, in the next generation."""
-    in_teams = scheduler.team_size > 1 and state[IN_TEAMS]
-    return np.arange(members) % (scheduler.team_size if in_teams else 1)
 
 
 def draw_uniformly(
@@ -149,19 +195,23 @@ def first_points(
     return scheduler.init(rng, members)
 
 
-def spread_out(scheduler: Scheduler, defaults: Mapping[str, Any]) -> Scheduler:
+def stratified(rng: np.random.Generator, uniform: np.ndarray) -> np.ndarray:
+    """A Latin hypercube from uniform points: n of them take one from each nth of every range."""
+    return np.asarray((rng.permuted(np.indices(uniform.shape)[0], axis=0) + uniform) / len(uniform))
+
+
+def spread_out(scheduler: Scheduler, defaults: Mapping[str, Any], grows: bool) -> Scheduler:
     """Starts member 0 as near to the defaults as the space allows, and spreads the others out.
 
-    They form a Latin hypercube: n members take one value from each nth of every range.
+    A member that stays alone keeps its random draw, as one of a search over seeds.
     """
     usual = np.array([dim.encode(defaults[name]) for name, dim in scheduler.space.items()], float)
 
     def init(rng: np.random.Generator, members: int) -> tuple[SchedulerState, np.ndarray]:
         state, points = first_points(scheduler, rng, members)
-        if others := members - 1:  # a lone member is a draw of a search over seeds
-            strata = rng.permuted(np.indices((others, len(usual)))[0], axis=0)
+        if len(points) > 1 or grows:
             first = np.where(np.isnan(usual), points[0], usual)
-            points = np.vstack([first, (strata + points[1:]) / others])
+            points = np.vstack([first, stratified(rng, points[1:])])
         return state, points
 
     return replace(scheduler, init=init)

@@ -77,9 +77,7 @@ class Checkpoints:
                 f"checkpoint {folder} could not be read: {_cause(error)}. Nothing was changed. "
                 f"Try again, or delete that folder to go on from an earlier one."
             ) from error
-        if migrations.is_format_1(progress):
-            progress = migrations.progress_to_2(progress)
-        return state, Progress.from_json(progress)
+        return state, Progress.from_json(migrations.as_today(progress))
 
     def _restore_or_confirm_damage(self, folder: Path) -> tuple[State, dict]:
         """Libraries report a file that they may not open as missing, so all are read here too."""
@@ -189,6 +187,10 @@ def _why_inexact(job: Job, run: Run, state: State, progress: Progress) -> Iterat
         yield "annealing follows the clock"
     elif plan.has_ending and plan.stop.seconds:
         yield "how the run ends follows the clock"
+    if job.follows_budget and plan.stop.seconds:
+        yield "the scheduler follows the clock"
+    elif job.follows_budget and endings.limits_of(run, saved_by) != plan.limits:
+        yield "the scheduler has planned the generations so far for another budget"
     if plan.scoring_share and plan.stop.fitness != run.config["stop"]["fitness"]:
         yield "stop.fitness has changed, which decides when a member is scored on all episodes"
     if not job.population.repeats_itself(state):
@@ -207,11 +209,8 @@ def _first_start(job: Job) -> Start:
 
 
 def _first_progress(job: Job) -> Progress:
-    size = job.plan.population
-    scheduler_state, points = first_points(
-        job.scheduler, host_rng(job.plan.seed, Purpose.SCHEDULER, 0), size
-    )
-    unscored, policy_index = np.full(size, np.nan), np.zeros(size, int)
-    return Progress(
-        0, 0, points, unscored, policy_index, Decision.unchanged(points), scheduler_state
-    )
+    rng = host_rng(job.plan.seed, Purpose.SCHEDULER, 0)
+    scheduler_state, points = first_points(job.scheduler, rng, job.first_size)
+    size = len(points)
+    members = np.arange(size), points, np.full(size, np.nan), np.zeros(size, int)
+    return Progress(0, 0, *members, Decision.unchanged(points), scheduler_state)

@@ -1,252 +1,256 @@
-"""A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
+"""The `Population` of a JAX learner: groups of members, which take turns on the devices.
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, cached_property, partial
+A group is one sharded pytree, and usually it holds all members. A population that is to change its
+size often has narrow groups instead, so that the same compiled functions serve every size.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.experimental import multihost_utils
 
-from evosweep.core.axes import POP
-from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import (
-    Episodes,
-    HyperValues,
-    Learner,
-    Metric,
-    Parameters,
-    State,
-    check_finished,
-    play,
-    policies,
-)
+from evosweep.core.axes import LOCAL
+from evosweep.core.keys import Purpose
+from evosweep.core.learner import Episodes, Metric, Pool, State, check_finished, joined
 from evosweep.core.plan import Plan
-from evosweep.core.trees import by_path, from_paths, stack, take
+from evosweep.core.scheduler import NEW, survivors
+from evosweep.core.trees import by_path, from_paths, take
 from evosweep.engine import compiler, migrations
-from evosweep.engine.generation import Generation, Inputs, PopulationState, local_members
+from evosweep.engine.generation import Inputs, PopulationState
 from evosweep.engine.population import Outcome, Values, Weights
+from evosweep.engine.programs import Programs
 
-_STATE = PopulationState(members=P(POP), pool=P())
-_SAME = P()
+
+class Groups(NamedTuple):
+    members: tuple[State, ...]  # of each group, with a leading axis of `width`
+    pool: Pool
+    width: int
+
+    @property
+    def size(self) -> int:
+        return len(self.members) * self.width
 
 
 class CompiledPopulation:
-    """The `Population` whose members are one sharded pytree.
-
-    Seeds, generations and hyperparameters are arguments of its compiled functions, so each compiles
-    once, and runs that differ only in those share it through the compilation cache.
+    """Its state is `Groups`.
 
     Args:
-        searchable: The names of the learner's hyperparameters.
+        programs_for: Those for a width, the same at each call.
+        width_for: That of the groups, in a population of a size.
     """
 
-    _smallest_block = compiler.SMALLEST_BLOCK
-
     def __init__(
-        self,
-        learner: Learner,
-        plan: Plan,
-        mesh: Mesh,
-        searchable: Iterable[str],
-        team_size: int = 1,
+        self, plan: Plan, programs_for: Callable[[int], Programs], width_for: Callable[[int], int]
     ) -> None:
-        self._learner, self._plan, self._mesh = learner, plan, mesh
-        self._searchable = sorted(searchable)
-        self.init = self._compile(self._init, (_SAME,) * 3, (_STATE, _SAME))
-        at_once = partial(compiler.members_at_once, mesh, fewest=self._smallest_block)
-        parts, ins = Generation(learner, plan, at_once, team_size), (_STATE, _SAME)
-        self.generation = self._compile(parts.run, ins, ins, donate=True)
-        self._block = self._compile(parts.train, ins, ins, donate=True)
-        self._assessor = cache(
-            lambda n: self._compile(partial(parts.assess, episodes=n), (P(POP), _SAME), _SAME)
-        )
-        self._policy_of = self._compile(self._policy, (P(POP), _SAME, _SAME), _SAME)
-        self._scorers: dict[int, Any] = {}  # by the number of episodes
-        self._scoring_mesh = mesh
+        self.plan, self.programs_for, self.width_for = plan, programs_for, width_for
+        self.programs = programs_for(width_for(plan.population))
 
     @property
     def description(self) -> Mapping[str, Any]:
-        return self._learner.description
+        return self.programs.learner.description
 
-    @cached_property
+    @property
     def abstract_state(self) -> PopulationState:
-        """The state's shapes, dtypes and shardings. Nothing is compiled or allocated."""
-        hp = dict.fromkeys(self._searchable, np.zeros(self._plan.population, np.float32))
-        state, _ = self.init.eval_shape(0, 0, hp)
+        """The shapes of the largest population, as if it were one group."""
+        members, pool = self.programs.abstract_state
 
-        def place(sharding: NamedSharding, part: Any) -> Any:
-            return jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part
-            )
+        def widened(x: Any) -> jax.ShapeDtypeStruct:
+            return x.update(shape=(self.plan.population, *x.shape[1:]))
 
-        return PopulationState(*map(place, _shardings(self._mesh, _STATE), state))
-
-    @cached_property
-    def _abstract_policy(self) -> Parameters:
-        members = self.abstract_state.members
-        return jax.eval_shape(lambda members: self._learner.policy(take(members, 0)), members)
+        return PopulationState(jax.tree.map(widened, members), pool)
 
     def initialize(
-        self, restored: PopulationState | None, generation: int, hp: Values
-    ) -> tuple[PopulationState, int]:
-        arguments = self._plan.seed, generation, _as_float32(hp)
-        if self._learner.init_pool:
-            self._compile_ahead(*arguments)
-        fresh, prefill_steps = self.init(*arguments)
-        state = fresh if restored is None else restored._replace(pool=fresh.pool)
-        return state, int(prefill_steps)
+        self, restored: Groups | None, generation: int, size: int, hp: Values
+    ) -> tuple[Groups, int]:
+        programs = self.programs_for(restored.width if restored else self.width_for(size))
+        pool, prefill_steps = programs.init_pool(self.plan.seed, generation)
+        members = restored.members if restored else self._new(programs, generation, size, hp, pool)
+        return Groups(members, pool, programs.width), int(prefill_steps)
 
-    def is_whole(self, restored: PopulationState) -> bool:
-        return restored.pool is not None or self.abstract_state.pool is None
+    def is_whole(self, restored: Groups) -> bool:
+        return restored.pool is not None or self.programs.abstract_state.pool is None
 
-    def repeats_itself(self, restored: PopulationState | None) -> bool:
+    def repeats_itself(self, restored: Groups | None) -> bool:
         return True
 
     def advance(
         self,
-        state: PopulationState,
+        state: Groups,
         generation: int,
         parent: np.ndarray,
         hp: Values,
         to_beat: float,
-        in_teams: bool = False,
-    ) -> tuple[PopulationState, Outcome]:
-        given = parent.astype(np.int32), _as_float32(hp), np.float32(to_beat), in_teams
-        state, outcome = self.generation(state, Inputs(self._plan.seed, generation, *given))
-        return state, _fetched(outcome)
+        blocks: range | None = None,
+    ) -> tuple[Groups, Outcome]:
+        if blocks is None:
+            state, outcomes = self._in_turn("generation", state, generation, parent, hp, to_beat)
+            return state, _of_all(outcomes)
+        metrics = list[dict[str, Metric]]()
+        for block in blocks:
+            state, trained = self.train(state, block, parent, hp)
+            parent, metrics = np.arange(len(parent)), [*metrics, trained]
+        outcome = self.assess(state, generation, self.plan.fitness_episodes, to_beat)
+        return state, outcome._replace(metrics=joined(metrics), blocks=len(blocks))
 
     def train(
-        self, state: PopulationState, block: int, parent: np.ndarray, hp: Values
-    ) -> tuple[PopulationState, dict[str, Metric]]:
-        """What `advance` does before it scores, as if `block` were the generation."""
-        given = parent.astype(np.int32), _as_float32(hp), None, False
-        state, metrics = self._block(state, Inputs(self._plan.seed, block, *given))
-        return state, jax.device_get(metrics)
+        self, state: Groups, block: int, parent: np.ndarray, hp: Values
+    ) -> tuple[Groups, dict[str, Metric]]:
+        """What `advance` does before it scores, for one block."""
+        state, metrics = self._in_turn("train", state, block, parent, hp, 0)
+        return state, _concatenated(jax.device_get(metrics))
 
-    def assess(
-        self, state: PopulationState, generation: int, episodes: int, to_beat: float
-    ) -> Outcome:
+    def assess(self, state: Groups, generation: int, episodes: int, to_beat: float) -> Outcome:
         """The scoring of `advance`, on that many episodes."""
-        inputs = Inputs(self._plan.seed, generation, None, None, np.float32(to_beat), None)
-        return _fetched(self._assessor(episodes)(state.members, inputs))
+        inputs = Inputs(self.plan.seed, generation, None, None, np.float32(to_beat))
+        assess = self.programs_for(state.width).assessor(episodes)
+        return _of_all([jax.device_get(assess(group, inputs)) for group in state.members])
 
-    def policy(self, state: PopulationState, member: int, policy_index: int) -> Weights:
-        return by_path(jax.device_get(self._policy_of(state.members, member, policy_index)))
+    def policy(self, state: Groups, member: int, policy_index: int) -> Weights:
+        group, row = divmod(member, state.width)
+        policy = self.programs_for(state.width).policy(state.members[group], row, policy_index)
+        return by_path(jax.device_get(policy))
 
     def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
-        if episodes not in self._scorers:
-            play_apart = partial(self._play_apart, episodes=episodes)
-            self._scorers[episodes] = self._compile(
-                play_apart, (_SAME,) * 4, _SAME, mesh=self._scoring_mesh
-            )
-        parameters = from_paths(self._abstract_policy, dict(weights))
-        when = self._plan.seed, int(purpose), index
-        return check_finished(jax.device_get(self._scorers[episodes](parameters, *when)))
+        parameters = from_paths(self.programs.abstract_policy, dict(weights))
+        when = self.plan.seed, int(purpose), index
+        return check_finished(jax.device_get(self.programs.scorer(episodes)(parameters, *when)))
 
-    def save(self, folder: Path, state: PopulationState, progress: Mapping[str, Any]) -> None:
+    def save(self, folder: Path, state: Groups, progress: Mapping[str, Any]) -> None:
         from evosweep.engine import orbax_files  # slow to import, and a refused config needs none
 
-        with_pool = self._plan.checkpoint.replay_buffer and state.pool is not None
+        with_pool = self.plan.checkpoint.replay_buffer and state.pool is not None
         pool = {"pool": state.pool} if with_pool else {}
-        marks = {"has_pool": with_pool, migrations.HAS_FRAMES: True}
-        orbax_files.save(folder, {**progress, **marks}, members=state.members, **pool)
+        marks = {"has_pool": with_pool, "width": state.width, migrations.HAS_FRAMES: True}
+        groups = {_item(index): group for index, group in enumerate(state.members)}
+        orbax_files.save(folder, {**progress, **marks}, **groups, **pool)
         compiler.release_memory()
 
-    def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
+    def restore(self, folder: Path) -> tuple[Groups, dict[str, Any]]:
         from evosweep.engine import orbax_files
 
-        progress, like = orbax_files.read_progress(folder), self.abstract_state
+        progress = orbax_files.read_progress(folder)
+        size = len(progress["members"]["fitness"]["values"])
+        width = progress.get("width", size)
+        like = self.programs_for(width).abstract_state
         if migrations.is_format_1(progress):
-            return migrations.state_to_2(folder, like, progress)
-        members = orbax_files.read_tree(folder, "members", like.members)
+            (members, pool), progress = migrations.state_to_2(folder, like, progress)
+            return Groups((members,), pool, width), progress
+        items = map(_item, range(size // width))
+        groups = tuple(orbax_files.read_tree(folder, item, like.members) for item in items)
         pool = migrations.read_pool(folder, like.pool, progress) if progress["has_pool"] else None
-        return PopulationState(members, pool), progress
+        return Groups(groups, pool, width), progress
 
     def close(self) -> None:
         """Its arrays go with their last reference."""
 
-    def _compile_ahead(self, seed: int, generation: int, hp: Values) -> None:
-        """Compiling takes some hundred megabytes, which are free again before a pool needs them."""
-        parent = np.zeros(self._plan.population, np.int32)
-        inputs = Inputs(seed, generation, parent, hp, np.float32(0), False)
-        self.init.lower(seed, generation, hp).compile()
-        self.generation.lower(self.abstract_state, inputs).compile()
-        compiler.release_memory()
-
-    def _compile(
+    def _in_turn(
         self,
-        function: Callable[..., Any],
-        ins: Any,
-        outs: Any,
-        donate: bool = False,
-        mesh: Mesh | None = None,
-    ) -> Any:
-        mesh = mesh or self._mesh
-        # Unchecked, because the check rejects any scan that starts from a constant.
-        sharded = jax.shard_map(function, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)
-        return compiler.jit(
-            sharded,
-            mesh,
-            self._plan.numerics,
-            # Stated, or a restored state would differ from a new one and miss the cache.
-            in_shardings=_shardings(mesh, ins),
-            out_shardings=_shardings(mesh, outs),
-            donate_argnums=(0,) if donate else (),
+        program: str,
+        state: Groups,
+        block: int,
+        parent: np.ndarray,
+        hp: Values,
+        to_beat: float,
+    ) -> tuple[Groups, list[Any]]:
+        """Each group calls that one of its `Programs`, and passes the pool on."""
+        width = self.width_for(len(parent))
+        stays_in_group = (parent // width == np.arange(len(parent)) // width).all()
+        if (len(parent), width) != (state.size, state.width) or not stays_in_group:
+            state, parent = self._regrouped(state, block, parent, hp), np.arange(len(parent))
+        programs, pool, groups, results = self.programs_for(width), state.pool, [], []
+        for first, group in zip(range(0, state.size, width), state.members, strict=True):
+            if programs.hand_over and len(state.members) > 1:
+                pool = programs.hand_over(pool)
+            rows = slice(first, first + width)
+            given = (parent[rows] - first).astype(np.int32), _values(hp, rows), np.float32(to_beat)
+            inputs = Inputs(self.plan.seed, block, *given, first)
+            after, result = getattr(programs, program)(PopulationState(group, pool), inputs)
+            # Waited for, since the devices' exchanges must come in order.
+            group, pool = jax.block_until_ready(after)
+            groups.append(group)
+            results.append(result)
+        return Groups(tuple(groups), pool, width), results
+
+    def _new(
+        self, programs: Programs, block: int, size: int, hp: Values, pool: Pool
+    ) -> tuple[State, ...]:
+        seed, width = self.plan.seed, programs.width
+        return tuple(
+            programs.init_members(seed, block, _values(hp, slice(x, x + width)), x, pool)
+            for x in range(0, size, width)
         )
 
-    def _init(
-        self, seed: jax.Array, generation: jax.Array, hp: HyperValues
-    ) -> tuple[PopulationState, jax.Array]:
-        """A new population, and the environment steps that filled its pool."""
-        init_pool = self._learner.init_pool or (lambda key: (None, 0))
-        pool, env_steps = init_pool(derive(seed, Purpose.POOL, generation))
-        shared = () if pool is None else (pool,)
+    def _regrouped(self, state: Groups, block: int, parent: np.ndarray, hp: Values) -> Groups:
+        """Inheritance by way of the host. An heir keeps what a new member would have of its own."""
+        size, programs = len(parent), self.programs_for(self.width_for(len(parent)))
+        (like, like_pool), width, pool = programs.abstract_state, programs.width, state.pool
+        if width != state.width:
+            pool = _placed(_on_host(pool), like_pool)
+        if programs.hand_over:
+            pool = programs.hand_over(pool)
 
-        def init_member(member: jax.Array) -> State:
-            key = derive(seed, Purpose.INIT, generation, member)
-            return self._learner.init(key, take(hp, member), *shared)
-
-        members = jax.vmap(init_member)(local_members(self._plan.population))
-        # A state made from Python numbers would change its type in the first generation.
-        return jax.tree.map(_strongly_typed, PopulationState(members, pool)), jnp.asarray(env_steps)
-
-    def _policy(self, members: State, member: jax.Array, policy_index: jax.Array) -> Parameters:
-        device, row = jnp.divmod(member, len(local_members(self._plan.population)))
-        offered = take(stack(policies(self._learner, take(members, row))), policy_index)
-        return take(jax.lax.all_gather(offered, POP), device)
-
-    def _play_apart(
-        self,
-        parameters: Parameters,
-        seed: jax.Array,
-        purpose: jax.Array,
-        index: jax.Array,
-        episodes: int,
-    ) -> Episodes:
-        return play(self._learner, derive(seed, purpose, index), parameters, episodes)
+        members = take(_concatenated(_on_host(state.members)), parent)
+        others = ~survivors(parent, state.size)
+        if others.any():
+            new = _concatenated(_on_host(self._new(programs, block, size, hp, pool)))
+            typed = (jax.tree.map(_typed, x, like) for x in (members, new))
+            inherit = jax.vmap(programs.learner.inherit, axis_name=LOCAL, axis_size=size)
+            heirs = _on_host(inherit(*typed))
+            members = _where(parent == NEW, new, _where(others, heirs, members))
+        groups = (take(members, slice(x, x + width)) for x in range(0, size, width))
+        return Groups(tuple(_placed(group, like) for group in groups), pool, width)
 
 
-def _fetched(outcome: Outcome) -> Outcome:
-    outcome = jax.device_get(outcome)
+def _item(group: int) -> str:
+    return f"members_{group}" if group else "members"
+
+
+def _values(hp: Values, rows: slice) -> dict[str, np.ndarray]:
+    return {name: values[rows].astype(np.float32) for name, values in hp.items()}
+
+
+def _of_all(groups: Sequence[Outcome]) -> Outcome:
+    """The episodes that count are those that all groups have played."""
+    groups = jax.device_get(groups)
+    outcome: Outcome = _concatenated([group._replace(played=None) for group in groups])
     check_finished(outcome.episodes)
-    if outcome.played is None:
-        return outcome
-    episodes = jax.tree.map(lambda x: x[:, : outcome.played], outcome.episodes)
-    return outcome._replace(episodes=episodes, played=None)
+    played = min((group.played for group in groups if group.played is not None), default=None)
+    return outcome._replace(episodes=jax.tree.map(lambda x: x[:, :played], outcome.episodes))
 
 
-def _shardings(mesh: Mesh, specs: Any) -> Any:
-    return jax.tree.map(partial(NamedSharding, mesh), specs)
+# Members on the host, where a random key is its plain numbers
 
 
-def _as_float32(hp: Values) -> dict[str, np.ndarray]:
-    return {name: values.astype(np.float32) for name, values in hp.items()}
+def _on_host(tree: Any) -> Any:
+    def fetched(x: Any) -> np.ndarray:
+        x = jax.random.key_data(x) if _is_key(x) else x
+        is_here = not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated
+        return np.asarray(x if is_here else multihost_utils.process_allgather(x, tiled=True))
+
+    return jax.tree.map(fetched, tree)
 
 
-def _strongly_typed(leaf: Any) -> jax.Array:
-    leaf = jnp.asarray(leaf)
-    return leaf.astype(leaf.dtype) if leaf.weak_type else leaf
+def _placed(tree: Any, like: Any) -> Any:
+    def place(x: np.ndarray, like: Any) -> Any:
+        return _typed(jax.make_array_from_callback(x.shape, like.sharding, x.__getitem__), like)
+
+    return jax.tree.map(place, tree, like)
+
+
+def _typed(x: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(x, dtype=like.dtype) if _is_key(like) else x
+
+
+def _is_key(x: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key))
+
+
+def _concatenated(groups: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *groups)
+
+
+def _where(rows: np.ndarray, chosen: Any, other: Any) -> Any:
+    return jax.tree.map(lambda a, b: np.where(rows, a.T, b.T).T.astype(b.dtype), chosen, other)

@@ -28,10 +28,19 @@ DeviceCount = int | Literal["auto"]
 
 @dataclass(frozen=True)
 class Layout:
-    """`groups` sets of `per_member` devices. Each set trains an equal part of the population."""
+    """`groups` sets of `per_member` devices. Each set trains an equal part of the population.
+
+    Attributes:
+        is_split: Whether a member's devices share its work. Otherwise each does all of it.
+    """
 
     groups: int
     per_member: int
+    is_split: bool = True
+
+    @property
+    def split(self) -> int:
+        return self.per_member if self.is_split else 1
 
     @property
     def count(self) -> int:
@@ -109,24 +118,11 @@ def choose_layout(
         uses_idle_devices: Whether `per_member="auto"` may be more than 1.
         processes: How many there are. Each gives the same number of devices.
     """
-    if devices != "auto" and devices > available:
-        raise InputError(
-            f"devices: {devices} were asked for, but JAX has {available}. On a CPU that number is "
-            "fixed by JAX's first computation, or by JAX_NUM_CPU_DEVICES."
-        )
-    if per_member == "auto":
-        common = math.gcd(*batches.values()) if uses_idle_devices else 1
-        sizes = [size for size in range(1, available + 1) if common % size == 0]
-    else:
+    _check_available(devices, available)
+    if per_member != "auto":
         _check_per_member(per_member, devices, available, batches)
-        sizes = [per_member]
-
-    fitting = [
-        Layout(groups, size)
-        for size in sizes
-        for groups in range(1, available // size + 1)
-        if population % groups == 0 and devices in ("auto", groups * size)
-    ]
+    fitting = _layouts(per_member, available, population, batches, uses_idle_devices)
+    fitting = [layout for layout in fitting if devices in ("auto", layout.count)]
     if fitting and not (fitting := [one for one in fitting if one.count % processes == 0]):
         raise InputError(
             f"devices: no number of them both suits devices={devices} and population={population}, "
@@ -140,7 +136,63 @@ def choose_layout(
             + (f" and each member's {shared}" if uses_idle_devices else "")
             + ". Change either, or use devices=auto."
         )
-    return max(fitting, key=lambda layout: (layout.count, layout.groups))
+    return max(fitting, key=_use)
+
+
+def fit_layout(
+    devices: DeviceCount,
+    per_member: DeviceCount,
+    *,
+    available: int,
+    population: int,
+    batches: Mapping[str, int],
+    uses_idle_devices: bool,
+    processes: int = 1,
+) -> Layout:
+    """Like `choose_layout`, for a size that the scheduler chose. So `devices` is only the most.
+
+    A member takes idle devices too, but for cores that nobody asked for: sharing small networks
+    among those costs more than it saves.
+    """
+    _check_available(devices, available)
+    is_asked = devices != "auto" or processes > 1 or jax.default_backend() != "cpu"
+    most = available if devices == "auto" else devices
+    fitting = _layouts(per_member, most, population, batches, uses_idle_devices or is_asked)
+    fitting = [layout for layout in fitting if layout.count % processes == 0]
+    return max(fitting, key=_use, default=Layout(1, processes, is_split=False))
+
+
+def _layouts(
+    per_member: DeviceCount,
+    available: int,
+    population: int,
+    batches: Mapping[str, int],
+    uses_idle_devices: bool,
+) -> list[Layout]:
+    if per_member == "auto":
+        common = math.gcd(*batches.values()) if uses_idle_devices and batches else 1
+        sizes = [size for size in range(1, available + 1) if common % size == 0]
+    else:
+        _check_per_member(per_member, "auto", available, batches)
+        sizes = [per_member]
+    return [
+        Layout(groups, size)
+        for size in sizes
+        for groups in range(1, available // size + 1)
+        if population % groups == 0
+    ]
+
+
+def _use(layout: Layout) -> tuple[int, int]:
+    return layout.count, layout.groups
+
+
+def _check_available(devices: DeviceCount, available: int) -> None:
+    if devices != "auto" and devices > available:
+        raise InputError(
+            f"devices: {devices} were asked for, but JAX has {available}. On a CPU that number is "
+            "fixed by JAX's first computation, or by JAX_NUM_CPU_DEVICES."
+        )
 
 
 def _check_per_member(

@@ -28,9 +28,10 @@ class PopulationState(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """What the host tells a generation. Arrays have an entry for each member of the population.
+    """What the host tells a generation. Arrays have an entry for each member that it trains.
 
     Attributes:
+        first: The place of the first of them in the population.
         to_beat: The run's best fitness so far, for scoring in rounds.
     """
 
@@ -39,7 +40,7 @@ class Inputs(NamedTuple):
     parent: Any
     hp: Any
     to_beat: Any
-    in_teams: Any
+    first: Any = 0
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ class Generation:
     """A generation as a function for JAX to trace: `run`.
 
     Attributes:
+        members: How many it trains, on all devices together.
         at_once: For a number of members, how many of them to map over together.
-        team_size: How many members take turns at training one state, in a generation `in_teams`.
     """
 
     learner: Learner
     plan: Plan
+    members: int
     at_once: Callable[[int], int]
-    team_size: int = 1
 
     def run(self, state: PopulationState, inputs: Inputs) -> tuple[PopulationState, Outcome]:
         state, metrics = self._trained(state, inputs)
@@ -71,14 +72,12 @@ class Generation:
         return self._score(inputs, members, {}, episodes)
 
     def _trained(self, state: PopulationState, inputs: Inputs) -> tuple[PopulationState, Any]:
-        local, pool = local_members(self.plan.population), state.pool
+        local, pool = local_members(self.members), state.pool
         parent = inputs.parent[local]
         members = self._inherit(parent != local, fetch(state.members, parent), state.members)
         inputs = after(members, inputs)
         if pool is not None:
             members, pool, metrics = self._train_together(inputs, local, members, pool)
-        elif self.team_size > 1:
-            members, metrics = self._train_in_turns(inputs, local, members)
         else:
             members, metrics = self._map(partial(self._train, inputs), local, members)
         return PopulationState(members, pool), metrics
@@ -93,7 +92,7 @@ class Generation:
         return jax.vmap(inherit, axis_name=LOCAL)(is_heir, parents, members)
 
     def _keys(self, inputs: Inputs, member: jax.Array) -> jax.Array:
-        key = derive(inputs.seed, Purpose.TRAIN, inputs.generation, member)
+        key = derive(inputs.seed, Purpose.TRAIN, inputs.generation, inputs.first + member)
         return jax.random.split(key, self.plan.steps_per_generation)
 
     def _train(self, inputs: Inputs, member: jax.Array, state: State) -> Trained:
@@ -105,34 +104,6 @@ class Generation:
 
         state, metrics = jax.lax.scan(step, state, self._keys(inputs, member))
         return state, merge(metrics)
-
-    def _train_in_turns(self, inputs: Inputs, local: jax.Array, members: State) -> Trained:
-        """Every `team_size`th member at a time. In a team, each goes on from the one before it."""
-        count, size = len(local), self.team_size
-
-        def take_turn(turn: jax.Array, so_far: Trained) -> Trained:
-            members = so_far[0]
-            first = (turn - jnp.where(inputs.in_teams, local[0], 0)) % size
-            rows = first + jnp.arange(0, count, size)  # any beyond the share are dropped
-            before = take(members, rows - 1)
-            if count % size:  # a team reaches over from another device
-                arrived = from_device_before(take(members, -1))
-                before = jax.vmap(select, (0, None, 0))(rows == 0, arrived, before)
-
-            def train() -> Trained:
-                takes_over = jnp.full(len(rows), inputs.in_teams & (turn > 0))
-                states = self._inherit(takes_over, before, take(members, rows))
-                new = train_block(local[rows], states)
-                return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), so_far, new)
-
-            result: Trained = jax.lax.cond(first < count, train, lambda: so_far)
-            return result
-
-        train_block = jax.jit(partial(self._map, partial(self._train, inputs)), inline=True)
-        _, like = jax.eval_shape(train_block, *take((local, members), slice(0, None, size)))
-        no_metrics = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), like)
-        trained: Trained = jax.lax.fori_loop(0, size, take_turn, (members, no_metrics))
-        return trained
 
     def _train_together(
         self, inputs: Inputs, local: jax.Array, members: State, pool: Pool

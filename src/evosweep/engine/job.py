@@ -9,7 +9,7 @@ import numpy as np
 
 from evosweep.core.learner import Learner
 from evosweep.core.plan import Plan, Standing
-from evosweep.core.scheduler import Scheduler
+from evosweep.core.scheduler import Scheduler, follows_budget
 from evosweep.core.space import decode
 from evosweep.engine import compiler
 from evosweep.engine.devices import Layout, numerics
@@ -29,6 +29,7 @@ class Job:
         plan: The same config, as far as the loop reads it.
         constants: The value of each hyperparameter outside the scheduler's space.
         layout: The members' devices, or the places of a trainer's workers.
+        first_size: How many members the scheduler is asked to start with.
         comparison: Of its code with that of the run which it continues.
     """
 
@@ -42,12 +43,22 @@ class Job:
     scheduler: Scheduler
     constants: Mapping[str, Any]
     layout: Layout | Placement
+    first_size: int
     code: Code = field(default_factory=Code)
     comparison: Comparison = NOTHING_TO_COMPARE
 
     @property
     def abstract_state(self) -> Any:
         return self.population.abstract_state  # type: ignore[attr-defined]
+
+    @property
+    def follows_budget(self) -> bool:
+        return follows_budget(self.config)
+
+    def blocks(self, before: Standing, size: int) -> range | None:
+        """However many members there are, together they train as long as `population` would."""
+        first, count = before.blocks + 1, self.plan.population // size
+        return range(first, first + count) if self.follows_budget else None
 
     def numerics(self) -> dict[str, Any]:
         return numerics() | compiler.describe(

@@ -13,9 +13,9 @@ import numpy as np
 from evosweep.core.errors import Interrupted, RunError, without_secrets
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import CANDIDATES, Candidates
-from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, rule_met
+from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing, rule_met
 from evosweep.core.ranking import champion, scores_of
-from evosweep.core.scheduler import no_op, turns
+from evosweep.core.scheduler import COST, NEW, SPENT, Decision, next_ids, no_op
 from evosweep.engine import hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
@@ -97,8 +97,9 @@ class Attempt:
             self._finish(state, progress, end)
 
     def _initialize(self, restored: State | None, before: Progress) -> tuple[State, Progress]:
-        hp = self._job.hyperparameters(before.decision.points)
-        state, steps = self._job.population.initialize(restored, before.generation, hp)
+        points = before.decision.points
+        hp = self._job.hyperparameters(points)
+        state, steps = self._job.population.initialize(restored, before.generation, len(points), hp)
         return state, dataclasses.replace(before, env_steps=before.env_steps + steps)
 
     def _generation(self, state: State, before: Progress) -> tuple[State, Progress, rows.Columns]:
@@ -106,44 +107,46 @@ class Attempt:
         began = self._standing
         hp = job.hyperparameters(before.decision.points, began)
         parent, to_beat = before.decision.parent, began.best_fitness
-        turn = turns(job.scheduler, before.scheduler_state, len(parent))
         if job.plan.scoring_share:
             state, outcome = pacing.advance(job, state, before.decision, began, self._elapsed)
         else:
-            given = parent, hp, to_beat, bool(turn.any())
+            given = parent, hp, to_beat, job.blocks(began, len(parent))
             state, outcome = job.population.advance(state, generation, *given)
         if outcome.failures:
             failures = [text and without_secrets(text) for text in outcome.failures]
             outcome = outcome._replace(failures=failures)
-        progress = _decide(job, before, outcome)
+        progress = _scored(before, outcome)
+        self._standing = self._standing_after(progress, outcome)
+        progress = _decided(job, progress, outcome, began, self._standing)
 
-        members = rows.members(outcome, before.decision, hp, progress)
-        if job.scheduler.team_size > 1:
-            members[layout.TURN] = turn
+        members = rows.members(outcome, before, hp, progress)
         self._record.append(layout.MEMBERS, members)
         played = outcome.metrics.get(CANDIDATES)
         if isinstance(played, Candidates):
-            self._record.append(layout.CANDIDATES, rows.candidates(played, generation))
+            self._record.append(layout.CANDIDATES, rows.candidates(played, progress))
         self._record_time(progress, outcome, time.perf_counter() - started)
         self._report_divergence(before, progress, outcome.failures or ())
         if not progress.is_lost:
             _check_can_end(job.plan, before, progress)
             self._finalists.consider(state, progress, hp)
-            if job.plan.eval.every and generation % job.plan.eval.every == 0:
+            if job.plan.evaluates(began, self._standing):
                 self._evaluate_fittest(state, progress)
         return state, progress, members
 
     def _elapsed(self) -> float:
         return hosts.of_first(time.monotonic() - self._clock_zero)
 
-    def _record_time(self, progress: Progress, outcome: Outcome, seconds: float) -> None:
-        plan, elapsed, simulated = self._job.plan, self._elapsed(), outcome.simulator_seconds
-        episodes = outcome.episodes.returns.shape[1]
-        self._standing = self._standing.after(
-            *(progress.env_steps, elapsed, progress.fitness, progress.scoring_steps, episodes),
+    def _standing_after(self, progress: Progress, outcome: Outcome) -> Standing:
+        plan, episodes = self._job.plan, outcome.episodes.returns.shape[1]
+        return self._standing.after(
+            *(progress.env_steps, self._elapsed(), progress.fitness, progress.scoring_steps),
+            episodes=episodes,
             blocks=outcome.blocks or 1,
             is_sure=not plan.scoring_share or episodes == plan.fitness_episodes,
         )
+
+    def _record_time(self, progress: Progress, outcome: Outcome, seconds: float) -> None:
+        elapsed, simulated = self._standing.seconds, outcome.simulator_seconds
         timing = {"seconds": [seconds], "ended": [time.time()], "elapsed": [elapsed]}
         timing |= {} if simulated is None else {"simulator_seconds": [simulated]}
         self._record.append(layout.TIMINGS, {"generation": [progress.generation], **timing})
@@ -161,12 +164,15 @@ class Attempt:
         self, before: Progress, progress: Progress, failures: Sequence[str | None]
     ) -> None:
         diverged, generation = ~np.isfinite(progress.fitness), progress.generation
-        failed = {member: text for member, text in enumerate(failures) if text}
+        failed = {int(progress.ids[row]): text for row, text in enumerate(failures) if text}
         # One unlucky episode can spoil every fitness, above all where there is only one member.
-        if progress.is_lost and (failed or before.is_lost or generation == 1):
+        is_hopeless = failed or before.is_lost or generation == 1
+        starts_anew = NEW in progress.decision.parent and not self._end(progress)
+        if progress.is_lost and is_hopeless and not starts_anew:
             self._give_up(before.generation if before.is_lost else generation, failed)
-        known = ~np.isfinite(before.fitness[before.decision.parent]) & (before.generation > 0)
-        new = np.flatnonzero(diverged & ~known).tolist()
+        parent = before.decision.parent
+        known = ~np.isfinite(before.fitness[parent]) & (parent != NEW) & (before.generation > 0)
+        new = progress.ids[diverged & ~known].tolist()
         for member in filter(failed.__contains__, new):
             cause = failed[member].splitlines()[-1]
             logger.warning("Member %d failed in generation %d: %s", member, generation, cause)
@@ -189,7 +195,8 @@ class Attempt:
         return progress.generation % every == 0
 
     def _save(self, state: State, progress: Progress, is_ending: bool, checkpoint: bool) -> None:
-        if checkpoint and not progress.is_lost:  # which could push out the last sound one
+        # A lost one could push out the last sound one.
+        if checkpoint and (not progress.is_lost or self._end(progress)):
             if not is_ending:
                 self._before_ending = progress.generation
             with self._checkpoint_cadence.timing():
@@ -203,7 +210,7 @@ class Attempt:
                 self._record.flush()
 
     def _finish(self, state: State, progress: Progress, stopped_by: str) -> None:
-        if progress.is_lost:
+        if progress.is_lost and not self._finalists.wanted():
             self._give_up(progress.generation, {})
         chosen, policy = self._finalists.champion(state, progress)
         hosts.wait_for_all()  # to have read the finalists
@@ -254,27 +261,40 @@ def _all_lost(generation: int, failed: Mapping[int, str], path: Path) -> str:
     )
 
 
-def _decide(job: Job, before: Progress, outcome: Outcome) -> Progress:
-    generation, points = before.generation + 1, before.decision.points
-    fitness = rows.fitness(outcome)
-    warming_up = generation <= job.plan.warmup_generations
-    update = job.scheduler.warm_up if warming_up else job.scheduler.update
-    if not np.isfinite(fitness).any():
-        update = no_op
-    rng = host_rng(job.plan.seed, Purpose.SCHEDULER, generation)
-    scores = np.array(scores_of(outcome.episodes), float) if job.scheduler.per_episode else fitness
-    scheduler_state, decision = update(rng, before.scheduler_state, points, scores, generation)
-    scoring_steps = rows.scoring_steps(outcome)
+def _scored(before: Progress, outcome: Outcome) -> Progress:
+    """One generation on, with nothing decided yet."""
+    points, scoring_steps = before.decision.points, rows.scoring_steps(outcome)
     return Progress(
-        generation=generation,
+        generation=before.generation + 1,
         env_steps=before.env_steps + rows.training_steps(outcome.metrics) + scoring_steps,
         scoring_steps=before.scoring_steps + scoring_steps,
+        ids=next_ids(before.ids, before.decision.parent),
         points=points,
-        fitness=fitness,
+        fitness=rows.fitness(outcome),
         policy_index=outcome.policy_index,
-        decision=decision,
-        scheduler_state=scheduler_state,
+        decision=Decision.unchanged(points),
+        scheduler_state=before.scheduler_state,
     )
+
+
+def _decided(
+    job: Job, scored: Progress, outcome: Outcome, began: Standing, now: Standing
+) -> Progress:
+    plan, scheduler, state = job.plan, job.scheduler, scored.scheduler_state
+    update = scheduler.warm_up if now.generation <= plan.warmup_generations else scheduler.update
+    if job.follows_budget:
+        spent = now.share_of(*plan.limits)
+        parts = len(scored.ids) * (1 if plan.scoring_share else outcome.blocks or 1)
+        cost = (spent - began.share_of(*plan.limits)) / parts
+        state = state | {SPENT: np.array(spent), COST: np.array(cost)}
+    elif scored.is_lost:
+        update = no_op
+    rng = host_rng(plan.seed, Purpose.SCHEDULER, now.generation)
+    scores = (
+        np.array(scores_of(outcome.episodes), float) if scheduler.per_episode else scored.fitness
+    )
+    state, decision = update(rng, state, scored.points, scores, now.generation)
+    return dataclasses.replace(scored, decision=decision, scheduler_state=state)
 
 
 # When to write to disk

@@ -25,7 +25,22 @@ def is_format_1(progress: Mapping[str, Any]) -> bool:
     return "format_version" not in progress
 
 
-def progress_to_2(stored: Mapping[str, Any]) -> dict[str, Any]:
+def as_today(progress: Mapping[str, Any]) -> dict[str, Any]:
+    """A population of one size had no ids but its rows. Of teams, each member goes on by itself."""
+    progress = _progress_to_2(progress) if is_format_1(progress) else dict(progress)
+    size, scheduler = len(progress["members"]["fitness"]["values"]), dict(progress["scheduler"])
+    if "ids" in progress["members"]:
+        return progress
+    if scheduler.keys() == {"in_teams", "last", "variance", "untrained"}:
+        del scheduler["in_teams"]
+        last = np.repeat(scheduler["last"]["values"], size // len(scheduler["last"]["values"]))
+        scheduler["last"] = scheduler["last"] | {"shape": [size], "values": last}
+    ids = {"dtype": "int64", "shape": [size], "values": range(size)}
+    members = progress["members"] | {"ids": ids}
+    return progress | {"members": members, "scheduler": scheduler, "reason": ""}
+
+
+def _progress_to_2(stored: Mapping[str, Any]) -> dict[str, Any]:
     members = dict(stored["members"])
     members["policy_index"] = members.pop("contender")
     sections = {"members": members, **{name: stored[name] for name in ("decision", "scheduler")}}

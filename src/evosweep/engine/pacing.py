@@ -4,13 +4,11 @@ A block is `steps_per_generation` steps of the learner. Blocks are numbered thro
 that number gives them their keys and the pool its clock.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
-import jax
 import numpy as np
 
-from evosweep.core.learner import Candidates, Max, Mean, Metric, Sum
+from evosweep.core.learner import Metric, joined
 from evosweep.core.plan import Plan, Standing
 from evosweep.core.scheduler import Decision
 from evosweep.engine import rows
@@ -72,18 +70,3 @@ def _affordable_episodes(plan: Plan, began: Standing, now: Standing) -> int:
         plan.scoring_share * (now.env_steps + cost) - began.scoring_steps,
     )
     return plan.fitness_episodes if 0 < cost <= allowed else 1
-
-
-def joined(blocks: Sequence[Mapping[str, Metric]]) -> dict[str, Metric]:
-    """The metrics of several blocks as those of one. Each leaf has a leading axis of members."""
-
-    def join(parts: list[Metric]) -> Any:
-        how: dict[type, Callable[..., np.ndarray]] = {
-            Mean: lambda *x: np.sum(x, 0),
-            Max: lambda *x: np.max(x, 0),
-            Sum: lambda *x: np.concatenate(x, 1),
-            Candidates: lambda *x: np.concatenate(x, 1),
-        }
-        return jax.tree.map(how[type(parts[0])], *parts)
-
-    return {name: join([block[name] for block in blocks]) for name in blocks[0]}

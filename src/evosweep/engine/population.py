@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     failures: Sequence[str | None] | None = None  # tracebacks, where members can fail one by one
     played: Any = None  # how many of the episodes count, on the way from the devices
     simulator_seconds: float | None = None  # in its own code, summed over the workers
-    blocks: int | None = None  # how often it trained, under `scoring_share`
+    blocks: int | None = None  # how often it trained, where that can differ
 
 
 class DamagedCheckpoint(Exception):
@@ -46,7 +46,9 @@ class Population(Protocol):
     def description(self) -> Mapping[str, Any]:
         """What to save beside a policy's weights so that they can act again."""
 
-    def initialize(self, restored: State | None, generation: int, hp: Values) -> tuple[State, int]:
+    def initialize(
+        self, restored: State | None, generation: int, size: int, hp: Values
+    ) -> tuple[State, int]:
         """Makes what a checkpoint did not give, and counts the environment steps of that."""
 
     def is_whole(self, restored: State) -> bool:
@@ -62,12 +64,13 @@ class Population(Protocol):
         parent: np.ndarray,
         hp: Values,
         to_beat: float,
-        in_teams: bool = False,
+        blocks: range | None = None,
     ) -> tuple[State, Outcome]:
         """Every member takes its parent's state, trains and is scored. `state` is used up.
 
-        Scoring may end early, unless a fitness would exceed `to_beat`. If `in_teams`, all but a
-        team's first member then take the state that the one before them has just trained.
+        There is then a member for each of `parent`. Scoring may end early, unless a fitness would
+        exceed `to_beat`. Each trains for `steps_per_generation`, or else that long for each of the
+        `blocks`, which are numbered through the run.
         """
 
     def policy(self, state: State, member: int, policy_index: int) -> Weights:
@@ -94,6 +97,7 @@ class Progress:
     """Where a run stands after `generation`.
 
     Attributes:
+        ids: The members' numbers in the record. All else here counts their rows from 0.
         points: What the members trained with in that generation.
         fitness: What they scored.
         policy_index: Which of its policies each one scored with.
@@ -103,6 +107,7 @@ class Progress:
 
     generation: int
     env_steps: int
+    ids: np.ndarray
     points: np.ndarray
     fitness: np.ndarray
     policy_index: np.ndarray
@@ -117,13 +122,15 @@ class Progress:
         return self.generation > 0 and not np.isfinite(self.fitness).any()
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {"points": self.points, "fitness": self.fitness, "policy_index": self.policy_index}
+        arrays = {x: getattr(self, x) for x in ("ids", "points", "fitness", "policy_index")}
+        decided = self.decision._asdict()
         return {
             "format_version": layout.FORMAT_VERSION,
             "generation": self.generation,
             "env_steps": self.env_steps,
             "members": _to_lists(arrays),
-            "decision": _to_lists(self.decision._asdict()),
+            "reason": decided.pop("reason"),
+            "decision": _to_lists(decided),
             "scheduler": _to_lists(self.scheduler_state),
             "ended_by_callback": self.ended_by_callback,
         }
@@ -134,10 +141,11 @@ class Progress:
         return cls(
             generation=stored["generation"],
             env_steps=stored["env_steps"],
+            ids=members["ids"],
             points=members["points"],
             fitness=members["fitness"],
             policy_index=members["policy_index"],
-            decision=Decision(**_to_arrays(stored["decision"])),
+            decision=Decision(**_to_arrays(stored["decision"]), reason=stored["reason"]),
             scheduler_state=_to_arrays(stored["scheduler"]),
             ended_by_callback=stored["ended_by_callback"],
         )

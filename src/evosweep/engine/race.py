@@ -26,18 +26,13 @@ def strongest(leaders: Mapping[Entry, float], count: int) -> list[Entry]:
     return heapq.nlargest(count, leaders, key=lambda entry: (leaders[entry], entry))
 
 
-def places_for_earlier(count: int, population: int) -> int:
-    """How many of the entrants come from earlier generations, unless members have diverged."""
-    return count - min(math.ceil(count / 2), population)
-
-
 def entrants(
-    generation: int, fitness: np.ndarray, earlier: Mapping[Entry, float], count: int
+    last: Mapping[Entry, float], earlier: Mapping[Entry, float], count: int
 ) -> list[Entry]:
     """Half are the last generation's fittest, since a high fitness elsewhere may have been luck."""
-    order = [int(member) for member in best_first(fitness) if np.isfinite(fitness[member])]
-    last = order[: max(math.ceil(count / 2), count - len(earlier))]
-    return [Entry(generation, member) for member in last] + strongest(earlier, count - len(last))
+    order = sorted((x for x in last if math.isfinite(last[x])), key=lambda x: -last[x])
+    fittest = order[: max(math.ceil(count / 2), count - len(earlier))]
+    return fittest + strongest(earlier, count - len(fittest))
 
 
 def race(entries: Sequence[Entry], play: Callable[[Entry, int], Episodes]) -> list[dict[str, Any]]:
@@ -97,16 +92,13 @@ class Finalists:
         so_far = {entry: x for entry, x in self._leaders.items() if entry.generation <= last}
         if self._choice.history:
             return list(so_far)
-        places = places_for_earlier(self._choice.finalists, self._job.plan.population)
-        # One more, since the newest is no earlier one if the run ends now. So the strongest is
-        # always there, to stand in for the champion until the run has one.
-        return strongest(so_far, places + 1)
+        return strongest(so_far, self._choice.finalists)
 
     def consider(self, state: State, progress: Progress, hp: Values) -> None:
         """Keeps the generation's fittest, if it may still be needed, in place of a weaker one."""
         self._scaled = {name: hp[name] for name in self._job.plan.scaled}
-        leader = Entry(progress.generation, champion(progress.fitness))
-        self._leaders[leader] = float(progress.fitness[leader.member])
+        leader = _leader(progress)
+        self._leaders[leader] = _fitness(progress)[leader]
         if self._choice.history:
             self._keep(state, progress, leader)
         elif leader in self.wanted():
@@ -120,16 +112,15 @@ class Finalists:
 
     def champion(self, state: State, progress: Progress) -> tuple[dict[str, Any], dict[str, bytes]]:
         """Its entry in the summary, and the files of its policy."""
-        winner, finalists = Entry(progress.generation, champion(progress.fitness)), []
-        if self._choice.finalists > 1:
+        winner, finalists = _leader(progress), []
+        if self._choice.finalists > 1 or progress.is_lost:
             finalists = self._race(state, progress)
             winner = Entry(finalists[0]["generation"], finalists[0]["member"])
             description, weights = read_champion(self._job.path / winner.folder)
             hp = description["hyperparameters"]
         else:
             weights, hp = self._policy(state, progress, winner.member)
-        is_last = winner.generation == progress.generation
-        fitness = float(progress.fitness[winner.member]) if is_last else self._leaders[winner]
+        fitness = (self._leaders | _fitness(progress))[winner]
         when = Purpose.CHAMPION, progress.generation
         score = rows.score(self._job.population.score(weights, self._job.plan.eval.episodes, *when))
         entry = {**winner._asdict(), "fitness": fitness, **score, "hyperparameters": hp}
@@ -141,7 +132,7 @@ class Finalists:
         hosts.wait_for_all()  # for the first to have written what it keeps
         stored = entries_in(job.path) & set(self.wanted())
         earlier = {entry: self._leaders[entry] for entry in stored if entry.generation < generation}
-        entries = entrants(generation, progress.fitness, earlier, self._choice.finalists)
+        entries = entrants(_fitness(progress), earlier, self._choice.finalists)
         for entry in entries:
             if entry.generation == generation:
                 self._keep(state, progress, entry)
@@ -162,5 +153,15 @@ class Finalists:
 
     def _policy(self, state: State, progress: Progress, member: int) -> tuple[Weights, dict]:
         values = self._job.hyperparameters(progress.points) | dict(self._scaled)
-        hp = {name: per_member[member].item() for name, per_member in values.items()}
-        return self._job.population.policy(state, member, int(progress.policy_index[member])), hp
+        row = progress.ids.tolist().index(member)
+        hp = {name: per_member[row].item() for name, per_member in values.items()}
+        return self._job.population.policy(state, row, int(progress.policy_index[row])), hp
+
+
+def _fitness(progress: Progress) -> dict[Entry, float]:
+    entries = (Entry(progress.generation, member) for member in progress.ids.tolist())
+    return dict(zip(entries, progress.fitness.tolist(), strict=True))
+
+
+def _leader(progress: Progress) -> Entry:
+    return Entry(progress.generation, int(progress.ids[champion(progress.fitness)]))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from evosweep.core.learner import ENV_STEPS, ORIGINS, TASK, Candidates, Episodes
 from evosweep.core.ranking import fitness_of, scores_of
-from evosweep.core.scheduler import Decision
+from evosweep.core.scheduler import NEW
 from evosweep.engine.population import Outcome, Progress
 from evosweep.record import layout
 
@@ -31,14 +31,14 @@ def scoring_steps(outcome: Outcome) -> int:
 
 
 def members(
-    outcome: Outcome, applied: Decision, hp: Mapping[str, np.ndarray], progress: Progress
+    outcome: Outcome, before: Progress, hp: Mapping[str, np.ndarray], progress: Progress
 ) -> Columns:
-    size, lengths = len(progress.fitness), outcome.episodes.lengths
+    size, lengths, applied = len(progress.fitness), outcome.episodes.lengths, before.decision
     return {
         "generation": np.full(size, progress.generation),
-        "member": np.arange(size),
-        "parent": applied.parent,
-        "hp_parent": applied.hp_parent,
+        "member": progress.ids,
+        "parent": np.where(applied.parent == NEW, NEW, before.ids[applied.parent]),
+        "hp_parent": np.where(applied.hp_parent == NEW, NEW, before.ids[applied.hp_parent]),
         "fitness": progress.fitness,
         "return": _means(outcome.episodes.returns),
         "episode_length": np.ma.masked_all(size)
@@ -53,6 +53,7 @@ def members(
         **{layout.METRIC + name: _means(x) for name, x in (outcome.episodes.metrics or {}).items()},
         **_training_metrics(outcome.metrics),
         **({layout.FAILURE: pa.array(outcome.failures, pa.string())} if outcome.failures else {}),
+        **({layout.REASON: [applied.reason] * size} if applied.reason else {}),
     }
 
 
@@ -71,11 +72,11 @@ def _training_metrics(metrics: Mapping[str, Any]) -> Columns:
     }
 
 
-def candidates(played: Candidates, generation: int) -> Columns:
+def candidates(played: Candidates, progress: Progress) -> Columns:
     index = member, step, candidate = np.nonzero(played.origin >= 0)
     return {
-        "generation": np.full(len(member), generation),
-        "member": member,
+        "generation": np.full(len(member), progress.generation),
+        "member": progress.ids[member],
         "step": step,
         "candidate": candidate,
         "fitness": played.fitness[index].astype(float),
@@ -115,7 +116,7 @@ def evaluation(episodes: Episodes, member: int, progress: Progress) -> Columns:
     scored |= {layout.METRIC + name: mean for name, mean in scored.pop("metrics").items()}
     return {
         "generation": [progress.generation],
-        "member": [member],
+        "member": [int(progress.ids[member])],
         "env_steps": [progress.env_steps],
         **{name: np.ma.masked_invalid(np.array([value], float)) for name, value in scored.items()},
         "episodes": [count],

@@ -2,20 +2,19 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from evosweep.core.keys import Purpose
-from evosweep.core.learner import Episodes, Learner, Metric
+from evosweep.core.learner import Episodes, Metric
 from evosweep.core.plan import Plan
-from evosweep.engine.compiled import CompiledPopulation
-from evosweep.engine.generation import PopulationState
+from evosweep.engine.compiled import CompiledPopulation, Groups
 from evosweep.engine.population import Outcome, Values, Weights
+from evosweep.engine.programs import Programs
 from evosweep.simulators import Beginning
 from evosweep.simulators.cache import Usage
 from evosweep.simulators.requests import Position
@@ -31,38 +30,32 @@ class SimulatedPopulation(CompiledPopulation):
         simulators: That of training, and then any other that members are scored on.
     """
 
-    _smallest_block = 16  # since each call of a simulator has a cost, whatever its batch
-
     def __init__(
         self,
-        learner: Learner,
         plan: Plan,
-        mesh: Mesh,
-        searchable: Iterable[str],
-        team_size: int,
+        programs_for: Callable[[int], Programs],
+        width_for: Callable[[int], int],
         simulators: Sequence[Simulator],
     ) -> None:
-        super().__init__(learner, plan, mesh, searchable, team_size)
+        super().__init__(plan, programs_for, width_for)
         self.simulators = simulators
         self._instances, self._unrecorded = 0, set[str]()
         self._beginnings: Sequence[Sequence[Any]] = ()  # each simulator's, from a checkpoint
-        # On the whole mesh, every device would play every episode of a single policy.
-        self._scoring_mesh = Mesh(mesh.devices[:1], mesh.axis_names)
 
     @property
     def description(self) -> Mapping[str, Any]:
         return {**super().description, "simulated": True}
 
     def initialize(
-        self, restored: PopulationState | None, generation: int, hp: Values
-    ) -> tuple[PopulationState, int]:
+        self, restored: Groups | None, generation: int, size: int, hp: Values
+    ) -> tuple[Groups, int]:
         with self._checked():
-            result = jax.block_until_ready(super().initialize(restored, generation, hp))
+            result = jax.block_until_ready(super().initialize(restored, generation, size, hp))
         for simulator in self.simulators:
             simulator.release(only_idle=False)  # the episodes that filled the replay buffer
         return result[0], result[1]
 
-    def repeats_itself(self, restored: PopulationState | None) -> bool:
+    def repeats_itself(self, restored: Groups | None) -> bool:
         trained_on = self.simulators[0]
         if not all(simulator.description.forgets for simulator in self.simulators):
             return False
@@ -75,33 +68,29 @@ class SimulatedPopulation(CompiledPopulation):
 
     def advance(
         self,
-        state: PopulationState,
+        state: Groups,
         generation: int,
         parent: np.ndarray,
         hp: Values,
         to_beat: float,
-        in_teams: bool = False,
-    ) -> tuple[PopulationState, Outcome]:
+        blocks: range | None = None,
+    ) -> tuple[Groups, Outcome]:
         with self._checked():
-            state, outcome = super().advance(state, generation, parent, hp, to_beat, in_teams)
-            jax.block_until_ready(state)
-        return state, self._after_upkeep(state, outcome)
+            state, outcome = super().advance(state, generation, parent, hp, to_beat, blocks)
+        return state, outcome if blocks else self._after_upkeep(state, outcome)
 
     def train(
-        self, state: PopulationState, block: int, parent: np.ndarray, hp: Values
-    ) -> tuple[PopulationState, dict[str, Metric]]:
+        self, state: Groups, block: int, parent: np.ndarray, hp: Values
+    ) -> tuple[Groups, dict[str, Metric]]:
         with self._checked():
-            state, metrics = super().train(state, block, parent, hp)
-            return jax.block_until_ready(state), metrics
+            return super().train(state, block, parent, hp)
 
-    def assess(
-        self, state: PopulationState, generation: int, episodes: int, to_beat: float
-    ) -> Outcome:
+    def assess(self, state: Groups, generation: int, episodes: int, to_beat: float) -> Outcome:
         with self._checked():
             outcome = super().assess(state, generation, episodes, to_beat)
         return self._after_upkeep(state, outcome)
 
-    def _after_upkeep(self, state: PopulationState, outcome: Outcome) -> Outcome:
+    def _after_upkeep(self, state: Groups, outcome: Outcome) -> Outcome:
         usages = [usage for each in self.simulators for usage in each.release(only_idle=True)]
         self._report(usages)
         names = [np.reshape(np.asarray(at.earlier), (at.seed.size, -1)) for at in _positions(state)]
@@ -113,7 +102,7 @@ class SimulatedPopulation(CompiledPopulation):
         with self._checked():
             return super().score(weights, episodes, purpose, index)
 
-    def save(self, folder: Path, state: PopulationState, progress: Mapping[str, Any]) -> None:
+    def save(self, folder: Path, state: Groups, progress: Mapping[str, Any]) -> None:
         trained_on = self.simulators[0]
         own = {
             "history": trained_on.history.to_json(),
@@ -121,7 +110,7 @@ class SimulatedPopulation(CompiledPopulation):
         }
         super().save(folder, state, {**progress, **own})
 
-    def restore(self, folder: Path) -> tuple[PopulationState, dict[str, Any]]:
+    def restore(self, folder: Path) -> tuple[Groups, dict[str, Any]]:
         state, progress = super().restore(folder)
         self.simulators[0].history.load(progress["history"])
         self._beginnings = progress["beginnings"]
@@ -156,7 +145,7 @@ class SimulatedPopulation(CompiledPopulation):
             )
 
 
-def _positions(state: PopulationState) -> list[Position]:
+def _positions(state: Groups) -> list[Position]:
     nodes = jax.tree.leaves(state.members, is_leaf=lambda node: isinstance(node, Position))
     return [node for node in nodes if isinstance(node, Position)]
 

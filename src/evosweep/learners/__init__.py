@@ -47,10 +47,6 @@ class LearnerConfig(Settings):
         """Whether it takes gradients of a training reward, which can then be shaped."""
         return False
 
-    def can_take_turns(self) -> bool:
-        """Whether one member can go on from another's state within a generation."""
-        return True
-
     def batches(self) -> dict[str, int]:
         """The sizes, by setting, that devices share out when a member has several."""
         return {}

@@ -59,9 +59,6 @@ class ReplayConfig(AgentConfig, LearnerConfig):
     def learns_from_rewards(self) -> bool:
         return True
 
-    def can_take_turns(self) -> bool:
-        return False
-
     def agent_hyperparameters(self) -> dict[str, Hyperparameter]:
         return dict(find_module(agents, self.agent, "learner.agent").HYPERPARAMETERS)
 
@@ -164,6 +161,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         description={"actor": actor.describe()},
         init_pool=off_policy.prefill,
         learn=learn,
+        hand_over=replay.end_episodes,
     )
 
 

@@ -26,7 +26,7 @@ HYPERPARAMETERS = {
     "lr": Hyperparameter(5e-4),
     "discount": Hyperparameter(0.99, maximum=1),
     "q_lambda": Hyperparameter(0.65, maximum=1),
-    "epsilon": Hyperparameter(0.05, maximum=1),
+    "epsilon": Hyperparameter(0.01, maximum=1),
     "max_grad_norm": Hyperparameter(10.0),
 }
 

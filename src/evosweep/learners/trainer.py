@@ -34,9 +34,6 @@ class Config(Factory, LearnerConfig):
     def uses_env(self) -> bool:
         return False
 
-    def can_take_turns(self) -> bool:
-        return False
-
     def resolved(self) -> "Config":
         """Checks the class, without making an instance of it."""
         _check_protocol(made := self.function())

@@ -35,6 +35,10 @@ def plan_of(config: Mapping[str, Any]) -> Plan:
     return Plan.model_construct(**given)
 
 
+def limits_of(run: Run, attempt: Mapping[str, Any]) -> tuple[float | None, ...]:
+    return plan_of(run.config | attempt.get("limits", {})).limits
+
+
 def as_trained(run: Run) -> Iterator[tuple[Plan, Standing]]:
     """For each generation, the plan of the attempt that trained it, and the standing before."""
     attempts = run.manifest["attempts"]
@@ -83,8 +87,7 @@ def start_of(run: Run, plan: Plan, checkpoints: Path | None) -> int:
 
 def goes_back(run: Run, plan: Plan, checkpoints: Path | None) -> bool:
     """Whether a new length gives a finished run another ending, and it can still have that one."""
-    latest = plan_of(run.config | run.manifest["attempts"][-1].get("limits", {}))
-    if latest.limits == plan.limits:
+    if limits_of(run, run.manifest["attempts"][-1]) == plan.limits:
         return False
     changed = differing(run, plan)
     return run.summary["generations"] in changed and bool({*saved_in(checkpoints)} - changed)
@@ -134,4 +137,4 @@ def set_aside(source: Path, folder: Path) -> None:
 
 
 def _recorded(run: Run) -> int:
-    return len(run.members) // int(run.config["population"])
+    return 0 if run.members.empty else int(run.members["generation"].iloc[-1])

@@ -71,7 +71,6 @@ ADDED_KEYS: dict[str, Record] = {
     "learner=erl": _REPLAY,
     "learner=cem_rl": _REPLAY,
     "learner=es": _ACTOR | {"scout_fraction": 0.0},
-    "scheduler=noise_aware": {"team_size": 1, "solo_generations": 1},
     "scheduler=pb2": {"window_generations": 1},
     "env=brax": _ENV,
     "env=custom": _ENV | _SIMULATOR,
@@ -88,15 +87,19 @@ They are listed for all runs, and then by a section's kind. An entry never chang
 becomes of its key's default.
 """
 
+REMOVED_KEYS = {"scheduler=noise_aware": ("team_size", "solo_generations")}
+"""Those of what is gone. A run with teams keeps its column `turn`, and goes on without them."""
+
 KINDS = {"learner": "kind", "scheduler": "name", "env": "suite"}
 """The key of each section that says which other keys it has."""
 
 
-def with_added_keys(config: Record) -> Record:
+def with_todays_keys(config: Record) -> Record:
     whole = _filled(config, ADDED_KEYS[""])
     for section in KINDS.keys() & config.keys():
-        kind = config[section].get(KINDS[section])
-        whole[section] = _filled(config[section], ADDED_KEYS.get(f"{section}={kind}", {}))
+        kind = f"{section}={config[section].get(KINDS[section])}"
+        kept = {k: x for k, x in config[section].items() if k not in REMOVED_KEYS.get(kind, ())}
+        whole[section] = _filled(kept, ADDED_KEYS.get(kind, {}))
     return whole
 
 

@@ -17,7 +17,6 @@ import numpy as np
 import safetensors.numpy
 
 from evosweep.core.errors import InputError
-from evosweep.core.ranking import best
 from evosweep.core.settings import Count, validate
 from evosweep.record import layout
 from evosweep.record.files import as_json, files_in, read_tree
@@ -129,9 +128,10 @@ def leaders(run: Run) -> dict[Entry, float]:
     """The fittest member of each generation in which not all diverged, with its fitness."""
     if run.members.empty:
         return {}
-    table = run.members["fitness"].to_numpy().reshape(-1, run.config["population"])
-    found = {Entry(i + 1, int(best(row))): float(row[best(row)]) for i, row in enumerate(table)}
-    return {entry: fitness for entry, fitness in found.items() if math.isfinite(fitness)}
+    from evosweep.record.standings import fittest_rows  # pandas, which acting does without
+
+    rows = fittest_rows(run.members)[["generation", "member", "fitness"]].itertuples(index=False)
+    return {Entry(when, who): fitness for when, who, fitness in rows if math.isfinite(fitness)}
 
 
 def finalists_of(champion: Mapping[str, Any] | None) -> list[Entry]:

@@ -72,8 +72,7 @@ class Run:
         Examples:
             >>> run.schedule().plot(x="generation", y="hp.lr", logy=True)
         """
-        from evosweep.core.ranking import champion
-        from evosweep.record.standings import ancestry
+        from evosweep.record.standings import ancestry, fittest_rows
 
         members = self.members
         if members.empty:
@@ -81,8 +80,7 @@ class Run:
         if self.summary["status"] == "finished":
             chosen = self.summary["champion"]
             return ancestry(members, chosen["member"], chosen["generation"])
-        latest = members[members["generation"] == members["generation"].max()]
-        return ancestry(members, champion(latest["fitness"].to_numpy()))
+        return ancestry(members, int(fittest_rows(members)["member"].iloc[-1]))
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -99,10 +97,10 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     summary = _read(folder / layout.SUMMARY, json.loads)
     with _migrating(folder):
         if version < 2:
-            stored = Run(folder, migrations.with_added_keys(config), manifest, summary)
+            stored = Run(folder, migrations.with_todays_keys(config), manifest, summary)
             members = partial(read_table, stored, layout.MEMBERS)
             config, manifest, summary = migrations.to_2(config, manifest, summary, members)
-        return Run(folder, migrations.with_added_keys(config), manifest, summary)
+        return Run(folder, migrations.with_todays_keys(config), manifest, summary)
 
 
 def newest_record(folder: Path) -> Path:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from evosweep.core.plan import BUDGETS, MAX_GENERATIONS, Plan, Standing, StopRules, rule_met
+from evosweep.core.ranking import comparable
 from evosweep.record import layout
 from evosweep.record.reader import Run
 
@@ -15,23 +15,30 @@ from evosweep.record.reader import Run
 
 def ancestry(members: pd.DataFrame, member: int, generation: int | None = None) -> pd.DataFrame:
     """A row for a member, by default of the last generation, and for each of its ancestors."""
-    parents = members["parent"].to_numpy().reshape(members["generation"].nunique(), -1)
-    generations = generation or len(parents)
-    ancestors = np.empty(generations, dtype=int)
-    for index in reversed(range(generations)):
-        ancestors[index], member = member, parents[index, member]
+    keys = zip(members["generation"].tolist(), members["member"].tolist(), strict=True)
+    row_of, parents = {key: row for row, key in enumerate(keys)}, members["parent"].tolist()
+    generation, line = generation or int(members["generation"].iloc[-1]), []
+    # Before the first generation there is no row, nor for the parent of new weights.
+    while (row := row_of.get((generation, member))) is not None:
+        line.append(row)
+        generation, member = generation - 1, parents[row]
 
     hyperparameters = [column for column in members if str(column).startswith(layout.HP)]
-    rows = members.iloc[np.arange(generations) * parents.shape[1] + ancestors]
     columns = ["generation", "member", "fitness", "env_steps", *hyperparameters]
-    columns += [column for column in (layout.TURN, layout.BLOCKS) if column in members]
-    return rows[columns].reset_index(drop=True)
+    columns += [column for column in ("turn", layout.BLOCKS) if column in members]
+    return members.iloc[line[::-1]][columns].reset_index(drop=True)
 
 
-def turn_by_turn(schedule: pd.DataFrame) -> pd.DataFrame:
-    """A row for each time that the line trained, which can be several times a generation."""
-    times = (schedule.get(layout.TURN, 0) + 1) * schedule.get(layout.BLOCKS, 1)
-    return schedule.loc[schedule.index.repeat(times)]
+def blocks_in(rows: pd.DataFrame) -> pd.Series:
+    """How many times each row's weights trained. In a team of 0.2, once for each turn."""
+    counted = rows.reindex(columns=[layout.BLOCKS, "turn"])
+    return counted[layout.BLOCKS].fillna(counted["turn"] + 1).fillna(1).astype(int)
+
+
+def fittest_rows(members: pd.DataFrame) -> pd.DataFrame:
+    """One for each generation."""
+    fitness = pd.Series(comparable(members["fitness"].to_numpy()), members.index)
+    return members.loc[fitness.groupby(members["generation"]).idxmax()]
 
 
 # How a run stood after each generation
@@ -43,13 +50,12 @@ def standings(run: Run, last: int) -> Iterator[Standing]:
     yield standing
     if not last:
         return
-    size = run.config["population"]
-    fitness = run.members["fitness"].to_numpy().reshape(-1, size)
-    rows = run.members.iloc[::size]
+    rows = run.members.drop_duplicates("generation")
+    fitness = fittest_rows(run.members)[["fitness"]].to_numpy()
     env_steps, scoring, episodes = (
         rows[c].tolist() for c in ("env_steps", "scoring_steps", "episodes")
     )
-    blocks = rows[layout.BLOCKS].tolist() if layout.BLOCKS in rows else [1] * len(rows)
+    blocks = blocks_in(rows).tolist()
     needed = run.config["fitness_episodes"] if run.config["scoring_share"] else 0
     elapsed = dict(run.timings[["generation", "elapsed"]].to_numpy()) if len(run.timings) else {}
     for index in range(min(last, len(fitness))):

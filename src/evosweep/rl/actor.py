@@ -335,7 +335,7 @@ class ActorConfig(Architecture):
             privileged=tuple(sorted(set(self.privileged))),
             trunk=self.trunk,
             images={} if self.trunk else env.images,
-            pixels=pixel_bounds(large) if self.scale_pixels else {},
+            pixels=pixel_bounds(env.stack.frame_space, env.images) if self.scale_pixels else {},
             frame_stack=env.frame_stack,
             action_repeat=env.action_repeat,
         )

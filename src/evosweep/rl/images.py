@@ -41,12 +41,13 @@ def large_grids(space: Space, images: Images) -> dict[str, Any]:
     return {k: arrays[k].space for k, i in grids.items() if is_large(arrays[k].shape[i : i + 2])}
 
 
-def pixel_bounds(grids: Mapping[str, Any]) -> Bounds:
+def pixel_bounds(space: Space, images: Images) -> Bounds:
     """Those to scale by, since running statistics would blow up a pixel that rarely changes.
 
     Bounds that are wider than a byte's say too little about the values.
     """
-    boxes = {name: space for name, space in grids.items() if isinstance(space, Box)}
+    arrays = kind_of(space).arrays("obs")
+    boxes = {k: x for k in grids_in(space, images) if isinstance(x := arrays[k].space, Box)}
     bounds = {name: (float(x.low.min()), float(x.high.max())) for name, x in boxes.items()}
     return {name: (low, high) for name, (low, high) in bounds.items() if 0 < high - low <= 255}
 

@@ -10,7 +10,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError
@@ -145,7 +145,7 @@ def _last_begun(run: Run) -> str:
 
 def _changed_settings(run: Run, resolved: Resolved) -> list[str]:
     """The run's own config means it, and so does the one that its command gives."""
-    here = decisive(resolved.as_dict() | _without_ending(run))
+    here = decisive(resolved.as_dict())
     if here == decisive(run.config):
         return []
     return setting_changes(decisive(merged(run.config, run.manifest["asked"])), here)
@@ -154,22 +154,11 @@ def _changed_settings(run: Run, resolved: Resolved) -> list[str]:
 def with_kept_settings(resolved: Resolved) -> Resolved:
     """The config with the settings that the run in its folder keeps, whatever its command asks."""
     run = existing_run(resolved)
-    if run is None:
+    if run is None or not run.manifest["asked"]:
         return resolved
-    kept = {k: x for k, x in _without_ending(run).items() if getattr(resolved.config, k) != x}
-    notes = [f"An earlier release began it without {key}, and so it goes on." for key in kept]
-    if run.manifest["asked"]:
-        env = {key: run.config["env"][key] for key in run.manifest["asked"]["env"]}
-        kept["env"] = resolved.config.env.model_copy(update=env)
-    config = resolved.config.model_copy(update=kept)
-    return dataclasses.replace(resolved, config=config, notes=(*resolved.notes, *notes))
-
-
-def _without_ending(run: Run) -> dict[str, Any]:
-    """A run from before there were endings has none, although its command now brings one."""
-    if "limits" in run.manifest["attempts"][0]:
-        return {}
-    return {key: run.config[key] for key in ("cooldown", "scoring_share") if not run.config[key]}
+    kept = {key: run.config["env"][key] for key in run.manifest["asked"]["env"]}
+    config = resolved.config.model_copy(update={"env": resolved.config.env.model_copy(update=kept)})
+    return dataclasses.replace(resolved, config=config)
 
 
 def existing_run(resolved: Resolved) -> Run | None:

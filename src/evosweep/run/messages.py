@@ -42,24 +42,21 @@ def reuse(folder: Path, comparison: Comparison) -> str:
 
 def beginning(resolved: Resolved, job: Job) -> str:
     config, layout = resolved.config, job.layout
-    name = config.run_dir or job.path.name
+    name, grows = config.run_dir or job.path.name, job.follows_budget and config.population > 1
     lines = [
-        f"Training {name}: {config.population} member(s), {_length(config)}.",
-        _division(config),
+        f"Training {name}: {'up to ' * grows}{config.population} member(s), {_length(config)}.",
+        _growth(job) if grows else _division(config),
     ]
     if config.space:
         lines.append(f"Searching {', '.join(config.space)}.")
     if isinstance(layout, Placement):
         return "\n".join([*lines, *resolved.notes, _workers(layout)])
     devices = f"Using {layout.count} of {jax.device_count()} {jax.default_backend()} device(s)"
-    if config.devices == "auto":
+    if config.devices == "auto" and not grows:
         devices += f", the most that divide the work of population={config.population}"
     if layout.per_member > 1:
         devices += f" ({layout.per_member} per member)"
     lines += [*resolved.notes, f"{devices}."]
-    size = job.scheduler.team_size
-    if size > 1:
-        lines.append(_teams(config.population, size, layout.groups))
     if not all(simulator.replays for simulator in getattr(job.population, "simulators", ())):
         lines.append("The simulator does not repeat an episode from its seed: no resume is exact.")
     idle = idle_cores()
@@ -97,6 +94,19 @@ def _length(plan: Plan) -> str:
     return " or ".join(filter(None, limits)) or "until a rule under stop is met"
 
 
+def _growth(job: Job) -> str:
+    """How the default spends the budget."""
+    plan = job.plan
+    if job.first_size > 1:
+        text = f"{job.first_size} members start, since they take no longer than one."
+    else:
+        text = "One member starts, and others join for a while if it stops improving."
+    if plan.scoring_share:
+        return f"{text} Scoring takes about {plan.scoring_share:.0%} of the steps at most."
+    steps = count(plan.population * plan.steps_per_generation, "step")
+    return f"{text} In each generation, the members share {steps} of the learner."
+
+
 def _division(config: Config) -> str:
     """What the budget means for one member, whose training is all that the champion gets."""
     steps, episodes = _training_steps(config), count(config.fitness_episodes, "episode")
@@ -127,15 +137,6 @@ def _training_steps(config: Config) -> int | None:
     most, steps = config.learner.most_env_steps, config.steps_per_generation
     short, long = ((most(steps, length) or 0) - (most(0, length) or 0) for length in (1, 2))
     return short if short and short == long else None
-
-
-def _teams(population: int, size: int, groups: int) -> str:
-    line = f"The best members will go on in {population // size} team(s) of {size}, who take turns."
-    if population // size >= groups and jax.default_backend() == "cpu":
-        return line
-    return (
-        f"{line} That saves steps, but leaves these devices partly idle: see scheduler.team_size."
-    )
 
 
 def _workers(placement: Placement) -> str:

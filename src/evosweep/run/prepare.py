@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,14 +19,16 @@ from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.learner import HyperValues, Learner, Pool, State
+from evosweep.core.scheduler import follows_budget
 from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
-from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax
+from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax, fit_layout
 from evosweep.engine.hosted.check import check
 from evosweep.engine.hosted.population import HostedPopulation
 from evosweep.engine.hosted.team import Placement, Team, place
 from evosweep.engine.job import Job
 from evosweep.engine.population import Population
+from evosweep.engine.programs import Programs
 from evosweep.engine.simulated import SimulatedPopulation
 from evosweep.envs import build_env
 from evosweep.envs._task import build_task
@@ -51,51 +55,96 @@ def prepare(resolved: Resolved) -> Job:
             unless_checked.callback(population.close)
             population.check()
             unless_checked.pop_all()
-        return job_of(resolved, None, population, placement)
-    layout = layout_for(resolved.config, jax.device_count())
-    job = build_job(resolved, layout)
-    check_fits(job.abstract_state, layout)
+        return job_of(resolved, None, population, placement, free=placement.count)
+    job = build_job(resolved, jax.device_count())
+    assert isinstance(job.layout, Layout)
+    check_fits(job.abstract_state, job.layout)
     return job
 
 
-def layout_for(config: Config, available: int) -> Layout:
+def build_job(resolved: Resolved, available: int, is_here: bool = True) -> Job:
+    """For that many devices. If they are not here, the job only tells its layout and its shapes."""
+    config, task = resolved.config, task_for(resolved.config)
+    simulators = simulators_of(task)
+    if simulators and jax.process_count() > 1:
+        raise InputError(
+            f"env: a simulator's run is one process, which starts its own workers, and not "
+            f"{jax.process_count()}. Ask for one task with several cores."
+        )
     if config.devices == "auto":  # each device needs an instance of a simulator to itself
         available = min(available, getattr(config.env, "instances", None) or available)
-    return choose_layout(
+    free = 1 if simulators else _side_by_side(config, available)
+    is_narrow, first_size = follows_budget(resolved.as_dict()), _first_size(resolved, free)
+    layout = _layout_for(config, available, first_size, is_exact=not is_narrow)
+
+    @functools.cache
+    def programs(width: int) -> Programs:
+        most = layout.count if simulators else available  # which have planned for that many
+        own = layout if width == first_size else _layout_for(config, most, width, is_exact=False)
+        own = own if is_here else Layout(1, 1)
+        learner = _learner(config, task, own.split)
+        names = resolved.hyperparameters
+        return Programs(learner, config, own.mesh(), names, width, is_simulated=bool(simulators))
+
+    def width(size: int) -> int:
+        return math.gcd(size, first_size) if is_narrow else size
+
+    training_envs = config.population * config.learner.lasting_episodes()
+    for simulator, count in zip(simulators, (training_envs, 0), strict=False):
+        simulator.plan(count, layout.count, len(simulators))
+    parts = config, programs, width
+    population = (
+        SimulatedPopulation(*parts, simulators) if simulators else CompiledPopulation(*parts)
+    )
+    return job_of(resolved, population.programs.learner, population, layout, free)
+
+
+def _side_by_side(config: Config, available: int) -> int:
+    """How many members take no longer than one: one for each core, or all on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return config.population
+    devices = available if config.devices == "auto" else config.devices
+    return devices // (1 if config.devices_per_member == "auto" else config.devices_per_member)
+
+
+def _first_size(resolved: Resolved, free: int) -> int:
+    """Members that train side by side cost steps, but no time."""
+    config = resolved.config
+    if not follows_budget(resolved.as_dict()):
+        return config.population
+    counts_only_time = config.stop.seconds and not (config.generations or config.stop.env_steps)
+    fitting = (n for n in range(free, 0, -1) if config.population % n == 0)
+    return next(fitting, 1) if counts_only_time else 1
+
+
+def _layout_for(config: Config, available: int, members: int, is_exact: bool) -> Layout:
+    choose = choose_layout if is_exact else fit_layout
+    return choose(
         config.devices,
         config.devices_per_member,
         available=available,
-        population=config.population,
+        population=members,
         batches=config.learner.batches(),
         uses_idle_devices=config.learner.uses_idle_devices(),
         processes=jax.process_count(),
     )
 
 
-def build_job(resolved: Resolved, layout: Layout) -> Job:
-    config = resolved.config
-    task = task_for(config)
-    learner = learner_on(task, config, layout.per_member)
+def _learner(config: Config, task: Env | None, devices_per_member: int) -> Learner:
+    learner = learner_on(task, config, devices_per_member)
     if config.init_policy and has_init_policy(config):
-        learner = starting_from(config.init_policy, learner)
-    parts = learner, config, layout.mesh(), resolved.hyperparameters, resolved.scheduler.team_size
-    simulators = simulators_of(task)
-    if not simulators:
-        return job_of(resolved, learner, CompiledPopulation(*parts), layout)
-    if jax.process_count() > 1:
-        raise InputError(
-            f"env: a simulator's run is one process, which starts its own workers, and not "
-            f"{jax.process_count()}. Ask for one task with several cores."
-        )
-    training_envs = config.population * config.learner.lasting_episodes()
-    for simulator, count in zip(simulators, (training_envs, 0), strict=False):
-        simulator.plan(count, layout.count, len(simulators))
-    return job_of(resolved, learner, SimulatedPopulation(*parts, simulators), layout)
+        return starting_from(config.init_policy, learner)
+    return learner
 
 
 def job_of(
-    resolved: Resolved, learner: Learner | None, population: Population, layout: Layout | Placement
+    resolved: Resolved,
+    learner: Learner | None,
+    population: Population,
+    layout: Layout | Placement,
+    free: int = 1,
 ) -> Job:
+    """`free` is how many members take no longer than one."""
     return Job(
         path=resolved.path,
         name=resolved.name,
@@ -107,6 +156,7 @@ def job_of(
         scheduler=resolved.scheduler,
         constants=resolved.constants,
         layout=layout,
+        first_size=_first_size(resolved, free),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.errors import InputError, RunError
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, Update, first_points
+from evosweep.core.scheduler import NEW, Decision, Scheduler, SchedulerState, Update, first_points
 from evosweep.core.space import Space
 from evosweep.plugins.factory import Factory
 from evosweep.schedulers import SchedulerConfig
@@ -21,11 +21,11 @@ class Config(Factory, SchedulerConfig):
 def build(config: Config, space: Space, population: int) -> Scheduler:
     """Checks all that the user's functions return, since an index out of range raises nothing."""
     own = _made(config, space, population)
-    own, shape = replace(own, space=space), (population, len(space))
+    own = replace(own, space=space)
 
     def init(rng: np.random.Generator, members: int) -> tuple[SchedulerState, np.ndarray]:
         state, points = _pair(first_points(own, rng, members), "init", "the points")
-        return _state(state), _points(points, shape)
+        return _state(state), _points(points, population, len(space))
 
     def checked(update: Update) -> Update:
         def call(
@@ -38,7 +38,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
             # Copies, because the record keeps these and the function may write into them.
             result = update(rng, _state(state), points.copy(), fitness.copy(), generation)
             state, decision = _pair(result, "update", "an evosweep.Decision")
-            return _state(state), _decision(decision, shape)
+            return _state(state), _decision(decision, len(points), population, len(space))
 
         return call
 
@@ -54,8 +54,6 @@ def _made(config: Config, space: Space, population: int) -> Scheduler:
             f"scheduler: expected an evosweep.Scheduler, or a function that returns one, and got "
             f"a {type(made).__name__}."
         )
-    if made.team_size != 1:
-        raise InputError("scheduler: only noise_aware forms teams, so leave team_size at 1.")
     if made.space and made.space != space:
         raise InputError(
             "scheduler: a Scheduler searches the run's space, so it needs none of its own. Give "
@@ -79,12 +77,13 @@ def _state(state: Any) -> SchedulerState:
     raise RunError("scheduler: the state must be a dictionary of numbers and arrays, by name.")
 
 
-def _points(points: Any, shape: tuple[int, int]) -> np.ndarray:
+def _points(points: Any, most: int, names: int) -> np.ndarray:
     points = np.array(points, float)
-    if points.shape != shape:
+    if points.ndim != 2 or points.shape[1] != names or not 0 < len(points) <= most:
         raise RunError(
-            f"scheduler: expected points of shape {shape}, a row for each member and a column for "
-            f"each searched name, got {points.shape}."
+            f"scheduler: expected points with a row for each of 1 to {most} members, as population "
+            f"allows, and a column for each of the {names} searched names, got the shape "
+            f"{points.shape}."
         )
     inside = (points >= 0) & (points <= 1)
     if not inside.all():
@@ -92,16 +91,16 @@ def _points(points: Any, shape: tuple[int, int]) -> np.ndarray:
     return points
 
 
-def _decision(decision: Any, shape: tuple[int, int]) -> Decision:
+def _decision(decision: Any, before: int, most: int, names: int) -> Decision:
     if not isinstance(decision, Decision):
         raise RunError("scheduler: update must return its state and an evosweep.Decision.")
-    members = np.arange(shape[0])
+    points, known = _points(decision.points, most, names), np.arange(NEW, before)
     for name in ("parent", "hp_parent"):
         named = np.asarray(getattr(decision, name))
-        if named.shape != members.shape or named.dtype == bool or not np.isin(named, members).all():
+        if named.shape != (len(points),) or named.dtype == bool or not np.isin(named, known).all():
             raise RunError(
-                f"scheduler: {name} must name one of the members 0 to {members[-1]} for each "
-                f"member, got {named.tolist()}."
+                f"scheduler: {name} must name one of the members 0 to {before - 1}, or {NEW} for "
+                f"none, for each of the {len(points)} rows of points, got {named.tolist()}."
             )
     parent, hp_parent = np.array(decision[:2], np.int64)
-    return Decision(parent, hp_parent, _points(decision.points, shape))
+    return Decision(parent, hp_parent, points, str(decision.reason))

@@ -4,23 +4,18 @@ The noise is how far members move against each other from one generation to the 
 the luck of the episodes, and also a policy's ups and downs, which more episodes would not remove.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from evosweep.core.errors import InputError
 from evosweep.core.ranking import best_first
 from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
-from evosweep.core.settings import Count, Fraction, Number, section
+from evosweep.core.settings import Fraction, Number
 from evosweep.core.space import Space
 from evosweep.schedulers import SchedulerConfig
-from evosweep.schedulers._teams import in_teams
 
 Multiple = Annotated[Number, Field(ge=0)]  # of the noise
-
-_FEWEST_TEAMS = 4
-_FOUNDING_GAIN = 2  # noises; a smaller lead earns a member no place before the others
 
 
 class Config(SchedulerConfig):
@@ -30,53 +25,9 @@ class Config(SchedulerConfig):
     gap: Multiple
     gain: Multiple
     step: Fraction
-    team_size: Count
-    solo_generations: Count
-
-    @classmethod
-    def complete(cls, config: dict[str, Any]) -> dict[str, Any]:
-        members, warm_up = (_count(config.get(key)) for key in ("population", "warmup_generations"))
-        sizes = (4, 2) if section(config, "learner").get("kind") == "ppo" else ()
-        fitting = (n for n in sizes if members % n == 0 and members >= n * _FEWEST_TEAMS)
-        usual = {"team_size": next(fitting, 1), "solo_generations": warm_up}
-        own = config["scheduler"]
-        return config | {
-            "scheduler": own | {k: x for k, x in usual.items() if own.get(k) == "auto"}
-        }
-
-
-def _count(value: Any) -> int:
-    """At least 1. What is no count at all is refused later, under its own name."""
-    return int(value) if isinstance(value, int | float) and 1 < value < np.inf else 1
 
 
 def build(config: Config, space: Space, population: int) -> Scheduler:
-    alone, (teams, left_over) = (
-        _selecting(config, space, population),
-        divmod(population, config.team_size),
-    )
-    if left_over:
-        raise InputError(
-            f"scheduler.team_size: {config.team_size} does not divide population={population}."
-        )
-    if config.team_size == 1:
-        return alone
-
-    def found(state: SchedulerState, scores: np.ndarray) -> tuple[SchedulerState, np.ndarray]:
-        """The protected, then those who have clearly learned, then the others in their order."""
-        fitness, members = state["last"], np.arange(population)
-        has_learned = fitness - state["untrained"] > _FOUNDING_GAIN * _noise(state, scores)
-        is_protected = members < int(config.protected_fraction * teams)
-        order = np.lexsort([np.where(has_learned, -fitness, np.inf), ~is_protected])
-        # A team moves further in a generation than a member did, so its noise is measured anew.
-        anew = {"last": np.full(teams, np.nan), "variance": np.array(np.nan)}
-        return state | anew, np.resize(order[np.isfinite(fitness[order])], teams)
-
-    among = _selecting(config, space, teams)
-    return in_teams(alone, among, found, config.team_size, config.solo_generations)
-
-
-def _selecting(config: Config, space: Space, population: int) -> Scheduler:
     protected = np.arange(population) < int(config.protected_fraction * population)
 
     def init(rng: np.random.Generator, size: int) -> tuple[SchedulerState, np.ndarray]:

@@ -1,5 +1,6 @@
 """Replay: fresh members train on the hyperparameters of a recorded champion's ancestors."""
 
+import itertools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from evosweep.core.settings import Hyperparameter, as_kind
 from evosweep.core.space import Space, choices_for, is_label
 from evosweep.record import endings, layout
 from evosweep.record.reader import Run, load_run
-from evosweep.record.standings import turn_by_turn
+from evosweep.record.standings import blocks_in
 from evosweep.schedulers import SchedulerConfig
 
 logger = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
 
 def length_of(run: Run) -> int:
     """The generations in which a lone member trains as long as the champion's ancestors did."""
-    return len(turn_by_turn(run.schedule()))
+    return int(blocks_in(run.schedule()).sum())
 
 
 def _finished_run(source: object) -> Run:
@@ -139,11 +140,14 @@ def _schedule_of(run: Run) -> dict[str, list[Any]]:
 def _block_by_block(run: Run) -> pd.DataFrame:
     """The record has a generation's first values, and they fall on with each of its blocks."""
     schedule = run.schedule()
-    rows, scaled = turn_by_turn(schedule).copy(), scaled_in(run.config)
-    if layout.BLOCKS not in schedule or not scaled:
+    counts, scaled = blocks_in(schedule), scaled_in(run.config)
+    rows = schedule.loc[schedule.index.repeat(counts)].copy()
+    if not (run.config["scoring_share"] and scaled):
         return rows
     trained = run.members.groupby("generation")[layout.TRAIN + "env_steps"].sum()
-    times = zip(endings.as_trained(run), schedule[layout.BLOCKS], trained, strict=False)
+    skipped = schedule["generation"].iloc[0] - 1  # by a line that began with new weights
+    plans = itertools.islice(endings.as_trained(run), skipped, None)
+    times = zip(plans, counts, trained.iloc[skipped:], strict=False)
     starts = [
         (plan, began, began._replace(env_steps=began.env_steps + block * steps // blocks))
         for (plan, began), blocks, steps in times

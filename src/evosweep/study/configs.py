@@ -157,7 +157,7 @@ def composed(trial: Trial, find: Callable[[Trial], Path]) -> dict[str, Any]:
         return config
     config["generations"] = length = length_of(source)
     # It anneals as far as the champion's ancestors had, who may not have trained to the end.
-    *_, reached = standings(source, len(source.schedule()))
+    *_, reached = standings(source, source.summary["champion"]["generation"])
     share = endings.plan_of(source.config).annealed_share(reached)
     if share and not config["anneal_generations"]:
         config["anneal_generations"] = min(max(round(length / share), 1), MAX_GENERATIONS)
@@ -179,7 +179,7 @@ def _constant_values(run: Run) -> dict[str, Any]:
     columns = (str(column) for column in schedule if str(column).startswith(layout.HP))
     values = {column.removeprefix(layout.HP): schedule[column] for column in columns}
     return {
-        name: _before_annealing(series, endings.factors(run, name)[: len(series)])
+        name: _before_annealing(series, endings.factors(run, name)[schedule["generation"] - 1])
         if name in scaled
         else series.tolist()[-1]
         for name, series in values.items()

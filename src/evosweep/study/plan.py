@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from evosweep.core.errors import InputError
 from evosweep.core.plan import StopRules
+from evosweep.core.scheduler import follows_budget
 from evosweep.record import endings, retraining
 from evosweep.record.files import is_locked
 from evosweep.record.identity import Code, compare, setting_changes
@@ -130,6 +131,8 @@ def _step_from(stored: Stored, wanted: Inputs) -> Step:
     if done > end:
         return Step(Action.TRAIN, f"{done} generations are done, and a run is never shortened")
     plan, saved = endings.plan_of(config), stored.checkpoints()
+    if follows_budget(config) and endings.plan_of(stored.run.config).limits != plan.limits:
+        return Step(Action.TRAIN, f"{changes}, and the scheduler plans by the budget")
     if stored.is_finished and done == end and not endings.goes_back(stored.run, plan, saved):
         if stored.run.summary["champion"]["episodes"] != config["eval"]["episodes"]:
             return Step(Action.SCORE, changes, stored)

@@ -21,7 +21,7 @@ from evosweep.record.layout import MANIFEST
 from evosweep.record.reader import load_run, newest_record
 from evosweep.run.folder import Choice, Consent, choose, existing_run, free_folder, is_finished
 from evosweep.run.identity import identify
-from evosweep.run.prepare import build_job, layout_for
+from evosweep.run.prepare import build_job
 from evosweep.sweep.jobs import Job
 
 
@@ -135,8 +135,9 @@ def _cost(resolved: Resolved, runs_here: bool) -> Cost:
         return Cost(None, None, None)
     # Of other machines, only what the config asks for is known.
     asked = [count for count in (config.devices, config.devices_per_member) if count != "auto"]
-    layout = layout_for(config, jax.device_count() if runs_here else max([1, *asked]))
-    job = build_job(resolved, Layout(1, 1))  # the state's shapes are the same on any layout
+    job = build_job(resolved, jax.device_count() if runs_here else max([1, *asked]), runs_here)
+    layout = job.layout
+    assert isinstance(layout, Layout)
     if runs_here:
         check_fits(job.abstract_state, layout)
 

@@ -121,6 +121,7 @@ def _metrics(
     parts = [
         _statistics(members[columns].rename(columns=_key)),
         diverged.to_frame("fitness/diverged"),
+        members.groupby(level=0).size().to_frame("members"),
         members[["training_steps", "scoring_steps"]].groupby(level=0).last(),
     ]
     if len(candidates):

@@ -25,7 +25,7 @@ TABLE_ROWS = 5_000
 _EDITION = 2  # raised when trackers get more of a record, so that `sync` sends it again
 _REDRAW_SECONDS = 60
 _COLUMNS = ("generation", "member", "fitness")
-_LINEAGE = ("parent", "hp_parent", layout.TURN, "env_steps")
+_LINEAGE = ("parent", "hp_parent", "turn", "env_steps", layout.REASON)
 _RECORD = (
     *(layout.CONFIG, layout.WANDB, layout.SCHEDULE, *layout.GROWING_TABLES),
     *(layout.MANIFEST, layout.SUMMARY),  # last, because they say what the others are

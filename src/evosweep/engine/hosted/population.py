@@ -22,6 +22,7 @@ from evosweep.core.keys import Purpose, host_seed
 from evosweep.core.learner import ENV_STEPS, Episodes, Mean, Metric, Sum
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best_first
+from evosweep.core.scheduler import NEW
 from evosweep.engine.hosted.team import Host, Origin, Team
 from evosweep.engine.population import DamagedCheckpoint, Outcome, Progress, Values
 from evosweep.record.files import files_in, write_bytes
@@ -148,7 +149,7 @@ class HostedPopulation:
         check: Callable[[], bool],
         start_from: SavedTrainer | None = None,
     ) -> None:
-        self.team, self._plan, self._start_from = team, plan, start_from
+        self.team, self.plan, self._start_from = team, plan, start_from
         self._check = cache(check)
 
     def check(self) -> None:
@@ -160,15 +161,9 @@ class HostedPopulation:
         return {}
 
     def initialize(
-        self, restored: Members | None, generation: int, hp: Values
+        self, restored: Members | None, generation: int, size: int, hp: Values
     ) -> tuple[Members, int]:
-        def new(number: int) -> Member:
-            seed = host_seed(self._plan.seed, Purpose.INIT, generation, number)
-            seed, _, saved = self._start_from or (seed, None, None)
-            own = _values_of(hp, number)
-            return Member(Origin(seed, own), own, saved)
-
-        return restored or list(map(new, range(self._plan.population))), 0
+        return restored or [self._new(generation, number, hp) for number in range(size)], 0
 
     def is_whole(self, restored: Members) -> bool:
         return True
@@ -183,23 +178,29 @@ class HostedPopulation:
         parent: np.ndarray,
         hp: Values,
         to_beat: float,
-        in_teams: bool = False,
+        blocks: range | None = None,
     ) -> tuple[Members, Outcome]:
         heirs = [set(np.flatnonzero(parent == number).tolist()) for number in range(len(state))]
+        numbered = blocks or range(generation, generation + 1)
 
-        def advance_member(number: int, source: int, host: Host) -> _Trained:
-            result = self._train(generation, number, source, state, _values_of(hp, number), host)
-            heirs[source].remove(number)
-            if not heirs[source]:
-                self._discard(generation - 1, source)
+        def advance_member(number: int, row: int, host: Host) -> _Trained:
+            source = self._new(generation, number, hp) if row == NEW else state[row]
+            given = source, row == number, _values_of(hp, number)
+            result = self._train(generation, numbered, number, *given, host)
+            if row != NEW:
+                heirs[row].remove(number)
+                if not heirs[row]:
+                    self._discard(generation - 1, row)
             return result
 
         for number in set(range(len(state))) - set(parent.tolist()):
             self._discard(generation - 1, number)
+        self.team.drop(range(len(parent), len(state)))
         results = self.team.share_out(
             [partial(advance_member, *x) for x in enumerate(parent.tolist())]
         )
-        return [result.member for result in results], _outcome(results, self._plan.fitness_episodes)
+        outcome = _outcome(results, self.plan.fitness_episodes)
+        return [x.member for x in results], outcome._replace(blocks=len(blocks) if blocks else None)
 
     def policy(self, state: Members, member: int, policy_index: int) -> SavedTrainer:
         chosen = state[member]
@@ -207,7 +208,7 @@ class HostedPopulation:
         return SavedTrainer(chosen.origin.seed, chosen.hp, chosen.saved)
 
     def score(self, weights: SavedTrainer, episodes: int, purpose: Purpose, index: int) -> Episodes:
-        seed = host_seed(self._plan.seed, purpose, index)
+        seed = host_seed(self.plan.seed, purpose, index)
 
         def score_apart(host: Host) -> list[float]:
             host.make(_APART, Origin(weights.seed, weights.hp), weights.folder)
@@ -227,7 +228,7 @@ class HostedPopulation:
     def save(self, folder: Path, state: Members, progress: Mapping[str, Any]) -> None:
         """Of those who have heirs or may be finalists. Their files move, and `state` follows."""
         reached = Progress.from_json(dict(progress))
-        fittest = best_first(reached.fitness)[: self._plan.champion.finalists]
+        fittest = best_first(reached.fitness)[: self.plan.champion.finalists]
         needed = {*reached.decision.parent.tolist(), *fittest.tolist()}
         members = [member if number in needed else None for number, member in enumerate(state)]
         state[:] = save_members(folder, members, progress)
@@ -246,35 +247,48 @@ class HostedPopulation:
     def _discard(self, generation: int, number: int) -> None:
         shutil.rmtree(self._scratch(generation, number), ignore_errors=True)
 
+    def _new(self, generation: int, number: int, hp: Values) -> Member:
+        seed = host_seed(self.plan.seed, Purpose.INIT, generation, number)
+        seed, _, saved = self._start_from or (seed, None, None)
+        own = _values_of(hp, number)
+        return Member(Origin(seed, own), own, saved)
+
     def _train(
         self,
         generation: int,
+        blocks: range,
         number: int,
-        parent: int,
-        before: Members,
+        source: Member | None,
+        is_own: bool,
         hp: Mapping[str, Any],
         host: Host,
     ) -> _Trained:
-        """One member inherits, trains, is scored and is saved."""
-        plan, source = self._plan, before[parent]
+        """One member goes on from `source`, trains, is scored and is saved."""
+        plan = self.plan
         if source is None:
             host.drop(number)
             return _Trained()
         # A clone has its parent's seed, in case `__init__` makes something that is never saved.
-        origin = source.origin if parent == number else Origin(source.origin.seed, hp)
+        origin = source.origin if is_own else Origin(source.origin.seed, hp)
         saved = self._scratch(generation, number)
         try:
-            if parent != number or not host.holds(number):
+            if not (is_own and host.holds(number)):
                 host.make(number, origin, source.saved)
-            seed = host_seed(plan.seed, Purpose.TRAIN, generation, number)
-            metrics = host.train(number, seed, hp, plan.steps_per_generation)
+            seeds = [host_seed(plan.seed, Purpose.TRAIN, block, number) for block in blocks]
+            metrics = [host.train(number, seed, hp, plan.steps_per_generation) for seed in seeds]
             # One seed for all, so that members are compared on the same episodes.
             seed = host_seed(plan.seed, Purpose.FITNESS, generation)
             scores = host.score(number, seed, plan.fitness_episodes)
             host.save(number, saved)
         except (Failure, InputError) as failure:
             return _Trained(failure=str(failure))
-        return _Trained(Member(origin, hp, saved), scores, metrics, _unless_finite(scores))
+        return _Trained(Member(origin, hp, saved), scores, _joined(metrics), _unless_finite(scores))
+
+
+def _joined(blocks: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for block in blocks for name in block)
+    values = {name: [block[name] for block in blocks if name in block] for name in names}
+    return {name: sum(x) if name == ENV_STEPS else sum(x) / len(x) for name, x in values.items()}
 
 
 def _values_of(hp: Values, member: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
@@ -158,7 +158,7 @@ class Host:
 
 
 class Team:
-    """The workers of a run, not a team of members. Nothing is started before it is needed.
+    """The workers of a run. Nothing is started before it is needed.
 
     Args:
         seconds: The longest that one call of a trainer's method may take.
@@ -193,12 +193,17 @@ class Team:
                 results[index] = tasks[index](self._hosts[first])
 
         self._is_working = True
-        working = [self._threads.submit(work, first) for first in range(count)]
+        working = [self._threads.submit(work, first) for first in range(min(count, len(tasks)))]
         wait(working)  # for all, even if one has raised: a host serves one thread at a time
         self._is_working = False
         for done in working:
             done.result()
         return [results[index] for index in range(len(tasks))]
+
+    def drop(self, places: Iterable[int]) -> None:
+        """Frees the instances that are named after those places in a list of tasks."""
+        for place in places:
+            self._hosts[place % len(self._hosts)].drop(place)
 
     def twice(self, task: Callable[[Host], T]) -> list[T]:
         """In two processes, so that the results agree in nothing that is only one process's."""

@@ -1,0 +1,187 @@
+"""One member for as long as it improves, and a trial of others when it does not.
+
+While a learner is limited by its steps, a population only divides them. So the *line* starts alone
+at the defaults, and costs nothing against a single run. Once its fitness levels off, or has not
+begun to rise, steps are cheap and the values are the limit. It then branches: challengers take its
+weights, or new ones, and values from all over the space. Successive halving leaves one member,
+which is the line from then on. The unchanged line, in row 0, stays until the last round.
+
+Time is the share of the budget that is spent.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from evosweep.core.ranking import best_first
+from evosweep.core.scheduler import (
+    COST,
+    NEW,
+    SPENT,
+    Decision,
+    Scheduler,
+    SchedulerState,
+    stratified,
+)
+from evosweep.core.space import Space
+from evosweep.schedulers import SchedulerConfig
+
+TRIAL = 0.3  # how long one takes
+LAST_TRIAL = 0.55  # when the last may begin, so that its winner has time to itself
+PATIENCE = 0.2  # with a line that has not begun to learn
+SMALL_GAIN = 0.1  # of the line's whole gain, in the time of a trial
+MOST_MEMBERS = 8  # in a trial, unless more cost nothing
+FEWEST_SCORES = 4  # from which a trend is told
+
+LEVELLED = "the fitness had levelled off"
+NOT_BEGUN = "the fitness had not begun to rise"
+DIVERGED = "no fitness was finite"
+FREE = "more members take no more time"
+
+# The rows that get new weights. Those of a line that has learned nothing may be what holds it back.
+_NEW_WEIGHTS = {DIVERGED: slice(None), NOT_BEGUN: slice(1, None, 2)}
+
+
+class Config(SchedulerConfig):
+    pass
+
+
+class State(NamedTuple):
+    """What is kept from one generation to the next.
+
+    Attributes:
+        free: How many members cost no more than one.
+        untrained: The first fitness.
+        times: Those of the generations since the last trial began or ended.
+        fitness: For each of those, a row of the members that are left.
+        rounds: When each remaining round of a trial ends.
+        losses: For how many generations in a row no fitness has been finite.
+    """
+
+    free: np.ndarray
+    untrained: np.ndarray
+    times: np.ndarray
+    fitness: np.ndarray
+    rounds: np.ndarray
+    losses: np.ndarray
+
+
+def build(config: Config, space: Space, population: int) -> Scheduler:
+    def init(rng: np.random.Generator, free: int) -> tuple[SchedulerState, np.ndarray]:
+        nothing = np.empty(0)
+        state = State(np.array(free), np.array(np.nan), nothing, nothing, nothing, np.array(0))
+        return _anew(state, free, now=0)._asdict(), rng.uniform(size=(free, len(space)))
+
+    def update(
+        may_decide: bool,
+        rng: np.random.Generator,
+        given: SchedulerState,
+        points: np.ndarray,
+        fitness: np.ndarray,
+        generation: int,
+    ) -> tuple[SchedulerState, Decision]:
+        state = _observed(State(*(given[x] for x in State._fields)), float(given[SPENT]), fitness)
+        members = trial_size(int(state.free), population, float(given[COST]))
+        decision = Decision.unchanged(points)
+        # A single loss may be bad luck. After a third, new weights have not helped.
+        if state.losses == (1 if np.isnan(state.untrained) else 2) and population > 1:
+            state, decision = _branch(rng, state, points, 0, members, DIVERGED)
+        elif may_decide and space and not state.losses:
+            state, decision = _decide(rng, state, points, members)
+        return state._asdict(), decision
+
+    return Scheduler(space, init, partial(update, True), warm_up=partial(update, False))
+
+
+def trial_size(free: int, population: int, cost: float) -> int:
+    """The most members that can each have a generation in the first round."""
+    members = free
+    while 2 * members <= min(population, MOST_MEMBERS):
+        if members > 1 and 2 * members * cost > TRIAL / _rounds(2 * members, free):
+            break
+        members *= 2
+    return members
+
+
+def stall(times: np.ndarray, fitness: np.ndarray, untrained: float) -> str:
+    """Why a line should branch, if it should, by a straight line through its later scores."""
+    used = np.isfinite(fitness) & (times >= (times[0] + times[-1]) / 2)
+    if used.sum() < FEWEST_SCORES or not np.ptp(times[used]) or times[-1] > LAST_TRIAL:
+        return ""
+    x, y = times[used] - times[used].mean(), fitness[used] - fitness[used].mean()
+    slope = x @ y / (x @ x)
+    scatter = np.sqrt(((y - slope * x) ** 2).sum() / (len(x) - 2))
+    error, gained = scatter / np.sqrt(x @ x), fitness[used].mean() - untrained
+    if gained > 2 * scatter:
+        return LEVELLED if (slope + error) * TRIAL < SMALL_GAIN * gained else ""
+    return NOT_BEGUN if times[-1] >= PATIENCE and slope <= 2 * error else ""
+
+
+def standing(fitness: np.ndarray) -> np.ndarray:
+    """Each member's mean over a trial. Late scores count most, since new values take a while."""
+    is_finite, weights = np.isfinite(fitness), np.arange(1, len(fitness) + 1) ** 2
+    worst = fitness.min(where=is_finite, initial=np.inf)
+    means = np.average(np.where(is_finite, fitness, worst), 0, weights)
+    return np.where(is_finite[-1], means, np.nan)
+
+
+def _observed(state: State, now: float, fitness: np.ndarray) -> State:
+    finite = fitness[np.isfinite(fitness)]
+    # Where the budget has been raised, all that is past has become a smaller share of it.
+    scale = now / state.times[-1] if state.times.size and now < state.times[-1] else 1
+    is_first = np.isnan(state.untrained) and finite.size
+    return state._replace(
+        untrained=np.array(np.median(finite)) if is_first else state.untrained,
+        times=np.append(state.times * scale, now),
+        fitness=np.vstack([state.fitness, fitness]),
+        rounds=state.rounds * scale,
+        losses=np.array(0 if finite.size else state.losses + 1),
+    )
+
+
+def _decide(
+    rng: np.random.Generator, state: State, points: np.ndarray, members: int
+) -> tuple[State, Decision]:
+    now, unchanged = state.times[-1], Decision.unchanged(points)
+    if state.rounds.size and now < state.rounds[0]:
+        return state, unchanged
+
+    order = best_first(standing(state.fitness))
+    if state.rounds.size > 1:
+        kept = [0, *order[order != 0][: len(points) // 2 - 1]]
+        state = state._replace(fitness=state.fitness[:, kept], rounds=state.rounds[1:])
+        return state, unchanged.select(kept, "the line and the best challengers went on")
+
+    winner = order[0]
+    if len(points) > 1 and state.free == 1:
+        who = "a challenger had won" if winner else "no challenger had beaten the line"
+        return _anew(state, 1, now), unchanged.select([winner], who)
+    if members > 1 and (
+        reason := stall(state.times, state.fitness[:, winner], float(state.untrained))
+    ):
+        return _branch(rng, state, points, winner, members, reason)
+    if state.free > 1:
+        return _branch(rng, state, points, winner, int(state.free), FREE)
+    return state, unchanged
+
+
+def _branch(
+    rng: np.random.Generator, state: State, points: np.ndarray, line: int, members: int, reason: str
+) -> tuple[State, Decision]:
+    decision = Decision.unchanged(points).select([line] * members, reason)
+    decision.points[1:] = stratified(rng, rng.uniform(size=decision.points[1:].shape))
+    decision.hp_parent[1:] = NEW
+    decision.parent[_NEW_WEIGHTS.get(reason, slice(0))] = NEW
+    return _anew(state, members, state.times[-1]), decision
+
+
+def _anew(state: State, members: int, now: float) -> State:
+    """With no scores yet, and the rounds of a trial if there are several members."""
+    count = _rounds(members, int(state.free)) if members > 1 else 0
+    rounds = np.linspace(now, now + TRIAL, count + 1)[1:]
+    return state._replace(times=np.empty(0), fitness=np.empty((0, members)), rounds=rounds)
+
+
+def _rounds(members: int, free: int) -> int:
+    return max(round(np.log2(members / free)), 1)
