@@ -17,8 +17,8 @@ run_dir: null  # the run's folder, in place of runs/<study>/<learner>-<scheduler
 init_policy: null  # a run folder, from whose champion every member starts
 seed: 0  # decides all that is random in the run
 fitness_episodes: 16  # the most that a member is scored on in a generation
-fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the members' order is clear
-scoring_share: auto  # the most of all steps that scoring takes: 0.1 for a lone member under a budget, else null
+fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the order of a steady population is clear
+scoring_share: auto  # the most of all steps that scoring takes: under a budget 0.1, unless a named scheduler has several members
 first_draw: spread  # one member at the learner's defaults, the others spread evenly; or uniform
 
 champion:

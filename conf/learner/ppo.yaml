@@ -4,7 +4,7 @@ defaults:
   - _self_
   - /scheduler: auto
 
-population: 16  # members that train side by side
+population: 16  # how many members train; with the default scheduler, the most
 generations: 30  # how often they train and are scored; raising it continues a finished run
 steps_per_generation: 10  # the learner's steps between two scorings
 warmup_generations: 2  # nobody inherits after these first ones

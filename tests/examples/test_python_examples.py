@@ -42,5 +42,5 @@ def test_the_notebook_shows_progress_summary_curves_and_comparison(monkeypatch):
     assert "image/png" in plotted[0]
     # The noise in the targets has a variance of 0.09.
     assert -0.12 < float(re.search(r"'return_mean': (\S+),", evaluated[0]["text/plain"])[1]) < -0.08
-    assert re.search(r"noise_aware +2 .*random +2 ", compared[-1]["text/plain"], re.DOTALL)
+    assert re.search(r"branching +2 .*random +2 ", compared[-1]["text/plain"], re.DOTALL)
     assert len(list(Path("runs/default").iterdir())) == 4

@@ -43,8 +43,7 @@ def test_only_what_a_resume_and_the_finalists_need_is_kept(tmp_path, monkeypatch
 
     assert run.members["train.saved"].max() <= 2 * POPULATION + 1 + 2 * FINALISTS
     assert len(list(run.path.glob("checkpoints/*/members/*"))) < POPULATION
-    # The leaders of the best generations, and the last one's others that were finalists.
-    assert FINALISTS <= len(list(run.path.glob("policies/*"))) <= 1.5 * FINALISTS
+    assert len(list(run.path.glob("policies/*"))) == FINALISTS
 
 
 @pytest.mark.slow

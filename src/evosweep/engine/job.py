@@ -55,6 +55,11 @@ class Job:
     def follows_budget(self) -> bool:
         return follows_budget(self.config)
 
+    @property
+    def fewest_members(self) -> int:
+        may_shrink = self.follows_budget or self.config["scheduler"]["name"] == "custom"
+        return 1 if may_shrink else self.plan.population
+
     def blocks(self, before: Standing, size: int) -> range | None:
         """However many members there are, together they train as long as `population` would."""
         first, count = before.blocks + 1, self.plan.population // size

@@ -92,7 +92,10 @@ class Finalists:
         so_far = {entry: x for entry, x in self._leaders.items() if entry.generation <= last}
         if self._choice.history:
             return list(so_far)
-        return strongest(so_far, self._choice.finalists)
+        count = self._choice.finalists
+        # One more, since the newest is no earlier one if the run ends now. So the strongest is
+        # always there, to stand in for the champion until the run has one.
+        return strongest(so_far, count - min(math.ceil(count / 2), self._job.fewest_members) + 1)
 
     def consider(self, state: State, progress: Progress, hp: Values) -> None:
         """Keeps the generation's fittest, if it may still be needed, in place of a weaker one."""

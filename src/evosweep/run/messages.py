@@ -33,6 +33,7 @@ from evosweep.run.overview import GENERATIONS_IN_PACE, amounts, clock, generatio
 
 logger = logging.getLogger(__name__)
 
+_USUAL_POPULATION = 16
 _CALLBACK = "the callback; to go on, resume it without that"
 
 
@@ -104,7 +105,10 @@ def _growth(job: Job) -> str:
     if plan.scoring_share:
         return f"{text} Scoring takes about {plan.scoring_share:.0%} of the steps at most."
     steps = count(plan.population * plan.steps_per_generation, "step")
-    return f"{text} In each generation, the members share {steps} of the learner."
+    text = f"{text} In each generation, the members share {steps} of the learner."
+    if plan.population <= _USUAL_POPULATION or job.first_size > 1:
+        return text
+    return f"{text} To train all {plan.population} side by side, set scheduler=noise_aware."
 
 
 def _division(config: Config) -> str:
