@@ -1,7 +1,7 @@
 """One member with the defaults, on tasks that have published scores.
 
 Each run has a core to itself. Its folder and a line in `results.jsonl` stay in the output folder,
-so the same command goes on after a stop. All runs together take about four hours of one core.
+so the same command goes on after a stop. All runs together take about three hours of one core.
 """
 
 import argparse
@@ -120,8 +120,16 @@ def rows(cases: Sequence[Case], folder: Path) -> Iterator[list[str]]:
                 f"{statistics.median(run['cpu_seconds'] for run in runs) / 60:.1f}",
                 ", ".join(map(rounded, returns)),
                 f"**{rounded(median)}**",
+                rounded(statistics.median(last_return(folder / run["run"]) for run in runs)),
                 *(beside(median, published) for published in (case.must_reach, case.aim)),
             ]
+
+
+def last_return(path: Path) -> float:
+    """That of the policy with which the run ended, in the race of its finalists."""
+    summary = evosweep.load_run(path).summary
+    finalists = summary["champion"]["finalists"]
+    return next(x["fitness_mean"] for x in finalists if x["generation"] == summary["generations"])
 
 
 def beside(median: float, published: float | None) -> str:
@@ -140,8 +148,8 @@ def main() -> None:
     cases = [case for case in CASES if re.search(arguments.only, f"{case.learner}-{case.task}")]
     arguments.out.mkdir(parents=True, exist_ok=True)
     train_missing(cases, arguments.out)
-    header = "Learner", "Task", "Steps", "Minutes", "Seeds 0, 1, 2", "Median", "Target", "Aim"
-    print_table("Published scores", header, rows(cases, arguments.out))
+    header = "Learner", "Task", "Steps", "Minutes", "Seeds 0, 1, 2", "Median", "Last"
+    print_table("Published scores", [*header, "Target", "Aim"], rows(cases, arguments.out))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,17 @@
 """How often the report names a winner, in simulated studies."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
-from analysis.records import in_memory
+from analysis.records import in_memory, write_run
 from scipy import stats
 
 from evosweep.analysis import statistics
-from evosweep.analysis.pages import verdict
+from evosweep.analysis.comparison import compare
+from evosweep.analysis.pages import verdict, worth
+from evosweep.analysis.results import load_results
 
 SCORES = {
     "normal": lambda rng, size: rng.normal(size=size),
@@ -100,3 +103,27 @@ def test_the_widest_gap_s_p_value_is_that_of_all_shuffles():
     found = statistics.family_p_values({"env": arms}, pairs)
     expected = np.mean(np.array(widest) >= widest[0] - 1e-9)
     assert found[pairs[0]] == min(found.values()) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("scores", "answer"),
+    [
+        ([5, 6, 7, 8, 9], "Yes for searched. It beats single with a probability of 1.00"),
+        ([-5, -4, -3, -2, -1], "No for searched. It beats single with a probability of 0.00"),
+        (
+            [0.5, 1.5, 2.5, 3.5, 4.5],
+            "Not shown for searched. It beats single with a probability of 0.60",
+        ),
+    ],
+)
+def test_the_report_says_whether_the_search_was_worth_it(scores, answer):
+    arms = {}
+    for seed, score in enumerate(scores):
+        alone = {"scheduler": "fixed", "population": 1, "fitness": np.zeros((8, 1)), "seed": seed}
+        arms[write_run(Path(f"single-{seed}"), seed, **alone)] = "single"
+        arms[write_run(Path(f"searched-{seed}"), score, seed=seed, steps=2000)] = "searched"
+    [contest] = compare(load_results(list(arms), arms)).contests
+    [said] = worth(contest)
+    assert said.startswith(answer)
+    assert said.endswith("for 2.0 times the steps and 1.0 times the seconds.")
+    assert not worth(in_memory({"a": scores, "b": scores}).contests[0])

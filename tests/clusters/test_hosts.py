@@ -25,6 +25,17 @@ from evosweep.engine import hosts
 
 slow = pytest.mark.slow
 
+HALVING = """\
+import evosweep
+
+def update(rng, state, points, fitness, generation):
+    better = (-fitness).argsort()[: max(len(points) // 2, 1)]
+    return state, evosweep.Decision.unchanged(points).select(better)
+
+def make():
+    return evosweep.Scheduler(update=update)
+"""
+
 
 @contextlib.contextmanager
 def two_processes(machine, *config, second=()):
@@ -61,6 +72,22 @@ def test_two_processes_of_two_devices_give_what_one_of_four_gives(machine, confi
     if run.config["scheduler"]["name"] == "pbt":
         assert (run.members["parent"] != run.members["member"]).any()
 
+    assert train(*config, "run_dir=one") == 0
+    assert results(run.path) == results("one")
+
+
+@slow
+@pytest.mark.parametrize("scheduler", ["branching", "custom"])
+def test_a_population_changes_its_size_on_two_processes_as_on_one(machine, scheduler):
+    config = [*PPO, f"scheduler={scheduler}", "devices=4", "population=4", "generations=24"]
+    config += ["space.lr={low:1e-9,high:1e-8}", "warmup_generations=0"]
+    if scheduler == "custom":
+        Path("halving.py").write_text(HALVING)
+        config += ["scheduler.factory=halving.make"]
+    with two_processes(machine, *config) as processes:
+        assert exit_statuses(processes) == [0, 0]
+    [run] = runs()
+    assert set(run.members.groupby("generation").size()) == {1, 2, 4}
     assert train(*config, "run_dir=one") == 0
     assert results(run.path) == results("one")
 
