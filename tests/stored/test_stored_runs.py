@@ -203,7 +203,7 @@ def test_an_object_whose_code_was_not_recorded_goes_on_only_by_resume():
         evosweep.train(upgraded(sample), generations=3, **objects_of(sample))
 
 
-OF_0_2 = [x for x in SAMPLES if not x.startswith("format_1") and not x.endswith("/object")]
+OF_0_2 = [x for x in SAMPLES if x.startswith("release_0.2") and not x.endswith("/object")]
 
 
 def upgraded(sample):
