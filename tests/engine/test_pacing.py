@@ -1,5 +1,7 @@
 """`scoring_share`: a generation trains until it has paid for its scoring."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from tiny import results, tiny
@@ -7,9 +9,8 @@ from tiny import results, tiny
 import evosweep
 from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
-from evosweep.core.learner import Candidates, Max, Mean, Sum
+from evosweep.core.learner import Candidates, Max, Mean, Sum, joined
 from evosweep.core.plan import Standing, StopRules, rule_met
-from evosweep.engine.pacing import joined
 
 BLOCK = 32  # the steps of tiny PPO's two rollouts
 
@@ -35,6 +36,13 @@ def paced(learner, budget, *overrides, env="reach"):
 )
 def test_it_is_the_default_of_a_lone_member_under_a_budget(overrides, share):
     assert resolve(compose(overrides.split())).config.scoring_share == share
+
+
+def test_generations_of_one_episode_count_toward_an_evaluation_by_their_share():
+    plan = resolve(compose(["stop.env_steps=1e6", "eval.every=2"])).config
+    standings = [Standing(n, episodes=x) for n, x in enumerate(np.cumsum([0, *[1] * 33, 16, 16]))]
+    due = [now.generation for then, now in pairwise(standings) if plan.evaluates(then, now)]
+    assert due == [32, 35]
 
 
 def test_the_metrics_of_blocks_are_joined_for_each_member():

@@ -1,6 +1,7 @@
 """The default scheduler: on curves whose shape is known, and in whole runs."""
 
 import json
+import shutil
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from schedulers.building import SQUARE, build
-from tiny import first_with_most_members, interrupted, results, with_defaults
+from tiny import first_with_most_members, interrupted, results, stopped, with_defaults
 
 import evosweep
 from evosweep.core.scheduler import COST, NEW, SPENT
@@ -114,6 +115,7 @@ def descent(lr):
         init=lambda key, hp: 1.0,
         step=lambda key, x, hp: (x - 2 * hp["lr"] * x, {"env_steps": 1}),
         policy=lambda x: x,
+        adopt=lambda _, x: x,
         score=lambda key, x, episodes: jnp.full(episodes, -(x**2)),
     )
 
@@ -140,6 +142,13 @@ def test_a_raised_budget_goes_on_and_is_recorded_as_inexact():
     attempts = [(x["resumed_from"], x["exact"]) for x in longer.manifest["attempts"]]
     assert attempts == [(0, True), (20, False)]
     assert longer.members.iloc[: len(shorter)].equals(shorter)
+
+
+def test_without_its_init_policy_it_goes_on_but_not_as_exact():
+    source = evosweep.train(descending(0.1, "generations=1", "run_dir=source"))
+    stopped(descending(0.1, "init_policy=source", "run_dir=run"), after=2)
+    shutil.rmtree(source.path)
+    assert [x["exact"] for x in evosweep.resume("run").manifest["attempts"]] == [True, False]
 
 
 def test_a_budget_of_seconds_starts_a_member_on_each_device():

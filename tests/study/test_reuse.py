@@ -208,6 +208,14 @@ def test_annealing_continues_only_if_its_length_stays(project):
     assert results(project.folder("pbt")) == continued
 
 
+def test_a_scheduler_that_plans_by_the_budget_trains_anew_for_a_larger_one(project):
+    default = {"use": {"scheduler": "branching"}}
+    set_arms(project, pbt=default)
+    run_stages()
+    set_arms(project, pbt=default | {"generations": 6})
+    assert planned()[PBT] == ("train", "generations 4 → 6, and the scheduler plans by the budget")
+
+
 def test_a_renamed_arm_keeps_its_run_and_its_checkpoint(project):
     run_id = project.record("pbt").manifest["run_id"]
     set_arms(project, renamed={})

@@ -110,6 +110,7 @@ def choose_layout(
     batches: Mapping[str, int],
     uses_idle_devices: bool,
     processes: int = 1,
+    is_exact: bool = True,
 ) -> Layout:
     """The layout with the most devices that fits. A population is never resized to suit them.
 
@@ -117,8 +118,21 @@ def choose_layout(
         batches: The learner's sizes, by setting, that a member's devices must divide.
         uses_idle_devices: Whether `per_member="auto"` may be more than 1.
         processes: How many there are. Each gives the same number of devices.
+        is_exact: Whether the user chose the size. If a scheduler did, `devices` is only the most.
     """
-    _check_available(devices, available)
+    if devices != "auto" and devices > available:
+        raise InputError(
+            f"devices: {devices} were asked for, but JAX has {available}. On a CPU that number is "
+            "fixed by JAX's first computation, or by JAX_NUM_CPU_DEVICES."
+        )
+    if not is_exact:
+        # Idle cores share a member's work only if they are asked for, as with a named scheduler.
+        splits = devices != "auto" or processes > 1 or jax.default_backend() != "cpu"
+        most = available if devices == "auto" else devices
+        fitting = _layouts(per_member, most, population, batches, uses_idle_devices or splits)
+        fitting = [layout for layout in fitting if layout.count % processes == 0]
+        return max(fitting, key=_use, default=Layout(1, processes, is_split=False))
+
     if per_member != "auto":
         _check_per_member(per_member, devices, available, batches)
     fitting = _layouts(per_member, available, population, batches, uses_idle_devices)
@@ -137,29 +151,6 @@ def choose_layout(
             + ". Change either, or use devices=auto."
         )
     return max(fitting, key=_use)
-
-
-def fit_layout(
-    devices: DeviceCount,
-    per_member: DeviceCount,
-    *,
-    available: int,
-    population: int,
-    batches: Mapping[str, int],
-    uses_idle_devices: bool,
-    processes: int = 1,
-) -> Layout:
-    """Like `choose_layout`, for a size that the scheduler chose. So `devices` is only the most.
-
-    A member takes idle devices too, but for cores that nobody asked for: sharing small networks
-    among those costs more than it saves.
-    """
-    _check_available(devices, available)
-    is_asked = devices != "auto" or processes > 1 or jax.default_backend() != "cpu"
-    most = available if devices == "auto" else devices
-    fitting = _layouts(per_member, most, population, batches, uses_idle_devices or is_asked)
-    fitting = [layout for layout in fitting if layout.count % processes == 0]
-    return max(fitting, key=_use, default=Layout(1, processes, is_split=False))
 
 
 def _layouts(
@@ -185,14 +176,6 @@ def _layouts(
 
 def _use(layout: Layout) -> tuple[int, int]:
     return layout.count, layout.groups
-
-
-def _check_available(devices: DeviceCount, available: int) -> None:
-    if devices != "auto" and devices > available:
-        raise InputError(
-            f"devices: {devices} were asked for, but JAX has {available}. On a CPU that number is "
-            "fixed by JAX's first computation, or by JAX_NUM_CPU_DEVICES."
-        )
 
 
 def _check_per_member(

@@ -22,7 +22,7 @@ from evosweep.core.learner import HyperValues, Learner, Pool, State
 from evosweep.core.scheduler import follows_budget
 from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
-from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax, fit_layout
+from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax
 from evosweep.engine.hosted.check import check
 from evosweep.engine.hosted.population import HostedPopulation
 from evosweep.engine.hosted.team import Placement, Team, place
@@ -118,8 +118,7 @@ def _first_size(resolved: Resolved, free: int) -> int:
 
 
 def _layout_for(config: Config, available: int, members: int, is_exact: bool) -> Layout:
-    choose = choose_layout if is_exact else fit_layout
-    return choose(
+    return choose_layout(
         config.devices,
         config.devices_per_member,
         available=available,
@@ -127,6 +126,7 @@ def _layout_for(config: Config, available: int, members: int, is_exact: bool) ->
         batches=config.learner.batches(),
         uses_idle_devices=config.learner.uses_idle_devices(),
         processes=jax.process_count(),
+        is_exact=is_exact,
     )
 
 

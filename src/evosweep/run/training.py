@@ -155,12 +155,16 @@ def _start(resolved: Resolved, job: Job) -> Start:
     config = resolved.config
     with hosts.together():
         start = find_start(job)
-        if start.state is None and config.init_policy and not has_init_policy(config):
+        lacks_policy = config.init_policy and not has_init_policy(config)
+        if lacks_policy and start.state is None:
             raise InputError(
                 f"init_policy: {config.init_policy} no longer holds the policy that this run "
                 f"starts from, and the run has no checkpoint. Say where it is now, as "
                 f"init_policy=FOLDER."
             )
+    if lacks_policy and job.fewest_members < config.population:
+        doubt = "init_policy is gone, so any new members start from random weights"
+        return start._replace(exact=False, doubts=(*start.doubts, doubt))
     return start
 
 
