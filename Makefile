@@ -34,8 +34,10 @@ lint: install
 	$(VENV)/bin/lint-imports
 
 # The quick tests compile for far longer than they compute. The slow ones run optimized code.
+# XLA's older emitters take half the time, and a jaxlib that lacks them ignores that option.
 QUICK_TO_COMPILE := JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
-	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_parallel_codegen_split_count=1'
+	XLA_FLAGS='--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_parallel_codegen_split_count=1 \
+	--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters'
 
 # Side by side, since mypy keeps only one core busy.
 test: install

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -62,8 +63,14 @@ def _own_working_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _room_for_compiled_code():
-    """Linux allows a process 65,530 mappings, and a run's kernels take thousands."""
-    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > 40_000:
+    """Linux allows a process 65,530 mappings, and a run's kernels take thousands.
+
+    Counting them takes longer than most tests, so it follows only those that may have compiled.
+    """
+    start = time.monotonic()
+    yield
+    was_long = time.monotonic() - start > 0.5
+    if was_long and MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > 40_000:
         sys.modules["jax"].clear_caches()
         gc.collect()
 

@@ -78,6 +78,7 @@ def point(chart, share):
     return chart.locator(".hovertext .line")
 
 
+@pytest.mark.slow
 def test_the_table_leads_to_a_run_s_hyperparameters_and_back(study, visit):
     page = visit(study, scripts=False)  # which would take seconds at each step
     heading, best, other = rows(page, "#comparison")

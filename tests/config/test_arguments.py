@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import importlib
 import json
 import runpy
 import subprocess
@@ -14,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import tiny
 import toy_learners
 from hypothesis import given
 from hypothesis import strategies as st
@@ -37,7 +37,7 @@ REBUILT = {
     "small": np.arange(6, dtype=np.int8).reshape(2, 3),
     "on_device": jnp.array([0.1, 0.2]),
     "scalar": np.float32(0.1),
-    "named": [HTTPStatus.OK, dict, jax.nn.relu, jnp.bfloat16, tiny.values],
+    "named": [HTTPStatus.OK, dict, jax.nn.relu, jnp.bfloat16],
 }
 UNUSED = [text for text in ADDING if not text.startswith("learner")]
 
@@ -74,11 +74,13 @@ def test_a_stored_config_gives_them_back_and_resolves_to_itself():
         arrived.append(repr(params))
         return toy_learners.adding()
 
-    first = resolve(compose_with(UNUSED, {"learner": {"factory": factory, "params": REBUILT}}))
+    # As it is loaded now, since another test's factory may have had the module imported anew.
+    given = REBUILT | {"own": importlib.import_module("tiny").values}
+    first = resolve(compose_with(UNUSED, {"learner": {"factory": factory, "params": given}}))
     config = json.loads(json.dumps(first.as_dict()))
     arrived.clear()
     again = resolve(config | {"learner": config["learner"] | {"factory": factory}})
-    assert set(arrived) == {repr(REBUILT)} and again.as_dict() == config
+    assert set(arrived) == {repr(given)} and again.as_dict() == config
 
 
 _KEYS = st.text(max_size=3) | st.integers() | st.tuples(st.integers())

@@ -63,6 +63,7 @@ def test_a_small_batch_stays_one_call():
     assert lapack_ranks(jax.jit(jnp.linalg.cholesky).lower(MATRICES[..., :2, :2])) == {4}
 
 
+@pytest.mark.slow
 def test_batches_on_every_core_at_once_do_not_hang(monkeypatch):
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES")
     subprocess.run([sys.executable, "-c", CROWDED], check=True, timeout=120)

@@ -135,6 +135,7 @@ def test_ids_are_unique_and_stay_with_those_who_go_on(data, ids):
         assert all(after[parent.index(row)] == ids[row] for row in set(parent) - {-1})
 
 
+@pytest.mark.slow
 def test_a_trainers_members_do_the_same():
     climbing.copy_toys()
     config = climbing.overrides("Climber", *SCRIPTED, "trainer.workers=2", "trainer.check=false")
@@ -147,6 +148,7 @@ def test_a_trainers_members_do_the_same():
     assert climbing.results(resumed.path) == climbing.results(run.path)
 
 
+@pytest.mark.slow
 def test_members_that_take_turns_never_link_their_steps_in_the_buffer():
     job = job_of(tiny("sac", "scheduler=branching", "learner.rollout_length=1", env="counter"))
     hp = values(job)

@@ -81,6 +81,7 @@ def test_the_single_numbers_among_a_simulators_metrics_are_the_tasks():
     assert env.step(KEY, env.reset(KEY)[0], jnp.array([0.25, 0.5]))[1].info == {"reward/push": 0.75}
 
 
+@pytest.mark.slow
 def test_only_ppo_gets_a_smaller_population_and_the_command_line_wins():
     assert compose(["env=hopper"])["population"] == 4
     assert compose(["env=cheetah_run"])["learner"]["rollout_length"] == 128

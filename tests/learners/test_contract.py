@@ -47,6 +47,7 @@ def test_it_compiles_once(on_four):
     )
 
 
+@pytest.mark.slow
 def test_what_another_process_began_it_resumes_exactly(learner, on_four):
     """Python orders sets differently in each, which must not make the run seem another."""
     overrides = with_defaults(learner, "devices=4", "run_dir=parts")

@@ -42,6 +42,7 @@ def trained(job, **changed):
     return state.members, {name: metric.result() for name, metric in outcome.metrics.items()}
 
 
+@pytest.mark.slow
 def test_the_critic_has_its_own_sizes_and_actions_their_first_spread(ppo):
     model = trained(ppo, lr=0)[0].model
     assert model.actor["output"]["kernel"].shape[1:] == (8, 1)

@@ -51,6 +51,7 @@ def test_each_step_but_an_episode_s_last_is_linked_to_its_successor(learner):
     np.testing.assert_array_equal(obs[buffer.successor[goes_on]], next_obs[goes_on])
 
 
+@pytest.mark.slow
 def test_the_buffer_is_updated_in_place(job):
     def addresses(state):
         arrays = state.pool.rows, *state.pool.frames

@@ -165,6 +165,7 @@ def test_a_resume_from_elsewhere_keeps_the_hash_of_the_script_that_began_the_run
     assert evosweep.resume("run", generations=2).manifest["code"]["sources"]["began.py"] == "then"
 
 
+@pytest.mark.slow
 def test_a_doubt_lets_an_unfinished_run_go_on_but_no_finished_one_come_back(messages):
     write(reading_py=READING, peak_txt="0.25")
     interrupt([*JAX, "generations=3"])
@@ -210,6 +211,7 @@ def test_printing_from_jax_leaves_the_program_a_proof():
     assert identify(resolve(compose_with(ADDING, {"learner": learner}))).python == []
 
 
+@pytest.mark.slow
 def test_a_run_that_a_callback_ended_stands_only_for_that_callback():
     def until(last):
         return lambda report: report.generation == last

@@ -62,6 +62,7 @@ def test_no_transition_spans_a_reset_and_ends_are_told_apart(seeded):
     assert instances == 6
 
 
+@pytest.mark.slow
 def test_a_limit_on_instances_and_a_gpus_way_of_calling_change_nothing(monkeypatch):
     free, _ = on_walk(True)
     monkeypatch.setattr(requests, "shares_memory", lambda: False)

@@ -159,6 +159,7 @@ def move_data_out_of_the_deps(project):
     project.edit("tasks/toy.py", "tasks/peak.json", "peak.json")
 
 
+@pytest.mark.slow
 def test_other_hardware_retrains_nothing_and_hides_no_later_edit(project, monkeypatch):
     move_data_out_of_the_deps(project)
     set_arms(project, reads={"learner.factory": "tasks.toy.reading", "generations": 1})

@@ -65,6 +65,7 @@ def test_a_store_outside_the_working_folder_keeps_its_artifacts_and_models(store
     assert len(list(Path("../mlartifacts").rglob("weights.safetensors"))) == 2
 
 
+@pytest.mark.slow
 def test_a_copied_store_with_absolute_addresses_gets_its_runs_anew(tmp_path, in_project):
     (tmp_path / "old").mkdir()
     in_project("old")

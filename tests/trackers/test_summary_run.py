@@ -31,6 +31,7 @@ def test_a_report_is_the_summary_run_of_its_study_and_is_published_once():
         assert "report/figures/curves.png" in stored.files
 
 
+@pytest.mark.slow
 def test_the_latest_report_replaces_the_others_even_if_it_was_published_before():
     for metrics in ({"pbt": 1}, {"pbt": 2, "random": 3}, {"pbt": 1}):
         publish_report(report(metrics), "a study")
@@ -39,6 +40,7 @@ def test_the_latest_report_replaces_the_others_even_if_it_was_published_before()
     assert in_wandb.latest["pbt"] == 1
 
 
+@pytest.mark.slow
 def test_projects_that_share_the_trackers_keep_their_summaries(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setenv("WANDB_DIR", str(tmp_path))

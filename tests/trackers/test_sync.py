@@ -177,6 +177,7 @@ def test_a_continued_run_replaces_its_files_in_mlflow_but_not_a_description_of_t
     assert stored.raw.data.tags["mlflow.note.content"] == "Mine"
 
 
+@pytest.mark.slow
 def test_a_second_sync_adds_nothing_even_from_a_copy_elsewhere(synced, monkeypatch):
     monkeypatch.chdir(synced[0].path.parent)
     shutil.copytree("run", "pulled", ignore=shutil.ignore_patterns("checkpoints"))

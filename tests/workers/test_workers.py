@@ -161,6 +161,7 @@ def test_nothing_outlives_an_owner_that_is_killed_outright(start):
     eventually(lambda: has_ended(worker) and has_ended(child) and not Path(folder).exists())
 
 
+@pytest.mark.slow
 def test_a_worker_with_grace_learns_of_its_owners_death_and_is_ended_if_it_hangs(start):
     with subprocess.Popen([sys.executable, "-c", GRACIOUS_OWNER], stdout=subprocess.PIPE) as owner:
         worker, child = owner.stdout.readline().split()

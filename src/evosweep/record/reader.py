@@ -184,8 +184,8 @@ def _run_folders(top: Path) -> Iterator[Path]:
 
 
 def _parse_yaml(text: bytes) -> Any:
-    check_yaml(text)
-    return yaml.safe_load(text)
+    check_yaml(text, partial(yaml.parse, Loader=yaml.CSafeLoader))
+    return yaml.load(text, yaml.CSafeLoader)
 
 
 def _read(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
