@@ -7,6 +7,7 @@ processes may add to one file. `docs/schedulers.md` has the method.
 """
 
 import argparse
+import copy
 import dataclasses
 import itertools
 import json
@@ -45,16 +46,24 @@ class Task(NamedTuple):
     long: int  # at least five times as many, by which it has levelled off
 
 
+_REGRESSION = (
+    "learner=custom learner.factory=mistuned.Regression steps_per_generation=25 "
+    "space.lr={low:1e-5,high:1,scale:log} space.weight_decay={low:1e-6,high:0.1,scale:log} "
+    "trainer.check=false trainer.workers=1"
+)
+_RENDEZVOUS = (
+    "env=custom env.factory=examples.rendezvous.make fitness=arrived "
+    "space.reward.progress={low:0,high:1} space.reward.fuel={low:-1,high:0}"
+)
+_DENSE = "learner.conv_channels=[]"
+
 TASKS = {
+    # The default was designed on these, with seeds from 100.
     "pendulum": Task("env=pendulum", 150_000, 750_000),
-    "breakout": Task("env=breakout learner.conv_channels=[]", 300_000, 1_500_000),
-    "regression": Task(
-        "learner=custom learner.factory=mistuned.Regression steps_per_generation=25 "
-        "space.lr={low:1e-5,high:1,scale:log} space.weight_decay={low:1e-6,high:0.1,scale:log} "
-        "trainer.check=false trainer.workers=1",
-        400_000,
-        2_000_000,
-    ),
+    "breakout": Task(f"env=breakout {_DENSE}", 200_000, 1_000_000),
+    "mountain_car": Task("env=mountain_car", 150_000, 750_000),
+    "regression": Task(_REGRESSION, 400_000, 2_000_000),
+    "rendezvous": Task(_RENDEZVOUS, 100_000, 500_000),
 }
 DEFAULT, SINGLE, TPE = "default", "one run", "tpe"
 CONTENDERS = {
@@ -69,7 +78,7 @@ TPE_TRIALS = 8  # that the budget has room for, if none is pruned
 
 _SHARED = "eval.every=0 checkpoint.every=100000 champion.history=false devices=1 trackers=[]"
 _TEST_EPISODES = 256
-_programs: dict[Any, Any] = {}
+_populations: dict[Any, CompiledPopulation] = {}
 
 
 class Result(NamedTuple):
@@ -83,12 +92,13 @@ def job_for(overrides: list[str]) -> Job:
     is_own = "learner=custom" in overrides
     paced = [] if is_own else ["scoring_share=0.1", "fitness_rounds=1"]
     job = prepare(resolve_here(compose([*_SHARED.split(), *paced, *overrides])))
-    if type(job.population) is not CompiledPopulation:
+    own = job.population
+    if not isinstance(own, CompiledPopulation):
         return job
-    plan, own = job.plan, job.population
-    key = plan.learner.model_dump_json(), plan.env.model_dump_json(), own.programs.width
-    shared = _programs.setdefault(key, own.programs_for)
-    return dataclasses.replace(job, population=CompiledPopulation(plan, shared, own.width_for))
+    sections = job.plan.learner.model_dump_json(), job.plan.env.model_dump_json()
+    shared = copy.copy(_populations.setdefault((*sections, own.programs.width), own))
+    shared.plan, shared.width_for = own.plan, own.width_for
+    return dataclasses.replace(job, population=shared)
 
 
 def train(overrides: list[str], ends: Callable[[Progress], bool] = lambda _: False) -> Result:

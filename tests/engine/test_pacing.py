@@ -11,6 +11,7 @@ from evosweep.config.compose import compose
 from evosweep.config.resolve import resolve
 from evosweep.core.learner import Candidates, Max, Mean, Sum, joined
 from evosweep.core.plan import Standing, StopRules, rule_met
+from evosweep.engine.pacing import _affordable_episodes
 
 BLOCK = 32  # the steps of tiny PPO's two rollouts
 
@@ -142,3 +143,12 @@ def test_a_population_on_several_devices_keeps_to_the_share_too():
         run.members["blocks"].max() > 1 and (run.members["parent"] != run.members["member"]).any()
     )
     assert run.summary["scoring_steps"] < 0.12 * run.summary["env_steps"]
+
+
+def test_a_population_that_has_just_grown_pays_for_the_episodes_of_all_its_members():
+    plan = resolve(compose(["stop.env_steps=1e6"])).config
+    began = Standing(9, env_steps=100_000, scoring_steps=5000, episode_steps=100)
+    # Sixteen episodes of one member take 1,600 steps, which is under a tenth of 20,000.
+    now = began._replace(env_steps=120_000)
+    assert _affordable_episodes(plan, began, now, growth=1) == 16
+    assert _affordable_episodes(plan, began, now, growth=8) == 1

@@ -24,6 +24,7 @@ def advance(
     plan, population = job.plan, job.population
     assert isinstance(population, CompiledPopulation)
     parent, now, blocks = decision.parent, began, list[dict[str, Metric]]()
+    growth = len(parent) / state.size
     while not blocks or not _is_trained(plan, began, now):
         # The clock must not begin the ending in a generation that no checkpoint precedes.
         at = now if plan.is_ending(began) else now._replace(seconds=began.seconds)
@@ -37,7 +38,7 @@ def advance(
     def assess(episodes: int) -> Outcome:
         return population.assess(state, began.generation + 1, episodes, began.best_fitness)
 
-    episodes = _affordable_episodes(plan, began, now)
+    episodes = _affordable_episodes(plan, began, now, growth)
     outcome = assess(episodes)
     goal = plan.stop.fitness
     if episodes < plan.fitness_episodes and goal is not None and any(rows.fitness(outcome) >= goal):
@@ -58,13 +59,14 @@ def _is_trained(plan: Plan, began: Standing, now: Standing) -> bool:
     return is_spent or is_late or now.env_steps >= plan.next_scoring(began)
 
 
-def _affordable_episodes(plan: Plan, began: Standing, now: Standing) -> int:
+def _affordable_episodes(plan: Plan, began: Standing, now: Standing, growth: float) -> int:
     """All, if both the generation and the run have paid for them, or else one.
 
-    Any number between would be one more program to compile.
+    Any number between would be one more program to compile. `growth` is the ratio of this
+    generation's members to the last one's, whose episodes tell the cost.
     """
     assert plan.scoring_share
-    cost = plan.fitness_episodes * began.episode_steps
+    cost = plan.fitness_episodes * began.episode_steps * growth
     allowed = min(
         plan.scoring_share * (now.env_steps - began.env_steps + cost),
         plan.scoring_share * (now.env_steps + cost) - began.scoring_steps,
