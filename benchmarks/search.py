@@ -15,7 +15,7 @@ import logging
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ from evosweep.engine.checkpoint import find_start
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
-from evosweep.engine.population import Progress
+from evosweep.engine.population import Progress, Weights
 from evosweep.record.policy import read_champion
 from evosweep.record.reader import load_run
 from evosweep.run.prepare import prepare, resolve_here
@@ -55,7 +55,10 @@ _RENDEZVOUS = (
     "env=custom env.factory=examples.rendezvous.make fitness=arrived "
     "space.reward.progress={low:0,high:1} space.reward.fuel={low:-1,high:0}"
 )
+# These keep a run under a minute.
 _DENSE = "learner.conv_channels=[]"
+_SOON = "learner.exploration_steps=100_000"
+_SMALL = "learner.batch_size=64 learner.prefill_steps=1024"
 
 TASKS = {
     # The default was designed on these, with seeds from 100.
@@ -64,6 +67,12 @@ TASKS = {
     "mountain_car": Task("env=mountain_car", 150_000, 750_000),
     "regression": Task(_REGRESSION, 400_000, 2_000_000),
     "rendezvous": Task(_RENDEZVOUS, 100_000, 500_000),
+    # These were held out.
+    "reacher": Task("env=gymnax env.name=Reacher-misc", 100_000, 500_000),
+    "continuous_car": Task("env=gymnax env.name=MountainCarContinuous-v0", 150_000, 750_000),
+    "mujoco_reacher": Task("env=gymnasium env.name=Reacher-v5", 50_000, 250_000),
+    "pqn_freeway": Task(f"learner=pqn env=freeway {_DENSE} {_SOON}", 200_000, 1_000_000),
+    "sac_pendulum": Task(f"learner=sac env=pendulum {_SMALL}", 8000, 40_000),
 }
 DEFAULT, SINGLE, TPE = "default", "one run", "tpe"
 CONTENDERS = {
@@ -74,6 +83,7 @@ CONTENDERS = {
     "pbt": "scheduler=pbt",
     TPE: "scheduler=fixed population=1",
 }
+UNTRAINED = "untrained"  # the bottom of a task's scale
 TPE_TRIALS = 8  # that the budget has room for, if none is pruned
 
 _SHARED = "eval.every=0 checkpoint.every=100000 champion.history=false devices=1 trackers=[]"
@@ -107,12 +117,26 @@ def train(overrides: list[str], ends: Callable[[Progress], bool] = lambda _: Fal
         try:
             Attempt(job, find_start(job)).run(lambda progress, _: ends(progress))
             summary, (_, weights) = load_run(folder).summary, read_champion(Path(folder))
-            job.population.plan = job.plan.model_copy(update={"seed": 0})  # for the test's key
-            tested = job.population.score(weights, _TEST_EPISODES, Purpose.USER, 0)
+            score = tested(job, weights)
         finally:
             job.population.close()
-    fitness = summary["champion"]["fitness_mean"]
-    return Result(float(fitness_of(tested)), fitness, summary["env_steps"])
+    return Result(score, summary["champion"]["fitness_mean"], summary["env_steps"])
+
+
+def untrained(overrides: list[str]) -> Result:
+    job = job_for(overrides)
+    try:
+        hp = job.hyperparameters(job.scheduler.init(np.random.default_rng(0), 1)[1])
+        state, _ = job.population.initialize(None, 0, 1, hp)
+        score = tested(job, job.population.policy(state, 0, 0))
+    finally:
+        job.population.close()
+    return Result(score, score, 0)
+
+
+def tested(job: Job, weights: Weights) -> float:
+    job.population.plan = job.plan.model_copy(update={"seed": 0})  # for the test's key
+    return float(fitness_of(job.population.score(weights, _TEST_EPISODES, Purpose.USER, 0)))
 
 
 def tpe(task: Task, seed: int, steps: int) -> Result:
@@ -162,6 +186,8 @@ def measure(name: str, budget: str, contender: str, seed: int) -> dict[str, Any]
     steps = getattr(task, budget)
     if contender == TPE:
         result = tpe(task, seed, steps)
+    elif contender == UNTRAINED:
+        result = untrained([*task.overrides.split(), f"seed={seed}", f"stop.env_steps={steps}"])
     else:
         chosen = f"{task.overrides} {CONTENDERS[contender]} seed={seed} stop.env_steps={steps}"
         result = train(chosen.split())
@@ -182,40 +208,43 @@ def show(file: Path) -> None:
     def column(task: str, budget: str, contender: str, key: str = "score") -> np.ndarray:
         return np.array([row[key] for row in results[task, budget, contender].values()])
 
-    def chances(budget: str) -> Iterator[list[str]]:
-        for other in list(CONTENDERS)[1:]:
-            pairs = {x: (column(x, budget, DEFAULT), column(x, budget, other)) for x in TASKS}
-            ran = {task: pair for task, pair in pairs.items() if all(map(len, pair))}
-            each = {x: statistics.probability_of_beating([a], [b]) for x, (a, b) in ran.items()}
-            if ran:
-                mean = statistics.probability_of_beating(*zip(*ran.values(), strict=True))
-                cells = [f"{each[x].value:.2f}" if x in each else wording.NOTHING for x in TASKS]
-                yield [other, *cells, wording.estimate(mean, 2)]
+    def median(*which: str) -> float:
+        return float(np.median(column(*which))) if results[which[:3]] else np.nan
 
-    def medians(budget: str) -> Iterator[list[str]]:
-        for name in CONTENDERS:
-            yield [name, *(cell(task, budget, name) for task in TASKS)]
-
-    def cell(*which: str) -> str:
-        if not results[which]:
-            return wording.NOTHING
-        score, steps, seconds = (
-            np.median(column(*which, x)) for x in ("score", "steps", "seconds")
+    def chance(budget: str, other: str, tasks: Sequence[str]) -> Any:
+        return statistics.probability_of_beating(
+            *([column(task, budget, x) for task in tasks] for x in (DEFAULT, other))
         )
-        costs = f"{wording.compact(steps)}, {seconds:.0f} s, {len(results[which])} seeds"
-        return f"{wording.number(score, digits=3)} ({costs})"
 
+    def row(task: str, budget: str) -> Iterator[str]:
+        own, single, bottom = (median(task, budget, x) for x in (DEFAULT, SINGLE, UNTRAINED))
+        top = max(median(task, budget, x) for x in CONTENDERS)
+        seconds = [median(task, budget, x, "seconds") for x in (DEFAULT, SINGLE)]
+        yield from (task, str(len(results[task, budget, DEFAULT])), wording.number(own, digits=3))
+        for other in others:
+            score = wording.number(median(task, budget, other), digits=3)
+            yield f"{score} ({chance(budget, other, [task]).value:.2f})"
+        yield f"{(own - single) / (top - bottom):+.0%}" if top > bottom else wording.NOTHING
+        yield f"{seconds[0]:.1f} / {seconds[1]:.1f}"
+
+    others = list(CONTENDERS)[1:]
     for budget in ("short", "long"):
-        title = f"The probability that the default wins, at the {budget} budget"
-        print_table(title, ["Against", *TASKS, "Mean"], chances(budget))
-        print_table("The median scores, steps and seconds", ["", *TASKS], medians(budget))
+        ran = [task for task in TASKS if all(results[task, budget, x] for x in CONTENDERS)]
+        if ran:
+            means = [wording.estimate(chance(budget, other, ran), 2) for other in others]
+            print_table(
+                f"Median scores at the {budget} budget (the probability that the default wins)",
+                ["Task", "Seeds", *CONTENDERS, "Lead over one run", "Seconds, against one run"],
+                [*(list(row(task, budget)) for task in ran), ["Mean", "", "", *means, "", ""]],
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("file", type=Path)
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    names = [*CONTENDERS, UNTRAINED]
+    parser.add_argument("--contenders", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs=2, type=int, default=(0, 10), metavar=("FIRST", "END"))
     args = parser.parse_args()
     logging.disable(logging.WARNING)

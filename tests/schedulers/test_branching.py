@@ -71,6 +71,14 @@ def test_a_line_that_never_begins_is_given_time_and_then_rivals_with_new_weights
     assert first.parent[0] == 0 and set(first.parent[1:]) == {0, NEW}
 
 
+@pytest.mark.parametrize(("found", "first_cut"), [(0.25, 0.3), (0.45, 0.45), (2, 0.55)])
+def test_nobody_is_dropped_while_all_tie_unless_time_runs_out(found, first_cut):
+    made = decisions(lambda now, points: (now >= found) * (points[:, 0] > 6 / 7))
+    _, *cuts = list(made)[:4]
+    assert cuts == pytest.approx(first_cut + np.array([0, 0.1, 0.2]), abs=0.011)
+    assert (made[cuts[-1]].points[0, 0] > 6 / 7) == (found < 1)
+
+
 @pytest.mark.parametrize(("lost", "restarts"), [({1}, [1]), ({9}, []), ({9, 10}, [10])])
 def test_only_a_line_that_has_diverged_for_good_is_replaced(lost, restarts):
     made = decisions(lambda now, _: np.nan if round(now * 100) in lost else now)
@@ -79,7 +87,7 @@ def test_only_a_line_that_has_diverged_for_good_is_replaced(lost, restarts):
 
 
 def test_members_that_cost_nothing_are_always_there():
-    assert sizes(decisions(lambda now, points: min(now, 0.05), free=4)) == [8, 4, 4]
+    assert sizes(decisions(lambda now, x: min(now, 0.05) + x[:, 0] / 1e4, free=4)) == [8, 4, 4]
     made = decisions(lambda now, points: now * (1 + points[:, 0]), free=4)
     assert set(sizes(made)) == {4}
     best = [decision.points[0, 0] for decision in made.values()]
@@ -134,6 +142,19 @@ def test_a_default_that_is_far_off_is_left_for_one_that_learns(lr):
     assert run.members["hp.lr"].iloc[0] == pytest.approx(lr)
     assert run.summary["champion"]["return_mean"] > -1e-3
     assert run.summary["training_steps"] == 8 * 30 * 10
+
+
+def test_sac_divides_only_the_updates_of_its_challengers():
+    def config(*overrides):
+        length = "generations=null", "stop.env_steps=6000", "scoring_share=0.1"
+        return with_defaults("sac", *length, *overrides, env="constant")
+
+    whole = evosweep.train(config("run_dir=whole"))
+    rows, branched = whole.members, first_with_most_members(whole)
+    size = rows.groupby("generation")["member"].transform("size")
+    per_step = rows["train.updates"] / rows["train.env_steps"]
+    assert per_step.tolist() == (3 / 8 * size.where(rows["member"] == 0, 1)).tolist()
+    assert results(interrupted(config("run_dir=run"), branched).path) == results(whole.path)
 
 
 def test_a_raised_budget_goes_on_and_is_recorded_as_inexact():

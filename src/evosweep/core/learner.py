@@ -83,7 +83,8 @@ class Learner:
             one, by adding only what `from_all_members` gave it.
         learn: `(key, state, hp, pool) -> state, metrics`, the part of such a step that only reads
             the pool. It follows `step`, with the same key. Members need not take it together,
-            which makes a large population faster on a CPU.
+            which makes a large population faster on a CPU. Where the default scheduler has n
+            members take turns, the first takes it n times, and so learns as much as it would alone.
         hand_over: `pool -> pool`, before other members use it than did last.
 
     Examples:

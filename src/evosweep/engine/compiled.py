@@ -166,13 +166,19 @@ class CompiledPopulation:
                 pool = programs.hand_over(pool)
             rows = slice(first, first + width)
             given = (parent[rows] - first).astype(np.int32), _values(hp, rows), np.float32(to_beat)
-            inputs = Inputs(self.plan.seed, block, *given, first)
+            inputs = Inputs(self.plan.seed, block, *given, first, self._repeats(state, first))
             after, result = getattr(programs, program)(PopulationState(group, pool), inputs)
             # Waited for, since the devices' exchanges must come in order.
             group, pool = jax.block_until_ready(after)
             groups.append(group)
             results.append(result)
         return Groups(tuple(groups), pool, width), results
+
+    def _repeats(self, state: Groups, first: int) -> int | None:
+        """Of members that take turns, the first learns from all their steps as if it were alone."""
+        if state.width > 1 or self.plan.population == 1 or not self.programs.learner.learn:
+            return None
+        return 1 if first else state.size
 
     def _new(
         self, programs: Programs, block: int, size: int, hp: Values, pool: Pool

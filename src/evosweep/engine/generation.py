@@ -13,7 +13,19 @@ import jax.numpy as jnp
 
 from evosweep.core.axes import LOCAL, POP, after
 from evosweep.core.keys import Purpose, derive
-from evosweep.core.learner import Episodes, Learner, Metric, Pool, State, merge, play, policies
+from evosweep.core.learner import (
+    Episodes,
+    HyperValues,
+    Learner,
+    Metric,
+    Metrics,
+    Pool,
+    State,
+    merge,
+    play,
+    policies,
+    repeat,
+)
 from evosweep.core.plan import Plan
 from evosweep.core.ranking import best, best_first, fitness_of, scores_of
 from evosweep.core.trees import select, stack, take
@@ -33,6 +45,7 @@ class Inputs(NamedTuple):
     Attributes:
         first: The place of the first of them in the population.
         to_beat: The run's best fitness so far, for scoring in rounds.
+        repeats: How often the learner's `learn` follows each step, where that can vary.
     """
 
     seed: Any
@@ -41,6 +54,7 @@ class Inputs(NamedTuple):
     hp: Any
     to_beat: Any
     first: Any = 0
+    repeats: Any = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +123,7 @@ class Generation:
         self, inputs: Inputs, local: jax.Array, members: State, pool: Pool
     ) -> tuple[State, Pool, dict[str, Metric]]:
         """Members that share a pool take each step together, and then learn from it in blocks."""
-        hp, learn = take(inputs.hp, local), self.learner.learn
+        hp = take(inputs.hp, local)
         step_all = jax.vmap(
             self.learner.step, (0, 0, 0, None, None), out_axes=(0, None, 0), axis_name=LOCAL
         )
@@ -117,10 +131,8 @@ class Generation:
         def step(carry: tuple[State, Pool], each: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
             (members, pool), (keys, clock) = carry, each
             members, pool, metrics = step_all(keys, members, hp, pool, clock)
-            if learn:
-                members, learned = self._map(
-                    lambda key, state, hp: learn(key, state, hp, pool), keys, members, hp
-                )
+            if self.learner.learn:
+                members, learned = self._map(partial(self._learn, inputs, pool), keys, members, hp)
                 metrics = {**metrics, **learned}
             return (members, pool), metrics
 
@@ -129,6 +141,20 @@ class Generation:
         clock = (inputs.generation - 1) * steps + jnp.arange(steps)
         (members, pool), metrics = jax.lax.scan(step, (members, pool), (keys, clock))
         return members, pool, jax.vmap(merge, in_axes=1, axis_size=len(local))(metrics)
+
+    def _learn(
+        self, inputs: Inputs, pool: Pool, key: jax.Array, state: State, hp: HyperValues
+    ) -> tuple[State, Metrics]:
+        learn = self.learner.learn
+        assert learn
+        if inputs.repeats is None:
+            return learn(key, state, hp, pool)
+
+        def once(index: jax.Array, state: State) -> tuple[State, Metrics]:
+            own_key = select(index == 0, key, jax.random.fold_in(key, index))
+            return learn(own_key, state, hp, pool)
+
+        return repeat(once, state, inputs.repeats)
 
     def _score(
         self, inputs: Inputs, members: State, metrics: dict[str, Metric], most: int

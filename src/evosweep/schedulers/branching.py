@@ -28,7 +28,7 @@ from evosweep.core.space import Space
 from evosweep.schedulers import SchedulerConfig
 
 TRIAL = 0.3  # how long one takes
-LAST_TRIAL = 0.55  # when the last may begin, so that its winner has time to itself
+LAST_TRIAL = 0.55  # when the last may begin or a tie must end, so that the winner has time alone
 PATIENCE = 0.2  # with a line that has not begun to learn
 SMALL_GAIN = 0.1  # of the line's whole gain, in the time of a trial
 MOST_MEMBERS = 8  # in a trial, unless more cost nothing
@@ -147,7 +147,11 @@ def _decide(
     if state.rounds.size and now < state.rounds[0]:
         return state, unchanged
 
-    order = best_first(standing(state.fitness))
+    means = standing(state.fitness)
+    if state.rounds.size and now < LAST_TRIAL and _all_tie(means):  # any choice would be blind
+        return state._replace(rounds=state.rounds + (now - state.rounds[0])), unchanged
+
+    order = best_first(means)
     if state.rounds.size > 1:
         kept = [0, *order[order != 0][: len(points) // 2 - 1]]
         state = state._replace(fitness=state.fitness[:, kept], rounds=state.rounds[1:])
@@ -164,6 +168,11 @@ def _decide(
     if state.free > 1:
         return _branch(rng, state, points, winner, int(state.free), FREE)
     return state, unchanged
+
+
+def _all_tie(means: np.ndarray) -> bool:
+    finite = means[np.isfinite(means)]
+    return len(finite) > 1 and not np.ptp(finite)
 
 
 def _branch(
