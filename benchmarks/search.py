@@ -67,9 +67,10 @@ TASKS = {
     "mountain_car": Task("env=mountain_car", 150_000, 750_000),
     "regression": Task(_REGRESSION, 400_000, 2_000_000),
     "rendezvous": Task(_RENDEZVOUS, 100_000, 500_000),
+    "continuous_car": Task("env=gymnax env.name=MountainCarContinuous-v0", 150_000, 750_000),
     # These were held out.
     "reacher": Task("env=gymnax env.name=Reacher-misc", 100_000, 500_000),
-    "continuous_car": Task("env=gymnax env.name=MountainCarContinuous-v0", 150_000, 750_000),
+    "acrobot": Task("env=acrobot", 60_000, 400_000),
     "mujoco_reacher": Task("env=gymnasium env.name=Reacher-v5", 50_000, 250_000),
     "pqn_freeway": Task(f"learner=pqn env=freeway {_DENSE} {_SOON}", 200_000, 1_000_000),
     "sac_pendulum": Task(f"learner=sac env=pendulum {_SMALL}", 8000, 40_000),

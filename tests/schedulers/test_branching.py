@@ -53,7 +53,7 @@ def test_on_a_plateau_the_best_values_take_over():
     (when, first), *_, last = list(made.items())[:4]
     assert 0.05 < when < 0.15 and first.reason == branching.LEVELLED
     assert sizes(made)[:4] == [8, 4, 2, 1] and last[0] == pytest.approx(when + 0.3, abs=0.011)
-    assert first.points[0].tolist() == [0.5, 0.5] and first.parent[0] == 0
+    assert first.points[0].tolist() == [0.5, 0.5] and first.parent.tolist() == [0, NEW] * 4
     assert sorted(np.floor(first.points[1:, 0] * 7)) == list(range(7))
     assert last[1].points[0, 0] == first.points[:, 0].max()
 

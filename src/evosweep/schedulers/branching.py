@@ -2,9 +2,9 @@
 
 While a learner is limited by its steps, a population only divides them. So the *line* starts alone
 at the defaults, and costs nothing against a single run. Once its fitness levels off, or has not
-begun to rise, steps are cheap and the values are the limit. It then branches: challengers take its
-weights, or new ones, and values from all over the space. Successive halving leaves one member,
-which is the line from then on. The unchanged line, in row 0, stays until the last round.
+begun to rise, steps are cheap and the values are the limit. It then branches: challengers take
+values from all over the space, and by turns its weights or new ones. Successive halving leaves one
+member, which is the line from then on. The unchanged line, in row 0, stays until the last round.
 
 Time is the share of the budget that is spent.
 """
@@ -38,9 +38,6 @@ LEVELLED = "the fitness had levelled off"
 NOT_BEGUN = "the fitness had not begun to rise"
 DIVERGED = "no fitness was finite"
 FREE = "more members take no more time"
-
-# The rows that get new weights. Those of a line that has learned nothing may be what holds it back.
-_NEW_WEIGHTS = {DIVERGED: slice(None), NOT_BEGUN: slice(1, None, 2)}
 
 
 class Config(SchedulerConfig):
@@ -181,7 +178,8 @@ def _branch(
     decision = Decision.unchanged(points).select([line] * members, reason)
     decision.points[1:] = stratified(rng, rng.uniform(size=decision.points[1:].shape))
     decision.hp_parent[1:] = NEW
-    decision.parent[_NEW_WEIGHTS.get(reason, slice(0))] = NEW
+    # The line's weights may be what holds it back, as in a dead end.
+    decision.parent[slice(None) if reason == DIVERGED else slice(1, None, 2)] = NEW
     return _anew(state, members, state.times[-1]), decision
 
 
