@@ -1,34 +1,29 @@
 # Every arm trains once with every seed. docs/studies.md describes this file.
-study: pendulum
+study: mountain-car
 trackers: [mlflow, wandb]
 push_checkpoints: false  # true lets those who `dvc pull` continue the runs
 
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 
 # `use` chooses files from conf/. Any other key sets a value, as it does for `evosweep train`.
+# The car pays for its fuel, so a learner often gives up before it has found the goal.
 common:
-  use: {env: pendulum}
-  generations: 12
-  # The algorithms as they were published, in which every generation takes the same number of steps.
-  first_draw: uniform
-  fitness_rounds: 1
-  champion: {finalists: 1}
-  eval: {every: 2}
+  use: {env: gymnax, learner: ppo}
+  env: {name: MountainCarContinuous-v0}
+  env_steps: 440_000
 
-# Each takes 1.6 million environment steps.
 arms:
+  default: {}
+  single:
+    population: 1
   pbt:
-    use: {learner: ppo, scheduler: pbt}
-  random:
-    use: {learner: ppo, scheduler: random}
+    use: {scheduler: pbt}
+    scoring_share: 0.1  # as the other arms have by default
   erl:
     use: {learner: erl_ga}
-    generations: 50
-    learner: {candidate_episodes: 7}
-    eval: {every: 5}
 
 # Arms that train fresh seeds on the best that another arm found, such as
-# `tuned: {of: random, take: values}` or `again: {of: pbt, take: schedule}`.
+# `tuned: {of: default, take: values}` or `again: {of: pbt, take: schedule}`.
 confirm: {}
 
 # Arms in which each seed replays the schedule that it found in another, such as `same: {of: pbt}`.

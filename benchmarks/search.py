@@ -70,7 +70,7 @@ TASKS = {
     "continuous_car": Task("env=gymnax env.name=MountainCarContinuous-v0", 150_000, 750_000),
     # These were held out.
     "reacher": Task("env=gymnax env.name=Reacher-misc", 100_000, 500_000),
-    "acrobot": Task("env=acrobot", 60_000, 400_000),
+    "acrobot": Task("env=acrobot", 20_000, 200_000),
     "mujoco_reacher": Task("env=gymnasium env.name=Reacher-v5", 50_000, 250_000),
     "pqn_freeway": Task(f"learner=pqn env=freeway {_DENSE} {_SOON}", 200_000, 1_000_000),
     "sac_pendulum": Task(f"learner=sac env=pendulum {_SMALL}", 8000, 40_000),

@@ -22,6 +22,7 @@ HERE = Path(__file__).resolve().parent
 MODELS = (
     *("format_1/ppo", "format_1/sac", "format_1/erl_ga"),
     *("release_0.2/simulator", "release_0.2/trainer", "release_0.2/network"),
+    "format_2/grown",
 )
 
 

@@ -32,7 +32,7 @@ from evosweep.run.folder import Consent, choose
 ACTING = [sample for sample in SAMPLES if (HERE / sample / "actions.json").exists()]
 FAMILIES = [sample for sample in SAMPLES if Path(sample).name in ("erl_ga", "ppo", "sac")]
 TRAINERS = [sample for sample in SAMPLES if sample.endswith("/trainer")]
-QUICK = "release_0.2/teams", "release_0.2/learner"
+QUICK = "release_0.2/teams", "release_0.2/learner", "format_2/grown"
 
 
 def test_each_format_has_a_run_of_each_family():
@@ -44,7 +44,8 @@ def test_each_format_has_a_run_of_each_family():
 def test_it_opens_with_all_that_it_stores_and_stays_as_it_is(sample):
     run = opened(sample)
     files = read_tree(run.path)
-    assert run.status == "finished" and len(run.members) == 2 * run.config["population"]
+    sizes = [1, 2] if sample.endswith("/grown") else [run.config["population"]] * 2
+    assert run.status == "finished" and run.members.groupby("generation").size().tolist() == sizes
     lost = flatten(yaml.safe_load(files["config.yaml"]))
     lost = {key for key, value in lost.items() if flatten(run.config).get(key, ...) != value}
     assert lost <= {"scheduler.team_size", "scheduler.solo_generations"}
@@ -141,13 +142,14 @@ def distance_from_stored_weights(sample, run):
     kernels = [x.ravel() for name, x in weights.items() if name.endswith("kernel")]
     layer = max(kernels, key=np.linalg.norm)  # an output layer begins near 0
 
+    stored = []
     with ocp.PyTreeCheckpointer() as checkpointer:
-        members = HERE / sample / "checkpoints/2/members"
-        names = checkpointer.metadata(members).item_metadata.tree
-        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
-        stored = checkpointer.restore(members, restore_args=as_numpy)
+        for group in sorted((HERE / sample / "checkpoints/2").glob("members*")):
+            names = checkpointer.metadata(group).item_metadata.tree
+            as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
+            stored += zip(*checkpointer.restore(group, restore_args=as_numpy).values(), strict=True)
     # An evolver keeps all the layers of a candidate in one row.
-    numbers = np.concatenate([x[int(leader["parent"])].ravel() for x in stored.values()])
+    numbers = np.concatenate([x.ravel() for x in stored[int(leader["parent"])]])
     pieces = np.lib.stride_tricks.sliding_window_view(numbers.astype(float), layer.size)
     return np.nanmin(np.linalg.norm(pieces - layer, axis=1)) / np.linalg.norm(layer)
 

@@ -23,17 +23,17 @@ def test_a_new_project_reproduces_at_once_and_leaves_git_only_the_lock_file(proj
     """With no environment active."""
     project.commit()
     project.path = os.defpath
-    runs = [f"{arm}/seed-{seed}" for arm in ("pbt", "random") for seed in (0, 1)]
+    runs = [f"{arm}/seed-{seed}" for arm in ("search", "single") for seed in (0, 1)]
     assert project.work_of(lambda: project.run(BIN / "dvc", "repro")) == dict.fromkeys(
         runs, "trained"
     )
-    assert (project.root / "study/report/index.html").is_file()
+    assert "Was the search worth it?" in (project.root / "study/report/index.html").read_text()
     assert project.run("git", "status", "--porcelain") == "?? dvc.lock\n"
 
 
 def test_dvc_reads_a_new_project_as_a_stage_for_each_run_before_the_report(project):
     graph = project.run(BIN / "dvc", "dag", "--dot")
-    runs = [f"train@{arm}-{seed}" for arm in ("pbt", "random") for seed in (0, 1)]
+    runs = [f"train@{arm}-{seed}" for arm in ("search", "single") for seed in (0, 1)]
     edges = set(re.findall(r'"(.+)" -> "(.+)"', graph))
     assert edges == {
         *(("compose", stage) for stage in (*runs, "report", "publish")),
@@ -48,7 +48,7 @@ def test_without_git_the_project_still_works(tmp_path, monkeypatch):
     assert main(["init", "."]) == 0
     assert not Path(".git").exists()
     stages = Project(tmp_path).run(BIN / "dvc", "stage", "list", "--name-only").split()
-    assert "train@pbt-0" in stages
+    assert "train@search-0" in stages
 
 
 def test_other_files_in_the_folder_are_kept():

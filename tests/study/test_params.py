@@ -120,4 +120,4 @@ def test_any_text_in_an_arm_stays_that_text_in_its_override(text):
 
 @pytest.mark.slow
 def test_the_default_study_composes():
-    assert set(composed((REPOSITORY / "params.yaml").read_text())) >= {"pbt", "random", "erl"}
+    assert set(composed((REPOSITORY / "params.yaml").read_text())) >= {"default", "single", "pbt"}

@@ -8,17 +8,18 @@ seeds: [0, 1]
 # `use` chooses files from conf/, this project's or evosweep's.
 # Any other key sets a value, as it does for `evosweep train`.
 common:
-  use: {env: hover, experiment: small}
+  use: {env: hover, learner: ppo, experiment: small}
+  env_steps: 100_000
 
+# With a single run among the arms, the report says whether searching was worth it.
 arms:
-  pbt:
-    use: {learner: ppo, scheduler: pbt}
-  random:
-    use: {learner: ppo, scheduler: random}
+  search: {}
+  single:
+    population: 1
 
 # Arms that train fresh seeds on the best that another arm found, such as
-# `tuned: {of: random, take: values}` or `again: {of: pbt, take: schedule}`.
+# `tuned: {of: search, take: values}` or `again: {of: search, take: schedule}`.
 confirm: {}
 
-# Arms in which each seed replays the schedule that it found in another, such as `same: {of: pbt}`.
+# Arms in which each seed replays the schedule that it found in another, such as `same: {of: search}`.
 replays: {}

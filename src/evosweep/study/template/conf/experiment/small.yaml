@@ -1,7 +1,5 @@
 # @package _global_
-# A budget of seconds. Without it, the learner brings its own.
-population: 8
-generations: 10
+# Short generations, which suit a task that is learned in seconds.
 steps_per_generation: 2
 eval:
-  every: 2
+  every: 1
