@@ -40,7 +40,11 @@ def sizes(members: pd.DataFrame) -> pd.Series:
 def changes(members: pd.DataFrame) -> pd.DataFrame:
     """The generations that began with another size or with a reason, and the steps before them."""
     firsts = members.drop_duplicates("generation").set_index("generation")
-    table = firsts.reindex(columns=[layout.REASON]).fillna("").assign(members=sizes(members))
+    table = (
+        firsts.reindex(columns=[layout.REASON], fill_value="")
+        .fillna("")
+        .assign(members=sizes(members))
+    )
     table = table.assign(before=table["members"].shift(), env_steps=firsts["env_steps"].shift())
     has_changed = (table["members"] != table["before"]) | (table[layout.REASON] != "")
     return table[has_changed].dropna().astype({"before": int, "env_steps": int})
