@@ -68,8 +68,8 @@ TASKS = {
     "regression": Task(_REGRESSION, 400_000, 2_000_000),
     "rendezvous": Task(_RENDEZVOUS, 100_000, 500_000),
     "continuous_car": Task("env=gymnax env.name=MountainCarContinuous-v0", 150_000, 750_000),
-    # These were held out.
     "reacher": Task("env=gymnax env.name=Reacher-misc", 100_000, 500_000),
+    # These were held out.
     "acrobot": Task("env=acrobot", 20_000, 200_000),
     "mujoco_reacher": Task("env=gymnasium env.name=Reacher-v5", 50_000, 250_000),
     "pqn_freeway": Task(f"learner=pqn env=freeway {_DENSE} {_SOON}", 200_000, 1_000_000),
@@ -129,6 +129,8 @@ def untrained(overrides: list[str]) -> Result:
     try:
         hp = job.hyperparameters(job.scheduler.init(np.random.default_rng(0), 1)[1])
         state, _ = job.population.initialize(None, 0, 1, hp)
+        if job.learner is None:  # a trainer, whose policies are saved only after a generation
+            state, _ = job.population.advance(state, 1, np.arange(1), hp | {"lr": np.zeros(1)}, 0)
         score = tested(job, job.population.policy(state, 0, 0))
     finally:
         job.population.close()

@@ -12,12 +12,14 @@ from schedulers.building import SQUARE, build
 from tiny import first_with_most_members, interrupted, results, stopped, with_defaults
 
 import evosweep
-from evosweep.core.scheduler import COST, NEW, SPENT
+from evosweep.core.learner import Mean
+from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED
 from evosweep.engine.population import Progress
+from evosweep.engine.rows import training_fitness
 from evosweep.schedulers import branching
 
 
-def decisions(fitness_of, population=16, free=1, generations=100):
+def decisions(fitness_of, population=16, free=1, generations=100, trained=None):
     """The share of the budget at which each was made. The state passes through a checkpoint."""
     scheduler, rng = build("branching", SQUARE, population), np.random.default_rng(0)
     state, points = scheduler.init(rng, free)
@@ -26,6 +28,7 @@ def decisions(fitness_of, population=16, free=1, generations=100):
         now, rows = generation / generations, np.arange(len(points))
         fitness = np.broadcast_to(fitness_of(now, points), len(points)).astype(float)
         clock = {SPENT: np.array(now), COST: np.array(1 / generations / population)}
+        clock |= {TRAINED: np.full(len(points), trained(now))} if trained else {}
         state, decision = scheduler.update(rng, state | clock, points, fitness, generation)
         progress = Progress(generation, 0, rows, points, fitness, rows, decision, state)
         progress = Progress.from_json(json.loads(json.dumps(progress.to_json())))
@@ -46,6 +49,28 @@ def sizes(made):
 def test_a_line_that_keeps_improving_stays_alone(shape, noise):
     rng = np.random.default_rng(0)
     assert not decisions(lambda now, _: shape(now) * (1 + rng.normal(0, noise)))
+
+
+def test_training_episodes_show_progress_that_is_lost_in_the_noise_of_scoring():
+    def noisy(now, points):
+        return now + (-1) ** round(100 * now)
+
+    assert decisions(noisy)
+    assert not decisions(noisy, trained=lambda now: now if round(100 * now) % 3 else np.nan)
+    made = decisions(lambda now, points: points[:, 0], trained=lambda now: 0)
+    first, *_, last = list(made.values())[:4]
+    assert last.points[0, 0] == first.points[:, 0].max()  # a trial goes by the fitness
+
+
+def test_the_training_fitness_is_the_goals_metric_with_its_sign():
+    counts = np.array([2, 0])
+    metrics = {
+        "episode_return": Mean(np.array([6, 0]), counts),
+        "task.fuel": Mean(np.array([10, 0]), counts),
+    }
+    np.testing.assert_equal(training_fitness(metrics, "return"), [3, np.nan])
+    np.testing.assert_equal(training_fitness(metrics, "-fuel"), [-5, np.nan])
+    assert training_fitness({}, "return") is None
 
 
 def test_on_a_plateau_the_best_values_take_over():

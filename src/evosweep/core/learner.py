@@ -24,6 +24,9 @@ HyperValues = Mapping[str, jax.Array]
 ENV_STEPS = "env_steps"
 """The metric in which a learner step reports, as a `Sum`, the environment steps that it took."""
 
+EPISODE_RETURN = "episode_return"
+"""The metric in which it reports, as a `Mean`, the returns of the episodes that ended."""
+
 CANDIDATES = "candidates"
 """The metric in which an evolutionary learner reports its `Candidates`."""
 

@@ -16,9 +16,10 @@ SchedulerState = dict[str, np.ndarray]
 NEW = -1
 """As a parent: the member starts from new weights."""
 
-SPENT, COST = "spent", "cost"
+SPENT, COST, TRAINED = "spent", "cost", "trained"
 """Put into the state of a scheduler that follows the budget, before each update: the share of the
-budget that is spent, and the least share that one member takes for a generation."""
+budget that is spent, the least share that one member takes for a generation, and, if the learner
+reports it, the members' fitness in their training episodes."""
 
 
 def follows_budget(config: Mapping[str, Any]) -> bool:

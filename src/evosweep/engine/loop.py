@@ -15,7 +15,7 @@ from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import CANDIDATES, Candidates
 from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing, rule_met
 from evosweep.core.ranking import champion, scores_of
-from evosweep.core.scheduler import COST, NEW, SPENT, Decision, next_ids, no_op
+from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, Decision, next_ids, no_op
 from evosweep.engine import hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
@@ -286,7 +286,9 @@ def _decided(
         spent = now.share_of(*plan.limits)
         parts = len(scored.ids) * (1 if plan.scoring_share else outcome.blocks or 1)
         cost = (spent - began.share_of(*plan.limits)) / parts
+        trained = rows.training_fitness(outcome.metrics, job.config["fitness"])
         state = state | {SPENT: np.array(spent), COST: np.array(cost)}
+        state |= {} if trained is None else {TRAINED: trained}
     elif scored.is_lost:
         update = no_op
     rng = host_rng(plan.seed, Purpose.SCHEDULER, now.generation)

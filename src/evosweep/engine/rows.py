@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evosweep.core.learner import ENV_STEPS, ORIGINS, TASK, Candidates, Episodes
+from evosweep.core.goal import RETURN
+from evosweep.core.learner import (
+    ENV_STEPS,
+    EPISODE_RETURN,
+    ORIGINS,
+    TASK,
+    Candidates,
+    Episodes,
+    Mean,
+)
 from evosweep.core.ranking import fitness_of, scores_of
 from evosweep.core.scheduler import NEW
 from evosweep.engine.population import Outcome, Progress
@@ -18,6 +27,15 @@ Columns = dict[str, Any]
 def fitness(outcome: Outcome) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return fitness_of(outcome.episodes, dtype=float)
+
+
+def training_fitness(metrics: Mapping[str, Any], goal: str) -> np.ndarray | None:
+    """The config's `fitness` in the training episodes that ended. NaN where none did."""
+    name = goal.removeprefix("-")
+    metric = metrics.get(EPISODE_RETURN if name == RETURN else TASK + name)
+    if not isinstance(metric, Mean):
+        return None
+    return np.ma.filled(metric.result(), np.nan) * (1 if name == goal else -1)
 
 
 def training_steps(metrics: Mapping[str, Any]) -> int:

@@ -11,7 +11,15 @@ import numpy as np
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.learner import ENV_STEPS, Episodes, Metrics, Sum, mean_of, of_task
+from evosweep.core.learner import (
+    ENV_STEPS,
+    EPISODE_RETURN,
+    Episodes,
+    Metrics,
+    Sum,
+    mean_of,
+    of_task,
+)
 from evosweep.core.trees import select
 from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.frames import Stacked
@@ -168,7 +176,7 @@ def collect(
         ENV_STEPS: Sum(transitions.done.size),
         "episodes": Sum(transitions.done.sum()),
         "diverged_episodes": Sum((~transitions.finite).sum()),
-        "episode_return": mean_of(total_rewards, where=ended),
+        EPISODE_RETURN: mean_of(total_rewards, where=ended),
         **of_task(per_episode, where=ended),
     }
     reward = split.after((episodes, total_rewards, per_episode), transitions.reward)

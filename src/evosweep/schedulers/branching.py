@@ -19,6 +19,7 @@ from evosweep.core.scheduler import (
     COST,
     NEW,
     SPENT,
+    TRAINED,
     Decision,
     Scheduler,
     SchedulerState,
@@ -49,7 +50,7 @@ class State(NamedTuple):
 
     Attributes:
         free: How many members cost no more than one.
-        untrained: The first fitness.
+        untrained: The first score.
         times: Those of the generations since the last trial began or ended.
         fitness: For each of those, a row of the members that are left.
         rounds: When each remaining round of a trial ends.
@@ -78,11 +79,17 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         fitness: np.ndarray,
         generation: int,
     ) -> tuple[SchedulerState, Decision]:
-        state = _observed(State(*(given[x] for x in State._fields)), float(given[SPENT]), fitness)
+        # Training has many more episodes than scoring, and so shows a trend through their noise.
+        # It cannot compare members, which explore in different ways.
+        scores = given.get(TRAINED, fitness) if len(points) == 1 else fitness
+        state = _observed(State(*(given[x] for x in State._fields)), float(given[SPENT]), scores)
+        state = state._replace(
+            losses=np.array(0 if np.isfinite(fitness).any() else state.losses + 1)
+        )
         members = trial_size(int(state.free), population, float(given[COST]))
         decision = Decision.unchanged(points)
         # A single loss may be bad luck. After a third, new weights have not helped.
-        if state.losses == (1 if np.isnan(state.untrained) else 2) and population > 1:
+        if state.losses == (1 if state.losses == generation else 2) and population > 1:
             state, decision = _branch(rng, state, points, 0, members, DIVERGED)
         elif may_decide and space and not state.losses:
             state, decision = _decide(rng, state, points, members)
@@ -133,7 +140,6 @@ def _observed(state: State, now: float, fitness: np.ndarray) -> State:
         times=np.append(state.times * scale, now),
         fitness=np.vstack([state.fitness, fitness]),
         rounds=state.rounds * scale,
-        losses=np.array(0 if finite.size else state.losses + 1),
     )
 
 
