@@ -123,7 +123,7 @@ def test_edits_that_change_no_result_train_nothing(project):
 def test_a_continued_or_rescored_run_has_the_bytes_of_an_unbroken_one(tmp_path):
     """TD3 brings a replay buffer and `auto` defaults. It also anneals, and names its fitness."""
     common = COMMON | {
-        "use": {"learner": "td3", "env": "custom"},
+        "use": COMMON["use"] | {"learner": "td3"},
         "env": {"factory": "tasks.toy_envs.ledger"},
         "learner": dict(
             num_envs=4, batch_size=8, buffer_size=64, prefill_steps=16, hidden_sizes=[4]
