@@ -28,7 +28,7 @@ from evosweep.config.resolve import resolve
 from evosweep.core.errors import Interrupted
 from evosweep.core.nested import merged
 from evosweep.record.identity import PROGRAM, TRIAL, Code, compare
-from evosweep.run.identity import identify
+from evosweep.run.identity import digest_of_program, identify
 from evosweep.run.training import train_run
 
 slow = pytest.mark.slow
@@ -107,6 +107,23 @@ def test_whatever_an_environment_reads_is_in_the_program(monkeypatch):
     assert of(scaled(large)) == programs[0]
     monkeypatch.setitem(globals(), "SCALE", 1.000001)
     assert len({*programs, of(scaled(large))}) == 4
+
+
+def test_a_program_is_the_same_however_jax_shares_and_names_its_functions():
+    """In a process that has traced much, JAX forgets a function and makes a second copy of it."""
+
+    def scaling(factor):
+        inner = jax.jit(lambda x: factor * x)
+        return jax.jit(lambda x: inner(x) + 1)
+
+    def program(first, second):
+        return jax.jit(lambda x: second(first(x))).lower(1.0).as_text()
+
+    shared, copied = program(*[scaling(2)] * 2), program(scaling(2), scaling(2))
+    assert shared.count("func.func") < copied.count("func.func")
+    others = program(scaling(2), scaling(3)), program(scaling(3), scaling(2))
+    assert digest_of_program(shared) == digest_of_program(copied)
+    assert len({digest_of_program(x) for x in (shared, *others)}) == 3
 
 
 def test_a_custom_gradient_is_in_the_program():

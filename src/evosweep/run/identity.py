@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,8 @@ from evosweep.workers.shares import cores
 
 # One without a result, such as `jax.debug.print`, changes nothing.
 _PYTHON_CALLBACK = re.compile(r"= stablehlo\.custom_call @xla\w*_python_\w*callback")
+_SYMBOL = r'@(?:"[^"]*"|[\w$.]+)'
+_FUNCTION = re.compile(rf"^  func\.func \w+ ({_SYMBOL})(.*?)^  }}\n", re.MULTILINE | re.DOTALL)
 _SIMULATOR = "a simulator"
 
 
@@ -134,11 +136,27 @@ def _of_learner(resolved: Resolved, hp: Mapping[str, Any]) -> tuple[list[str], d
     member = partial(_one_step, learner, config.fitness_episodes // config.fitness_rounds)
     jitted, values = jax.jit(member), jax.tree.map(np.float32, dict(hp))
     program = jitted.trace(values).lower(lowering_platforms=("cpu",)).as_text()
-    results = {PROGRAM: digest([program, dict(learner.description)])}
+    results = {PROGRAM: digest([digest_of_program(program), dict(learner.description)])}
     if not _PYTHON_CALLBACK.search(program):
         return [], results
     first, second = (_digest_of_arrays(jitted(values)) for _ in range(2))
     return ["a call of Python from JAX"], results | ({TRIAL: first} if first == second else {})
+
+
+def digest_of_program(stablehlo: str) -> str:
+    """A call counts as the function that it calls.
+
+    The functions' names, and how many copies there are of each, depend on what JAX has cached.
+    """
+    bodies = dict(_FUNCTION.findall(stablehlo))
+
+    @cache
+    def of(symbol: str) -> str:
+        if symbol not in bodies:
+            return symbol
+        return digest(re.sub(_SYMBOL, lambda call: of(call[0]), bodies[symbol]))
+
+    return digest([_FUNCTION.sub("", stablehlo), of("@main")])
 
 
 def _adopting_its_own(learner: Learner) -> Learner:
