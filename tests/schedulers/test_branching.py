@@ -51,6 +51,19 @@ def test_a_line_that_keeps_improving_stays_alone(shape, noise):
     assert not decisions(lambda now, _: shape(now) * (1 + rng.normal(0, noise)))
 
 
+def test_noise_seldom_passes_for_a_stall_though_it_is_asked_about_in_every_generation():
+    rng, times = np.random.default_rng(0), np.arange(1, 101) / 100
+
+    def ever_stalls(scores):
+        return any(branching.stall(times[:n], scores[:n], scores[0]) for n in range(1, 101))
+
+    rising, level = (
+        np.mean([ever_stalls(curve + rng.normal(0, 0.03, 100)) for _ in range(100)])
+        for curve in (np.sqrt(times), np.minimum(10 * times, 1))
+    )
+    assert rising <= 0.05 and level >= 0.95
+
+
 def test_training_episodes_show_progress_that_is_lost_in_the_noise_of_scoring():
     def noisy(now, points):
         return now + (-1) ** round(100 * now)
@@ -76,7 +89,7 @@ def test_the_training_fitness_is_the_goals_metric_with_its_sign():
 def test_on_a_plateau_the_best_values_take_over():
     made = decisions(lambda now, points: min(now, 0.05) * (1 + points[:, 0]))
     (when, first), *_, last = list(made.items())[:4]
-    assert 0.05 < when < 0.15 and first.reason == branching.LEVELLED
+    assert (when, first.reason) == (0.2, branching.LEVELLED)
     assert sizes(made)[:4] == [8, 4, 2, 1] and last[0] == pytest.approx(when + 0.3, abs=0.011)
     assert first.points[0].tolist() == [0.5, 0.5] and first.parent.tolist() == [0, NEW] * 4
     assert sorted(np.floor(first.points[1:, 0] * 7)) == list(range(7))

@@ -30,7 +30,7 @@ from evosweep.schedulers import SchedulerConfig
 
 TRIAL = 0.3  # how long one takes
 LAST_TRIAL = 0.55  # when the last may begin or a tie must end, so that the winner has time alone
-PATIENCE = 0.2  # with a line that has not begun to learn
+FIRST_TRIAL = 0.2  # when the first may begin
 SMALL_GAIN = 0.1  # of the line's whole gain, in the time of a trial
 MOST_MEMBERS = 8  # in a trial, unless more cost nothing
 FEWEST_SCORES = 4  # from which a trend is told
@@ -109,17 +109,36 @@ def trial_size(free: int, population: int, cost: float) -> int:
 
 
 def stall(times: np.ndarray, fitness: np.ndarray, untrained: float) -> str:
-    """Why a line should branch, if it should, by a straight line through its later scores."""
-    used = np.isfinite(fitness) & (times >= (times[0] + times[-1]) / 2)
-    if used.sum() < FEWEST_SCORES or not np.ptp(times[used]) or times[-1] > LAST_TRIAL:
+    """Why a line should branch, if it should.
+
+    A needless trial costs a learner much, and this is asked after every generation. So a line
+    goes on for as long as its noise may hide a gain.
+    """
+    is_finite = np.isfinite(fitness)
+    is_late = is_finite & (times >= (times[0] + times[-1]) / 2)
+    has_trend = is_late.sum() >= FEWEST_SCORES and np.ptp(times[is_late])
+    if not (has_trend and FIRST_TRIAL <= times[-1] <= LAST_TRIAL):
         return ""
-    x, y = times[used] - times[used].mean(), fitness[used] - fitness[used].mean()
+    whole, late = (_trend(times[used], fitness[used]) for used in (is_finite, is_late))
+    gained = fitness[is_late].mean() - untrained
+    if gained > 2 * late.scatter or whole.slope > whole.margin:
+        return LEVELLED if (late.slope + late.margin) * TRIAL < SMALL_GAIN * gained else ""
+    return NOT_BEGUN if late.slope <= late.margin else ""
+
+
+class Trend(NamedTuple):
+    """A straight line through scores."""
+
+    slope: float
+    margin: float  # two standard errors of the slope
+    scatter: float  # of the scores around the line
+
+
+def _trend(times: np.ndarray, fitness: np.ndarray) -> Trend:
+    x, y = times - times.mean(), fitness - fitness.mean()
     slope = x @ y / (x @ x)
     scatter = np.sqrt(((y - slope * x) ** 2).sum() / (len(x) - 2))
-    error, gained = scatter / np.sqrt(x @ x), fitness[used].mean() - untrained
-    if gained > 2 * scatter:
-        return LEVELLED if (slope + error) * TRIAL < SMALL_GAIN * gained else ""
-    return NOT_BEGUN if times[-1] >= PATIENCE and slope <= 2 * error else ""
+    return Trend(slope, 2 * scatter / np.sqrt(x @ x), scatter)
 
 
 def standing(fitness: np.ndarray) -> np.ndarray:
