@@ -69,7 +69,7 @@ TASKS = {
     "rendezvous": Task(_RENDEZVOUS, 100_000, 500_000),
     "continuous_car": Task("env=gymnax env.name=MountainCarContinuous-v0", 150_000, 750_000),
     "reacher": Task("env=gymnax env.name=Reacher-misc", 100_000, 500_000),
-    # These were held out.
+    # These had no part in its design.
     "acrobot": Task("env=acrobot", 20_000, 200_000),
     "mujoco_reacher": Task("env=gymnasium env.name=Reacher-v5", 50_000, 250_000),
     "pqn_freeway": Task(f"learner=pqn env=freeway {_DENSE} {_SOON}", 200_000, 1_000_000),

@@ -58,10 +58,10 @@ def test_noise_seldom_passes_for_a_stall_though_it_is_asked_about_in_every_gener
         return any(branching.stall(times[:n], scores[:n], scores[0]) for n in range(1, 101))
 
     rising, level = (
-        np.mean([ever_stalls(curve + rng.normal(0, 0.03, 100)) for _ in range(100)])
+        np.mean([ever_stalls(curve + rng.normal(0, 0.1, 100)) for _ in range(100)])
         for curve in (np.sqrt(times), np.minimum(10 * times, 1))
     )
-    assert rising <= 0.05 and level >= 0.95
+    assert rising <= 0.05 and level >= 0.85
 
 
 def test_training_episodes_show_progress_that_is_lost_in_the_noise_of_scoring():
