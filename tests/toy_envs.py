@@ -23,6 +23,32 @@ def reach(discrete=False, steps=8):
     return Env(reset, step, Box(-3, 3, (1,)), actions, steps)
 
 
+def reach_in_a_mirror(discrete=True):
+    """Half of the episodes show the position mirrored, and say so. No linear policy solves it."""
+    plain = reach(discrete)
+
+    def reset(key):
+        first, second = jax.random.split(key)
+        position, sign = plain.reset(first)[0], jax.random.rademacher(second, (1,), float)
+        return (position, sign), jnp.concatenate([sign * position, sign])
+
+    def step(key, state, action):
+        (position, result), sign = plain.step(key, state[0], action), state[1]
+        seen = jnp.concatenate([sign * position, sign])
+        return (position, sign), Step(seen, result.reward, result.terminated)
+
+    return Env(reset, step, Box(-3, 3, (2,)), plain.action_space, plain.max_steps)
+
+
+def sudden_end(steps=8):
+    """Each step may be the last, whatever the policy does."""
+
+    def step(key, state, action):
+        return state, Step(jnp.ones(1), action[0], terminated=jax.random.bernoulli(key, 0.3))
+
+    return Env(lambda key: (0, jnp.ones(1)), step, Box(0, 1, (1,)), Box(-1, 1, (1,)), steps)
+
+
 def constant(discrete=False, terminates=False, steps=3):
     """A reward of 1 for every step. The episode is cut short, or else ends, after `steps`."""
 

@@ -86,7 +86,7 @@ def test_the_evolver_is_told_what_the_very_weights_earned(learner):
 def test_erl_under_pbt_records_exact_counts():
     overrides = ["scheduler=pbt", "population=2", "devices=4", "learner.updates=per_step"]
     overrides += ["steps_per_generation=1", "learner.buffer_size=4096"]
-    run = evosweep.train(tiny("erl_ga", *overrides))
+    run = evosweep.train(tiny("erl_ga", *overrides, env="sudden_end"))
     members, candidates = run.members.set_index(["generation", "member"]), run.candidates
     assert set(run.config["space"]) == {"lr", "mutation_strength"}
     assert (members["parent"] != members.index.get_level_values("member")).sum() == 3
