@@ -91,30 +91,49 @@ def test_on_a_plateau_the_best_values_take_over():
     (when, first), *_, last = list(made.items())[:4]
     assert (when, first.reason) == (0.2, branching.LEVELLED)
     assert sizes(made)[:4] == [8, 4, 2, 1] and last[0] == pytest.approx(when + 0.3, abs=0.011)
-    assert first.points[0].tolist() == [0.5, 0.5] and first.parent.tolist() == [0, NEW] * 4
+    assert first.points[0].tolist() == [0.5, 0.5] and first.parent.tolist() == [0] * 8
     assert sorted(np.floor(first.points[1:, 0] * 7)) == list(range(7))
     assert last[1].points[0, 0] == first.points[:, 0].max()
 
 
 @pytest.mark.parametrize("behind", [0, 1e-3])
-def test_the_line_stays_to_the_last_round_and_wins_a_tie(behind):
-    made = decisions(lambda now, points: min(now, 0.05) - behind * (points[:, 0] == 0.5))
+def test_the_line_stays_to_the_last_round(behind):
+    def fitness_of(now, points):
+        is_line = points[:, 0] == 0.5
+        return min(now, 0.05) - behind * is_line - 1e-2 * (~is_line & (points[:, 0] < 6 / 7))
+
+    made = decisions(fitness_of)
     is_line = [decision.points[0].tolist() == [0.5, 0.5] for decision in made.values()]
-    assert sizes(made)[:4] == [8, 4, 2, 1] and is_line[:4] == [True, True, True, not behind]
+    assert list(zip(sizes(made), is_line, strict=True))[:4] == [
+        *((size, True) for size in (8, 4, 2)),
+        *[(1, False)] * (behind > 0),  # of two that tie, neither is dropped
+    ]
 
 
-def test_a_line_that_never_begins_is_given_time_and_then_rivals_with_new_weights():
-    when, first = next(iter(decisions(lambda now, _: 0).items()))
-    assert (when, first.reason) == (0.2, branching.NOT_BEGUN)
-    assert first.parent[0] == 0 and set(first.parent[1:]) == {0, NEW}
+@pytest.mark.parametrize("trained", [None, lambda now: -1 / now], ids=["flat", "less exploring"])
+def test_a_line_that_stands_still_soon_gets_rivals_with_new_weights_and_a_long_trial(trained):
+    made = decisions(lambda now, x: (now > 0.12) * x[:, 0], trained=trained)
+    assert list(made)[:4] == pytest.approx([0.1, 0.3, 0.5, 0.7], abs=0.011)
+    assert made[0.1].reason == branching.NOT_BEGUN and made[0.1].parent.tolist() == [0] + [NEW] * 7
 
 
-@pytest.mark.parametrize(("found", "first_cut"), [(0.25, 0.3), (0.45, 0.45), (2, 0.55)])
-def test_nobody_is_dropped_while_all_tie_unless_time_runs_out(found, first_cut):
+def test_a_line_does_not_stand_still_while_its_training_episodes_do_better():
+    assert not decisions(lambda now, _: 0, trained=lambda now: now)
+
+
+@pytest.mark.parametrize(("generations", "branches"), [(20, False), (100, True)])
+def test_noise_alone_counts_as_no_start_only_after_many_scores(generations, branches):
+    made = decisions(lambda now, _: (-1) ** round(generations * now), generations=generations)
+    assert [x.reason for x in made.values()][:1] == [branching.NOT_BEGUN] * branches
+
+
+@pytest.mark.parametrize(("found", "first_cut"), [(0.25, 0.3), (0.45, 0.45)])
+def test_nobody_is_dropped_while_all_tie(found, first_cut):
     made = decisions(lambda now, points: (now >= found) * (points[:, 0] > 6 / 7))
     _, *cuts = list(made)[:4]
-    assert cuts == pytest.approx(first_cut + np.array([0, 0.1, 0.2]), abs=0.011)
-    assert (made[cuts[-1]].points[0, 0] > 6 / 7) == (found < 1)
+    assert cuts == pytest.approx(first_cut + np.array([0, 0.2, 0.4]), abs=0.011)
+    assert made[cuts[-1]].points[0, 0] > 6 / 7
+    assert sizes(decisions(lambda now, _: 0)) == [8]
 
 
 @pytest.mark.parametrize(("lost", "restarts"), [({1}, [1]), ({9}, []), ({9, 10}, [10])])

@@ -29,8 +29,10 @@ def as_today(progress: Mapping[str, Any]) -> dict[str, Any]:
     """A population of one size had no ids but its rows. Of teams, each member goes on by itself."""
     progress = _progress_to_2(progress) if is_format_1(progress) else dict(progress)
     size, scheduler = len(progress["members"]["fitness"]["values"]), dict(progress["scheduler"])
+    if "rounds" in scheduler and "losses" in scheduler:  # the default's, which may lack one array
+        scheduler.setdefault("scored", {"dtype": "float64", "shape": [0], "values": []})
     if "ids" in progress["members"]:
-        return progress
+        return progress | {"scheduler": scheduler}
     if scheduler.keys() == {"in_teams", "last", "variance", "untrained"}:
         del scheduler["in_teams"]
         last = np.repeat(scheduler["last"]["values"], size // len(scheduler["last"]["values"]))

@@ -3,12 +3,16 @@
 While a learner is limited by its steps, a population only divides them. So the *line* starts alone
 at the defaults, and costs nothing against a single run. Once its fitness levels off, or has not
 begun to rise, steps are cheap and the values are the limit. It then branches: challengers take
-values from all over the space, and by turns its weights or new ones. Successive halving leaves one
-member, which is the line from then on. The unchanged line, in row 0, stays until the last round.
+values from all over the space. Successive halving leaves one member, which is the line from then
+on. The unchanged line, in row 0, stays until the last round.
+
+Challengers take the weights of a line that has learned something. Those of one that has not may be
+a dead end, so they get new ones, and a longer trial in which to catch up.
 
 Time is the share of the budget that is spent.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -29,9 +33,12 @@ from evosweep.core.space import Space
 from evosweep.schedulers import SchedulerConfig
 
 TRIAL = 0.3  # how long one takes
-LAST_TRIAL = 0.55  # when the last may begin or a tie must end, so that the winner has time alone
-FIRST_TRIAL = 0.2  # when the first may begin
+LONG_TRIAL = 0.6  # and one from new weights, if there is time
+LAST_CUT = 0.85  # by when a trial is to end, so that the winner has time alone
+LAST_TRIAL = 0.55  # when the last may begin
+FIRST_TRIAL = 0.2  # when the first may begin, or at half of that if the line stands still
 SMALL_GAIN = 0.1  # of the line's whole gain, in the time of a trial
+FLAT = 0.02  # of the range of all scores
 MOST_MEMBERS = 8  # in a trial, unless more cost nothing
 FEWEST_SCORES = 4  # from which a trend is told
 
@@ -51,6 +58,7 @@ class State(NamedTuple):
     Attributes:
         free: How many members cost no more than one.
         untrained: The first score.
+        scored: The fitness of row 0 in every generation.
         times: Those of the generations since the last trial began or ended.
         fitness: For each of those, a row of the members that are left.
         rounds: When each remaining round of a trial ends.
@@ -59,6 +67,7 @@ class State(NamedTuple):
 
     free: np.ndarray
     untrained: np.ndarray
+    scored: np.ndarray
     times: np.ndarray
     fitness: np.ndarray
     rounds: np.ndarray
@@ -67,9 +76,9 @@ class State(NamedTuple):
 
 def build(config: Config, space: Space, population: int) -> Scheduler:
     def init(rng: np.random.Generator, free: int) -> tuple[SchedulerState, np.ndarray]:
-        nothing = np.empty(0)
-        state = State(np.array(free), np.array(np.nan), nothing, nothing, nothing, np.array(0))
-        return _anew(state, free, now=0)._asdict(), rng.uniform(size=(free, len(space)))
+        none = np.empty(0)
+        state = State(np.array(free), np.array(np.nan), none, none, none, none, np.array(0))
+        return _anew(state, free, 0, TRIAL)._asdict(), rng.uniform(size=(free, len(space)))
 
     def update(
         may_decide: bool,
@@ -82,27 +91,31 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         # Training has many more episodes than scoring, and so shows a trend through their noise.
         # It cannot compare members, which explore in different ways.
         scores = given.get(TRAINED, fitness) if len(points) == 1 else fitness
-        state = _observed(State(*(given[x] for x in State._fields)), float(given[SPENT]), scores)
+        state = State(*(given[x] for x in State._fields))
+        if not state.scored.size and np.isfinite(state.untrained):  # a fork, which knows its past
+            state = state._replace(scored=state.untrained[None])
+        state = _observed(state, float(given[SPENT]), scores)
         state = state._replace(
-            losses=np.array(0 if np.isfinite(fitness).any() else state.losses + 1)
+            scored=np.append(state.scored, fitness[0]),
+            losses=np.array(0 if np.isfinite(fitness).any() else state.losses + 1),
         )
-        members = trial_size(int(state.free), population, float(given[COST]))
+        size_for = partial(trial_size, int(state.free), population, float(given[COST]))
         decision = Decision.unchanged(points)
         # A single loss may be bad luck. After a third, new weights have not helped.
         if state.losses == (1 if state.losses == generation else 2) and population > 1:
-            state, decision = _branch(rng, state, points, 0, members, DIVERGED)
+            state, decision = _branch(rng, state, points, 0, size_for, DIVERGED)
         elif may_decide and space and not state.losses:
-            state, decision = _decide(rng, state, points, members)
+            state, decision = _decide(rng, state, points, size_for)
         return state._asdict(), decision
 
     return Scheduler(space, init, partial(update, True), warm_up=partial(update, False))
 
 
-def trial_size(free: int, population: int, cost: float) -> int:
+def trial_size(free: int, population: int, cost: float, length: float) -> int:
     """The most members that can each have a generation in the first round."""
     members = free
     while 2 * members <= min(population, MOST_MEMBERS):
-        if members > 1 and 2 * members * cost > TRIAL / _rounds(2 * members, free):
+        if members > 1 and 2 * members * cost > length / _rounds(2 * members, free):
             break
         members *= 2
     return members
@@ -123,7 +136,22 @@ def stall(times: np.ndarray, fitness: np.ndarray, untrained: float) -> str:
     gained = fitness[is_late].mean() - untrained
     if gained > 2 * late.scatter or whole.slope > whole.margin:
         return LEVELLED if (late.slope + late.margin) * TRIAL < SMALL_GAIN * gained else ""
-    return NOT_BEGUN if late.slope <= late.margin else ""
+    # A slow start looks the same, so this verdict takes more scores.
+    return NOT_BEGUN if late.slope <= late.margin and is_late.sum() >= 2 * FEWEST_SCORES else ""
+
+
+def stands_still(now: float, trained: np.ndarray, scored: np.ndarray) -> bool:
+    """Whether the line is where it began, and no recent training episodes have done better.
+
+    That is clear long before a trend is. And the scores of training may rise all the while, as
+    exploration dies down.
+    """
+    if len(scored) < 3 or not FIRST_TRIAL / 2 <= now <= LAST_TRIAL or not np.isfinite(scored).all():
+        return False
+    recent, every = (np.append(trained[x], scored[x]) for x in (slice(-3, None), slice(None)))
+    best, spread = recent[np.isfinite(recent)].max(), np.ptp(every[np.isfinite(every)])
+    is_flat = best <= scored[-3:].min() + FLAT * spread
+    return bool(is_flat and best <= scored[0] + SMALL_GAIN * spread)
 
 
 class Trend(NamedTuple):
@@ -163,14 +191,14 @@ def _observed(state: State, now: float, fitness: np.ndarray) -> State:
 
 
 def _decide(
-    rng: np.random.Generator, state: State, points: np.ndarray, members: int
+    rng: np.random.Generator, state: State, points: np.ndarray, size_for: Callable[[float], int]
 ) -> tuple[State, Decision]:
     now, unchanged = state.times[-1], Decision.unchanged(points)
     if state.rounds.size and now < state.rounds[0]:
         return state, unchanged
 
     means = standing(state.fitness)
-    if state.rounds.size and now < LAST_TRIAL and _all_tie(means):  # any choice would be blind
+    if state.rounds.size and _all_tie(means):  # any choice would be blind
         return state._replace(rounds=state.rounds + (now - state.rounds[0])), unchanged
 
     order = best_first(means)
@@ -182,13 +210,14 @@ def _decide(
     winner = order[0]
     if len(points) > 1 and state.free == 1:
         who = "a challenger had won" if winner else "no challenger had beaten the line"
-        return _anew(state, 1, now), unchanged.select([winner], who)
-    if members > 1 and (
-        reason := stall(state.times, state.fitness[:, winner], float(state.untrained))
-    ):
-        return _branch(rng, state, points, winner, members, reason)
+        return _anew(state, 1, now, TRIAL), unchanged.select([winner], who)
+    scores = state.fitness[:, winner]
+    is_still = stands_still(now, scores, state.scored)
+    reason = NOT_BEGUN if is_still else stall(state.times, scores, float(state.untrained))
+    if reason and size_for(TRIAL) > 1:
+        return _branch(rng, state, points, winner, size_for, reason)
     if state.free > 1:
-        return _branch(rng, state, points, winner, int(state.free), FREE)
+        return _branch(rng, state, points, winner, lambda _: int(state.free), FREE)
     return state, unchanged
 
 
@@ -198,20 +227,30 @@ def _all_tie(means: np.ndarray) -> bool:
 
 
 def _branch(
-    rng: np.random.Generator, state: State, points: np.ndarray, line: int, members: int, reason: str
+    rng: np.random.Generator,
+    state: State,
+    points: np.ndarray,
+    line: int,
+    size_for: Callable[[float], int],
+    reason: str,
 ) -> tuple[State, Decision]:
+    now = state.times[-1]
+    length = min(LONG_TRIAL, LAST_CUT - now) if reason == NOT_BEGUN else TRIAL
+    members = size_for(length)
     decision = Decision.unchanged(points).select([line] * members, reason)
     decision.points[1:] = stratified(rng, rng.uniform(size=decision.points[1:].shape))
     decision.hp_parent[1:] = NEW
-    # The line's weights may be what holds it back, as in a dead end.
-    decision.parent[slice(None) if reason == DIVERGED else slice(1, None, 2)] = NEW
-    return _anew(state, members, state.times[-1]), decision
+    if reason == NOT_BEGUN:
+        decision.parent[1:] = NEW
+    if reason == DIVERGED:
+        decision.parent[:] = NEW
+    return _anew(state, members, now, length), decision
 
 
-def _anew(state: State, members: int, now: float) -> State:
+def _anew(state: State, members: int, now: float, length: float) -> State:
     """With no scores yet, and the rounds of a trial if there are several members."""
     count = _rounds(members, int(state.free)) if members > 1 else 0
-    rounds = np.linspace(now, now + TRIAL, count + 1)[1:]
+    rounds = np.linspace(now, now + length, count + 1)[1:]
     return state._replace(times=np.empty(0), fitness=np.empty((0, members)), rounds=rounds)
 
 
