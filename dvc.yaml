@@ -2,7 +2,7 @@
 #
 # Names never reach the shell bare: DVC expands a whole `${item}` into quoted arguments.
 vars:
-  - {replays: {}, confirm: {}}  # which params.yaml may leave out
+  - {replays: {}, confirm: {}, forks: {}}  # which params.yaml may leave out
 
 stages:
   compose:
@@ -32,7 +32,7 @@ stages:
   schedule:
     foreach: ${replays}
     do: &take
-      desc: Copy an arm's hyperparameters into the configs of the arm that takes them
+      desc: Write the configs of an arm that draws on another
       cmd: sh pipelines/run.sh schedule
       always_changed: true
       deps: ["study/runs/${item.of}", conf, examples]
@@ -43,6 +43,10 @@ stages:
 
   choose:
     foreach: ${confirm}
+    do: *take
+
+  inherit:
+    foreach: ${forks}
     do: *take
 
   replay:
@@ -63,6 +67,16 @@ stages:
     deps: [pipelines/train.py, "study/schedules/${item.arm}/chosen.yaml"]
     outs:
       - study/runs/${item.arm}
+
+  fork:
+    desc: Go on from the population with which one seed of an arm ended
+    matrix:
+      arm: ${forks}
+      seed: ${seeds}
+    cmd: sh pipelines/run.sh train ${item}
+    deps: [pipelines/train.py, "study/schedules/${item.arm}/seed-${item.seed}.yaml"]
+    outs:
+      - study/runs/${item.arm}/seed-${item.seed}
 
   report:
     desc: Compare the arms

@@ -28,3 +28,7 @@ confirm: {}
 
 # Arms in which each seed replays the schedule that it found in another, such as `same: {of: pbt}`.
 replays: {}
+
+# Arms in which each seed goes on from its population in another, such as
+# `bigger: {of: pbt, population: 32, env_steps: 880_000}`. The steps of both count.
+forks: {}

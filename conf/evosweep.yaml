@@ -21,6 +21,11 @@ fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the o
 scoring_share: auto  # the most of all steps that scoring takes: under a budget 0.1, unless a named scheduler has several members
 first_draw: spread  # one member at the learner's defaults, the others spread evenly; or uniform
 
+fork:
+  run: null  # a run folder, whose whole population this run goes on from
+  generation: null  # that of one of its checkpoints; by default the newest
+  replay_buffer: true  # false begins a new one
+
 champion:
   finalists: 8  # the strongest policies of all generations, which race on new episodes
   history: auto  # whether to keep every generation's fittest policy; true but for your own learner
@@ -63,6 +68,7 @@ numerics:
 checkpoint:
   every: auto  # a number of generations, or about every 10 s and under 5% of the time
   keep: auto  # how many stay on disk: 2, or 1 for a Trainer, whose members may be of any size
+  keep_every: null  # also keeps that of every so many generations, to fork from
   replay_buffer: true  # false makes them smaller, but a resume is then not exact
 
 trackers: [mlflow, wandb]  # where the record is mirrored; [] for nowhere

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evosweep.api.policies import evaluate, export, load_trainer, render
     from evosweep.api.runs import Run, compare, load_run
-    from evosweep.api.training import resume, train
+    from evosweep.api.training import fork, resume, train
     from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete
     from evosweep.core.errors import InputError, RunError
     from evosweep.core.learner import Learner
@@ -40,6 +40,7 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "fork",
     "load_policy",
     "load_run",
     "load_trainer",
@@ -51,7 +52,7 @@ __all__ = [
 _HOMES = {
     "api.policies": ("evaluate", "export", "load_trainer", "render"),
     "api.runs": ("Run", "compare", "load_run"),
-    "api.training": ("resume", "train"),
+    "api.training": ("fork", "resume", "train"),
     "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete"),
     "core.errors": ("InputError", "RunError"),
     "core.learner": ("Learner",),

@@ -36,7 +36,7 @@ def train() -> None:
 
 
 def schedule() -> None:
-    """Copies an arm's hyperparameters into the configs of the arm that replays or confirms them."""
+    """Writes the configs of an arm that replays, confirms or forks another."""
     run_stage(lambda: work("configs", "write_derived")(arm=stage_key()))
 
 

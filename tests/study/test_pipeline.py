@@ -388,6 +388,19 @@ def test_queued_experiments_continue_apart_and_land_in_the_projects_trackers(
 
 
 @pytest.mark.slow
+def test_an_arm_forks_another_and_follows_its_changes(project):
+    with project.params() as params:
+        params["forks"] = {f"on {ODD}": {"of": "pbt", "population": 2, "generations": 6}}
+    assert project.work() == {f"on {ODD}/seed-0": "trained"}
+    assert set(table(project)["arm"]) == {"pbt", ODD, f"on {ODD}"}
+    with project.params() as params:
+        params["arms"]["pbt"]["space"] = {"rate": {"low": 2, "high": 3}}
+    trained = project.work_of(lambda: project.run("evosweep", "study", "run"))
+    assert trained == dict.fromkeys([PBT, f"on {ODD}/seed-0"], "trained")
+    assert project.record(f"on {ODD}").members["hp.rate"].min() >= 2
+
+
+@pytest.mark.slow
 def test_arms_replay_and_confirm_another_and_follow_its_changes(project):
     def schedule(*run):
         return project.record(*run).schedule()["hp.rate"].tolist()

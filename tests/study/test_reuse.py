@@ -511,3 +511,22 @@ def test_an_arm_follows_the_run_and_the_module_that_it_reads_outside_the_deps(pr
     shutil.rmtree("earlier")
     shutil.copytree(project.folder("one"), "earlier")
     assert planned()["one/seed-0"][1].startswith("init_policy_digest")
+
+
+@pytest.mark.slow
+def test_an_arm_forks_each_seed_of_another_and_is_kept_without_that_ones_checkpoints(project):
+    with project.params() as params:
+        params.update(seeds=[0, 1], arms={"pbt": {}})
+        params["forks"] = {"bigger": {"of": "pbt", "population": 6, "generations": 6}}
+    assert planned()["bigger/seed-1"] == ("train", "after pbt")
+    run_stages()
+    for seed in (0, 1):
+        parent, fork = (project.record(arm, seed).members for arm in ("pbt", "bigger"))
+        assert fork.iloc[:16][parent.columns].equals(parent) and len(fork) == 16 + 2 * 6
+    store.clean(everything=False)
+    assert set(actions().values()) == {"reuse"}
+
+    with project.params() as params:
+        params["forks"]["bigger"]["env"] = {"frame_stack": 2}
+    with pytest.raises(InputError, match=r"arm 'bigger': env.frame_stack: a fork cannot change"):
+        configs.write_arms()

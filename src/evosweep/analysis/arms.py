@@ -1,6 +1,6 @@
 """Naming environments and arms after the config keys that tell them apart.
 
-An `init_policy` tells arms apart by its source, which may be another policy for each seed.
+An `init_policy` or a fork tells arms apart by its source, which may be another for each seed.
 """
 
 import copy
@@ -28,7 +28,7 @@ _ONE_EACH = "one per seed"
 
 def settings(config: Config) -> Settings:
     """Everything that changes a run's result, but for its seed and the schedule that it replays."""
-    ignored = [*INCIDENTAL, "seed"]
+    ignored = [*INCIDENTAL, "seed", *([] if _parent(config) else ["fork"])]
     # Each seed of a replay may follow a run of its own. A schedule written out is a setting.
     if config.get("scheduler", {}).get("run"):
         ignored.append("scheduler.schedule")
@@ -40,19 +40,17 @@ def settings(config: Config) -> Settings:
 
 
 def comparable_settings(configs: Sequence[Config]) -> list[Settings]:
-    """Each run's settings, with `start` for the hash of a policy, which may differ by seed."""
+    """Each run's settings, with `start` for the hash of its source, which may differ by seed."""
     rows = [settings(config) for config in configs]
-    digests = [row.pop("init_policy_digest", "null") for row in rows]
+    digests = [row.pop("fork.digest", row.pop("init_policy_digest", "null")) for row in rows]
+    for row in rows:
+        row.pop("fork.generation", None)  # which is part of that hash
     warm = [i for i, digest in enumerate(digests) if digest != "null"]
+    sources = [_parent(config) or config.get("init_policy") or "" for config in configs]
     starts: dict[int, str] = {}
     for alike in _indices_by(frozenset(rows[i].items()) for i in warm):
         runs = [warm[i] for i in alike]
-        names = source_names(
-            [
-                Start(configs[i]["seed"], configs[i].get("init_policy") or "", digests[i])
-                for i in runs
-            ]
-        )
+        names = source_names([Start(configs[i]["seed"], sources[i], digests[i]) for i in runs])
         # A lone source needs no name, which would differ between an arm's environments.
         starts |= dict(
             zip(runs, names if len(set(names)) > 1 else ["warm"] * len(runs), strict=True)
@@ -99,6 +97,11 @@ def replayed_run(config: Config) -> str | None:
     """The name of the folder whose schedule a run replays."""
     source = config.get("scheduler", {}).get("run")
     return None if source is None else PurePath(source).name
+
+
+def _parent(config: Config) -> str | None:
+    parent: str | None = config.get("fork", {}).get("run")
+    return parent
 
 
 def _labels(

@@ -60,6 +60,7 @@ class Panel(NamedTuple):
         range: Of the y axis. By default it fits the lines, and the values in `fit`.
         ticks: The places and the texts of the y axis, unless it has the usual ones.
         bounds: The heights of dotted lines across the panel.
+        marks: The places of dashed lines from its top to its bottom.
         continuous: Whether lines can be read between their points.
         steps: For a figure's upper axis, the generations and their environment steps.
         labels: Texts at points of a figure, which has no pointer to show them.
@@ -73,6 +74,7 @@ class Panel(NamedTuple):
     fit: Sequence[float] = ()
     ticks: tuple[Any, Sequence[str]] | None = None
     bounds: Sequence[float] = ()
+    marks: Sequence[float] = ()
     continuous: bool = False
     steps: tuple[np.ndarray, np.ndarray] | None = None
     labels: Sequence[tuple[float, float, str]] = ()
@@ -118,6 +120,7 @@ def for_browser(chart: Chart) -> dict[str, Any]:
             "fit": _short(panel.fit),
             "ticks": panel.ticks and (_short(panel.ticks[0]), panel.ticks[1]),
             "bounds": _short(panel.bounds),
+            "marks": _short(panel.marks),
             "continuous": panel.continuous,
         }
 

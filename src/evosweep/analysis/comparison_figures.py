@@ -168,8 +168,8 @@ def _schedules(contest: Contest, arms: Sequence[str]) -> Iterator[Panel]:
     runs = [run for row in rows for run in row.counted]
     space = {name: dim for run in runs for name, dim in search_space(run.config).items()}
     for name in dict.fromkeys(name for run in runs for name in run.schedule.columns):
-        values = np.concatenate([run.schedule[name] for run in runs if name in run.schedule])
-        scale, drawn = covering(space.get(name), values), []
+        values = pd.concat([run.schedule[name] for run in runs if name in run.schedule]).dropna()
+        scale, drawn = covering(space.get(name), values.to_numpy()), []
         for row in rows:
             if seeds := [run.schedule[name] for run in row.counted if name in run.schedule]:
                 drawn.append(_middle_half(arms.index(row.arm), seeds, scale))

@@ -22,6 +22,8 @@ from evosweep.analysis.history import (
     anyone_inherits,
     finite,
     grid,
+    own_rows,
+    parent_grid,
     parent_rows,
     scored_champion,
     searched,
@@ -53,9 +55,9 @@ class Flag(NamedTuple):
 
 
 def diagnose(run: Run) -> list[Flag]:
-    if run.members.empty:
+    if own_rows(run).empty:
         return []
-    flags, size = list(_diverged(run)), sizes(run.members)
+    flags, size = list(_diverged(run)), sizes(own_rows(run))
     # The others are about selection in every generation, among the same members.
     is_steady = size.min() == size.max() > 1 and not follows_budget(run.config)
     if is_steady and len(size) >= _FEWEST_GENERATIONS:
@@ -81,12 +83,12 @@ def _diverged(run: Run) -> Iterator[Flag]:
 
 
 def _searched_grids(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
-    shape = grid(run.members, "member").shape
+    shape = grid(own_rows(run), "member").shape
     return {name: (dim, values.reshape(shape)) for name, (dim, values) in searched(run).items()}
 
 
 def _stuck_at_bound(run: Run) -> Iterator[Flag]:
-    if not anyone_inherits(run.members):
+    if not anyone_inherits(own_rows(run)):
         return  # a value that was drawn once is not stuck
     for name, (dimension, values) in _searched_grids(run).items():
         if isinstance(dimension, Labels):  # which have no order, and so no bounds
@@ -126,17 +128,17 @@ def _diversity_gone(run: Run) -> Iterator[Flag]:
 
 def _collapsed_early(run: Run) -> Iterator[Flag]:
     """Every family tree narrows to one line in time. That is a loss only if luck chose the line."""
-    parents = grid(run.members, "parent")
+    parents = parent_grid(own_rows(run))
     founders = itertools.accumulate(parents, lambda founder, parent: founder[parent])
     alone = next((i for i, founder in enumerate(founders) if len(set(founder)) == 1), None)
     if alone is None or parents.shape[1] < _FEWEST_FOUNDERS:
         return
-    best = np.fmax.reduce(finite(grid(run.members, "fitness")), axis=1)
-    gained = np.fmax.accumulate(best) - best[0]
+    best = np.fmax.reduce(finite(grid(own_rows(run), "fitness")), axis=1)
+    gained, first = np.fmax.accumulate(best) - best[0], own_rows(run)["generation"].iloc[0]
     if gained[alone - 1] < _EARLY * gained[-1]:
         yield Flag(
             "collapsed family tree",
-            f"From generation {alone + 1} on, all members descended from one of the first "
+            f"From generation {first + alone} on, all members descended from one of the first "
             f"{parents.shape[1]}. By then the best fitness had made only "
             f"{gained[alone - 1] / gained[-1]:.0%} of its gain, so the other lines were dropped "
             "before they could show anything. Raise warmup_generations or steps_per_generation.",
@@ -144,10 +146,10 @@ def _collapsed_early(run: Run) -> Iterator[Flag]:
 
 
 def _tied(run: Run) -> Iterator[Flag]:
-    late = _last(finite(grid(run.members, "fitness")), 1 / 2)
+    late = _last(finite(grid(own_rows(run), "fitness")), 1 / 2)
     at_top = (late == np.fmax.reduce(late, axis=1, keepdims=True)).sum(axis=1)
     tied = (at_top > late.shape[1] / 2).sum()
-    if anyone_inherits(run.members) and tied > len(late) / 2:
+    if anyone_inherits(own_rows(run)) and tied > len(late) / 2:
         yield Flag(
             "tied fitness",
             f"In {tied} of the last {count(len(late), 'generation')}, most members had exactly the "
@@ -162,10 +164,10 @@ def _noisy(run: Run) -> Iterator[Flag]:
     Members share their episodes, so much of a fitness's standard error may cancel between them.
     The flag therefore also needs a lead to fade by the next generation.
     """
-    fitness = _last(finite(grid(run.members, "fitness")), 1 / 2)
+    fitness = _last(finite(grid(own_rows(run), "fitness")), 1 / 2)
     spread = pd.DataFrame(fitness).std(axis=1).median()
-    kept = _lead_kept(fitness, _last(grid(run.members, "parent"), 1 / 2))
-    error = _standard_error(run, after=run.members["generation"].max() - len(fitness))
+    kept = _lead_kept(fitness, _last(parent_grid(own_rows(run)), 1 / 2))
+    error = _standard_error(run, after=own_rows(run)["generation"].max() - len(fitness))
     if spread > 0 and kept < 0.5 and (math.isnan(error) or error**2 > spread**2 / 2):
         size = "" if math.isnan(error) else f"a fitness had a standard error of {error:.3g}, "
         yield Flag(
@@ -196,7 +198,7 @@ def _standard_error(run: Run, after: int) -> float:
     scores = [row for row in scores if row["generation"] > after]
     scores += filter(None, [scored_champion(run)])
     deviations = [finite(row["fitness_stderr"]) * math.sqrt(row["episodes"]) for row in scores]
-    return pd.Series(deviations, dtype=float).median() / math.sqrt(run.members["episodes"].mean())
+    return pd.Series(deviations, dtype=float).median() / math.sqrt(own_rows(run)["episodes"].mean())
 
 
 def _last(rows: np.ndarray, share: float) -> np.ndarray:
@@ -218,13 +220,13 @@ class Effect(NamedTuple):
 
 def effects(run: Run) -> list[Effect]:
     """From the largest share. There are none if the run has tried too few values."""
-    values = {} if run.members.empty else searched(run)
-    if not values or sizes(run.members).max() == 1:
+    values = {} if own_rows(run).empty else searched(run)
+    if not values or sizes(own_rows(run)).max() == 1:
         return []
-    parents, generation = parent_rows(run.members), run.members["generation"].to_numpy()
+    parents, generation = parent_rows(own_rows(run)), own_rows(run)["generation"].to_numpy()
     units = {name: dimension.encode(x) for name, (dimension, x) in values.items()}
     trials = _trials(generation, parents, np.stack(list(units.values()), axis=-1))
-    rivals = pd.Series(finite(run.members["fitness"])).fillna(-np.inf).groupby(generation)
+    rivals = pd.Series(finite(own_rows(run)["fitness"])).fillna(-np.inf).groupby(generation)
     has_rivals = rivals.transform("size").to_numpy() > 1
     ranks = np.where(has_rivals, rivals.rank(pct=True), 0.5)
     before = np.where(parents < 0, 0.5, ranks[parents])

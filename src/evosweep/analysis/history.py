@@ -12,7 +12,7 @@ import pandas as pd
 from evosweep.core.plan import COOLED
 from evosweep.core.space import Dimension, Space, dimension
 from evosweep.record import endings, layout
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, fresh_starts
 
 RETURN = "return"
 METRIC = "metric."
@@ -30,6 +30,12 @@ def spoken(goal: str) -> str:
 def scored_champion(run: Run) -> Mapping[str, Any] | None:
     """None for a run that is being continued, whose champion is that of fewer generations."""
     return run.summary["champion"] if run.summary["status"] == "finished" else None
+
+
+def own_rows(run: Run) -> pd.DataFrame:
+    """The members since the last fork that changed something, whom the run's config describes."""
+    fresh = max(fresh_starts(run), default=0)
+    return run.members[run.members["generation"] > fresh] if fresh else run.members
 
 
 def sizes(members: pd.DataFrame) -> pd.Series:
@@ -61,6 +67,12 @@ def parent_rows(members: pd.DataFrame) -> np.ndarray:
 def grid(members: pd.DataFrame, column: str) -> np.ndarray:
     """`[generations, members]`, of a population that has kept its size."""
     return members[column].to_numpy().reshape(members["generation"].nunique(), -1)
+
+
+def parent_grid(members: pd.DataFrame) -> np.ndarray:
+    """Like `grid`, with each parent's column. In the first generation that is a member's own."""
+    size = grid(members, "member").shape[1]
+    return np.append(np.arange(size), parent_rows(members)[size:] % size).reshape(-1, size)
 
 
 def finite(values: Any) -> np.ndarray:
@@ -105,18 +117,18 @@ def varying_hyperparameters(members: pd.DataFrame) -> list[str]:
 
 
 def searched(run: Run) -> dict[str, tuple[Dimension, np.ndarray]]:
-    """The range of each hyperparameter that the scheduler varied, and its value in each row."""
-    space = search_space(run.config)
+    """The range of each hyperparameter that the scheduler varied, and its values in `own_rows`."""
+    space, members = search_space(run.config), own_rows(run)
     # The recorded values of an annealed one are the scheduler's times a factor that falls.
     steady = space.keys() - run.config["anneal"].keys()
     values = {
-        x: run.members[layout.HP + x].to_numpy()
-        for x in varying_hyperparameters(run.members)
+        x: members[layout.HP + x].to_numpy()
+        for x in varying_hyperparameters(members)
         if x in steady
     }
     if run.config["cooldown"] and COOLED in values:
         cooled = values[COOLED]
-        values[COOLED] = cooled / endings.factors(run, COOLED)[run.members["generation"] - 1]
-        if np.allclose(values[COOLED], cooled[0], atol=0):
+        values[COOLED] = cooled / endings.factors(run, COOLED)[members["generation"] - 1]
+        if np.allclose(values[COOLED], values[COOLED][0], atol=0):
             del values[COOLED]
     return {name: (space[name], x) for name, x in values.items()}

@@ -130,6 +130,8 @@ def _draw_panel(axes: Axes, panel: Panel, keys: Sequence[Key]) -> None:
     for series in panel.series:
         if series.y is not None:
             _draw_line(axes, series, keys[series.key], panel)
+    for mark in panel.marks:
+        axes.axvline(mark, color=INK, linewidth=0.6, linestyle="--")
     for bound in panel.bounds:
         axes.axhline(bound, color=INK, linewidth=0.6, linestyle=":")
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": RED, "linewidth": 0.7}

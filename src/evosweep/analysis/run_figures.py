@@ -87,7 +87,11 @@ def run_charts(run: Run, most: int = sys.maxsize) -> dict[str, Chart]:
         charts["injections"] = _injections(line)
     if trained := _learner_metrics(members):
         charts["training"] = _metrics(members, line, trained, whose, most)
-    return charts
+    forks = [fork["generation"] + 0.5 for fork in run.manifest["forks"]]
+    return {
+        name: chart._replace(panels=[panel._replace(marks=forks) for panel in chart.panels])
+        for name, chart in charts.items()
+    }
 
 
 # Fitness and metrics
@@ -193,12 +197,14 @@ def _hyperparameters(run: Run, line: pd.DataFrame, whose: str, most: int) -> Cha
     line = line.iloc[evenly(len(line), most)]
     panels = []
     for name in varying_hyperparameters(members):
-        values, own = members[layout.HP + name].to_numpy(), line[layout.HP + name].to_numpy()
-        scale = covering(space.get(name), values)
-        heights = scale.encode(values[dotted]).round(3)
-        cloud = Series(0, members["generation"][dotted], heights, style="cloud")
+        # Before a fork, a limit such as `max_kl` may have had no value.
+        values, own = members[layout.HP + name].dropna(), line[layout.HP + name].dropna()
+        scale, shown = covering(space.get(name), values.to_numpy()), values[dotted]
+        heights = scale.encode(shown.to_numpy()).round(3)
+        cloud = Series(0, members["generation"][shown.index], heights, style="cloud")
         text = [wording.value(value) for value in own.tolist()]
-        schedule = Series(1, line["generation"], scale.encode(own), style="steps", text=text)
+        heights = scale.encode(own.to_numpy())
+        schedule = Series(1, line["generation"][own.index], heights, style="steps", text=text)
         bounds = [float(scale.encode(x)) for x in space[name].extremes] if name in space else []
         panels.append(on_scale(name, scale, [cloud, schedule])._replace(bounds=bounds))
     keys = [Key("Members", BLUE, "dots"), Key(f"{whose} schedule", RED)]

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from evosweep import process
 from evosweep.api.runs import Run, load_run
 from evosweep.core.errors import InputError
+from evosweep.core.nested import merged
+from evosweep.record.layout import CHECKPOINTS
 from evosweep.run import signals
 
 if TYPE_CHECKING:
@@ -106,23 +108,85 @@ def resume(
     process.require_posix()
     _check_callback(callback)
     with signals.deferred(), process.restored():
-        from evosweep.config.overrides import changes_to_resume, objects_in
+        stored, settings, objects = _given(run, overrides, config)
 
-        process.show_log()
-        stored, passed = load_run(run), objects_in(config)
-        keywords = {k: x for k, x in config.items() if x is not passed.get(k, ...)}
-        settings = changes_to_resume(overrides, keywords)
-        objects = {**getattr(run, "objects", {}), **passed}
+        from evosweep.run.stored import resume_run
 
-        import jax
-
-        from evosweep.run.training import resume_run
-
-        if objects.keys() - {"scheduler"} or stored.config["learner"].get("network"):
-            jax.clear_caches()
         options: dict[str, Any] = {"changed_code": changed_code, "trust": trust}
         resumed = resume_run(stored, settings, objects=objects, callback=callback, **options)
     return Run(resumed.path, resumed.config, resumed.manifest, resumed.summary, objects)
+
+
+def fork(
+    run: "str | os.PathLike[str]",
+    overrides: Sequence[str] = (),
+    *,
+    generation: int | None = None,
+    callback: "Callable[[GenerationReport], object] | None" = None,
+    trust: bool = False,
+    **config: Any,
+) -> Run:
+    """Starts a new run from the whole population of another, as `evosweep fork` does.
+
+    Args:
+        run: The parent, or its folder. It is only read.
+        overrides: Settings as they are typed after the command, such as `"population=8"`.
+        generation: That of one of its checkpoints. By default the newest.
+        callback: As for `train`.
+        trust: Call the factories that the run names even if they are not your own code.
+        **config: What is to change, as for `train`. Generations, steps and seconds count from the
+            parent's start. Without any, a parent that has spent them gets as many again.
+
+    Returns:
+        The finished fork.
+
+    Raises:
+        InputError: If a setting is wrong or cannot carry over. Nothing has been written then.
+        RunError: If training failed. The record is kept.
+
+    Examples:
+        >>> wider = evosweep.fork("runs/sac", space={"lr": {"high": 0.01}}, generations=60)
+    """
+    process.require_posix()
+    _check_callback(callback)
+    with signals.deferred(), process.restored():
+        parent, settings, objects = _given(run, overrides, config)
+
+        from evosweep.config.overrides import objects_in
+        from evosweep.run.stored import fork_run
+        from evosweep.study.store import kept_checkpoints
+        from evosweep.trackers.environment import project_root
+
+        origin: dict[str, Any] = {} if generation is None else {"generation": generation}
+        if parent.status == "finished" and not any(parent.path.glob(f"{CHECKPOINTS}/*")):
+            kept = kept_checkpoints(parent, project_root())
+            origin["checkpoints"] = kept and str(kept)
+        if "scheduler" in objects_in(config):
+            settings["scheduler"] = {"factory": "object"}
+        elif "scheduler" in settings:
+            objects = {key: x for key, x in objects.items() if not key.startswith("scheduler")}
+        settings = merged({"fork": origin}, settings)
+        forked = fork_run(parent, settings, objects=objects, callback=callback, trust=trust)
+    return Run(forked.path, forked.config, forked.manifest, forked.summary, objects)
+
+
+def _given(
+    run: "str | os.PathLike[str]", overrides: Sequence[str], config: dict[str, Any]
+) -> tuple[Run, dict[str, Any], dict[str, Any]]:
+    """The stored run, the settings that are to change, and the user's objects."""
+    from evosweep.config.overrides import changes_to_resume, objects_in
+
+    process.show_log()
+    stored, passed = load_run(run), objects_in(config)
+    keywords = {k: x for k, x in config.items() if x is not passed.get(k, ...)}
+    settings = changes_to_resume(overrides, keywords)
+    objects = {**getattr(run, "objects", {}), **passed}
+
+    import jax
+
+    if objects.keys() - {"scheduler"} or stored.config["learner"].get("network"):
+        jax.clear_caches()
+    return stored, settings, objects
 
 
 def _check_callback(callback: object) -> None:

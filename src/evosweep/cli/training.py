@@ -57,6 +57,16 @@ def add_commands(add: AddCommand) -> None:
         "--trust", action="store_true", help="call the run's factories even if not your own"
     )
 
+    parser = add(fork)
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="what is to change")
+    parser.add_argument(
+        "--generation", type=int, metavar="N", help="that of a checkpoint; by default the newest"
+    )
+    parser.add_argument(
+        "--trust", action="store_true", help="call the run's factories even if not your own"
+    )
+
 
 def train(args: argparse.Namespace) -> None:
     """Train a population, or a sweep of them. The same command again resumes what is unfinished.
@@ -100,9 +110,20 @@ def resume(args: argparse.Namespace) -> None:
 
     stored, settings = load_run(args.folder.expanduser()), changes_to_resume(args.overrides)
 
-    from evosweep.run.training import resume_run  # loads JAX, so only now
+    from evosweep.run.stored import resume_run  # loads JAX, so only now
 
     resume_run(stored, settings, changed_code=args.changed_code, trust=args.trust)
+
+
+def fork(args: argparse.Namespace) -> None:
+    """Start a new run from the whole population of another, with other settings.
+
+    evosweep fork runs/sac 'space.lr={low:1e-4,high:1e-2}' population=8
+    evosweep fork runs/sac --generation 20 env.params.g=12 run_dir=runs/heavier
+    """
+    from evosweep.api.training import fork
+
+    fork(args.folder.expanduser(), args.overrides, generation=args.generation, trust=args.trust)
 
 
 def _key_lines() -> Iterator[str]:

@@ -33,6 +33,13 @@ def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
     return filled
 
 
+def with_auto(resolved: Mapping[str, Any]) -> dict[str, Any]:
+    """`auto` again for what follows from the scheduler and the population, if it has that value."""
+    values = _automatic(flatten(resolved), follows_budget(resolved))
+    keys = (key for key in ("scoring_share", "fitness_rounds") if resolved[key] == values[key])
+    return {**resolved, **dict.fromkeys(keys, AUTO)}
+
+
 def _automatic(given: Mapping[str, Any], starts_alone: bool) -> dict[str, Any]:
     # The user's own learner may count its episodes, and its policies may be of any size.
     is_built_in = given.get("learner.kind") not in ("custom", "trainer")

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
-from evosweep.config import defaults, search
+from evosweep.config import defaults, forks, search
 from evosweep.config.keys import keys_in, presets_in
 from evosweep.config.schema import Config
 from evosweep.core.arguments import Arguments
@@ -153,7 +153,10 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     config = _checked_goal(config.model_copy(update=filled_in), weights)
     config, remarks = search.checked_annealing(config, known, constants, scheduler.space)
     notes += remarks
-    return Resolved(config, scheduler, constants, tuple(notes))
+    resolved = Resolved(config, scheduler, constants, tuple(notes))
+    if config.fork.run and not config.fork.digest:  # a recorded config outlives its parent too
+        config = config.model_copy(update={"fork": forks.pinned(resolved.as_dict())})
+    return replace(resolved, config=config)
 
 
 def devices_asked(composed: Mapping[str, Any]) -> DeviceCount:

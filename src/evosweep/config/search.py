@@ -68,7 +68,7 @@ def search_space(
             raise InputError(
                 f"{config_key(name)} fixes a value that space.{name} searches. Drop one of them."
             )
-        entries[name] = _changed(entries.get(name), entry)
+        entries[name] = changed_entry(entries.get(name), entry)
     # Sorted, because the order decides which random numbers each name gets.
     return {
         name: _dimension(f"space.{name}", entry, known[name])
@@ -106,7 +106,7 @@ def _check_searchable(name: str, known: Known, settings: Collection[str]) -> Non
         )
 
 
-def _changed(default: Any, entry: Any) -> Any:
+def changed_entry(default: Any, entry: Any) -> Any:
     """An entry keeps the default's other fields, unless it is whole and they do not suit it."""
     if not isinstance(default, Mapping) or not isinstance(entry, Mapping):
         return entry

@@ -22,6 +22,7 @@ class Purpose(enum.IntEnum):
     SCHEDULER = 6
     USER = 7  # episodes that someone asks for after the run
     RACE = 8
+    FORK = 9
 
 
 def derive(seed: ArrayLike, purpose: ArrayLike, *indices: ArrayLike) -> jax.Array:

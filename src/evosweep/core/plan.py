@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -48,6 +49,7 @@ class Standing(NamedTuple):
     episode_steps: float = 0.0  # what an episode of every member took in the last generation
     blocks: int = 0  # of `steps_per_generation` steps, which each member has trained
     episodes: int = 0  # on which each member has been scored
+    origin: "Standing | None" = None  # at the last fork that changed something
 
     def after(
         self,
@@ -73,7 +75,13 @@ class Standing(NamedTuple):
             episode_steps=(scoring_steps - self.scoring_steps) / episodes,
             blocks=self.blocks + blocks,
             episodes=self.episodes + episodes,
+            origin=self.origin,
         )
+
+    def forked(self) -> "Standing":
+        """What was reached under other settings is no longer the best."""
+        origin = self._replace(best_fitness=-math.inf, sure_fitness=-math.inf, origin=None)
+        return origin._replace(best_generation=self.generation, origin=origin)
 
     def share_of(
         self, generations: int | None, env_steps: int | None, seconds: float | None
@@ -111,7 +119,24 @@ class Evaluation(Settings):
 class Checkpointing(Settings):
     every: Count | Literal["auto"]
     keep: Count | Literal["auto"]
+    keep_every: Count | None = None
     replay_buffer: bool
+
+
+class Fork(Settings):
+    run: Annotated[str, Field(min_length=1)] | None = None
+    generation: Count | None = None
+    replay_buffer: bool = True
+    checkpoints: Annotated[str, Field(min_length=1)] | None = None  # where a study keeps them
+    digest: str | None = None  # filled in: a hash of that run's record up to the generation
+
+    @property
+    def folder(self) -> Path:
+        return Path(str(self.run)).expanduser()
+
+    @property
+    def saved_in(self) -> Path:
+        return Path(self.checkpoints or self.folder / "checkpoints")
 
 
 class ChampionChoice(Settings):
@@ -137,6 +162,7 @@ class Plan(Settings):
     champion: ChampionChoice = ChampionChoice()
     eval: Evaluation
     checkpoint: Checkpointing
+    fork: Fork = Fork()
     stop: StopRules = StopRules()
     numerics: Numerics = Numerics()
     cooldown: Fraction = 0.0
@@ -175,6 +201,16 @@ class Plan(Settings):
         """The hyperparameters that have a `factor`."""
         return scaled_in(dict(self))
 
+    def limit_met(self, standing: Standing) -> str | None:
+        """The key of what ends the run here, if anything does."""
+        is_last = standing.generation >= self.most_generations
+        return rule_met(self.stop, standing) or (BY_GENERATIONS if is_last else None)
+
+    def spent(self, standing: Standing) -> float:
+        """The share of the budget, or in a fork of what was left of it."""
+        before = standing.origin.share_of(*self.limits) if standing.origin else 0
+        return (standing.share_of(*self.limits) - before) / (1 - before) if before < 1 else 1
+
     def annealed_share(self, standing: Standing) -> float:
         lengths = self.anneal_generations, self.anneal_env_steps, self.anneal_seconds
         return standing.share_of(*lengths)
@@ -194,8 +230,10 @@ class Plan(Settings):
         """The run's steps that pay for the scoring so far, and for one more episode each."""
         if not self.scoring_share:
             return before.env_steps
-        owed = before.scoring_steps + before.episode_steps
-        return max(math.ceil(owed / self.scoring_share - before.episode_steps), before.env_steps)
+        origin = before.origin or Standing()
+        owed = before.scoring_steps - origin.scoring_steps + before.episode_steps
+        paid = origin.env_steps + math.ceil(owed / self.scoring_share - before.episode_steps)
+        return max(paid, before.env_steps)
 
     def evaluates(self, before: Standing, now: Standing) -> bool:
         """Under `scoring_share`, a generation counts by its share of `fitness_episodes`."""

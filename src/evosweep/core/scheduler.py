@@ -21,6 +21,9 @@ SPENT, COST, TRAINED = "spent", "cost", "trained"
 budget that is spent, the least share that one member takes for a generation, and, if the learner
 reports it, the members' fitness in their training episodes."""
 
+UNTRAINED = "untrained"
+"""In a scheduler's state, the first generation's fitness. A fork fills it in from the record."""
+
 
 def follows_budget(config: Mapping[str, Any]) -> bool:
     """Whether the scheduler starts small, and decides by the budget how many members to use."""

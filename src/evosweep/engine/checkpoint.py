@@ -13,7 +13,7 @@ from evosweep.core.errors import RunError
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.plan import Standing
 from evosweep.core.scheduler import Decision, first_points
-from evosweep.engine import hosts, migrations
+from evosweep.engine import forking, hosts, migrations
 from evosweep.engine.job import Job
 from evosweep.engine.population import DamagedCheckpoint, Population, Progress, State
 from evosweep.record import endings, layout
@@ -27,14 +27,18 @@ logger = logging.getLogger(__name__)
 class Checkpoints:
     """One folder for each generation that was saved, named by its number."""
 
-    def __init__(self, folder: Path, population: Population, keep: int) -> None:
-        self._folder, self._population, self._keep = folder, population, keep
+    def __init__(
+        self, folder: Path, population: Population, keep: int, keep_every: int | None = None
+    ) -> None:
+        self._folder, self._population = folder, population
+        self._keep, self._keep_every = keep, keep_every
 
     def save(self, state: State, progress: Progress, kept: int = 0) -> None:
-        """Deletes those beyond the newest few, but for that of the generation `kept`."""
+        """Deletes those beyond the newest few, but for the lasting ones and that of `kept`."""
         self._population.save(self._folder / str(progress.generation), state, progress.to_json())
         if hosts.is_first():
-            for generation in set(self._generations()[self._keep :]) - {kept}:
+            lasting = endings.lasting_until(progress.generation, self._keep_every)
+            for generation in set(self._generations()[self._keep :]) - {kept, *lasting}:
                 # Renamed first, so that a kill cannot leave half of it under its number.
                 shutil.rmtree(self._move(generation, f"{generation}.old-tmp"))
 
@@ -114,13 +118,15 @@ class Start(NamedTuple):
     goes_back: bool = False  # whether recorded generations are to be trained otherwise
     leaves_ending: bool = False  # whether the record holds an ending for another length
     before_ending: int = 0  # the newest checkpoint that the run's length had no part in
+    parent: Run | None = None  # whose record a fork is yet to take over
 
 
 def checkpoints_of(job: Job) -> Checkpoints:
     keep = job.plan.checkpoint.keep
     if keep == "auto":
         keep = 1 if job.learner is None else 2
-    return Checkpoints(job.path / layout.CHECKPOINTS, job.population, keep)
+    folder = job.path / layout.CHECKPOINTS
+    return Checkpoints(folder, job.population, keep, job.plan.checkpoint.keep_every)
 
 
 def find_start(job: Job) -> Start:
@@ -163,11 +169,10 @@ def find_start(job: Job) -> Start:
 
 
 def _attempts_since(run: Run, generation: int) -> list[dict]:
-    """From the one that trained the generation."""
+    """From the one that trained the generation, or that took it over from a parent."""
     attempts = run.manifest["attempts"]
-    return list(
-        attempts[max(i for i, x in enumerate(attempts) if x["resumed_from"] < generation) :]
-    )
+    begun_before = (i for i, x in enumerate(attempts) if x["resumed_from"] < generation)
+    return list(attempts[max(begun_before, default=0) :])
 
 
 def _has_finished_since(run: Run, generation: int) -> bool:
@@ -205,7 +210,13 @@ def _why_inexact(job: Job, run: Run, state: State, progress: Progress) -> Iterat
 
 
 def _first_start(job: Job) -> Start:
-    return Start(None, _first_progress(job), exact=job.population.repeats_itself(None))
+    exact = job.population.repeats_itself(None)
+    if not job.plan.fork.run:
+        return Start(None, _first_progress(job), exact=exact)
+    parent, state, progress = forking.take_over(job)
+    *_, standing = standings(parent, progress.generation)
+    progress = dataclasses.replace(progress, scoring_steps=standing.scoring_steps)
+    return Start(state, progress, standing, exact, before_ending=progress.generation, parent=parent)
 
 
 def _first_progress(job: Job) -> Progress:

@@ -4,7 +4,8 @@ A group is one sharded pytree, and usually it holds all members. A population th
 size often has narrow groups instead, so that the same compiled functions serve every size.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from evosweep.core.scheduler import NEW, survivors
 from evosweep.core.trees import by_path, from_paths, take
 from evosweep.engine import compiler, migrations
 from evosweep.engine.generation import Inputs, PopulationState
-from evosweep.engine.population import Outcome, Values, Weights
+from evosweep.engine.population import Misfit, Outcome, Values, Weights
 from evosweep.engine.programs import Programs
 
 
@@ -143,6 +144,36 @@ class CompiledPopulation:
         pool = migrations.read_pool(folder, like.pool, progress) if progress["has_pool"] else None
         return Groups(groups, pool, width), progress
 
+    def take_over(
+        self, folder: Path, hp: Values, with_pool: bool
+    ) -> tuple[Groups, dict[str, Any], int]:
+        """Each member is the heir of a stored one, and so has new episodes."""
+        from evosweep.engine import orbax_files
+
+        progress = orbax_files.read_progress(folder)
+        size, block = len(progress["members"]["fitness"]["values"]), progress["generation"]
+        programs = self.programs_for(progress.get("width", size))
+        like, like_pool = programs.abstract_state
+        if with_pool and progress["has_pool"]:
+            with _fitting("their replay buffer"):
+                pool, steps = migrations.read_pool(folder, like_pool, progress), 0
+            pool = programs.hand_over(pool) if programs.hand_over else pool
+        else:
+            pool, steps = programs.init_pool(self.plan.seed, block)
+        new = self._new(programs, block, size, jax.tree.map(lambda x: x.repeat(size), hp), pool)
+
+        inherit = jax.vmap(programs.learner.inherit, axis_name=LOCAL, axis_size=programs.width)
+        wanted, groups = _used_of_first(inherit, like), []
+        for index, own in enumerate(new):
+            if migrations.is_format_1(progress):
+                with _fitting("their state"):
+                    leaves = by_path(self.restore(folder)[0].members[0])
+            else:
+                leaves = orbax_files.read_part(folder, _item(index), like, wanted)
+            parents = from_paths(like, by_path(own) | leaves)
+            groups.append(_placed(_on_host(inherit(*_typed_on_host((parents, own), like))), like))
+        return Groups(tuple(groups), pool, programs.width), progress, int(steps)
+
     def close(self) -> None:
         """Its arrays go with their last reference."""
 
@@ -202,9 +233,8 @@ class CompiledPopulation:
         others = ~survivors(parent, state.size)
         if others.any():
             new = _concatenated(_on_host(self._new(programs, block, size, hp, pool)))
-            typed = (jax.tree.map(_typed, x, like) for x in (members, new))
             inherit = jax.vmap(programs.learner.inherit, axis_name=LOCAL, axis_size=size)
-            heirs = _on_host(inherit(*typed))
+            heirs = _on_host(inherit(*_typed_on_host((members, new), like)))
             members = _where(parent == NEW, new, _where(others, heirs, members))
         groups = (take(members, slice(x, x + width)) for x in range(0, size, width))
         return Groups(tuple(_placed(group, like) for group in groups), pool, width)
@@ -212,6 +242,22 @@ class CompiledPopulation:
 
 def _item(group: int) -> str:
     return f"members_{group}" if group else "members"
+
+
+def _used_of_first(function: Callable[[Any, Any], Any], like: Any) -> set[str]:
+    """The paths of those leaves of its first argument that the function reads."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), like)
+    jaxpr = jax.make_jaxpr(function)(shapes, shapes).jaxpr
+    used = {*map(id, jaxpr.outvars), *(id(x) for equation in jaxpr.eqns for x in equation.invars)}
+    return {path for path, x in zip(by_path(like), jaxpr.invars, strict=False) if id(x) in used}
+
+
+@contextlib.contextmanager
+def _fitting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError) as error:  # Orbax's, for other shapes or names
+        raise Misfit(f"{what} has another form: {str(error).splitlines()[0]}") from None
 
 
 def _values(hp: Values, rows: slice) -> dict[str, np.ndarray]:
@@ -244,6 +290,10 @@ def _placed(tree: Any, like: Any) -> Any:
         return _typed(jax.make_array_from_callback(x.shape, like.sharding, x.__getitem__), like)
 
     return jax.tree.map(place, tree, like)
+
+
+def _typed_on_host(trees: Sequence[Any], like: Any) -> list[Any]:
+    return [jax.tree.map(_typed, _on_host(tree), like) for tree in trees]
 
 
 def _typed(x: Any, like: Any) -> Any:

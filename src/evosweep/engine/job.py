@@ -62,8 +62,10 @@ class Job:
 
     def blocks(self, before: Standing, size: int) -> range | None:
         """However many members there are, together they train as long as `population` would."""
-        first, count = before.blocks + 1, self.plan.population // size
-        return range(first, first + count) if self.follows_budget else None
+        count = self.plan.population // size if self.follows_budget else 1
+        # A fork may have more blocks than generations behind it, whatever its own scheduler.
+        is_counted = self.follows_budget or before.blocks != before.generation
+        return range(before.blocks + 1, before.blocks + 1 + count) if is_counted else None
 
     def numerics(self) -> dict[str, Any]:
         return numerics() | compiler.describe(

@@ -13,7 +13,7 @@ import numpy as np
 from evosweep.core.errors import Interrupted, RunError, without_secrets
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import CANDIDATES, Candidates
-from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing, rule_met
+from evosweep.core.plan import BY_CALLBACK, Plan, Standing
 from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, Decision, next_ids, no_op
 from evosweep.engine import hosts, pacing, rows
@@ -50,7 +50,7 @@ class Attempt:
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
         self._before_ending = start.before_ending
         self._finalists = Finalists(
-            job, self._record, start.progress.generation, start.before_ending
+            job, self._record, start.progress.generation, start.before_ending, start.parent
         )
         trust.note_as_own(job.config)
         hosts.wait_for_all()  # to have read the record, which now changes
@@ -69,6 +69,7 @@ class Attempt:
             scoring_steps=start.progress.scoring_steps,
             exact=start.exact,
             goes_back=start.goes_back,
+            parent=start.parent,
         )
 
     def run(self, watch: Watcher = lambda *_: False, signal: Callable[[], int] = lambda: 0) -> None:
@@ -80,6 +81,8 @@ class Attempt:
         with self._recording_failure(), hosts.noticing_loss():
             state, progress = self._start.state, self._start.progress
             end = self._end(progress)
+            if self._start.parent:  # which it then does without
+                self._checkpoints.save(state, progress)
             if not end and (state is None or not self._job.population.is_whole(state)):
                 state, progress = self._initialize(state, progress)
             while not end:
@@ -153,12 +156,8 @@ class Attempt:
 
     def _end(self, progress: Progress) -> str | None:
         """What ends the run after this generation, if anything does."""
-        rule = rule_met(self._job.plan.stop, self._standing)
-        if rule:
-            return rule
-        if progress.generation == self._job.plan.generations:
-            return BY_GENERATIONS
-        return BY_CALLBACK if progress.ended_by_callback else None
+        limit = self._job.plan.limit_met(self._standing)
+        return limit or (BY_CALLBACK if progress.ended_by_callback else None)
 
     def _report_divergence(
         self, before: Progress, progress: Progress, failures: Sequence[str | None]
@@ -189,7 +188,9 @@ class Attempt:
         raise RunError(_all_lost(generation, failed, self._job.path))
 
     def _is_due(self, progress: Progress) -> bool:
-        every = self._job.plan.checkpoint.every
+        every, lasting = self._job.plan.checkpoint.every, self._job.plan.checkpoint.keep_every
+        if lasting and progress.generation % lasting == 0:
+            return True
         if every == "auto":
             return self._checkpoint_cadence.is_due()
         return progress.generation % every == 0
@@ -283,9 +284,9 @@ def _decided(
     plan, scheduler, state = job.plan, job.scheduler, scored.scheduler_state
     update = scheduler.warm_up if now.generation <= plan.warmup_generations else scheduler.update
     if job.follows_budget:
-        spent = now.share_of(*plan.limits)
+        spent = plan.spent(now)
         parts = len(scored.ids) * (1 if plan.scoring_share else outcome.blocks or 1)
-        cost = (spent - began.share_of(*plan.limits)) / parts
+        cost = (spent - plan.spent(began)) / parts
         trained = rows.training_fitness(outcome.metrics, job.config["fitness"])
         state = state | {SPENT: np.array(spent), COST: np.array(cost)}
         state |= {} if trained is None else {TRAINED: trained}

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import orbax.checkpoint as ocp
 
 from evosweep import process
 from evosweep.core.trees import by_path, from_paths
-from evosweep.engine.population import DamagedCheckpoint
+from evosweep.engine.population import DamagedCheckpoint, Misfit
 
 # What TensorStore and Orbax say of content that is cut short, garbled or missing.
 _SIGNS_OF_DAMAGE = re.compile(r"DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|not found in the checkpoint")
@@ -47,12 +47,36 @@ def read_tree(folder: Path, name: str, like: Any) -> Any:
 
 def read_shape(folder: Path, name: str, leaf: str) -> tuple[int, ...]:
     """That of one stored array, by its path in the tree."""
+    return tuple(_metadata(folder, name)[_stored_name(leaf)].shape)
+
+
+def read_part(folder: Path, name: str, like: Any, wanted: Collection[str]) -> dict[str, jax.Array]:
+    """Some leaves by their paths. The fields that hold the others may be stored in any form."""
+    stored, leaves = _metadata(folder, name), by_path(like)
+    part = {path: leaf for path, leaf in leaves.items() if path in wanted}
+    expected, open_fields = _storable(part), {x.split("/")[0] for x in leaves.keys() - part.keys()}
+    for key, leaf in expected.items():
+        shape = tuple(stored[key].shape) if key in stored else "none"
+        if shape[: leaf.ndim] != leaf.shape:  # a random key is stored with another axis
+            raise Misfit(f"their array {key} has shape {shape}, and needs {leaf.shape}.")
+    others = stored.keys() - expected.keys()
+    for key in sorted(x for x in others if x.split(".")[0] not in open_fields):
+        raise Misfit(f"they have an array {key}, for which there is no place.")
+    sharding = next(iter(leaves.values())).sharding
+    for key in others:
+        expected[key] = jax.ShapeDtypeStruct(
+            stored[key].shape, stored[key].dtype, sharding=sharding
+        )
+    return dict(_with_empty_leaves(part, _read(folder, name, ocp.args.StandardRestore(expected))))
+
+
+def _metadata(folder: Path, name: str) -> dict[str, Any]:
     quietly = process.ignoring_log("absl", "Metadata file does not exist")  # only the whole has one
     with quietly, _reading(), ocp.StandardCheckpointer() as checkpointer:
         stored = checkpointer.metadata(folder.resolve() / name).item_metadata
         if stored is None:
             raise FileNotFoundError(folder / name)
-    return tuple(stored[_stored_name(leaf)].shape)
+    return dict(stored.tree)
 
 
 def _read(folder: Path, item: str, args: Any) -> Any:

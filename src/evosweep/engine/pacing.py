@@ -67,8 +67,10 @@ def _affordable_episodes(plan: Plan, began: Standing, now: Standing, growth: flo
     """
     assert plan.scoring_share
     cost = plan.fitness_episodes * began.episode_steps * growth
+    origin = began.origin or Standing()
+    steps, scoring = now.env_steps - origin.env_steps, began.scoring_steps - origin.scoring_steps
     allowed = min(
         plan.scoring_share * (now.env_steps - began.env_steps + cost),
-        plan.scoring_share * (now.env_steps + cost) - began.scoring_steps,
+        plan.scoring_share * (steps + cost) - scoring,
     )
     return plan.fitness_episodes if 0 < cost <= allowed else 1

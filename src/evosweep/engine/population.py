@@ -39,6 +39,10 @@ class DamagedCheckpoint(Exception):
     """A checkpoint's content is wrong, so reading it again will not help."""
 
 
+class Misfit(Exception):
+    """Another run's members are not of the kind that this population has."""
+
+
 class Population(Protocol):
     """Whatever is random in a call follows from the run's seed and the call's arguments."""
 
@@ -84,6 +88,18 @@ class Population(Protocol):
 
     def restore(self, folder: Path) -> tuple[State, dict[str, Any]]:
         """The inverse of `save`. Raises `DamagedCheckpoint` only for wrong content."""
+
+    def take_over(
+        self, folder: Path, hp: Values, with_pool: bool
+    ) -> tuple[State, dict[str, Any], int]:
+        """Like `restore`, for a run with other settings, whose episodes under way are left behind.
+
+        Args:
+            hp: Some member's values.
+
+        Returns:
+            Also the environment steps that a new pool took.
+        """
 
     def close(self) -> None:
         """Ends the processes and deletes the files that it has kept beside the run."""

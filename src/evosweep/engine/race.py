@@ -15,9 +15,9 @@ from evosweep.core.ranking import best_first, champion, scores_of
 from evosweep.engine import hosts, rows
 from evosweep.engine.job import Job
 from evosweep.engine.population import Progress, State, Values, Weights
-from evosweep.record import layout
+from evosweep.record import endings, layout
 from evosweep.record.policy import Entry, entries_in, leaders, policy_files, read_champion
-from evosweep.record.reader import load_run
+from evosweep.record.reader import Run, load_run
 from evosweep.record.writer import Recorder
 
 
@@ -76,16 +76,19 @@ def _row(entry: Entry, played: Sequence[Episodes]) -> dict[str, Any]:
 class Finalists:
     """What it keeps follows from the members' table, so a resumed run keeps the same."""
 
-    def __init__(self, job: Job, record: Recorder, generation: int, before_ending: int) -> None:
+    def __init__(
+        self, job: Job, record: Recorder, generation: int, before_ending: int, parent: Run | None
+    ) -> None:
         self._job, self._record, self._choice = job, record, job.plan.champion
         self._leaders: dict[Entry, float] = {}
         self._scaled: Values = {}  # in the latest generation, whose factors depend on its attempt
         if generation:
-            run = load_run(job.path)
+            run = parent or load_run(job.path)
             self._leaders = {k: x for k, x in leaders(run).items() if k.generation <= generation}
             latest = run.members[run.members["generation"] == generation]
-            self._scaled = {name: latest[layout.HP + name].to_numpy() for name in job.plan.scaled}
-        self._checkpointed = [*self.wanted(), *self.wanted(before_ending)]
+            recorded = [name for name in job.plan.scaled if layout.HP + name in latest]
+            self._scaled = {name: latest[layout.HP + name].to_numpy() for name in recorded}
+        self._checkpointed = self._wanted_by_checkpoints(before_ending)
 
     def wanted(self, last: float = math.inf) -> list[Entry]:
         """The leaders up to a generation that can still enter the race, whenever the run ends."""
@@ -109,9 +112,15 @@ class Finalists:
             self._record.keep_only([*self._checkpointed, *self.wanted()])
 
     def note_checkpoint(self, before_ending: int) -> None:
-        """A resume needs what is wanted now, and a longer run what was wanted before the ending."""
-        self._checkpointed = [*self.wanted(), *self.wanted(before_ending)]
+        self._checkpointed = self._wanted_by_checkpoints(before_ending)
         self._record.keep_only(self._checkpointed)
+
+    def _wanted_by_checkpoints(self, before_ending: int) -> list[Entry]:
+        """A resume needs what is wanted now, and a longer run or a fork what was wanted then."""
+        last = max((entry.generation for entry in self._leaders), default=0)
+        lasting = endings.lasting_until(last, self._job.plan.checkpoint.keep_every)
+        times = [last] if self._choice.history else [last, before_ending, *lasting]
+        return [entry for generation in times for entry in self.wanted(generation)]
 
     def champion(self, state: State, progress: Progress) -> tuple[dict[str, Any], dict[str, bytes]]:
         """Its entry in the summary, and the files of its policy."""

@@ -116,6 +116,16 @@ class SimulatedPopulation(CompiledPopulation):
         self._beginnings = progress["beginnings"]
         return state, progress
 
+    def take_over(
+        self, folder: Path, hp: Values, with_pool: bool
+    ) -> tuple[Groups, dict[str, Any], int]:
+        with self._checked():
+            taken = super().take_over(folder, hp, with_pool)
+            jax.block_until_ready(taken[0])
+        for simulator in self.simulators:
+            simulator.release(only_idle=False)
+        return taken
+
     def close(self) -> None:
         for simulator in self.simulators:
             simulator.close()

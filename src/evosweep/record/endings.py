@@ -17,7 +17,7 @@ from evosweep.core.plan import Plan, Standing, StopRules
 from evosweep.record import layout
 from evosweep.record.files import files_in, write_together
 from evosweep.record.policy import entries_in, finalists_of, leaders
-from evosweep.record.reader import Run, load_run
+from evosweep.record.reader import Run, forked_at, load_run
 from evosweep.record.standings import standings
 
 _SET_ASIDE = (
@@ -41,12 +41,18 @@ def limits_of(run: Run, attempt: Mapping[str, Any]) -> tuple[float | None, ...]:
 
 def as_trained(run: Run) -> Iterator[tuple[Plan, Standing]]:
     """For each generation, the plan of the attempt that trained it, and the standing before."""
-    attempts = run.manifest["attempts"]
-    plans = [plan_of(run.config | attempt.get("limits", {})) for attempt in attempts]
+    line: list[Any] = [*run.manifest["forks"], run.manifest | {"config": run.config}]
+    attempts = [attempt for each in line for attempt in each["attempts"]]
+    plans = [plan_of(x["config"] | y.get("limits", {})) for x in line for y in x["attempts"]]
     # An attempt forgets all that lies beyond where it starts.
     starts = [*itertools.accumulate((x["resumed_from"] for x in reversed(attempts)), min)][::-1]
     for before in itertools.islice(standings(run, _recorded(run)), _recorded(run)):
         yield plans[bisect.bisect_right(starts, before.generation) - 1], before
+
+
+def _own(run: Run) -> Iterator[tuple[Plan, Standing]]:
+    """A fork cannot go back beyond its start."""
+    return itertools.islice(as_trained(run), forked_at(run), None)
 
 
 def factors(run: Run, name: str) -> np.ndarray:
@@ -58,8 +64,7 @@ def differing(run: Run, plan: Plan) -> set[int]:
     """The recorded generations that the plan would have trained otherwise."""
     if not plan.has_ending:
         return set()
-    trained = as_trained(run)
-    return {x.generation + 1 for then, x in trained if then.ending(x) != plan.ending(x)}
+    return {x.generation + 1 for then, x in _own(run) if then.ending(x) != plan.ending(x)}
 
 
 # Which checkpoints to go on from, and so to keep
@@ -97,13 +102,18 @@ def saved_before_ending(run: Run, checkpoints: Path, last: int) -> int:
     """The newest checkpoint, up to `last`, that the run's length had no part in, or else 0."""
     ending = set()
     if plan_of(run.config).has_ending:
-        ending = {x.generation + 1 for plan, x in as_trained(run) if plan.is_ending(x)}
+        ending = {x.generation + 1 for plan, x in _own(run) if plan.is_ending(x)}
     return next((x for x in saved_in(checkpoints) if x <= last and x not in ending), 0)
 
 
+def lasting_until(last: int, keep_every: int | None) -> range:
+    return range(keep_every, last + 1, keep_every) if keep_every else range(0)
+
+
 def needed(run: Run, checkpoints: Path, last: int) -> list[Path]:
-    """The checkpoints that let a run go on after generation `last`, whatever its new length."""
-    generations = sorted({last, saved_before_ending(run, checkpoints, last)})
+    """The checkpoints that let a run go on after `last` at any length, and those to fork from."""
+    lasting = lasting_until(last, run.config["checkpoint"]["keep_every"])
+    generations = sorted({last, saved_before_ending(run, checkpoints, last), *lasting})
     return [path for x in generations if (path := checkpoints / str(x)).is_dir()]
 
 

@@ -64,6 +64,9 @@ ADDED_KEYS: dict[str, Record] = {
         "scoring": {"actions": "greedy", "params": {}},
         "init_policy": None,
         "init_policy_digest": None,
+        "fork": dict.fromkeys(("run", "generation", "checkpoints", "digest"))
+        | {"replay_buffer": True},
+        "checkpoint": {"keep_every": None},
         "trainer": {"workers": "auto", "timeout": None, "check": True},
     },
     "learner=ppo": _PPO | {"initial_std": math.exp(-0.5)},
@@ -101,6 +104,11 @@ def with_todays_keys(config: Record) -> Record:
         kept = {k: x for k, x in config[section].items() if k not in REMOVED_KEYS.get(kind, ())}
         whole[section] = _filled(kept, ADDED_KEYS.get(kind, {}))
     return whole
+
+
+def with_todays_entries(manifest: Record) -> Record:
+    forks = [x | {"config": with_todays_keys(x["config"])} for x in manifest.get("forks", ())]
+    return manifest | {"forks": forks}
 
 
 def _filled(stored: Record, values: Mapping[str, Any]) -> Record:

@@ -20,7 +20,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.settings import Count, validate
 from evosweep.record import layout
 from evosweep.record.files import as_json, files_in, read_tree
-from evosweep.record.reader import Run, check_version, load_run
+from evosweep.record.reader import Run, check_version, fresh_starts, load_run
 
 DESCRIPTION = "policy.json"
 WEIGHTS = "weights.safetensors"
@@ -125,13 +125,17 @@ def keep_entries(run: Path, kept: Collection[Entry]) -> None:
 
 
 def leaders(run: Run) -> dict[Entry, float]:
-    """The fittest member of each generation in which not all diverged, with its fitness."""
+    """The fittest member of each generation in which not all diverged, with its fitness.
+
+    Generations before a fork that changed something have none.
+    """
     if run.members.empty:
         return {}
     from evosweep.record.standings import fittest_rows  # pandas, which acting does without
 
     rows = fittest_rows(run.members)[["generation", "member", "fitness"]].itertuples(index=False)
-    return {Entry(when, who): fitness for when, who, fitness in rows if math.isfinite(fitness)}
+    fresh = max(fresh_starts(run), default=0)
+    return {Entry(when, who): x for when, who, x in rows if math.isfinite(x) and when > fresh}
 
 
 def finalists_of(champion: Mapping[str, Any] | None) -> list[Entry]:

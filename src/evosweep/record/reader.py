@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import json
 import os
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from evosweep.core.errors import InputError
+from evosweep.core.goal import TASK_WEIGHT, WEIGHT
 from evosweep.core.nested import check_yaml
 from evosweep.record import layout, migrations
 from evosweep.record.files import is_locked
@@ -44,7 +46,8 @@ class Run:
     @cached_property
     def members(self) -> pd.DataFrame:
         """One row per generation and member."""
-        return read_table(self, layout.MEMBERS).to_pandas()
+        rows = read_table(self, layout.MEMBERS).to_pandas()
+        return _with_all_values(self, rows) if self.manifest["forks"] else rows
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
@@ -96,6 +99,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     config = _read(folder / layout.CONFIG, _parse_yaml)
     summary = _read(folder / layout.SUMMARY, json.loads)
     with _migrating(folder):
+        manifest = migrations.with_todays_entries(manifest)
         if version < 2:
             stored = Run(folder, migrations.with_todays_keys(config), manifest, summary)
             members = partial(read_table, stored, layout.MEMBERS)
@@ -144,6 +148,16 @@ def champion_generation(run: Run) -> int:
     return int(run.summary["champion_generation"]) if run.summary["champion"] else 0
 
 
+def forked_at(run: Run) -> int:
+    """The last generation that another run has trained, or 0."""
+    return max((int(fork["generation"]) for fork in run.manifest["forks"]), default=0)
+
+
+def fresh_starts(run: Run) -> list[int]:
+    """The generations after which a fork changed something, so that earlier scores do not count."""
+    return [fork["generation"] for fork in run.manifest["forks"] if fork["changes"]]
+
+
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """Every run folder at or below the paths, once each. Hidden folders are not entered."""
     found: dict[Path, Path] = {}
@@ -163,6 +177,22 @@ def require_runs(paths: Sequence[Path]) -> list[Path]:
         if not find_runs([path]):
             raise InputError(f"There is no run at or below {path}.")
     return find_runs(paths)
+
+
+def _with_all_values(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+    """Fills in a hyperparameter for those runs of a fork's line in which it was none."""
+    ends = [fork["generation"] for fork in run.manifest["forks"]]
+    configs = [*(fork["config"] for fork in run.manifest["forks"]), run.config]
+
+    def filled(column: str) -> pd.Series:
+        name = column.removeprefix(layout.HP)
+        unweighed = float(name == TASK_WEIGHT) if name.startswith(WEIGHT) else None
+        values = [config["learner"].get(name, unweighed) for config in configs]
+        in_effect = rows["generation"].map(lambda x: values[bisect.bisect_left(ends, x)])
+        return rows[column].mask(rows[column].isna() & in_effect.notna(), in_effect).infer_objects()
+
+    gaps = [x for x in map(str, rows) if x.startswith(layout.HP) and rows[x].isna().any()]
+    return rows.assign(**{column: filled(column) for column in gaps})
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import pandas as pd
 from evosweep.core.plan import BUDGETS, MAX_GENERATIONS, Plan, Standing, StopRules, rule_met
 from evosweep.core.ranking import comparable
 from evosweep.record import layout
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, forked_at, fresh_starts
 
 # Following `parent` back through `members.parquet`
 
@@ -65,6 +65,7 @@ def standings(run: Run, last: int) -> Iterator[Standing]:
             blocks=blocks[index],
             is_sure=episodes[index] >= needed,
         )
+        standing = standing.forked() if standing.generation in fresh_starts(run) else standing
         yield standing
 
 
@@ -76,7 +77,7 @@ def first_stop(run: Run, rules: StopRules) -> tuple[str, int] | None:
     if rules != StopRules():
         for standing in standings(run, run.summary["generations"]):
             rule = rule_met(rules, standing)
-            if rule:
+            if rule and standing.generation >= forked_at(run):
                 return rule, standing.generation
     return None
 

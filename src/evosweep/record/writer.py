@@ -18,12 +18,13 @@ from evosweep.record.files import (
     as_json,
     clear_unfinished,
     keep_only,
+    read_tree,
     write_bytes,
     write_json,
     write_together,
 )
 from evosweep.record.identity import Code, provenance
-from evosweep.record.policy import Entry, finalists_of, keep_entries
+from evosweep.record.policy import Entry, entries_in, finalists_of, keep_entries, leaders
 from evosweep.record.reader import Run, champion_generation, load_run, read_table
 from evosweep.record.standings import ancestry
 
@@ -59,6 +60,7 @@ class Recorder:
         scoring_steps: int = 0,
         exact: bool = True,
         goes_back: bool = False,
+        parent: Run | None = None,
     ) -> None:
         """Starts an attempt after `generation`, and forgets what earlier attempts did beyond it.
 
@@ -67,13 +69,18 @@ class Recorder:
             exact: Whether the attempt continues just as the one before it would have.
             goes_back: Whether it will train recorded generations otherwise. Trackers cannot take
                 those back, so it gets a new id.
+            parent: The run whose rows and policies it begins with, from `forks.as_parent`.
         """
         clear_unfinished(self.path)
-        known: dict[str, Any] = {"run_id": uuid.uuid4().hex, "asked": {}, "attempts": []}
+        known: dict[str, Any] = {"run_id": uuid.uuid4().hex, "asked": {}}
+        known |= {"attempts": [], "forks": []}
         if (self.path / layout.MANIFEST).exists():
             earlier = _upgraded(load_run(self.path))
             self._take_over(earlier, generation)
             known = earlier.manifest | ({"run_id": known["run_id"]} if goes_back else {})
+        if parent:
+            known = known | {"forks": parent.manifest["forks"]}
+            self._take_rows(parent, generation)
         origin = _origin(devices, numerics, code)
         attempt = _attempt(config, generation, exact, differences, origin)
         # A command knows nothing of the script that began the run, whose later edits still count.
@@ -87,6 +94,7 @@ class Recorder:
             "fingerprint": fingerprint,
             "code": dataclasses.asdict(code),
             "asked": known["asked"],
+            "forks": known["forks"],
             **origin,
             "attempts": [*known["attempts"], attempt],
         }
@@ -97,6 +105,8 @@ class Recorder:
         for table in reversed(layout.GROWING_TABLES):
             if not self._rows[table]:
                 (self.path / table).unlink(missing_ok=True)
+        if parent:
+            self._take_policies(parent, generation)
         self.flush()
 
     def append(self, table: str, columns: Mapping[str, Any]) -> None:
@@ -175,10 +185,19 @@ class Recorder:
                 "champion": earlier.summary["champion"],
                 "champion_generation": finished_at,
             }
+        self._take_rows(earlier, generation)
+
+    def _take_rows(self, run: Run, generation: int) -> None:
         for name in layout.GROWING_TABLES:
-            if generation and (self.path / name).exists():
-                rows = read_table(earlier, name).filter(pc.field("generation") <= generation)
+            if generation and (run.path / name).exists():
+                rows = read_table(run, name).filter(pc.field("generation") <= generation)
                 self._rows[name] = [rows] if len(rows) else []
+
+    def _take_policies(self, parent: Run, generation: int) -> None:
+        for entry in entries_in(parent.path) & leaders(parent).keys():
+            if entry.generation <= generation:
+                files = read_tree(parent.path / entry.folder).items()
+                write_together({self.path / entry.folder / name: x for name, x in files})
 
 
 class SilentRecorder(Recorder):

@@ -74,7 +74,10 @@ def beginning(resolved: Resolved, job: Job) -> str:
 def resuming(job: Job, start: Start, folder: Path) -> str:
     """Empty for a new run. `folder` is the run's, in which the job's may lie."""
     generation, sentences = start.progress.generation, []
-    if generation:
+    if start.parent:
+        changes = "; ".join(start.parent.manifest["forks"][-1]["changes"]) or "no changes"
+        sentences.append(f"Forking {start.parent.path} after generation {generation}: {changes}.")
+    elif generation:
         sentences.append(f"Resuming after generation {generation}, {job.comparison.grounds}.")
     if start.goes_back:
         sentences.append("The length has changed, so the run's ending is trained anew.")

@@ -1,4 +1,4 @@
-"""Training one run, from a composed config or from the one that it stores."""
+"""Training one run, from its config to its end."""
 
 import contextlib
 import dataclasses
@@ -11,31 +11,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evosweep import envs
-from evosweep.config.resolve import Resolved, devices_asked, resolve
-from evosweep.core.arguments import Arguments
+from evosweep.config.resolve import Resolved
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.core.keys import Purpose
-from evosweep.core.nested import flatten, merged
-from evosweep.core.plan import BUDGETS
-from evosweep.core.settings import section, validate_fields
 from evosweep.engine import hosts, rows
 from evosweep.engine.checkpoint import Start, find_start
-from evosweep.engine.devices import configure_jax
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Attempt
 from evosweep.engine.population import Progress
-from evosweep.envs import custom as custom_env
-from evosweep.learners import custom as custom_learner
-from evosweep.plugins.factory import OBJECT, Factory
-from evosweep.plugins.trust import admit, admit_arguments, admit_module
 from evosweep.record import endings, layout, retraining
 from evosweep.record.files import locked
 from evosweep.record.identity import Code, Comparison
 from evosweep.record.policy import read_champion
-from evosweep.record.reader import Run, champion_generation, load_run, newest_record
+from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.writer import record_new_score
-from evosweep.rl.networks import Trunk
 from evosweep.run import messages, signals
 from evosweep.run.callback import reporting_to
 from evosweep.run.folder import (
@@ -49,7 +38,6 @@ from evosweep.run.folder import (
 from evosweep.run.identity import identify
 from evosweep.run.messages import progress_display, working
 from evosweep.run.prepare import has_init_policy, prepare, resolve_here
-from evosweep.schedulers import custom as custom_scheduler
 from evosweep.trackers.live import tracking
 
 logger = logging.getLogger(__name__)
@@ -121,6 +109,10 @@ def complete(
 def _train(
     resolved: Resolved, job: Job, stop: Callable[[], int], consent: Consent
 ) -> dict[str, str]:
+    if job.plan.fork.run and not (job.path / layout.MANIFEST).exists():
+        _start(
+            resolved, job
+        )  # so that members that do not fit are refused before there is a folder
     with contextlib.ExitStack() as held:
         _hold(held, job.path)
         _by_first(retraining.adopt_if_finished, job.path)
@@ -261,86 +253,3 @@ def _concerns(error: OSError, folder: Path) -> bool:
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     path, folder = Path(error.filename).resolve(), folder.resolve()
     return path.is_relative_to(folder) or folder.is_relative_to(path)
-
-
-# Continuing a run from the config that it stores. Its folder may be someone else's.
-
-
-_OWN_PARTS: tuple[type[Factory], ...] = (
-    custom_env.Config,
-    custom_learner.Config,
-    custom_scheduler.Config,
-)
-
-
-def resume_run(
-    run: Run,
-    settings: dict[str, Any],
-    *,
-    objects: Mapping[str, Any] = {},
-    callback: Callable[[Any], object] | None = None,
-    changed_code: bool = False,
-    trust: bool = False,
-) -> Run:
-    """`objects` are the user's own by section, for a run that was given them from Python."""
-    config = _with_settings(run.config | _latest_limits(run), settings)
-    hosts.join()
-    configure_jax(devices_asked(config))  # before any of the user's code is imported
-    config = _with_code(config, run, objects, trust)
-    resolved = dataclasses.replace(resolve(config), folder=run.path, callback=callback)
-    return train_resolved(
-        resolved, consent=Consent.CHANGED_CODE if changed_code else Consent.RESUMED
-    )
-
-
-def _latest_limits(run: Run) -> dict[str, Any]:
-    """A finished run that was stopped while being made longer has the new ones only aside."""
-    config = load_run(newest_record(run.path)).config
-    return {key: config[key] for key in ("generations", "stop")}
-
-
-def _with_settings(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    if "run_dir" in settings:
-        raise InputError("run_dir: a run is resumed where it is. To branch off, copy its folder.")
-    if "init_policy" in settings:  # so that it is read, and shows whether it is the same
-        stored = stored | {"init_policy_digest": None}
-    has_budget = any(flatten(settings).get(f"stop.{name}") for name in BUDGETS)
-    # As in a new run, a budget takes the place of `generations` unless both are given.
-    return dict(merged(stored, {"generations": None} | settings if has_budget else settings))
-
-
-def _with_code(
-    config: dict[str, Any], run: Run, objects: Mapping[str, Any], trust: bool
-) -> dict[str, Any]:
-    """Imports what the config names, if that is the user's own or they trust it."""
-    admit_arguments(run.config, run.path, trust)
-    for key in (key for key in objects if "." in key):  # arguments that no record can hold
-        name, _, field = key.partition(".")
-        arguments = Arguments.from_config(config[name][field]).updated(objects[key])
-        config = config | {name: config[name] | {field: arguments}}
-    for schema in _OWN_PARTS:
-        name, given = schema.section, section(config, schema.section)
-        if name in objects:
-            config = config | {name: given | {"factory": objects[name]}}
-        elif "factory" in given:
-            factory = _admitted(validate_fields(schema, given, name), run, trust)
-            config = config | {name: given | {"factory": factory}}
-    network = section(config, "learner").get("network")
-    if network:
-        admit(
-            Trunk(factory=network, params=config["learner"].get("network_params", {})),
-            run.path,
-            trust,
-        )
-    if "factory" not in section(config, "env") and (module := envs.env_config(config).imports()):
-        admit_module("env.name", module, run.path, trust)
-    return config
-
-
-def _admitted(recorded: Factory, run: Run, trust: bool) -> Any:
-    """Its name, or its function if that was passed from Python and lies in a module."""
-    is_importable = recorded.is_object and recorded.module
-    name = recorded.factory.removeprefix(OBJECT) if is_importable else recorded.factory
-    named = recorded.model_copy(update={"factory": name, "source": None})
-    admit(named, run.path, trust)
-    return named.function() if is_importable else name

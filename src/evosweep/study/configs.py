@@ -1,4 +1,4 @@
-"""From a study's arms to resolved configs: the stages `compose`, `schedule` and `choose`."""
+"""From a study's arms to resolved configs: the stage `compose`, and those that draw on an arm."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from evosweep.config.compose import compose
+from evosweep.config.forks import check_carries_over
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import blaming
 from evosweep.core.goal import config_key
@@ -98,7 +99,10 @@ class Resolver:
             for each in arm.trials()[0].across_grid():
                 with _blaming(each):
                     source = searches[arm.of.name][each.cell].config
-                    self._resolve(each, _provisional(each, source))
+                    own = self._resolve(each, _provisional(each, source)).config
+                    if arm.stage == "fork":
+                        inputs.dependencies(arm.stage)  # which an older pipeline lacks
+                        check_carries_over(source, own)
         return searches
 
     def cells(
@@ -150,6 +154,11 @@ def composed(trial: Trial, find: Callable[[Trial], Path]) -> dict[str, Any]:
     if trial.arm.of is None:
         return _compose(cell)
     source = _best([load_run(find(each)) for each in trial.sources()])
+    if trial.arm.stage == "fork":
+        stored = stored_run(source.path)
+        saved_in = stored and stored.checkpoints()
+        origin = {"run": str(source.path), "generation": source.summary["generations"]}
+        return _compose(cell, {"fork": origin | {"checkpoints": saved_in and str(saved_in)}})
     if trial.arm.take == "schedule":
         return _compose(cell, {"scheduler.run": str(source.path)})
     config = _compose(cell, {config_key(name): x for name, x in _constant_values(source).items()})
@@ -167,6 +176,8 @@ def composed(trial: Trial, find: Callable[[Trial], Path]) -> dict[str, Any]:
 def _provisional(trial: Trial, source: Mapping[str, Any]) -> dict[str, Any]:
     """The config of a trial whose source, which has this config, is still to be trained."""
     cell = trial.arm.cells[trial.cell]
+    if trial.arm.stage == "fork":
+        return _compose(cell)
     steps = f"steps_per_generation={source['steps_per_generation']}"
     schedule = ["scheduler.schedule={}"] if trial.arm.take == "schedule" else []
     config = compose([steps, *schedule, *cell.overrides, *cell.budget])

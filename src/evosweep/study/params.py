@@ -14,7 +14,7 @@ from pydantic import Field
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, blaming, suggest
 from evosweep.core.nested import flatten, lies_in
-from evosweep.core.plan import StopRules
+from evosweep.core.plan import BUDGETS, StopRules
 from evosweep.core.settings import LargeCount, Natural, optional_section, validate
 from evosweep.study import project
 
@@ -26,7 +26,7 @@ MOST_POINTS = 10_000
 TRACKING_KEYS = ("study", "trackers", "wandb")
 FRESH_SEEDS = 1000  # is added to each of the study's, for an arm under `confirm` that lists none
 
-_SECTIONS = ("arms", "replays", "confirm")
+_SECTIONS = ("arms", "replays", "confirm", "forks")
 _KEYS = (*TRACKING_KEYS, "seeds", "common", "grid", "push_checkpoints", *_SECTIONS)
 _NO_SEARCH = {"schedule": ["scheduler=replay"], "values": ["scheduler=fixed", "space=null"]}
 # What ended a search would cut short the members that are to train as long as its champion did.
@@ -64,16 +64,16 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """An entry of `arms`, `replays` or `confirm`.
+    """An entry of `arms`, `replays`, `confirm` or `forks`.
 
     Attributes:
         stage: The kind of DVC stage that trains it.
         seeds: By their spelling in the names of stages and folders.
-        of: The arm whose hyperparameters it takes, unless its stage is `train`.
+        of: The arm whose hyperparameters or population it takes, unless its stage is `train`.
     """
 
     name: str
-    stage: Literal["train", "replay", "confirm"]
+    stage: Literal["train", "replay", "confirm", "fork"]
     seeds: Mapping[str, int]
     cells: Mapping[str, Cell]
     of: "Arm | None" = None
@@ -149,13 +149,14 @@ def _study(params: Mapping[str, Any]) -> Study:
                 f"{key}: unknown key. Settings for every arm go under common. "
                 f"{suggest(str(key), _KEYS)}"
             )
-    searches, replays, confirms = (optional_section(params.get(key), key) for key in _SECTIONS)
+    sections = [optional_section(params.get(key), key) for key in _SECTIONS]
+    searches, replays, confirms, forks = sections
     if not searches:
         raise InputError("arms: a study needs at least one.")
     for key in _SECTIONS:
         if params.get(key, {}) is None:  # DVC stops at this before any stage can
             raise InputError(f"{key}: DVC cannot read it empty. Write `{key}: {{}}`.")
-    _check_names([*searches, *replays, *confirms])
+    _check_names(itertools.chain(*sections))
 
     seeds = _seeds(params.get("seeds"), "seeds")
     common = _with(Cell(""), params.get("common"), "common")
@@ -166,6 +167,7 @@ def _study(params: Mapping[str, Any]) -> Study:
     }
     derived = {name: _derived(name, own, arms, "replays") for name, own in replays.items()}
     derived |= {name: _derived(name, own, arms, "confirm") for name, own in confirms.items()}
+    derived |= {name: _fork(name, own, arms) for name, own in forks.items()}
     tracking = {key: params[key] for key in TRACKING_KEYS if key in params}
     push = validate(bool, params.get("push_checkpoints", False), "push_checkpoints")
     return Study(arms | derived, tracking, push)
@@ -222,9 +224,7 @@ def _derived(name: str, arm: Any, arms: Mapping[str, Arm], section: str) -> Arm:
     """
     where = f"{section}.{name}"
     own = optional_section(arm, where)
-    of = str(own.pop("of", ""))
-    if of not in arms:
-        raise InputError(f"{where}.of: there is no arm '{of}'. {suggest(of, arms)}")
+    of = _source(own.pop("of", ""), arms, where)
     derived = Arm(name, "replay", arms[of].seeds, {}, arms[of])
     if section == "confirm":
         take = validate(Take, own.pop("take", None), f"{where}.take")
@@ -236,6 +236,28 @@ def _derived(name: str, arm: Any, arms: Mapping[str, Arm], section: str) -> Arm:
         overrides = (*kept, *_NO_SEARCH[derived.take], *_NO_LIMITS)
         cells[key] = _with(Cell(name + cell.label.removeprefix(of), overrides), own, where)
     return replace(derived, cells=cells)
+
+
+def _fork(name: str, arm: Any, arms: Mapping[str, Arm]) -> Arm:
+    """All of the arm that it goes on from, and then its own settings."""
+    where = f"forks.{name}"
+    own = optional_section(arm, where)
+    of = arms[_source(own.pop("of", ""), arms, where)]
+    if not flatten(own).keys() & {"generations", "env_steps", *(f"stop.{x}" for x in BUDGETS)}:
+        raise InputError(
+            f"{where}: give env_steps or generations, with those of {of.name} included."
+        )
+    cells = {
+        key: _with(cell._replace(label=name + cell.label.removeprefix(of.name)), own, where)
+        for key, cell in of.cells.items()
+    }
+    return Arm(name, "fork", of.seeds, cells, of)
+
+
+def _source(of: Any, arms: Collection[str], where: str) -> str:
+    if str(of) not in arms:
+        raise InputError(f"{where}.of: there is no arm '{of}'. {suggest(str(of), arms)}")
+    return str(of)
 
 
 def _fresh_seeds(listed: Any, used: Collection[int], key: str) -> dict[str, int]:

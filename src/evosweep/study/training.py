@@ -35,6 +35,7 @@ RUN = "EVOSWEEP_RUN"
 
 _POLL_SECONDS = 0.1
 _FINISHED = "finished"
+_TAKING = {"replay": "schedule", "confirm": "choose", "fork": "inherit"}  # the stage before each
 _SCORES = ("fitness", "return")
 
 
@@ -145,7 +146,7 @@ def _reason(exit_status: int, log: Path | None) -> str:
     return f"{status}: {last}" + (f" (see {log})" if log else "")
 
 
-# The stages `train`, `replay` and `confirm`
+# The stages `train`, `replay`, `confirm` and `fork`
 
 
 def train(arm: str, seed: str | None = None) -> None:
@@ -213,8 +214,7 @@ class Batch:
         ready = []
         for arm in self._study.arms.values():
             if arm.of and all(self._statuses[t][0] == _FINISHED for t in arm.of.trials()):
-                kind = "choose" if arm.stage == "confirm" else "schedule"
-                _dvc("repro", "--single-item", f"{kind}@{arm.name}")
+                _dvc("repro", "--single-item", f"{_TAKING[arm.stage]}@{arm.name}")
                 ready += arm.trials()
             elif arm.of:
                 waiting = "not started", f"it needs {arm.of.name}"

@@ -38,6 +38,8 @@ def run_subject(run: Run, study: str) -> Subject:
     if not str(manifest.get("run_id", "")).isalnum():
         raise InputError(f"{run.path / layout.MANIFEST} has no run_id of letters and digits.")
     sources = {k: manifest.get(k) for k in ("fingerprint", "git", "dvc", "versions", "devices")}
+    for parent in manifest["forks"][-1:]:
+        sources["parent"] = {key: parent[key] for key in ("name", "run_id", "generation")}
     name = _name_in_study(run)
     return Subject(
         id=manifest["run_id"],

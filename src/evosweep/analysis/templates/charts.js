@@ -90,6 +90,7 @@
     });
     const isShort = panel.xTitle === "Generation" && shown.every(({ x }) => x.every((each) => each < 10));
     const across = { type: "line", xref: "paper", x0: 0, x1: 1, line: { width: 1, dash: "dot", color: "#333" } };
+    const down = { type: "line", yref: "paper", y0: 0, y1: 1, line: { ...across.line, dash: "dash" } };
     return {
       margin: { l: 50, r: 12, t: 8, b: 40 },
       font: { family: "system-ui, sans-serif", color: "#1f2430" },
@@ -113,7 +114,10 @@
         ticktext: panel.ticks?.[1].map(plain),
       },
       yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
-      shapes: panel.bounds.map((y) => ({ ...across, y0: y, y1: y })),
+      shapes: [
+        ...panel.bounds.map((y) => ({ ...across, y0: y, y1: y })),
+        ...panel.marks.map((x) => ({ ...down, x0: x, x1: x })),
+      ],
     };
   }
 

@@ -24,7 +24,7 @@ from evosweep.core.plan import Plan
 from evosweep.core.ranking import best_first
 from evosweep.core.scheduler import NEW
 from evosweep.engine.hosted.team import Host, Origin, Team
-from evosweep.engine.population import DamagedCheckpoint, Outcome, Progress, Values
+from evosweep.engine.population import DamagedCheckpoint, Misfit, Outcome, Progress, Values
 from evosweep.record.files import files_in, write_bytes
 from evosweep.record.policy import SavedTrainer
 from evosweep.workers import Failure
@@ -55,8 +55,10 @@ Members = list[Member | None]
 """`None` stands for one that has failed, or that nothing needs any more."""
 
 
-def save_members(folder: Path, members: Members, progress: Mapping[str, Any]) -> Members:
-    """Moves the members' folders into the checkpoint. Returns the members, as they then lie."""
+def save_members(
+    folder: Path, members: Members, progress: Mapping[str, Any], scratch: Path
+) -> Members:
+    """Returns the members as they then lie. Their folders move, if they are in `scratch`."""
     unfinished = folder.with_name(f"{folder.name}-tmp")
     (unfinished / _MEMBERS).mkdir(parents=True)
     entries, moved = list[Any](), list[Member | None]()
@@ -66,7 +68,10 @@ def save_members(folder: Path, members: Members, progress: Mapping[str, Any]) ->
             moved.append(None)
             continue
         place = Path(_MEMBERS, str(number))
-        _move_to_disk(member.saved, unfinished / place)
+        # By copying, since a trainer may have saved a link, or may still hold a file open.
+        shutil.copytree(member.saved, unfinished / place, copy_function=_copy_to_disk)
+        if member.saved.is_relative_to(scratch):
+            shutil.rmtree(member.saved)
         files = digests(unfinished / place)
         entries.append({"origin": member.origin, "hp": member.hp, "files": files})
         moved.append(member._replace(saved=folder.absolute() / place))
@@ -104,12 +109,6 @@ def _member(entry: Mapping[str, Any], saved: Path) -> Member:
     if wrong := sorted(found.items() ^ dict(entry["files"]).items()):
         raise DamagedCheckpoint(f"{_MEMBERS}/{saved.name}/{wrong[0][0]} is not as it was saved")
     return Member(Origin(*entry["origin"]), entry["hp"], saved)
-
-
-def _move_to_disk(source: Path, target: Path) -> None:
-    """By copying, since a trainer may have saved a link, or may still hold a file open."""
-    shutil.copytree(source, target, copy_function=_copy_to_disk)
-    shutil.rmtree(source)
 
 
 def _copy_to_disk(source: str, target: str) -> None:
@@ -231,12 +230,33 @@ class HostedPopulation:
         fittest = best_first(reached.fitness)[: self.plan.champion.finalists]
         needed = {*reached.decision.parent.tolist(), *fittest.tolist()}
         members = [member if number in needed else None for number, member in enumerate(state)]
-        state[:] = save_members(folder, members, progress)
+        state[:] = save_members(folder, members, progress, self.team.scratch)
         for number in range(len(state)):
             self._discard(reached.generation, number)
 
     def restore(self, folder: Path) -> tuple[Members, dict[str, Any]]:
         return restore_members(folder)
+
+    def take_over(
+        self, folder: Path, hp: Values, with_pool: bool
+    ) -> tuple[Members, dict[str, Any], int]:
+        def with_all_values(member: Member) -> Member:
+            seed, own = member.origin
+            return member._replace(origin=Origin(seed, _values_of(hp, 0) | dict(own)))
+
+        stored, progress = restore_members(folder)
+        members = [member and with_all_values(member) for member in stored]
+
+        def load_one(host: Host) -> None:
+            for member in [*filter(None, members)][:1]:
+                host.make(_APART, member.origin, member.saved)
+                host.drop(_APART)
+
+        try:
+            self.team.share_out([load_one])
+        except Failure as failure:
+            raise Misfit(f"the trainer cannot load them.\n{failure}") from None
+        return members, progress, 0
 
     def close(self) -> None:
         self.team.close()

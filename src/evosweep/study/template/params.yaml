@@ -23,3 +23,7 @@ confirm: {}
 
 # Arms in which each seed replays the schedule that it found in another, such as `same: {of: search}`.
 replays: {}
+
+# Arms in which each seed goes on from its population in another, such as
+# `harder: {of: search, env: {params: {…}}, env_steps: 1_000_000}`. The steps of both count.
+forks: {}
