@@ -14,12 +14,17 @@ defaults:
 # The comment after a key is its meaning in `train --help` and in the manual.
 study: default  # the MLflow experiment, the W&B group and the folder under runs/
 run_dir: null  # the run's folder, in place of runs/<study>/<learner>-<scheduler>-<env>-s<seed>-<hash>
-init_policy: null  # a run folder, from whose champion every member starts
+init_policy: null  # a run folder, from whose champion every member starts; or a file of weights
 seed: 0  # decides all that is random in the run
 fitness_episodes: 16  # the most that a member is scored on in a generation
 fitness_rounds: auto  # up to 4 parts, after each of which scoring ends if the order of a steady population is clear
 scoring_share: auto  # the most of all steps that scoring takes: under a budget 0.1, unless a named scheduler has several members
 first_draw: spread  # one member at the learner's defaults, the others spread evenly; or uniform
+
+demonstrations:
+  data: null  # recorded steps to start from: a .npz file, or a Minari data set's id or folder
+  cloning_updates: 2000  # gradient steps in which the first policy learns to act as recorded
+  fill_buffer: true  # whether the steps also go into a replay buffer
 
 fork:
   run: null  # a run folder, whose whole population this run goes on from

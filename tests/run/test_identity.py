@@ -467,7 +467,7 @@ def test_a_run_needs_its_init_policy_only_until_it_has_a_checkpoint(walker, kind
         evosweep.resume("run", generations=3, init_policy=whole.path)
 
     shutil.rmtree("run/checkpoints")
-    with pytest.raises(InputError, match="source no longer holds the policy"):
+    with pytest.raises(InputError, match="source no longer holds what this run"):
         evosweep.resume("run", generations=4)
     assert main(["resume", "run", "generations=4", f"init_policy={moved}"]) == 0
     assert score(evosweep.load_run("run")) == score(whole)

@@ -28,7 +28,8 @@ _ONE_EACH = "one per seed"
 
 def settings(config: Config) -> Settings:
     """Everything that changes a run's result, but for its seed and the schedule that it replays."""
-    ignored = [*INCIDENTAL, "seed", *([] if _parent(config) else ["fork"])]
+    unused = (x for x in ("fork", "demonstrations") if not config.get(x, {}).get("digest"))
+    ignored = [*INCIDENTAL, "seed", *unused]
     # Each seed of a replay may follow a run of its own. A schedule written out is a setting.
     if config.get("scheduler", {}).get("run"):
         ignored.append("scheduler.schedule")

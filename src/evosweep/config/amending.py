@@ -33,6 +33,8 @@ def for_resume(run: Run, settings: Config) -> Config:
     stored = run.config | {key: latest[key] for key in ("generations", "stop")}
     if "init_policy" in settings:  # so that it is read, and shows whether it is the same
         stored["init_policy_digest"] = None
+    if "demonstrations.data" in flatten(settings):
+        stored["demonstrations"] = stored["demonstrations"] | {"digest": None}
     return _merged(stored, settings)
 
 
@@ -48,6 +50,8 @@ def for_fork(parent: Run, settings: Config) -> Config:
     if generation not in endings.saved_in(fork.saved_in):
         raise forks.no_checkpoint(fork, generation)
 
+    if "demonstrations" in settings:
+        raise cannot_change("demonstrations")
     config: Config = parent.config | {"run_dir": None, "fork": fork.model_dump()}
     if settings.keys() & {"scheduler", "population"}:
         config = defaults.with_auto(config)

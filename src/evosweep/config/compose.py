@@ -32,11 +32,12 @@ from evosweep.core.nested import changed, check_interpolations, check_override, 
 # These sections take any key without a `+`. The schema then names one that is unknown.
 _OPEN_SECTIONS = (
     *("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb"),
-    *("metrics", "reward", "scoring", "anneal", "trainer", "champion", "fork"),
+    *("metrics", "reward", "scoring", "anneal", "trainer", "champion"),
+    *("fork", "demonstrations"),
 )
 _TEXT_KEYS = (
     *("study", "run_dir", "scheduler.run", "init_policy", "fork.run"),
-    *("wandb.project", "wandb.entity"),
+    *("demonstrations.data", "wandb.project", "wandb.entity"),
 )
 _EXTRAS = {
     "hydra/launcher/submitit_slurm": "slurm",

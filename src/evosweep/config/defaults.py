@@ -10,10 +10,11 @@ from evosweep.core.nested import flatten, merged
 from evosweep.core.plan import BUDGETS
 from evosweep.core.scheduler import follows_budget
 from evosweep.envs import custom
-from evosweep.record.policy import read_policy
+from evosweep.record.policy import read_start
 from evosweep.simulators.source import Trials
 
 AUTO = "auto"
+_NORMALIZES = "normalize_observations"
 _EPISODES_PER_ROUND = 4  # the fewest from which their noise can be told
 
 
@@ -25,8 +26,10 @@ def filled_in(composed: Mapping[str, Any]) -> dict[str, Any]:
     source = composed.get("init_policy")
     if "learner.normalize_observations" in values and isinstance(source, str):
         with blaming("init_policy"):  # whose weights make sense only as they were trained
-            actor = read_policy(Path(source).expanduser())[0].get("actor", {})
-        values["learner.normalize_observations"] = actor.get("normalize_observations", True)
+            description, weights = read_start(Path(source).expanduser())
+        has_normalizer = any(name.startswith("normalizer/") for name in weights)
+        actor = description.get("actor", {}) if description else {_NORMALIZES: has_normalizer}
+        values[f"learner.{_NORMALIZES}"] = actor.get(_NORMALIZES, True)
     for key, value in values.items():
         section, _, name = key.rpartition(".")
         filled |= {section: filled[section] | {name: value}} if section else {name: value}

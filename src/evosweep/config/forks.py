@@ -51,6 +51,8 @@ def check_carries_over(parent: Mapping[str, Any], fork: Mapping[str, Any]) -> No
             raise cannot_change("learner" if fixed == "learner.name" else keys[0])
     if "init_policy_digest" in changed:
         raise cannot_change("init_policy")
+    if any(lies_in(key, "demonstrations") for key in changed):
+        raise cannot_change("demonstrations")
     if "buffer_size" not in fork["learner"] or not fork["fork"]["replay_buffer"]:
         return
     anew = "begin a new buffer, with fork.replay_buffer=false"

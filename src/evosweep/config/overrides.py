@@ -21,6 +21,7 @@ from evosweep.core.goal import as_key
 from evosweep.core.nested import MAX_DEPTH, check_override, flatten, merged
 from evosweep.core.settings import validate
 from evosweep.plugins.factory import is_object
+from evosweep.record.arrays import as_file
 
 _PARTS = ("env", "learner", "scheduler")
 _ARGUMENTS = (*((key, "params") for key in (*_PARTS, "scoring")), ("learner", "network_params"))
@@ -31,7 +32,7 @@ def compose_with(overrides: Sequence[str], keywords: Mapping[str, Any]) -> dict[
     """The composed config, in which keywords win. An object stands as its section's `factory`."""
     texts = validate(list[str], overrides, "overrides")
     objects, arguments = _factories_in(keywords), _arguments_in(keywords)
-    keywords = dict(keywords)
+    keywords = _with_files(keywords)
     for (key, name), given in arguments.items():
         keywords[key] = {**keywords[key], name: _escaped(given.record)}
     for key, value in keywords.items():
@@ -58,6 +59,22 @@ def objects_in(keywords: Mapping[str, Any]) -> dict[str, Any]:
         ".".join(path): x.only(x.unrecorded()) for path, x in _arguments_in(keywords).items()
     }
     return _factories_in(keywords) | {key: given for key, given in arguments.items() if given}
+
+
+def _with_files(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Weights and demonstrations that were given as arrays, as files that a config can name."""
+
+    def named(value: Any, key: str) -> Any:
+        with blaming(key):
+            is_data = isinstance(value, Mapping) or hasattr(value, "iterate_episodes")
+            return as_file(value) if is_data else value
+
+    given, shown = dict(keywords), keywords.get("demonstrations")
+    if "init_policy" in given:
+        given["init_policy"] = named(given["init_policy"], "init_policy")
+    if isinstance(shown, Mapping) and "data" in shown:
+        given["demonstrations"] = {**shown, "data": named(shown["data"], "demonstrations.data")}
+    return given
 
 
 def _arguments_in(keywords: Mapping[str, Any]) -> dict[tuple[str, str], Arguments]:
@@ -154,7 +171,7 @@ def changes_to_resume(overrides: Sequence[str], keywords: Mapping[str, Any] = {}
     """Names and paths are taken as they are for a new run."""
     typed = as_settings(list(map(quote_text, overrides)), "resume")
     paths = {key: os.fspath(x) for key, x in keywords.items() if isinstance(x, os.PathLike)}
-    return dict(merged(typed, {**keywords, **paths}))
+    return dict(merged(typed, _with_files(keywords) | paths))
 
 
 def _spelled(key: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from evosweep import envs, learners, schedulers
 from evosweep.config import defaults, forks, search
 from evosweep.config.keys import keys_in, presets_in
-from evosweep.config.schema import Config
+from evosweep.config.schema import Config, Demonstrations
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.goal import WEIGHT, Goal
@@ -21,6 +21,7 @@ from evosweep.envs.none import NO_ENV
 from evosweep.learners import custom, trainer
 from evosweep.plugins.factory import Factory
 from evosweep.plugins.modules import find_module
+from evosweep.record.arrays import digest_of, read_episodes
 from evosweep.record.identity import decisive, digest
 from evosweep.record.policy import policy_digest
 from evosweep.simulators.source import Trials
@@ -150,6 +151,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
         start = source and (config.init_policy_digest or policy_digest(source))
     reward = {name.removeprefix(WEIGHT): constants[name] for name in weights if name in constants}
     filled_in = {"env": config.env.resolved(), "init_policy_digest": start, "reward": reward}
+    filled_in["demonstrations"] = _pinned(config.demonstrations, learner)
     config = _checked_goal(config.model_copy(update=filled_in), weights)
     config, remarks = search.checked_annealing(config, known, constants, scheduler.space)
     notes += remarks
@@ -213,6 +215,16 @@ def _checked_goal(config: Config, weight_names: Collection[str]) -> Config:
     return config.model_copy(
         update={"fitness": task.fitness, "metrics": metrics, "scoring": scoring}
     )
+
+
+def _pinned(shown: Demonstrations, learner: Any) -> Demonstrations:
+    """Without data, its settings decide nothing. A recorded config outlives the data."""
+    if not shown.data or shown.digest:
+        return shown if shown.data else Demonstrations()
+    with blaming("demonstrations.data"):
+        if isinstance(learner, custom.Config | trainer.Config):
+            raise InputError("only a built-in learner can learn from demonstrations.")
+        return shown.model_copy(update={"digest": digest_of(read_episodes(shown.data))})
 
 
 def _names_trainer(given: Mapping[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from evosweep.core.goal import Goal
 from evosweep.core.plan import Plan
-from evosweep.core.settings import Count, Number, Settings
+from evosweep.core.settings import Count, Natural, Number, Settings
 from evosweep.core.space import Dimension
 from evosweep.envs import EnvConfig
 from evosweep.learners import LearnerConfig
@@ -33,11 +33,19 @@ class TrainerSettings(Settings):
     check: bool = True
 
 
+class Demonstrations(Settings):
+    data: Annotated[str, Field(min_length=1)] | None = None
+    cloning_updates: Natural = 0
+    fill_buffer: bool = True
+    digest: str | None = None  # filled in: a hash of the data's arrays
+
+
 class Config(Goal, Plan):
     study: Name
     run_dir: Annotated[str, Field(min_length=1)] | None
     init_policy: Annotated[str, Field(min_length=1)] | None = None
     init_policy_digest: str | None = None  # filled in: a hash of that policy's arrays
+    demonstrations: Demonstrations = Demonstrations()
     learner: SerializeAsAny[LearnerConfig]
     scheduler: SerializeAsAny[SchedulerConfig]
     env: SerializeAsAny[EnvConfig]

@@ -23,6 +23,7 @@ class Purpose(enum.IntEnum):
     USER = 7  # episodes that someone asks for after the run
     RACE = 8
     FORK = 9
+    CLONING = 10
 
 
 def derive(seed: ArrayLike, purpose: ArrayLike, *indices: ArrayLike) -> jax.Array:

@@ -89,6 +89,7 @@ class Learner:
             which makes a large population faster on a CPU. Where the default scheduler has n
             members take turns, the first takes it n times, and so learns as much as it would alone.
         hand_over: `pool -> pool`, before other members use it than did last.
+        store: `(pool, transitions) -> pool`, to add demonstrations to a new one.
 
     Examples:
         Gradient descent on (x - 3)², with its learning rate searched:
@@ -115,6 +116,7 @@ class Learner:
     init_pool: Callable[[jax.Array], tuple[Pool, int]] | None = None
     learn: Callable[[jax.Array, State, HyperValues, Pool], tuple[State, Any]] | None = None
     hand_over: Callable[[Pool], Pool] | None = None
+    store: Callable[[Pool, Any], Pool] | None = None
 
 
 def policies(learner: Learner, state: State) -> tuple[Parameters, ...]:

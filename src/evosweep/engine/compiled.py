@@ -67,9 +67,9 @@ class CompiledPopulation:
         self, restored: Groups | None, generation: int, size: int, hp: Values
     ) -> tuple[Groups, int]:
         programs = self.programs_for(restored.width if restored else self.width_for(size))
-        pool, prefill_steps = programs.init_pool(self.plan.seed, generation)
+        pool, prefill_steps = programs.new_pool(self.plan.seed, generation)
         members = restored.members if restored else self._new(programs, generation, size, hp, pool)
-        return Groups(members, pool, programs.width), int(prefill_steps)
+        return Groups(members, pool, programs.width), prefill_steps
 
     def is_whole(self, restored: Groups) -> bool:
         return restored.pool is not None or self.programs.abstract_state.pool is None
@@ -159,7 +159,7 @@ class CompiledPopulation:
                 pool, steps = migrations.read_pool(folder, like_pool, progress), 0
             pool = programs.hand_over(pool) if programs.hand_over else pool
         else:
-            pool, steps = programs.init_pool(self.plan.seed, block)
+            pool, steps = programs.new_pool(self.plan.seed, block)
         new = self._new(programs, block, size, jax.tree.map(lambda x: x.repeat(size), hp), pool)
 
         inherit = jax.vmap(programs.learner.inherit, axis_name=LOCAL, axis_size=programs.width)
@@ -172,7 +172,7 @@ class CompiledPopulation:
                 leaves = orbax_files.read_part(folder, _item(index), like, wanted)
             parents = from_paths(like, by_path(own) | leaves)
             groups.append(_placed(_on_host(inherit(*_typed_on_host((parents, own), like))), like))
-        return Groups(tuple(groups), pool, programs.width), progress, int(steps)
+        return Groups(tuple(groups), pool, programs.width), progress, steps
 
     def close(self) -> None:
         """Its arrays go with their last reference."""

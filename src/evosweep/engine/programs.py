@@ -1,7 +1,7 @@
 """A learner mapped over members and sharded over a mesh: the only code that runs on the devices."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
 from typing import Any
 
 import jax
@@ -40,6 +40,7 @@ class Programs:
     Args:
         searchable: The names of the learner's hyperparameters.
         is_simulated: Whether the environment's steps are taken outside JAX.
+        recorded: Gives the batches of transitions that a new pool is to store.
     """
 
     def __init__(
@@ -50,8 +51,9 @@ class Programs:
         searchable: Iterable[str],
         width: int,
         is_simulated: bool = False,
+        recorded: Callable[[], Iterable[Any]] = tuple,
     ) -> None:
-        self.learner, self.width = learner, width
+        self.learner, self.width, self._recorded = learner, width, recorded
         self._numerics, self._mesh, self._searchable = plan.numerics, mesh, sorted(searchable)
         # Each call of a simulator has a cost, whatever its batch.
         fewest = 16 if is_simulated else compiler.SMALLEST_BLOCK
@@ -74,6 +76,14 @@ class Programs:
         self.scorer = cache(
             lambda n: self._compile(partial(self._play, n), (_SAME,) * 4, _SAME, mesh=scoring_mesh)
         )
+
+    def new_pool(self, seed: int, generation: int) -> tuple[Pool, int]:
+        """With the environment steps that it took, of which recorded ones are none."""
+        pool, env_steps = self.init_pool(seed, generation)
+        if self.learner.store:
+            store = self._compile(self.learner.store, (_SAME,) * 2, _SAME, donate=True)
+            pool = reduce(store, self._recorded(), pool)
+        return pool, int(env_steps)
 
     @cached_property
     def abstract_state(self) -> PopulationState:

@@ -146,4 +146,5 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         adopt=adopt,
         description={"actor": actor.describe()},
         init_pool=off_policy.prefill,
+        store=off_policy.store_recorded,
     )

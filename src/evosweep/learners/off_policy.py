@@ -160,6 +160,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         adopt=adopt,
         description={"actor": actor.describe()},
         init_pool=off_policy.prefill,
+        store=off_policy.store_recorded,
         learn=learn,
         hand_over=replay.end_episodes,
     )
@@ -241,6 +242,11 @@ class OffPolicy:
         """
         packed = self._packing.pack(steps, where, goes_on)
         return self._add(buffer, jax.tree.map(from_all_members, packed))
+
+    def store_recorded(self, buffer: Buffer, steps: rollout.Transition) -> Buffer:
+        """An n-step return ends where one call's steps do."""
+        packed = self._packing.pack(steps, steps.finite, goes_on=False)
+        return replay.end_episodes(self._add(buffer, packed))
 
     def train(
         self,

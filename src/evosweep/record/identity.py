@@ -26,7 +26,7 @@ INCIDENTAL = (
     "champion.history",
     "scheduler.run",  # where a replayed schedule came from; the schedule itself counts
     "init_policy",  # likewise: `init_policy_digest` counts
-    *("fork.run", "fork.checkpoints"),  # and `fork.digest`
+    *("fork.run", "fork.checkpoints", "demonstrations.data"),  # and their sections' digests
 )
 """Keys and sections that do not change what is trained, rounding aside."""
 

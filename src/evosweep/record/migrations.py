@@ -66,6 +66,7 @@ ADDED_KEYS: dict[str, Record] = {
         "init_policy_digest": None,
         "fork": dict.fromkeys(("run", "generation", "checkpoints", "digest"))
         | {"replay_buffer": True},
+        "demonstrations": {"data": None, "cloning_updates": 0, "fill_buffer": True, "digest": None},
         "checkpoint": {"keep_every": None},
         "trainer": {"workers": "auto", "timeout": None, "check": True},
     },

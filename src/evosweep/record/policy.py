@@ -4,7 +4,6 @@ Arrays are safetensors, and everything else is JSON. A user's trainer has no arr
 folder that it saved itself, which only it reads.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -19,6 +18,7 @@ import safetensors.numpy
 from evosweep.core.errors import InputError
 from evosweep.core.settings import Count, validate
 from evosweep.record import layout
+from evosweep.record.arrays import digest_of, read_arrays
 from evosweep.record.files import as_json, files_in, read_tree
 from evosweep.record.reader import Run, check_version, fresh_starts, load_run
 
@@ -57,6 +57,11 @@ def read_policy(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return description, weights
 
 
+def read_start(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Like `read_policy`, or from a file of weights, which has no description."""
+    return ({}, read_arrays(path)) if path.is_file() else read_policy(path)
+
+
 def read_trainer(path: Path) -> SavedTrainer:
     _, saved = read_champion(path)
     if not isinstance(saved, SavedTrainer):
@@ -89,13 +94,11 @@ def _weights(folder: Path, description: Mapping[str, Any]) -> dict[str, np.ndarr
 
 def policy_digest(path: Path) -> str:
     """A hash of the arrays, so that a run is known by what it starts from, wherever that lies."""
-    digest, weights = hashlib.sha256(), read_champion(path)[1]
+    weights = read_arrays(path) if path.is_file() else read_champion(path)[1]
     if isinstance(weights, SavedTrainer):
         files = {name: np.fromfile(x, np.uint8) for name, x in files_in(weights.folder).items()}
         weights = files | {"": np.array(weights.seed)}
-    for name, array in sorted(weights.items()):
-        digest.update(f"{name} {array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()[:16]
+    return digest_of(weights)
 
 
 # The policies that a run keeps beside its champion's

@@ -1,9 +1,7 @@
 """Building a job from a resolved config: the last checks, before anything is compiled."""
 
 import contextlib
-import dataclasses
 import functools
-import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +16,7 @@ from evosweep.config.search import weights
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, blaming
-from evosweep.core.learner import HyperValues, Learner, Pool, State
+from evosweep.core.learner import Learner
 from evosweep.core.scheduler import follows_budget
 from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
@@ -34,10 +32,8 @@ from evosweep.envs import build_env
 from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
-from evosweep.policy.acting import as_tree
-from evosweep.policy.loaded import actor_of, check_suits
-from evosweep.record.policy import policy_digest, read_policy, read_trainer
-from evosweep.rl.actor import Actor
+from evosweep.record.policy import read_trainer
+from evosweep.run.head_start import HeadStart, has_init_policy
 from evosweep.simulators.simulator import simulators_of
 
 
@@ -76,15 +72,16 @@ def build_job(resolved: Resolved, available: int, is_here: bool = True) -> Job:
     free = 1 if simulators else _side_by_side(config, available)
     is_narrow, first_size = follows_budget(resolved.as_dict()), _first_size(resolved, free)
     layout = _layout_for(config, available, first_size, is_exact=not is_narrow)
+    head_start = HeadStart(config, task, lambda: learner_on(task, config), clones=is_here)
 
     @functools.cache
     def programs(width: int) -> Programs:
         most = layout.count if simulators else available  # which have planned for that many
         own = layout if width == first_size else _layout_for(config, most, width, is_exact=False)
         own = own if is_here else Layout(1, 1)
-        learner = _learner(config, task, own.split)
-        names = resolved.hyperparameters
-        return Programs(learner, config, own.mesh(), names, width, is_simulated=bool(simulators))
+        learner = head_start.given_to(learner_on(task, config, own.split))
+        names, recorded = resolved.hyperparameters, head_start.transitions
+        return Programs(learner, config, own.mesh(), names, width, bool(simulators), recorded)
 
     def width(size: int) -> int:
         return math.gcd(size, first_size) if is_narrow else size
@@ -128,13 +125,6 @@ def _layout_for(config: Config, available: int, members: int, is_exact: bool) ->
         processes=jax.process_count(),
         is_exact=is_exact,
     )
-
-
-def _learner(config: Config, task: Env | None, devices_per_member: int) -> Learner:
-    learner = learner_on(task, config, devices_per_member)
-    if config.init_policy and has_init_policy(config):
-        return starting_from(config.init_policy, learner)
-    return learner
 
 
 def job_of(
@@ -208,78 +198,3 @@ def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
         return config.trainer.check and check(team, config, config.space, defaults)
 
     return HostedPopulation(team, config, checked, first), placement
-
-
-# Starting every member from another run's policy, which `init_policy` names
-
-
-def has_init_policy(config: Config) -> bool:
-    """Whether it is still there as recorded. A run that has a checkpoint does without it."""
-    try:
-        digest = policy_digest(Path(str(config.init_policy)).expanduser())
-    except InputError:
-        return False
-    return digest == config.init_policy_digest
-
-
-def starting_from(source: str, learner: Learner) -> Learner:
-    """The learner whose members begin with that policy, and with all else as they would have."""
-    path, adopt = Path(source).expanduser(), learner.adopt
-    with blaming("init_policy"):
-        if adopt is None:
-            raise InputError("the learner has no `adopt`, with which to take a policy in.")
-        description, weights = read_policy(path)
-        if "actor" in description and "actor" in learner.description:
-            _check_alike(path, actor_of(path, description), actor_of(path, learner.description))
-
-    def init(key: jax.Array, hp: HyperValues, *pool: Pool) -> State:
-        state = learner.init(key, hp, *pool)
-        with blaming("init_policy"):
-            parameters = as_tree(learner.policy(state), weights)
-        return adopt(state, parameters)
-
-    return dataclasses.replace(learner, init=init)
-
-
-def _check_alike(path: Path, theirs: Actor, ours: Actor) -> None:
-    """Arrays of the right shapes would still mean something else under another activation."""
-    check_suits(theirs, ours)
-    if theirs.head != ours.head:
-        raise InputError(
-            f"{path} holds a {theirs.head} policy, but this learner trains a {ours.head} one."
-        )
-    if theirs.frame_stack != ours.frame_stack:
-        raise InputError(
-            f"{path} sees other frames. Train with env.frame_stack={theirs.frame_stack}"
-        )
-    if theirs.images != ours.images:
-        raise InputError(
-            f"{path} takes {_layout(theirs)}, but this run takes {_layout(ours)}. Start from a "
-            f"policy that was trained on observations with the same axes, dtype and bounds. "
-            f"For one that took no images from JAX, env.find_jax_images=false will do."
-        )
-    there, here = _settings(theirs), _settings(ours)
-    needed = [f"learner.{k}={json.dumps(v)}" for k, v in there.items() if v != here[k]]
-    if needed:
-        overrides = " ".join(text.replace(" ", "").replace('"', "") for text in needed)
-        raise InputError(f"{path} has another network. Train with {overrides}")
-
-
-def _layout(actor: Actor) -> str:
-    images = [f"{name} as an image with its height on axis {x}" for name, x in actor.images.items()]
-    if images:
-        return " and ".join(images)
-    if len(actor.stack.frame.feature_shape) == 3:
-        return "obs as a grid of (height, width, channels)"
-    return "no part of the observation as an image"
-
-
-def _settings(actor: Actor) -> Mapping[str, Any]:
-    return actor.architecture.model_dump() | {
-        "normalize_observations": actor.normalize_observations,
-        "scale_pixels": bool(actor.pixels),
-        "memory_size": actor.memory_size,
-        "privileged": actor.privileged,
-        "network": actor.trunk and actor.trunk.factory,
-        "network_params": actor.trunk.params.record if actor.trunk else {},
-    }

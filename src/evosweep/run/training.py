@@ -25,7 +25,7 @@ from evosweep.record.identity import Code, Comparison
 from evosweep.record.policy import read_champion
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.record.writer import record_new_score
-from evosweep.run import messages, signals
+from evosweep.run import head_start, messages, signals
 from evosweep.run.callback import reporting_to
 from evosweep.run.folder import (
     Consent,
@@ -37,7 +37,7 @@ from evosweep.run.folder import (
 )
 from evosweep.run.identity import identify
 from evosweep.run.messages import progress_display, working
-from evosweep.run.prepare import has_init_policy, prepare, resolve_here
+from evosweep.run.prepare import prepare, resolve_here
 from evosweep.trackers.live import tracking
 
 logger = logging.getLogger(__name__)
@@ -144,18 +144,15 @@ def _train(
 
 
 def _start(resolved: Resolved, job: Job) -> Start:
-    config = resolved.config
     with hosts.together():
-        start = find_start(job)
-        lacks_policy = config.init_policy and not has_init_policy(config)
-        if lacks_policy and start.state is None:
+        start, gone = find_start(job), head_start.missing(resolved.config)
+        for key, source in gone.items() if start.state is None else ():
             raise InputError(
-                f"init_policy: {config.init_policy} no longer holds the policy that this run "
-                f"starts from, and the run has no checkpoint. Say where it is now, as "
-                f"init_policy=FOLDER."
+                f"{key}: {source} no longer holds what this run starts from, and the run has no "
+                f"checkpoint. Say where it is now, as {key}=PATH."
             )
-    if lacks_policy and job.fewest_members < config.population:
-        doubt = "init_policy is gone, so any new members start from random weights"
+    if gone and job.fewest_members < resolved.config.population:
+        doubt = f"{' and '.join(gone)} is gone, so any new members start from random weights"
         return start._replace(exact=False, doubts=(*start.doubts, doubt))
     return start
 
