@@ -38,6 +38,7 @@ OUTCOMES = {
     "migrating.md": "run.summary['stopped_by'] == 'stop.env_steps' and action in (0, 1)",
     "simulators.md": "done",
     "resuming.md": "'\"resumed_from\": 2' in Path('runs/first/manifest.json').read_text()",
+    "forks.md": "run.summary['champion']['return_mean'] > 300 and Path('runs/wider').is_dir()",
     "trainers.md": "abs(champion.x - 3) < 0.5",
     "troubleshooting.md": "Path('report/index.html').is_file()",
     "tracking.md": "Path('mlflow.db').is_file() and any(Path('wandb').glob('offline-run-*'))",
