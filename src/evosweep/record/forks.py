@@ -71,6 +71,8 @@ def changed_keys(parent: Mapping[str, Any], fork: Mapping[str, Any]) -> list[str
 def changes(parent: Mapping[str, Any], fork: Mapping[str, Any]) -> list[str]:
     """Those in words."""
     keys = changed_keys(parent, fork)
+    if "scheduler.name" in keys:  # whose own settings say nothing more
+        keys = [key for key in keys if key == "scheduler.name" or not lies_in(key, "scheduler")]
     settings = ({key: decisive(config).get(key) for key in keys} for config in (parent, fork))
     return setting_changes(*settings) + ["a new replay buffer"] * (
         not fork["fork"]["replay_buffer"]
