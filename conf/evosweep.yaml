@@ -41,6 +41,10 @@ reward: {}  # name: weight, to add a metric to the training reward; task weighs 
 scoring:
   actions: greedy  # how a policy acts when it is scored; or sampled
   params: {}  # those of env.params that differ in scoring
+  randomize: true  # whether scoring episodes draw their parameters too
+
+randomize: {}  # parameter of the task: {low, high, scale}, from which each episode draws it
+curriculum: {}  # parameter of the task: {easy, hard, until}, or by success {easy, hard, threshold, metric, step}
 
 cooldown: 0  # the last share of the run, in which lr falls linearly to 0
 anneal: {}  # hyperparameter: its factor at the end, such as 0

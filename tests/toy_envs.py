@@ -249,3 +249,15 @@ def in_other_units(discrete=False, scale=1.0, offset=0.0, worth=1.0):
         return position, Step(scale * position + offset, worth * reward, terminated)
 
     return Env(reset, step, Box(-jnp.inf, jnp.inf, (1,)), env.action_space, env.max_steps)
+
+
+def dial(mass=1.0, count=2, gains={"left": 3.0}, unused=0.0, steps=2, discrete=False):  # noqa: B006
+    """It reports its parameters, and the square of one. A small mass pays more."""
+
+    def step(key, began_with, action):
+        info = {"mass": mass, "square": mass**2, "count": count, "left": gains["left"]}
+        info |= {"drift": abs(mass - began_with), "push": jnp.sum(action)}
+        return began_with, Step(jnp.ones(1), 1 / mass, False, info=info)
+
+    actions = Discrete(2) if discrete else Box(-1, 1, (1,))
+    return Env(lambda key: (mass * 1.0, jnp.ones(1)), step, Box(0, 1, (1,)), actions, steps)

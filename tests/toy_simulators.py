@@ -171,3 +171,21 @@ class Curriculum(Corridor):
     def reset(self, *, seed=None, options=None):
         self.episodes += 1
         return super().reset(seed=seed)
+
+
+class Dial(Corridor):
+    """It reports an argument, a value derived from that, and an attribute."""
+
+    length, left, age = 3, 3.0, 0
+
+    def __init__(self, mass=1.0):
+        if mass <= 0:
+            raise ValueError("a mass is positive")
+        self.mass, self.square, self.unused = mass, mass**2, 0.0
+
+    def pay(self):
+        return self.left / self.mass
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"mass": self.mass, "square": self.square, "left": self.left}

@@ -6,3 +6,4 @@ env:
   name: ???
   params: {}  # changes to the environment's default config
   observed: null  # the parts of a dictionary observation that the policy sees; all by default
+  randomizer: false  # whether Playground's own randomizer draws masses, friction and the like for each episode

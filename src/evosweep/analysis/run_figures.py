@@ -77,6 +77,8 @@ def run_charts(run: Run, most: int = sys.maxsize) -> dict[str, Chart]:
     charts = {"fitness": _fitness(run, line, whose, most)}
     if scored := _task_metrics(run):
         charts["metrics"] = _metrics(members, line, scored, whose, most)
+    if run.config["curriculum"]:
+        charts["curriculum"] = _curriculum(run, line, whose, most)
     if anyone_inherits(members):
         charts["lineage"] = _lineage(members, line, whose, most)
     if varying_hyperparameters(members):
@@ -114,6 +116,17 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
         keys = [*keys, Key("Unseen episodes", INK, "dots")]
         panel = panel._replace(series=[*panel.series, dots])
     return chart._replace(keys=keys, panels=[panel])
+
+
+def _curriculum(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
+    names = list(run.config["curriculum"])
+    chart = _population(run.members, line, [layout.LEVEL + name for name in names], whose, most)
+    ticks = np.linspace(0, 1, 5), ["easy", "0.25", "0.5", "0.75", "hard"]
+    panels = [
+        panel._replace(title=name, y_title="Level", range=(-0.05, 1.05), ticks=ticks)
+        for name, panel in zip(names, chart.panels, strict=True)
+    ]
+    return chart._replace(panels=panels)
 
 
 def _task_metrics(run: Run) -> list[str]:

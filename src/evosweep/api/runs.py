@@ -47,8 +47,8 @@ class Run(reader.Run):
         """One of the figures of the run's report.
 
         Args:
-            name: `fitness`, or where they apply `lineage`, `hyperparameters`, `candidates`,
-                `injections` and `training`.
+            name: `fitness`, or where they apply `metrics`, `curriculum`, `lineage`,
+                `hyperparameters`, `candidates`, `injections` and `training`.
 
         Returns:
             A Matplotlib figure, which a notebook shows and `savefig` writes.

@@ -35,7 +35,7 @@ def check_env(args: argparse.Namespace) -> None:
     composed = compose(args.overrides)
 
     from evosweep.config.defaults import tuned
-    from evosweep.config.search import weights, with_flat_weights
+    from evosweep.config.search import weights, with_flat_names
     from evosweep.core.goal import Goal
     from evosweep.core.settings import validate_fields
     from evosweep.engine.devices import configure_jax
@@ -51,7 +51,7 @@ def check_env(args: argparse.Namespace) -> None:
     config = env_config(composed, trials).resolved()
     _show(f"Building {config.name}")
     env = build_env(config)
-    flat = with_flat_weights(composed, learners_own=())
+    flat = with_flat_names(composed, learners_own=())
     asked = validate_fields(Goal, flat)
     task = build_task(config, env, asked, weights(flat))
     _check_learner(composed, task)

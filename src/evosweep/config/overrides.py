@@ -181,7 +181,8 @@ def _spelled(key: str) -> str:
 
 
 def _is_space_entry(key: str) -> bool:
-    return key.rpartition(".")[0] in ("space", "space.reward") and key != "space.reward"
+    sections = "space", "space.reward", "space.env"
+    return key.rpartition(".")[0] in sections and key not in sections
 
 
 def _literal(value: Any) -> str:

@@ -24,7 +24,7 @@ from evosweep.core.plan import BUDGETS
 
 SWEEP_GROUPS = ("cluster", "sweeper")
 
-_SPACES = ("space", "space.reward", "learner.default_space")
+_SPACES = ("space", "space.reward", "space.env", "learner.default_space")
 _FACTORIES_SUITES = ("gymnasium", "brax", "playground")  # those with defaults of their own
 _TUNED_LIKE = {"envpool": "gymnasium"}
 

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evosweep import envs, learners, schedulers
-from evosweep.config import defaults, forks, search
+from evosweep.config import defaults, forks, search, task
 from evosweep.config.keys import keys_in, presets_in
 from evosweep.config.schema import Config, Demonstrations
-from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError, blaming
-from evosweep.core.goal import WEIGHT, Goal
+from evosweep.core.goal import WEIGHT
 from evosweep.core.scheduler import Scheduler, follows_budget, spread_out
 from evosweep.core.settings import Count, section, validate, validate_fields
+from evosweep.core.variation import LEVEL
 from evosweep.engine.devices import DeviceCount
-from evosweep.envs._task import build_task, with_params
 from evosweep.envs.none import NO_ENV
 from evosweep.learners import custom, trainer
 from evosweep.plugins.factory import Factory
@@ -56,7 +55,9 @@ class Resolved:
 
     @property
     def hyperparameters(self) -> list[str]:
-        return [*self.constants, *self.scheduler.space]
+        """The names of all that a member is told, its levels in any curricula included."""
+        levels = (LEVEL + name for name in self.config.curriculum)
+        return [*self.constants, *self.scheduler.space, *levels]
 
     @property
     def fingerprint(self) -> str:
@@ -93,7 +94,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     default_space = given.pop("default_space", None) or {}
     learner = _learner_config(given, composed, trials)
     settings = type(learner).model_fields
-    composed = search.with_flat_weights(composed, learner.hyperparameters())
+    composed = search.with_flat_names(composed, learner.hyperparameters())
     weights = search.weights(composed)
     known = learner.hyperparameters() | weights
     values = {name: x for name, x in given.items() if name not in settings}
@@ -101,6 +102,7 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     fixed = search.fixed_values(values, known, settings)
 
     searchable = known | learner.searchable_settings()
+    searchable |= task.searchable_parameters(composed, learner, trials)
     asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")
     compiled_in = [f"learner.{name}" for name in settings if name not in searchable]
     space = search.search_space(
@@ -152,7 +154,10 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     reward = {name.removeprefix(WEIGHT): constants[name] for name in weights if name in constants}
     filled_in = {"env": config.env.resolved(), "init_policy_digest": start, "reward": reward}
     filled_in["demonstrations"] = _pinned(config.demonstrations, learner)
-    config = _checked_goal(config.model_copy(update=filled_in), weights)
+    config, remarks = task.checked_task(
+        config.model_copy(update=filled_in), weights, scheduler.space
+    )
+    notes += remarks
     config, remarks = search.checked_annealing(config, known, constants, scheduler.space)
     notes += remarks
     resolved = Resolved(config, scheduler, constants, tuple(notes))
@@ -191,30 +196,6 @@ def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any], trial
             lambda: envs.build_env(envs.env_config(composed, trials).resolved())
         )
     return learner.resolved() if isinstance(learner, trainer.Config) else learner
-
-
-def _checked_goal(config: Config, weight_names: Collection[str]) -> Config:
-    """Checks the goal against the environment, and records it in one spelling."""
-    if weight_names and not config.learner.learns_from_rewards():
-        raise InputError(
-            f"{min(weight_names)}: learner={config.learner.name} takes no gradients of a training "
-            f"reward, so a weight would change nothing."
-        )
-    asked = [key for key in Goal.model_fields if getattr(config, key) != getattr(Goal(), key)]
-    if not (asked or weight_names):
-        return config
-    if isinstance(config.learner, custom.Config | trainer.Config):
-        raise InputError(f"{asked[0]}: a learner of your own is scored by its own `score`.")
-    task = build_task(config.env, envs.build_env(config.env), config, weight_names)
-    scoring = config.scoring
-    if scoring.params:
-        params = dict(with_params(config.env, scoring.params, "scoring.params"))["params"]
-        params = Arguments.from_config(params).only(scoring.params)
-        scoring = scoring.model_copy(update={"params": params})
-    metrics = {name: how for name, how in config.metrics.items() if how != "sum"}
-    return config.model_copy(
-        update={"fitness": task.fitness, "metrics": metrics, "scoring": scoring}
-    )
 
 
 def _pinned(shown: Demonstrations, learner: Any) -> Demonstrations:

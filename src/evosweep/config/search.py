@@ -1,10 +1,10 @@
 """A run's hyperparameters: those that are fixed, those that are searched, and their annealing.
 
-The weights of the training reward are hyperparameters too.
+The weights of the training reward are hyperparameters too, and so can the task's parameters be.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 from evosweep.config.schema import Config
 from evosweep.core.errors import InputError, suggest
 from evosweep.core.goal import TASK_WEIGHT, WEIGHT, as_key, config_key
+from evosweep.core.nested import merged
 from evosweep.core.plan import COOLED
 from evosweep.core.settings import Hyperparameter, as_kind, optional_section, validate
 from evosweep.core.space import (
@@ -24,6 +25,7 @@ from evosweep.core.space import (
     dimension,
     is_label,
 )
+from evosweep.core.variation import PARAMETER, Curriculum, Range
 
 Known = Mapping[str, Hyperparameter]
 
@@ -124,8 +126,8 @@ def _dimension(key: str, entry: Any, allowed: Hyperparameter) -> Dimension:
     checked = _of_kind(key, entry, allowed)
     for extreme in checked.extremes:
         _check_range(key, extreme, allowed)
-    is_weight = key.startswith(f"space.{WEIGHT}")
-    if is_weight and isinstance(checked, Interval) and checked.low <= 0 <= checked.high:
+    has_sign = key.removeprefix("space.").startswith((WEIGHT, PARAMETER))
+    if has_sign and type(checked) is Interval and checked.low <= 0 <= checked.high:
         return SignedInterval(**checked.model_dump())
     return checked
 
@@ -153,8 +155,8 @@ def _check_range(key: str, value: Any, allowed: Hyperparameter) -> None:
         validate(Annotated[float, Field(ge=allowed.minimum, le=allowed.maximum)], value, key)
 
 
-def with_flat_weights(composed: Mapping[str, Any], learners_own: Collection[str]) -> dict[str, Any]:
-    """The config in which a weight has one name, such as `reward.progress`, like a hyperparameter.
+def with_flat_names(composed: Mapping[str, Any], learners_own: Collection[str]) -> dict[str, Any]:
+    """The config in which a weight or a parameter has one name, such as `reward.progress`.
 
     An entry of null is dropped from these sections, so that an override can undo a preset.
     """
@@ -168,15 +170,64 @@ def with_flat_weights(composed: Mapping[str, Any], learners_own: Collection[str]
             weights = _by_key(f"{key}.reward", _entries(entries, "reward", f"{key}."))
             flat[key] = {name: x for name, x in entries.items() if name != "reward"}
             flat[key] |= {WEIGHT + name: x for name, x in weights.items()}
+        if isinstance(entries, Mapping) and "env" in entries and "env" not in learners_own:
+            flat[key] = _dotted(flat[key], within=["env"], is_entry=_IS_ENTRY[key])
+    flat["randomize"] = _validated(composed, "randomize", Range)
+    flat["curriculum"] = _validated(composed, "curriculum", Curriculum)
+    for name, bounds in flat["randomize"].items():
+        if bounds.low == bounds.high:
+            raise InputError(
+                f"randomize.{name}: expected {{low: …, high: …}}, with low less than high. For one "
+                f"value, set env.params.{name}."
+            )
     return flat
+
+
+def _validated(composed: Mapping[str, Any], key: str, schema: type) -> dict[str, Any]:
+    """One by one, so that an error has the parameter's name."""
+    given = optional_section(composed.get(key), key)
+    entries = sorted(_dotted({key: given}, [key], _IS_ENTRY[key]).items())
+    return {k.removeprefix(f"{key}."): validate(schema, x, k) for k, x in entries if x is not None}
+
+
+def _dotted(
+    entries: Mapping[str, Any], within: Collection[str], is_entry: Callable[[Any], bool]
+) -> dict[str, Any]:
+    """With a dotted name for each entry within those sections, as a record has it."""
+    flat: dict[str, Any] = {}
+    for name, x in entries.items():
+        if name in within and isinstance(x, Mapping):
+            groups = [k for k, y in x.items() if isinstance(y, Mapping) and not is_entry(y)]
+            inner = {f"{name}.{k}": y for k, y in _dotted(x, groups, is_entry).items()}
+        else:
+            inner = {name: x}
+        flat = merged(flat, inner)
+    return flat
+
+
+def _has_fields(given: Mapping[str, Any]) -> bool:
+    return any(x is not None and not isinstance(x, Mapping) for x in given.values())
+
+
+_IS_ENTRY: dict[str, Callable[[Any], bool]] = {
+    "space": _has_fields,
+    "anneal": lambda given: False,
+    "randomize": _has_fields,
+    "curriculum": lambda given: _has_fields(given) or "easy" in given or "hard" in given,
+}
+"""For each section, what tells one entry from a dictionary of several."""
+
+
+def named(composed: Mapping[str, Any]) -> set[str]:
+    """The hyperparameters that are to be searched or replayed."""
+    sections = composed.get("space"), composed["scheduler"].get("schedule")
+    return {str(name) for x in sections if isinstance(x, Mapping) for name in x}
 
 
 def weights(composed: Mapping[str, Any]) -> dict[str, Hyperparameter]:
     """The training reward's hyperparameters: those that are fixed, searched or replayed."""
-    replayed = composed["scheduler"].get("schedule")
-    sections = [x for x in (composed.get("space"), replayed) if isinstance(x, Mapping)]
     names = {WEIGHT + name for name in composed["reward"]}
-    names |= {name for entries in sections for name in entries if str(name).startswith(WEIGHT)}
+    names |= {name for name in named(composed) if name.startswith(WEIGHT)}
     return {name: Hyperparameter(float(name == TASK_WEIGHT), -math.inf) for name in sorted(names)}
 
 
@@ -217,7 +268,8 @@ def checked_annealing(
     # A recorded schedule holds the values that were trained with, which were annealed already.
     replayed = [] if config.scheduler.searches else [x for x in config.anneal if x in scheduled]
     anneal = {name: x for name, x in config.anneal.items() if name not in replayed and x != 1}
-    lengths = _annealing_lengths(config) if anneal else dict.fromkeys(_ANNEALING_LENGTHS)
+    has_length = anneal or any(each.is_scheduled for each in config.curriculum.values())
+    lengths = _annealing_lengths(config) if has_length else dict.fromkeys(_ANNEALING_LENGTHS)
     notes = [f"{name} is replayed as it was recorded, so it is not annealed." for name in replayed]
     cooldown = _checked_cooldown(config, known, scheduled)
     return config.model_copy(update={"anneal": anneal, "cooldown": cooldown, **lengths}), notes

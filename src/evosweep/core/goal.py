@@ -15,6 +15,7 @@ from pydantic import Field
 from evosweep.core.arguments import Arguments
 from evosweep.core.errors import InputError
 from evosweep.core.settings import Number, Settings
+from evosweep.core.variation import Range
 
 RETURN = "return"
 WEIGHT = "reward."
@@ -29,6 +30,7 @@ Actions = Literal["greedy", "sampled"]
 class Scoring(Settings):
     actions: Actions = "greedy"
     params: Arguments = Arguments()
+    randomize: bool = True
 
 
 class Goal(Settings):
@@ -36,11 +38,13 @@ class Goal(Settings):
     fitness: `return` or a metric, with a `-` before it if less is better.
     metrics: How a metric's steps make its value for an episode, if not by their sum.
     reward: The weights that are not searched.
+    randomize: The task's parameters that each episode draws anew.
     """
 
     fitness: Annotated[str, Field(pattern=r"^-?[^-]")] = RETURN
     metrics: dict[str, Reduction] = {}  # noqa: RUF012
     reward: dict[str, Number] = {}  # noqa: RUF012
+    randomize: dict[str, Range] = {}  # noqa: RUF012
     scoring: Scoring = Scoring()
 
 

@@ -38,6 +38,16 @@ def flatten(
     return flat
 
 
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        nested = merged(nested, value)
+    return nested
+
+
 def lies_in(key: str, *sections: str) -> bool:
     """Whether a dotted key is one of these, or is inside one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from evosweep.core.errors import InputError
 from evosweep.core.ranking import comparable
 from evosweep.core.settings import Count, Fraction, LargeCount, Natural, Number, Settings
+from evosweep.core.variation import Curriculum
 
 BY_GENERATIONS, BY_CALLBACK = "generations", "callback"
 """The other two things that end a run, as its summary names them."""
@@ -167,7 +168,8 @@ class Plan(Settings):
     numerics: Numerics = Numerics()
     cooldown: Fraction = 0.0
     anneal: dict[str, Annotated[Number, Field(ge=0)]] = {}  # noqa: RUF012 - pydantic copies defaults
-    # Annealing ends with the first of these. They are filled in where something is annealed.
+    curriculum: dict[str, Curriculum] = {}  # noqa: RUF012
+    # Annealing, or a curriculum's schedule, ends with the first of these. They are then filled in.
     anneal_generations: Count | None = None
     anneal_env_steps: LargeCount | None = None
     anneal_seconds: Annotated[Number, Field(gt=0)] | None = None

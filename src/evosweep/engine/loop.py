@@ -16,10 +16,10 @@ from evosweep.core.learner import CANDIDATES, Candidates
 from evosweep.core.plan import BY_CALLBACK, Plan, Standing
 from evosweep.core.ranking import champion, scores_of
 from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, Decision, next_ids, no_op
-from evosweep.engine import hosts, pacing, rows
+from evosweep.engine import curriculum, hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
-from evosweep.engine.population import Outcome, Progress, State
+from evosweep.engine.population import Outcome, Progress, State, Values
 from evosweep.engine.race import Finalists
 from evosweep.plugins import trust
 from evosweep.record import layout
@@ -102,6 +102,7 @@ class Attempt:
     def _initialize(self, restored: State | None, before: Progress) -> tuple[State, Progress]:
         points = before.decision.points
         hp = self._job.hyperparameters(points)
+        hp |= curriculum.levels(self._job.plan, before, self._standing)
         state, steps = self._job.population.initialize(restored, before.generation, len(points), hp)
         return state, dataclasses.replace(before, env_steps=before.env_steps + steps)
 
@@ -109,20 +110,22 @@ class Attempt:
         job, generation, started = self._job, before.generation + 1, time.perf_counter()
         began = self._standing
         hp = job.hyperparameters(before.decision.points, began)
+        levels = curriculum.levels(job.plan, before, began)
         parent, to_beat = before.decision.parent, began.best_fitness
         if job.plan.scoring_share:
-            state, outcome = pacing.advance(job, state, before.decision, began, self._elapsed)
+            state, outcome = pacing.advance(job, state, before, began, self._elapsed)
         else:
-            given = parent, hp, to_beat, job.blocks(began, len(parent))
+            given = parent, hp | levels, to_beat, job.blocks(began, len(parent))
             state, outcome = job.population.advance(state, generation, *given)
         if outcome.failures:
             failures = [text and without_secrets(text) for text in outcome.failures]
             outcome = outcome._replace(failures=failures)
-        progress = _scored(before, outcome)
+        earned = curriculum.promoted(job.plan, levels, outcome.metrics, job.config["fitness"])
+        progress = dataclasses.replace(_scored(before, outcome), levels=earned)
         self._standing = self._standing_after(progress, outcome)
-        progress = _decided(job, progress, outcome, began, self._standing)
+        progress = _decided(job, progress, outcome, levels, began, self._standing)
 
-        members = rows.members(outcome, before, hp, progress)
+        members = rows.members(outcome, before, hp, progress) | levels
         self._record.append(layout.MEMBERS, members)
         played = outcome.metrics.get(CANDIDATES)
         if isinstance(played, Candidates):
@@ -279,7 +282,7 @@ def _scored(before: Progress, outcome: Outcome) -> Progress:
 
 
 def _decided(
-    job: Job, scored: Progress, outcome: Outcome, began: Standing, now: Standing
+    job: Job, scored: Progress, outcome: Outcome, levels: Values, began: Standing, now: Standing
 ) -> Progress:
     plan, scheduler, state = job.plan, job.scheduler, scored.scheduler_state
     update = scheduler.warm_up if now.generation <= plan.warmup_generations else scheduler.update
@@ -288,6 +291,8 @@ def _decided(
         parts = len(scored.ids) * (1 if plan.scoring_share else outcome.blocks or 1)
         cost = (spent - plan.spent(began)) / parts
         trained = rows.training_fitness(outcome.metrics, job.config["fitness"])
+        if any((level < 1).any() for level in levels.values()):
+            trained = np.full(len(scored.ids), np.nan)  # no trend shows while the task gets harder
         state = state | {SPENT: np.array(spent), COST: np.array(cost)}
         state |= {} if trained is None else {TRAINED: trained}
     elif scored.is_lost:

@@ -10,25 +10,24 @@ import numpy as np
 
 from evosweep.core.learner import Metric, joined
 from evosweep.core.plan import Plan, Standing
-from evosweep.core.scheduler import Decision
-from evosweep.engine import rows
+from evosweep.engine import curriculum, rows
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.job import Job
-from evosweep.engine.population import Outcome, State
+from evosweep.engine.population import Outcome, Progress, State
 
 
 def advance(
-    job: Job, state: State, decision: Decision, began: Standing, seconds: Callable[[], float]
+    job: Job, state: State, before: Progress, began: Standing, seconds: Callable[[], float]
 ) -> tuple[State, Outcome]:
     """Like `Population.advance`. `seconds` reads the run's clock."""
     plan, population = job.plan, job.population
     assert isinstance(population, CompiledPopulation)
-    parent, now, blocks = decision.parent, began, list[dict[str, Metric]]()
+    parent, now, blocks = before.decision.parent, began, list[dict[str, Metric]]()
     growth = len(parent) / state.size
     while not blocks or not _is_trained(plan, began, now):
         # The clock must not begin the ending in a generation that no checkpoint precedes.
         at = now if plan.is_ending(began) else now._replace(seconds=began.seconds)
-        hp = job.hyperparameters(decision.points, at)
+        hp = job.hyperparameters(before.decision.points, at) | curriculum.levels(plan, before, at)
         state, metrics = population.train(state, began.blocks + len(blocks) + 1, parent, hp)
         blocks.append(metrics)
         parent = np.arange(len(parent))

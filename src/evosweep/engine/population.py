@@ -1,7 +1,7 @@
 """What the loop needs of a population, wherever its members are kept, and what the host keeps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -119,6 +119,7 @@ class Progress:
         policy_index: Which of its policies each one scored with.
         decision: What they start the next one with. It has not been applied yet.
         scoring_steps: How many of `env_steps` were taken in fitness episodes.
+        levels: Those that they have earned in each curriculum that goes by success.
     """
 
     generation: int
@@ -131,6 +132,7 @@ class Progress:
     scheduler_state: SchedulerState
     scoring_steps: int = 0
     ended_by_callback: bool = False
+    levels: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def is_lost(self) -> bool:
@@ -149,6 +151,7 @@ class Progress:
             "decision": _to_lists(decided),
             "scheduler": _to_lists(self.scheduler_state),
             "ended_by_callback": self.ended_by_callback,
+            **({"levels": _to_lists(self.levels)} if self.levels else {}),
         }
 
     @classmethod
@@ -164,6 +167,7 @@ class Progress:
             decision=Decision(**_to_arrays(stored["decision"]), reason=stored["reason"]),
             scheduler_state=_to_arrays(stored["scheduler"]),
             ended_by_callback=stored["ended_by_callback"],
+            levels=_to_arrays(stored.get("levels", {})),
         )
 
 

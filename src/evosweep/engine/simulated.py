@@ -162,4 +162,7 @@ def _positions(state: Groups) -> list[Position]:
 
 def _as_rows(at: Position) -> Position:
     """In NumPy, with one leading axis."""
-    return Position(*(np.asarray(x).reshape(at.seed.size, *x.shape[at.seed.ndim :]) for x in at))
+    rows: Position = jax.tree.map(
+        lambda x: np.asarray(x).reshape(at.seed.size, *x.shape[at.seed.ndim :]), at
+    )
+    return rows

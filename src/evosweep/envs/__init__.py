@@ -1,6 +1,8 @@
 """One adapter per suite of environments, found by the config's `env.suite`.
 
-A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`.
+A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`. So that their
+parameters can vary, the suites in JAX do that in two steps: `make(config, changes)` gives the
+suite's own object with some of its `arguments` changed, and `adapt(made, config)` the `Env`.
 """
 
 import contextlib
@@ -10,8 +12,9 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
+import jax
 from pydantic import Field
 
 from evosweep.core.env import Env
@@ -30,6 +33,8 @@ MAX_FRAMES = 1024
 
 
 class EnvConfig(Settings):
+    no_parameters: ClassVar[str] = "It takes none."
+
     suite: str
     name: str
     max_steps: Count | None = None  # the environment's own limit by default
@@ -39,6 +44,14 @@ class EnvConfig(Settings):
 
     def resolved(self) -> "EnvConfig":
         """The config as it is recorded and fingerprinted, such as with its name spelled right."""
+        return self
+
+    def arguments(self) -> dict[str, Any]:
+        """All that an environment in JAX is made with: its `params`, and the defaults."""
+        return {}
+
+    def unrandomized(self) -> Self:
+        """Without any randomizer of the suite's own."""
         return self
 
     def imports(self) -> str:
@@ -64,7 +77,21 @@ def env_config(config: Mapping[str, Any], trials: Trials | None = None) -> EnvCo
 
 def build_env(config: EnvConfig) -> Env:
     with naming_extras("env: it"):
-        env: Env = find_module(sys.modules[__name__], config.suite, "env.suite").build(config)
+        return _with_frames(_suite(config).build(config), config)
+
+
+def build_with(config: EnvConfig, changes: Mapping[str, Any]) -> Env:
+    """An environment in JAX with other arguments, which may be traced."""
+    with jax.ensure_compile_time_eval():  # so that only what depends on them is traced
+        made = _suite(config).make(config, changes)
+    return _with_frames(_suite(config).adapt(made, config), config)
+
+
+def _suite(config: EnvConfig) -> Any:
+    return find_module(sys.modules[__name__], config.suite, "env.suite")
+
+
+def _with_frames(env: Env, config: EnvConfig) -> Env:
     is_masked = mask_columns(kind_of(env.observation_space), kind_of(env.action_space))
     if config.action_repeat > 1 and is_masked:
         raise InputError(

@@ -115,10 +115,10 @@ def _traced(name: str, expected: str, function: Callable[..., Any], *args: Any) 
         return jax.eval_shape(checked, *args)
     except tuple(_TRACED) as error:
         advice = next(text for kind, text in _TRACED.items() if isinstance(error, kind))
-        raise InputError(f"env: {name} {advice}\n{_own_frames(error)}") from None
+        raise InputError(f"env: {name} {advice}\n{own_frames(error)}") from None
 
 
-def _own_frames(error: BaseException) -> str:
+def own_frames(error: BaseException) -> str:
     """The part of a traceback that is in the user's code, or else its end."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not sources.is_installed(Path(frame.filename))]

@@ -8,32 +8,49 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Goal
+from evosweep.core.nested import flatten
 from evosweep.core.settings import validate
+from evosweep.core.variation import Curriculum
 from evosweep.envs import EnvConfig, build_env
+from evosweep.envs._varied import varied
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task, in_network_units
 
 
-def build_task(config: EnvConfig, env: Env, goal: Goal, weights: Collection[str] = ()) -> Task:
+def build_task(
+    config: EnvConfig,
+    env: Env,
+    goal: Goal,
+    weights: Collection[str] = (),
+    curricula: Mapping[str, Curriculum] = {},
+    searched: Collection[str] = (),
+) -> Task:
     """Args:
     env: What the config builds.
     weights: The names of the training reward's hyperparameters.
+    searched: Those of the task's parameters in which members differ.
     """
-    task = in_network_units(env, goal, weights)
-    if not (task.terms or goal.scoring.params):
+    task = in_network_units(varied(config, env, goal.randomize, curricula, searched), goal, weights)
+    is_scored_alike = goal.scoring.randomize and not goal.scoring.params
+    if is_scored_alike and not (task.terms or curricula or searched):
         return task
     # Without terms, so that not even one that is NaN has a say in a score.
-    scored_on = in_network_units(scoring_env(config, env, goal.scoring.params), goal)
-    return dataclasses.replace(task, scored_on=scored_on)
+    return dataclasses.replace(task, scored_on=scoring_task(config, env, goal))
 
 
-def scoring_env(
-    config: EnvConfig, env: Env, params: Mapping[str, Any], key: str = "scoring.params"
-) -> Env:
-    """The environment with other params. The policy acts in it in the units it was trained in."""
-    if not params:
-        return env
-    other = build_env(with_params(config, params, key))
+def scoring_task(config: EnvConfig, env: Env, goal: Goal, key: str = "scoring.params") -> Task:
+    """The same for all members. A parameter that `scoring.params` gives is not drawn."""
+    params, randomizes = goal.scoring.params, goal.scoring.randomize
+    own = with_params(config, params, key) if params else config
+    own = own if randomizes else own.unrandomized()
+    if params or own != config:
+        env = _in_units_of(env, build_env(own), key)
+    ranges = {k: x for k, x in goal.randomize.items() if randomizes and k not in flatten(params)}
+    return in_network_units(varied(own, env, ranges), goal)
+
+
+def _in_units_of(env: Env, other: Env, key: str) -> Env:
+    """A policy acts in the other environment in the units that it was trained in."""
     spaces = {name: getattr(env, name) for name in ("observation_space", "action_space")}
     for name, space in spaces.items():
         forms = [kind_of(x).describe(as_action=False) for x in (space, getattr(other, name))]

@@ -6,7 +6,6 @@ is used, because it starts every episode from the same state.
 
 import atexit
 import functools
-import inspect
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
@@ -21,6 +20,7 @@ from evosweep.core.errors import InputError, RunError, suggest
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._contract import scalars
+from evosweep.plugins.factory import all_arguments
 
 EPISODE_LENGTH = 1000  # Brax's environments have none of their own; this is `create`'s default
 
@@ -34,20 +34,26 @@ class Config(EnvConfig):
 
     def resolved(self) -> "Config":
         name = spelled_as_in(_registry(), self.name, "Brax")
-        defaults = {
-            parameter.name: parameter.default
-            for parameter in inspect.signature(_registry()[name]).parameters.values()
-            if parameter.default is not parameter.empty and parameter.name != "backend"
-        }
+        defaults = {k: x for k, x in all_arguments(_registry()[name]).items() if k != "backend"}
         params = as_in_defaults(self.params, defaults, name)
         return self.model_copy(update={"name": name, "params": params})
 
+    def arguments(self) -> dict[str, Any]:
+        return all_arguments(_registry()[self.name], self.params)
+
 
 def build(config: Config) -> Env:
+    return adapt(make(config, {}), config)
+
+
+def make(config: Config, changes: Mapping[str, Any]) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System, piplines and environments are not actively")
-        make = import_suite("brax.envs", "brax").get_environment
-        simulator = make(config.name, backend=config.backend, **config.params)
+        new = import_suite("brax.envs", "brax").get_environment
+        return new(config.name, backend=config.backend, **{**config.params, **changes})
+
+
+def adapt(simulator: Any, config: Config) -> Env:
     return from_brax(simulator, config.max_steps)
 
 

@@ -1,7 +1,7 @@
 """The user's own environment, which `env.factory` makes from `env.params`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from evosweep.envs.gymnax import from_gymnax
 from evosweep.envs.jumanji import from_jumanji
 from evosweep.envs.playground import from_playground
 from evosweep.plugins import sources
-from evosweep.plugins.factory import OBJECT, Factory
+from evosweep.plugins.factory import OBJECT, Factory, all_arguments
 from evosweep.plugins.modules import naming_extras
 from evosweep.simulators.instances import MANY_ARE_NEEDED
 from evosweep.simulators.source import SimulatorSettings, Source
@@ -41,6 +41,7 @@ _NEAR_MISSES = {
 
 class Config(Factory, SimulatorSettings, EnvConfig):
     section = "env"
+    no_parameters = "Make it an argument of the function that returns the environment."
 
     name: str = ""  # the factory by default
 
@@ -49,20 +50,23 @@ class Config(Factory, SimulatorSettings, EnvConfig):
             pinned = self.pinned()
         return pinned.model_copy(update={"name": self.name or self.factory.removeprefix(OBJECT)})
 
+    def arguments(self) -> dict[str, Any]:
+        return all_arguments(self.function(), self.params)
+
 
 def suite_of(config: Config) -> str | None:
     """The suite whose base class the environment has. Only calling the factory can tell."""
-    return _suite(_make(config))
+    return _suite(_try_out(config))
 
 
 def build(config: Config) -> Env:
     is_tried = config.key in config.trials.found
-    made = None if is_tried else _make(config)
+    made = None if is_tried else _try_out(config)
     if is_tried or _suite(made) == "gymnasium":
         if not config.makes_anew:
             raise InputError(MANY_ARE_NEEDED)
         return simulated(_source(config), config)
-    env = _adapted(made, config)
+    env = adapt(made, config)
     for key, field in SimulatorSettings.model_fields.items():
         is_stored = key in ("fallback_max_steps", "find_images")  # a record does not tell its kind
         if getattr(config, key) != field.default and not is_stored:
@@ -71,7 +75,11 @@ def build(config: Config) -> Env:
     return env
 
 
-def _make(config: Config) -> Any:
+def make(config: Config, changes: Mapping[str, Any]) -> Any:
+    return config.function()(**{**config.params, **changes})
+
+
+def _try_out(config: Config) -> Any:
     """Calls the factory, to see what it makes. A simulator is closed again, and made where used."""
     if config.makes_anew:
         # Before it is known to be a simulator, or workers would get what the call leaves behind,
@@ -98,7 +106,7 @@ def _classes(made: Any) -> set[tuple[str, str]]:
     return {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(made).__mro__}
 
 
-def _adapted(made: Any, config: Config) -> Env:
+def adapt(made: Any, config: Config) -> Env:
     if isinstance(made, Env):
         if config.max_steps:
             return dataclasses.replace(made, max_steps=config.max_steps, open_ended=False)
@@ -109,8 +117,8 @@ def _adapted(made: Any, config: Config) -> Env:
         return from_gymnax(made[0], made[1], config.max_steps)
     if _suite(made) == "jumanji":
         return from_jumanji(made, config.max_steps, config.fallback_max_steps)
-    if adapt := _ADAPTERS.get(_suite(made)):
-        return adapt(made, config.max_steps)
+    if adapter := _ADAPTERS.get(_suite(made)):
+        return adapter(made, config.max_steps)
     advice = "".join(text for base, text in _NEAR_MISSES.items() if base in _classes(made))
     raise InputError(
         f"env.factory: {config.name} returned {type(made).__name__}. It must return an "

@@ -14,6 +14,8 @@ _OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_episo
 
 
 class Config(SimulatorSettings, EnvConfig):
+    no_parameters = "EnvPool fixes them when it makes a pool. Use env=gymnasium."
+
     params: Arguments = Arguments()
 
     def resolved(self) -> "Config":

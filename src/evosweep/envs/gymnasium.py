@@ -3,7 +3,6 @@
 `simulated` tries out such a simulator, or one of EnvPool, and gives it the form of an `Env`.
 """
 
-import contextlib
 import importlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -26,11 +25,9 @@ from evosweep.rl.images import find_images
 from evosweep.rl.spaces import kind_of
 from evosweep.simulators import WRAPPER, rows
 from evosweep.simulators.instances import GymnasiumInstances
-from evosweep.simulators.probe import Description, Probe
+from evosweep.simulators.probe import Description, probing
 from evosweep.simulators.simulator import Simulator
-from evosweep.simulators.source import USUAL_TIMEOUT, SimulatorSettings, Source
-from evosweep.workers import Failure
-from evosweep.workers.shares import Share
+from evosweep.simulators.source import SimulatorSettings, Source
 
 logger = logging.getLogger(__name__)
 
@@ -119,24 +116,13 @@ def simulated(source: Source, config: EnvConfig) -> Env:
 
 
 def _describe(source: Source) -> Description:
-    """In a worker if there may be any, so that a crash is named."""
-    seconds = source.settings.timeout or USUAL_TIMEOUT
-    with contextlib.closing(source.start(Probe, Share())) as worker:
-        try:
-            worker.wait_until_ready(seconds)
-            # It takes as many steps as some tens of batches.
-            description: Description = worker.call(
-                "describe", source.settings.trials.seconds, seconds=20 * seconds
-            )
-        except Failure as failure:
-            raise InputError(
-                f"env: the simulator failed in a trial:\n{failure}"
-            ) from failure.__cause__
+    with probing(source) as ask:
+        description: Description = ask("env", "describe", source.settings.trials.seconds)
         if source.settings.instances == 1 or not source.may_share_state:
             return description
         try:
-            shares_state = worker.call("shares_state", seconds=10 * seconds)
-        except Failure:  # It did not fail alone.
+            shares_state = ask("env", "shares_state")
+        except InputError:  # It did not fail alone.
             shares_state = True
     return description._replace(shares_state=shares_state)
 

@@ -48,14 +48,25 @@ class Config(EnvConfig):
         params = as_in_defaults(self.params, defaults, name)
         return self.model_copy(update={"name": name, "params": params})
 
+    def arguments(self) -> dict[str, Any]:
+        return dict(vars(make(self, {})[1]))
+
 
 def build(config: Config) -> Env:
+    return adapt(make(config, {}), config)
+
+
+def make(config: Config, changes: Mapping[str, Any]) -> tuple[Any, Any]:
     import gymnax
 
     env, params = gymnax.make(config.name)
-    adapted = from_gymnax(env, params.replace(**config.params), config.max_steps)
+    return env, params.replace(**{**config.params, **changes})
+
+
+def adapt(made: tuple[Any, Any], config: Config) -> Env:
+    adapted = from_gymnax(*made, config.max_steps)
     if config.name in _BEYOND_THEIR_BOUNDS:
-        unbounded = Box(-math.inf, math.inf, env.observation_space(params).shape)
+        unbounded = Box(-math.inf, math.inf, made[0].observation_space(made[1]).shape)
         return dataclasses.replace(adapted, observation_space=unbounded)
     return adapted
 
@@ -75,11 +86,13 @@ def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:
         obs, state = env.reset_env(key, params) if raw else env.reset(key, params)
         return state, obs
 
+    with jax.ensure_compile_time_eval():  # their bounds are JAX's arrays, and this may be traced
+        spaces = _space(env.observation_space(params)), _space(env.action_space(params))
     adapted = Env(
         reset=reset,
         step=_raw_step(env, params) if raw else _resetting_step(env, params),
-        observation_space=_space(env.observation_space(params)),
-        action_space=_space(env.action_space(params)),
+        observation_space=spaces[0],
+        action_space=spaces[1],
         max_steps=max_steps or STEP_CAP,
         open_ended=not max_steps,
         render=_renderer(env, params),

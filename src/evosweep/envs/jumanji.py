@@ -26,6 +26,7 @@ from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, as_in_defaults, import_suite, spelled_as_in
 from evosweep.envs._contract import scalars
 from evosweep.envs.gymnax import as_image
+from evosweep.plugins.factory import all_arguments
 from evosweep.rl.spaces import kind_of
 
 _LIMITS = ("time_limit", *LIMIT_NAMES)
@@ -41,9 +42,20 @@ class Config(EnvConfig):
         params = as_in_defaults(self.params, {k: x.default for k, x in arguments.items()}, name)
         return self.model_copy(update={"name": name, "params": params})
 
+    def arguments(self) -> dict[str, Any]:
+        registered = _jumanji().registration._REGISTRY[self.name].kwargs  # it has no public way
+        return all_arguments(type(make(self, {})), {**registered, **self.params})
+
 
 def build(config: Config) -> Env:
-    env = _jumanji().make(config.name, **config.params)
+    return adapt(make(config, {}), config)
+
+
+def make(config: Config, changes: Mapping[str, Any]) -> Any:
+    return _jumanji().make(config.name, **{**config.params, **changes})
+
+
+def adapt(env: Any, config: Config) -> Env:
     return from_jumanji(env, config.max_steps, config.fallback_max_steps)
 
 

@@ -29,8 +29,10 @@ from evosweep.core.learner import (
     policies,
 )
 from evosweep.core.settings import Hyperparameter
+from evosweep.core.variation import LEVEL, PARAMETER
 from evosweep.learners import LearnerConfig
 from evosweep.plugins.factory import Factory
+from evosweep.rl.frames import framed
 
 _KEPT_IN_STATE = (
     "A copy of that state would go on with its parent's values. Make the optimizer inside step, as "
@@ -61,13 +63,23 @@ def build(config: Config, env: Env | None, split: Split) -> Learner:
     learner = _made(config, env)
     _check_protocol(learner)
 
+    def of_member(hp: HyperValues) -> Learner:
+        """Where members train on tasks of their own, the factory is given each one's."""
+        if env is None or not any(name.startswith((PARAMETER, LEVEL)) for name in hp):
+            return learner
+        with jax.ensure_compile_time_eval():  # so that its arrays are no tracers, as at first
+            return _made(config, framed(env).for_member(hp))
+
+    def init(key: jax.Array, hp: HyperValues) -> State:
+        return of_member(hp).init(key, hp)
+
     def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
-        state, metrics = learner.step(key, state, hp)
+        state, metrics = of_member(hp).step(key, state, hp)
         if ENV_STEPS in metrics and not isinstance(metrics[ENV_STEPS], Sum):
             metrics = {**metrics, ENV_STEPS: Sum(metrics[ENV_STEPS])}  # other numbers are averaged
         return state, metrics
 
-    return dataclasses.replace(learner, step=step)
+    return dataclasses.replace(learner, init=init, step=step)
 
 
 def check_used(learner: Learner, varied: Collection[str], changing: Collection[str]) -> None:

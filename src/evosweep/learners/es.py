@@ -87,7 +87,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
     def init(key: jax.Array, hp: HyperValues) -> State:
         """Start states give the first candidates the task's units, and then count for nothing."""
-        starts = rollout.start_many(jax.random.fold_in(key, 1), task, _STARTS)
+        starts = rollout.start_many(jax.random.fold_in(key, 1), task.for_member(hp), _STARTS)
         moments = normalizer.track(actor.init_normalizer(), starts.obs)
         moments = moments and moments._replace(samples=jnp.zeros(()))
         return State(evolution.init(key), moments, unknown)
@@ -245,7 +245,7 @@ class Evolution:
         explores: jax.Array | None = None,
     ) -> Played:
         """Every row of weights plays the same episodes, as in scoring unless it `explores`."""
-        keys = jax.random.split(key, self.config.candidate_episodes)
+        keys, task = jax.random.split(key, self.config.candidate_episodes), self.task.for_member(hp)
 
         def play_one(flat: jax.Array, explores: jax.Array | None) -> Played:
             parameters = self.parameters(flat, moments)
@@ -258,7 +258,7 @@ class Evolution:
                     return distribution.mode(), memory
                 return select(explores, distribution.sample(key), distribution.mode()), memory
 
-            episodes, steps = jax.vmap(lambda key: rollout.record(key, self.task, act))(keys)
+            episodes, steps = jax.vmap(lambda key: rollout.record(key, task, act))(keys)
             episodes = void_unless_finite(flat, episodes)
             means = fitness_of(episodes), episodes.returns.mean()
             return Played(*means, episodes.metrics or {}, jnp.asarray(episodes.lengths), steps)

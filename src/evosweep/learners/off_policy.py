@@ -114,7 +114,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
     def init(key: jax.Array, hp: HyperValues, buffer: Buffer) -> State:
         agent_key, env_key = jax.random.split(key)
         memory = jnp.asarray(rollout.NOTHING_HELD) if config.exploration_steps else None
-        episodes = rollout.start_many(env_key, task, config.num_envs, memory)
+        episodes = rollout.start_many(env_key, task.for_member(hp), config.num_envs, memory)
         return State(off_policy.init_agent(agent_key), off_policy.init_normalizer(buffer), episodes)
 
     def step(
@@ -128,7 +128,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             left = jnp.maximum(1 - over, 0)
             act = rollout.with_held_actions(act, task, left, LONGEST_HOLD**left)
         episodes, steps, collected = rollout.collect(
-            collect_key, task, act, state.episodes, config.rollout_length, split
+            collect_key, task.for_member(hp), act, state.episodes, config.rollout_length, split
         )
         diverged = rollout.diverged(steps)
         buffer = off_policy.store(buffer, steps, ~diverged, goes_on=True)

@@ -134,7 +134,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         weights, observations = actor.init(actor_key, config.initial_std)
         model = Model(weights, critic.init(critic_key))
         episodes = rollout.start_many(
-            env_key, task, config.num_envs, actor.network.initial_memory()
+            env_key, task.for_member(hp), config.num_envs, actor.network.initial_memory()
         )
         envs = Envs(episodes, episodes.memory, jnp.zeros(config.num_envs))
         return_moments = normalizer.init(()) if config.normalize_rewards else None
@@ -146,7 +146,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         collect_key, learn_key = jax.random.split(key)
         act, before = actor.exploring(policy(state), hp), state.envs
         episodes, steps, metrics = rollout.collect(
-            collect_key, task, act, before.episodes, config.rollout_length, split
+            collect_key, task.for_member(hp), act, before.episodes, config.rollout_length, split
         )
         usable = ~rollout.diverged(steps)
         steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))

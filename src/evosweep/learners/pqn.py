@@ -101,7 +101,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             observations=observations,
             returns=normalizer.init(()) if config.normalize_rewards else None,
             steps_to_explore=jnp.int32(config.exploration_steps),
-            episodes=rollout.start_many(env_key, task, config.num_envs, memory),
+            episodes=rollout.start_many(env_key, task.for_member(hp), config.num_envs, memory),
             running_return=jnp.zeros(config.num_envs),
         )
 
@@ -112,7 +112,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         epsilon = early + (1 - early) * hp["epsilon"]
         act = actor.exploring(_policy(state), {"epsilon": epsilon})
         episodes, steps, metrics = rollout.collect(
-            collect_key, task, act, state.episodes, config.rollout_length, split
+            collect_key, task.for_member(hp), act, state.episodes, config.rollout_length, split
         )
         usable = ~rollout.diverged(steps)
         steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))

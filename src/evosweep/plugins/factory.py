@@ -3,6 +3,7 @@
 Nothing here catches an exception from their code, so they get its traceback.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -155,6 +156,18 @@ def _arguments(
     return given.converted(
         lambda name, value: as_declared(value, _declared_type(named.get(name)), f"{key}.{name}")
     )
+
+
+def all_arguments(function: Callable[..., Any], given: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """These, what is bound to the function, and its defaults. A declared float is one."""
+    if isinstance(function, functools.partial) and not function.args:
+        return all_arguments(function.func, {**function.keywords, **given})
+    named = inspect.signature(function).parameters
+    defaults = {name: p.default for name, p in named.items() if p.default is not p.empty}
+    return {
+        name: float(x) if type(x) is int and _declared_type(named.get(name)) is float else x
+        for name, x in {**defaults, **given}.items()
+    }
 
 
 def _declared_type(parameter: inspect.Parameter | None) -> type | None:

@@ -23,7 +23,7 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.goal import Actions, Goal, Scoring
+from evosweep.core.goal import Actions, Goal
 from evosweep.core.keys import Purpose, derive, host_seed
 from evosweep.core.learner import Episodes, Learner, check_finished, play
 from evosweep.core.plan import Evaluation
@@ -33,7 +33,8 @@ from evosweep.engine import rows
 from evosweep.engine.devices import configure_jax
 from evosweep.engine.hosted.trainers import scores
 from evosweep.envs import custom as custom_env
-from evosweep.envs._task import scoring_env
+from evosweep.envs._task import scoring_task
+from evosweep.envs._varied import varied
 from evosweep.learners import custom as custom_learner
 from evosweep.learners import trainer
 from evosweep.learners.custom import abstract_policy
@@ -48,7 +49,7 @@ from evosweep.record.policy import read_policy, read_trainer
 from evosweep.record.reader import Run, load_run
 from evosweep.rl import rollout
 from evosweep.rl.actor import Actor, ActorParameters
-from evosweep.rl.task import Task, in_network_units
+from evosweep.rl.task import Task
 from evosweep.simulators.simulator import using
 
 logger = logging.getLogger(__name__)
@@ -216,11 +217,13 @@ def reopen_scoring_task(
     goal = validate(Goal, stored)
     config, env = reopen_env(run, trust, objects)
     check_suits(actor, env)
-    if "env" not in objects or callable(objects["env"]):  # a finished object takes no params
+    if "env" in objects and not callable(objects["env"]):  # a finished object takes no params
+        goal = goal.model_copy(update={"randomize": {}})
+    else:
         params = goal.scoring.params.updated(params)
-    scoring = Scoring(actions=actions or goal.scoring.actions)
-    env = scoring_env(config, env, params, key="params")
-    return in_network_units(env, goal.model_copy(update={"scoring": scoring}))
+    changed = {"actions": actions or goal.scoring.actions, "params": params}
+    goal = goal.model_copy(update={"scoring": goal.scoring.model_copy(update=changed)})
+    return scoring_task(config, env, goal, key="params")
 
 
 def reopen_custom_learner(
@@ -229,7 +232,10 @@ def reopen_custom_learner(
     admit_arguments({"learner": run.config.get("learner")}, run.path, trust)
     given = _section(run, "learner", objects)
     config = _found(validate_fields(custom_learner.Config, given, "learner"), run, trust, objects)
-    env = reopen_env(run, trust, objects)[1] if config.uses_env() else None
+    env = None
+    if config.uses_env():
+        ranges = validate_fields(Goal, {"randomize": run.config["randomize"]}).randomize
+        env = varied(*reopen_env(run, trust, objects), ranges)
     config = config.pinned()
     return custom_learner.build(config, env, Split()), env
 

@@ -61,7 +61,9 @@ ADDED_KEYS: dict[str, Record] = {
         "fitness": "return",
         "metrics": {},
         "reward": {},
-        "scoring": {"actions": "greedy", "params": {}},
+        "randomize": {},
+        "curriculum": {},
+        "scoring": {"actions": "greedy", "params": {}, "randomize": True},
         "init_policy": None,
         "init_policy_digest": None,
         "fork": dict.fromkeys(("run", "generation", "checkpoints", "digest"))
@@ -83,7 +85,7 @@ ADDED_KEYS: dict[str, Record] = {
     "env=gymnax": _ENV,
     "env=jumanji": _ENV | {"fallback_max_steps": None},
     "env=none": _ENV,
-    "env=playground": _ENV | {"observed": None},
+    "env=playground": _ENV | {"observed": None, "randomizer": False},
 }
 """Each key that a stored config may lack, with the value that says what evosweep did without it.
 

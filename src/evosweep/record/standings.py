@@ -23,8 +23,8 @@ def ancestry(members: pd.DataFrame, member: int, generation: int | None = None) 
         line.append(row)
         generation, member = generation - 1, parents[row]
 
-    hyperparameters = [column for column in members if str(column).startswith(layout.HP)]
-    columns = ["generation", "member", "fitness", "env_steps", *hyperparameters]
+    settings = [column for column in members if str(column).startswith((layout.HP, layout.LEVEL))]
+    columns = ["generation", "member", "fitness", "env_steps", *settings]
     columns += [column for column in ("turn", layout.BLOCKS) if column in members]
     return members.iloc[line[::-1]][columns].reset_index(drop=True)
 

@@ -7,19 +7,21 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.env import MASK, Box, Discrete, Env, MultiBinary, MultiDiscrete, Space
+from evosweep.core.learner import HyperValues
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
 from evosweep.core.trees import select, widened
 from evosweep.rl.images import Images
 from evosweep.rl.kinds import Kind
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.variation import Variation
 
 if TYPE_CHECKING:
     from evosweep.simulators.simulator import Simulator
@@ -149,6 +151,7 @@ class FramedEnv(Env):
         frame_space: That of one frame, under a stack.
         images: Those in one frame.
         simulator: What takes its steps, if that is not JAX.
+        variation: Of its own parameters. Where there is one, `reset` may be given another.
     """
 
     frame_stack: int = 1
@@ -156,6 +159,18 @@ class FramedEnv(Env):
     action_repeat: int = 1
     images: Images = field(default_factory=dict)
     simulator: "Simulator | None" = None
+    variation: Variation | None = None
+
+    def for_member(self, hp: HyperValues) -> Self:
+        """As a member with these values trains in it. Episodes under way go on as they began."""
+        if self.variation is None:
+            return self
+        own, reset = dataclasses.replace(self.variation, hp=hp), cast(Any, self.reset)
+        return dataclasses.replace(self, variation=own, reset=lambda key: reset(key, own))
+
+    def parameters(self, key: jax.Array) -> dict[str, jax.Array]:
+        """Those that vary, in the episode that is reset with this key."""
+        return self.variation.draw(key) if self.variation else {}
 
     @cached_property
     def stack(self) -> FrameStack:

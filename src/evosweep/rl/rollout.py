@@ -81,7 +81,7 @@ def start(key: jax.Array, task: Task, memory: Memory = None) -> Episode:
     """An episode that is played at once."""
     if task.simulator is None:
         return _first(task, *task.reset(key), memory)
-    return _first_simulated(task, *task.simulator.begin(key), memory)
+    return _first_simulated(task, *task.simulator.begin(key, task.parameters(key)), memory)
 
 
 def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) -> Episode:
@@ -96,7 +96,8 @@ def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> E
     if task.simulator is None:
         restarted: Episode = select(where, start(key, task, memory), episode)
         return restarted
-    position, frame = task.simulator.restart(key, _position(episode), where)  # for good
+    values = task.parameters(key)
+    position, frame = task.simulator.restart(key, _position(episode), where, values)  # for good
     fresh = _first_simulated(task, None, frame, memory)
     return _at(position, select(where, fresh, _at(None, episode)))
 

@@ -20,6 +20,7 @@ from evosweep.core.step import Step
 from evosweep.core.trees import all_finite, widened
 from evosweep.rl.frames import REPEATS, FramedEnv, fields_of, framed
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.variation import Variation
 
 Values = Mapping[str, jax.Array]
 """A number for each of the task's metrics."""
@@ -124,8 +125,8 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
     def settled(state: Any) -> Any:
         return widened(state, before, after)
 
-    def reset(key: jax.Array) -> tuple[Any, jax.Array]:
-        state, obs = env.reset(key)
+    def reset(key: jax.Array, *variation: Variation) -> tuple[Any, jax.Array]:
+        state, obs = env.reset(key, *variation)
         return settled(state), observations.features(obs)
 
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
@@ -142,7 +143,7 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
     return Task(
         **fields_of(replace(framed(env), reset=reset, step=step), FramedEnv),
         metrics={name: chosen.get(name, "sum") for name in info},
-        fitness=_spelled_as_in(info, goal.fitness),
+        fitness=spelled_as_in(info, goal.fitness, "fitness"),
         sampled=goal.scoring.actions == "sampled",
         terms=terms,
         dtypes=_exact_dtypes(framed(env), *obs),
@@ -162,10 +163,11 @@ def _terms(weights: list[str], info: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _spelled_as_in(info: Mapping[str, Any], fitness: str) -> str:
+def spelled_as_in(info: Mapping[str, Any], fitness: str, key: str) -> str:
+    """The return or a metric, with any sign, as the task spells it. An error names the key."""
     name = fitness.removeprefix("-")
     sign = fitness.removesuffix(name)
-    return fitness if name == RETURN else sign + find_metric(name, info, "fitness", RETURN)
+    return fitness if name == RETURN else sign + find_metric(name, info, key, RETURN)
 
 
 def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array], Any]:

@@ -18,6 +18,7 @@ from evosweep.config.schema import Config
 from evosweep.core.axes import LOCAL, POP
 from evosweep.core.learner import HyperValues, Learner, play, policies
 from evosweep.core.space import decode
+from evosweep.core.variation import LEVEL
 from evosweep.engine.devices import numerics
 from evosweep.engine.hosted.check import trial
 from evosweep.engine.hosted.team import Team, place
@@ -75,7 +76,8 @@ def factories(config: Config) -> dict[str, Factory]:
 def _middle_of_the_space(resolved: Resolved) -> dict[str, Any]:
     space = resolved.scheduler.space
     middle = decode(space, np.full((1, len(space)), 0.5))
-    return resolved.constants | {name: values.tolist()[0] for name, values in middle.items()}
+    values = resolved.constants | {name: values.tolist()[0] for name, values in middle.items()}
+    return values | {LEVEL + name: 0.5 for name in resolved.config.curriculum}
 
 
 # Source code

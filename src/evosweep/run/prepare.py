@@ -12,7 +12,7 @@ import jax
 from evosweep import learners
 from evosweep.config.resolve import Resolved, devices_asked, resolve
 from evosweep.config.schema import Config
-from evosweep.config.search import weights
+from evosweep.config.task import task_of
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError, blaming
@@ -28,8 +28,6 @@ from evosweep.engine.job import Job
 from evosweep.engine.population import Population
 from evosweep.engine.programs import Programs
 from evosweep.engine.simulated import SimulatedPopulation
-from evosweep.envs import build_env
-from evosweep.envs._task import build_task
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
 from evosweep.record.policy import read_trainer
@@ -151,11 +149,9 @@ def job_of(
 
 
 def task_for(config: Config) -> Env | None:
-    """A learner of the user's own takes the environment as it is."""
-    env = build_env(config.env) if config.learner.uses_env() else None
-    if env and not isinstance(config.learner, custom.Config):
-        return build_task(config.env, env, config, weights(config.model_dump()))
-    if not all(simulator.replays for simulator in simulators_of(env)):
+    env = task_of(config) if config.learner.uses_env() else None
+    is_own = isinstance(config.learner, custom.Config)
+    if is_own and not all(simulator.replays for simulator in simulators_of(env)):
         raise InputError(
             "env: a learner of your own may step from any state, and this simulator does not "
             "repeat an episode from its seed, so it cannot go back to one. Use a built-in learner "

@@ -10,6 +10,7 @@ So clones, checkpoints and a limit on instances need nothing from the learners.
     pool        routes a batch of episodes to the workers, which `source` starts
     cache       in each worker: which instance stands where
     instances   in each worker: those of Gymnasium or EnvPool, with `wrappers` and `rows`
+    parameters  in each worker: giving an instance the values of an episode
     apart       instead, a process for each instance, if they share state
     probe       the trial that finds out what a simulator is like
 
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from evosweep.core.env import Space
+from evosweep.core.variation import OWN_VALUES, Parameters
 
 WRAPPER = "TimeLimit"
 """Among a simulator's `limits`, the one that its suite enforces."""
@@ -40,6 +42,7 @@ class Beginning(NamedTuple):
 
     seed: int
     numbers: Mapping[str, str]
+    parameters: Parameters = OWN_VALUES
 
 
 class Instances(Protocol):
@@ -61,7 +64,13 @@ class Instances(Protocol):
     def add(self, count: int, seed: int) -> None:
         """The seed is for a simulator that takes one only when it is made."""
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> np.ndarray: ...
+    def parameters(self) -> Parameters:
+        """Those of the simulator's own that can vary, as it is made."""
+
+    def reset(
+        self, indices: Sequence[int], seeds: Sequence[int], parameters: Sequence[Parameters] = ()
+    ) -> np.ndarray:
+        """Each episode may have its own values of some parameters."""
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped: ...
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.errors import RunError
+from evosweep.core.variation import Parameters
 from evosweep.simulators import Beginning, MakeInstances, Stepped
 from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
 from evosweep.workers import Failure
@@ -55,8 +56,11 @@ class InstancesApart:
             unless_ready.pop_all()
         self._workers += new
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
-        return np.concatenate(self._ask("reset", indices, [([0], [seed]) for seed in seeds]))
+    def reset(
+        self, indices: Sequence[int], seeds: Sequence[int], parameters: Sequence[Parameters] = ()
+    ) -> np.ndarray:
+        each = [([0], [seed], parameters[i : i + 1]) for i, seed in enumerate(seeds)]
+        return np.concatenate(self._ask("reset", indices, each))
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped:
         steps = self._ask("step", indices, [([0], action[None]) for action in actions])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evosweep.core.errors import RunError
+from evosweep.core.variation import OWN_VALUES, Parameters
 from evosweep.simulators import Beginning, MakeInstances, rows
 
 NO_HANDLE = 0
@@ -23,6 +24,7 @@ class Past(NamedTuple):
     actions: np.ndarray
     obs: np.ndarray
     earned: float = math.nan  # the sum of its rewards, if that is known
+    parameters: Parameters = OWN_VALUES
 
 
 class Repeats(NamedTuple):
@@ -76,15 +78,21 @@ class InstanceCache:
         # From a random start, so that a handle in a checkpoint means nothing here.
         self._numbers = itertools.count(secrets.randbits(31))
 
-    def start(self, handles: list[int], seeds: list[int], hold: bool) -> tuple[list[int], bytes]:
+    def start(
+        self,
+        handles: list[int],
+        seeds: list[int],
+        hold: bool,
+        parameters: Sequence[Parameters] = (),
+    ) -> tuple[list[int], bytes]:
         """Ends these episodes and begins others. Returns their handles and first observations."""
         self._release(handles)
         new, observations = [], []
         at_once = self._most if hold else max(len(self._free), 1)
         for first in range(0, len(seeds), at_once):
-            some = seeds[first : first + at_once]
+            some, values = seeds[first : first + at_once], parameters[first : first + at_once]
             indices = self._take(len(some), some[0])
-            observations.append(self._instances.reset(indices, some).tobytes())
+            observations.append(self._instances.reset(indices, some, values).tobytes())
             new += self._put_back(indices, [hold] * len(indices))
         return new, b"".join(observations)
 
@@ -130,8 +138,8 @@ class InstanceCache:
         """Those of each instance's latest episode, if they have any numbers."""
         return [x for x in map(self._instances.beginning, range(len(self._instances))) if x.numbers]
 
-    def begin_once(self, seed: int) -> Beginning:
-        self.start([], [seed], hold=False)
+    def begin_once(self, seed: int, parameters: Parameters) -> Beginning:
+        self.start([], [seed], hold=False, parameters=[parameters])
         return self._instances.beginning(self._latest)
 
     def render_latest(self) -> Any:
@@ -183,7 +191,7 @@ class InstanceCache:
 
     def _replay(self, past: Past) -> int:
         indices = self._take(1, past.seed)
-        obs, goes_on = self._instances.reset(indices, [past.seed]), True
+        obs, goes_on = self._instances.reset(indices, [past.seed], [past.parameters]), True
         earned = np.float32(0)
         for action in past.actions:
             results = self._act(indices, action[None], [False])

@@ -1,5 +1,7 @@
 """The `Instances` in a worker: Gymnasium's, which step one by one, and EnvPool's, in batches."""
 
+import functools
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,8 +13,10 @@ import psutil
 from evosweep.core.env import MASK, Box, MultiBinary, declared_limits
 from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
+from evosweep.core.variation import Parameters
 from evosweep.plugins.modules import naming_extras
 from evosweep.simulators import WRAPPER, Beginning, Stepped, rows, wrappers
+from evosweep.simulators.parameters import Instance, arguments_of
 from evosweep.simulators.rows import (
     as_played,
     flat_mask,
@@ -37,12 +41,16 @@ _ENVPOOL_BOOKKEEPING = "env_id", "elapsed_step", "players/env_id"
 class GymnasiumInstances:
     """The `Instances` that a function makes one by one. The first is made at once."""
 
-    def __init__(self, make: Callable[[], Any], observed: Sequence[str] | None = None) -> None:
+    def __init__(self, make: Callable[..., Any], observed: Sequence[str] | None = None) -> None:
         self._make, self.seconds = make, 0.0
         self._beginnings: dict[int, Beginning] = {}
-        first = self._new()
-        self._envs = [first]
-        obs, info = _reset(first, 0)  # before which some do not know their spaces
+        self._instance = functools.partial(
+            Instance, self._new, functools.cache(lambda: arguments_of(make))
+        )
+        self._all = [self._instance()]
+        first = self._all[0].env
+        obs, info = _reset(self._all[0], 0, {})  # before which some do not know their spaces
+        self._actions = first.action_space
         self.action_space = from_gymnasium(first.action_space, "action_space")
         space = observed_parts(as_played(first.observation_space, obs), observed)
         self.observation_space = from_gymnasium(space, "observation_space")
@@ -53,27 +61,35 @@ class GymnasiumInstances:
             self.observation_space = with_mask(self.observation_space, mask)
 
     def __len__(self) -> int:
-        return len(self._envs)
+        return len(self._all)
 
     def add(self, count: int, seed: int) -> None:
-        self._envs += (self._new() for _ in range(count))
-        if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+        self._all += (self._instance() for _ in range(count))
+        if len({id(each.env.unwrapped) for each in self._all}) < len(self._all):
             raise InputError(MANY_ARE_NEEDED)
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
+    def parameters(self) -> Parameters:
+        return self._all[0].parameters()
+
+    def reset(
+        self, indices: Sequence[int], seeds: Sequence[int], parameters: Sequence[Parameters] = ()
+    ) -> np.ndarray:
+        episodes = list(zip(indices, seeds, parameters or itertools.repeat({}), strict=False))
         started = time.perf_counter()
-        results = [_reset(self._envs[i], seed) for i, seed in zip(indices, seeds, strict=True)]
+        results = [_reset(self._all[i], seed, values) for i, seed, values in episodes]
         self.seconds += time.perf_counter() - started
-        for i, seed in zip(indices, seeds, strict=True):
-            numbers = wrappers.numbers_in(self._envs[i])
-            self._beginnings[i] = Beginning(seed, numbers)
+        for i, seed, values in episodes:
+            env = self._all[i].env
+            if values and env.action_space != self._actions:
+                raise ValueError(f"with {values} it has another action_space: {env.action_space}")
+            self._beginnings[i] = Beginning(seed, wrappers.numbers_in(env), values)
         return self._observations(indices, *zip(*results, strict=True))
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped:
         space = self.action_space
         each = rows.unstack(rows.as_declared(space, rows.from_rows(space, actions)))
         started = time.perf_counter()
-        results = [self._envs[i].step(action) for i, action in zip(indices, each, strict=True)]
+        results = [self._all[i].env.step(x) for i, x in zip(indices, each, strict=True)]
         self.seconds += time.perf_counter() - started
         if not isinstance(results[0], tuple | list) or len(results[0]) != 5:
             raise InputError("env: step must return obs, reward, terminated, truncated, info.")
@@ -82,7 +98,7 @@ class GymnasiumInstances:
         return Stepped(self._observations(indices, obs, infos), outcome, _metrics(infos))
 
     def limits(self, index: int) -> Mapping[str, int]:
-        layers = wrappers.layers(self._envs[index])
+        layers = wrappers.layers(self._all[index].env)
         spec = layers[-1].spec
         enforced = declared_limits(map(vars, layers), ["_max_episode_steps"])
         enforced = enforced or declared_limits([spec], ["max_episode_steps"])
@@ -91,7 +107,7 @@ class GymnasiumInstances:
         return declared_limits([*layers, spec and spec.kwargs])
 
     def attributes(self, index: int) -> str:
-        return wrappers.digest(self._envs[index])
+        return wrappers.digest(self._all[index].env)
 
     def beginning(self, index: int) -> Beginning:
         return self._beginnings.get(index, Beginning(0, {}))
@@ -100,18 +116,18 @@ class GymnasiumInstances:
         return psutil.Process().memory_info().rss
 
     def render(self, index: int) -> Any:
-        env = self._envs[index]
+        env = self._all[index].env
         env.unwrapped.render_mode = _PICTURE  # only now, so that training never draws
         with naming_extras("env: drawing it"):
             return env.render()
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
+        while self._all:
+            self._all.pop().env.close()
 
-    def _new(self) -> Any:
+    def _new(self, **arguments: Any) -> Any:
         with naming_extras("env: it"):
-            env, self.left_out = wrappers.without_normalizers(self._make())
+            env, self.left_out = wrappers.without_normalizers(self._make(**arguments))
         return env
 
     def _find_mask(
@@ -127,15 +143,15 @@ class GymnasiumInstances:
 
     def _observations(self, indices: Sequence[int], obs: Sequence[Any], infos: Any) -> np.ndarray:
         if self._mask_of:
-            masks = (self._mask_of(self._envs[i], x) for i, x in zip(indices, infos, strict=True))
+            masks = map(self._mask_of, (self._all[i].env for i in indices), infos)
             obs = list(map(with_mask, obs, masks))
         space = self.observation_space
         observed: np.ndarray = rows.to_rows(space, rows.stack(space, obs), len(obs))
         return observed
 
 
-def _reset(env: Any, seed: int) -> tuple[Any, Any]:
-    result = env.reset(seed=seed)
+def _reset(instance: Instance, seed: int, values: Parameters) -> tuple[Any, Any]:
+    result = instance.reset(seed, values)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("env: reset must return obs, info.")
     return result
@@ -217,7 +233,12 @@ class EnvPoolInstances:
         self._pools.append(envpool.make_gymnasium(self._name, **{**self._params, **own}))
         self._firsts.append(len(self) + count)
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
+    def parameters(self) -> Parameters:
+        return {}
+
+    def reset(
+        self, indices: Sequence[int], seeds: Sequence[int], parameters: Sequence[Parameters] = ()
+    ) -> np.ndarray:
         obs = np.empty((len(indices), rows.width(self.observation_space)), np.float32)
         for places, (observed, _) in self._each(indices, lambda pool, ids, _: pool.reset(ids)):
             obs[places] = rows.to_rows(self.observation_space, observed, len(places))

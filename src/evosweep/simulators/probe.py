@@ -9,8 +9,8 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,12 @@ from evosweep.core.env import (
     MultiDiscrete,
     Space,
 )
+from evosweep.core.errors import InputError
+from evosweep.core.variation import OWN_VALUES, Parameters
 from evosweep.simulators import WRAPPER, Instances, MakeInstances, rows
+from evosweep.simulators.source import USUAL_TIMEOUT, Source
+from evosweep.workers import Failure
+from evosweep.workers.shares import Share
 
 _LONGEST = 1000  # steps of the first episode
 _SHORTER, _SHORTEST, _KEPT = 50, 10, 200
@@ -140,12 +145,51 @@ class Probe:
             # One difference may be chance, in a value that seldom varies.
             return all(differs) or _follows_the_other(instances)
 
+    def parameters(self) -> Parameters:
+        with _seeded_globals(), self._one_instance() as instances:
+            return instances.parameters()
+
+    def plays_otherwise(self, values: Parameters) -> bool:
+        """Whether these values of its parameters change a few short episodes."""
+        with _seeded_globals(), self._one_instance() as instances:
+            rng = np.random.default_rng(0)
+            plain = [_play(instances, seed, _SHORTER, rng) for seed in range(_FEWEST_EPISODES)]
+            pairs = [(x, _replay(instances, x, values=values)) for x in plain]
+        return any(not _agreement(x, y).all() or x.metrics != y.metrics for x, y in pairs)
+
     @contextlib.contextmanager
     def _one_instance(self) -> Iterator[Instances]:
         with contextlib.closing(self._make()) as instances:
             if not len(instances):
                 instances.add(1, seed=0)
             yield instances
+
+
+@contextlib.contextmanager
+def probing(source: Source) -> Iterator[Callable[..., Any]]:
+    """Yields a function that calls a method of a `Probe`, and names a key if the simulator fails.
+
+    The probe is in a worker if there may be any, so that a crash is named too.
+    """
+    seconds = source.settings.timeout or USUAL_TIMEOUT
+
+    def ask(key: str, method: str, *args: Any) -> Any:
+        with _naming(key):  # A trial takes as many steps as some tens of batches.
+            return worker.call(method, *args, seconds=20 * seconds)
+
+    with contextlib.closing(source.start(Probe, Share())) as worker:
+        with _naming("env"):
+            worker.wait_until_ready(seconds)
+        yield ask
+
+
+@contextlib.contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        message = f"{key}: the simulator failed in a trial:\n{failure}"
+        raise InputError(message) from failure.__cause__
 
 
 @contextlib.contextmanager
@@ -166,12 +210,7 @@ def _explore(instances: Instances, deadline: float) -> tuple[list[_Episode], int
     rng, episodes = np.random.default_rng(0), list[_Episode]()
 
     def play(steps: int) -> None:
-        episode = _begin(instances, len(episodes))
-        while not (episode.has_ended or len(episode.actions) == steps):
-            _advance(instances, episode, _random_action(instances, episode.rows[-1], rng))
-            if time.perf_counter() > deadline and len(episode.actions) > 1:
-                break
-        episodes.append(episode)
+        episodes.append(_play(instances, len(episodes), steps, rng, deadline))
 
     play(_LONGEST)
     play(_SHORTER)
@@ -183,8 +222,21 @@ def _explore(instances: Instances, deadline: float) -> tuple[list[_Episode], int
     return episodes, counted
 
 
-def _begin(instances: Instances, seed: int, index: int = _FIRST) -> _Episode:
-    first = np.append(instances.reset([index], [seed]), np.zeros(3, np.float32))
+def _play(
+    instances: Instances, seed: int, steps: int, rng: np.random.Generator, until: float = math.inf
+) -> _Episode:
+    episode = _begin(instances, seed)
+    while not (episode.has_ended or len(episode.actions) == steps):
+        _advance(instances, episode, _random_action(instances, episode.rows[-1], rng))
+        if time.perf_counter() > until and len(episode.actions) > 1:
+            break
+    return episode
+
+
+def _begin(
+    instances: Instances, seed: int, index: int = _FIRST, values: Parameters = OWN_VALUES
+) -> _Episode:
+    first = np.append(instances.reset([index], [seed], [values]), np.zeros(3, np.float32))
     return _Episode(
         seed, [first], [], [], [], instances.limits(index), instances.beginning(index).numbers
     )
@@ -205,13 +257,18 @@ def _is_last(row: np.ndarray) -> bool:
     return bool(row[-2:].any() or not np.isfinite(row[:-3]).all())
 
 
-def _replay(instances: Instances, episode: _Episode, disturbed: bool = False) -> _Episode:
+def _replay(
+    instances: Instances,
+    episode: _Episode,
+    disturbed: bool = False,
+    values: Parameters = OWN_VALUES,
+) -> _Episode:
     """The same seed and actions, for as long as those are legal.
 
     Args:
         disturbed: Whether a second instance begins episodes and takes steps meanwhile.
     """
-    again, rng = _begin(instances, episode.seed), np.random.default_rng(1)
+    again, rng = _begin(instances, episode.seed, values=values), np.random.default_rng(1)
     if disturbed and len(instances) == 1:
         instances.add(1, seed=1)
     for count, action in enumerate(episode.actions):

@@ -15,6 +15,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.experimental.buffer_callback import buffer_callback
 
+from evosweep.core.variation import OWN_VALUES, Parameters
 from evosweep.simulators.cache import MISSED, Past
 from evosweep.simulators.pool import Pool
 
@@ -33,6 +34,7 @@ class Position(NamedTuple):
         obs, earned: What they led to, as a row and a sum of rewards. A replay must give the same.
         worker, ticket: The worker and the handle of the instance that stands there, if it still
             does. Checkpoints store the fields under these names.
+        parameters: The episode's values of those that vary.
     """
 
     seed: Any
@@ -44,6 +46,7 @@ class Position(NamedTuple):
     ticket: Any
     earlier: Any
     earned: Any
+    parameters: Parameters = OWN_VALUES
 
 
 class History:
@@ -104,7 +107,8 @@ def start(
     handles = at.ticket.copy()
 
     def arguments(episodes: np.ndarray) -> tuple[Any, ...]:
-        return at.ticket[episodes].tolist(), at.seed[episodes].tolist(), hold
+        values = [_parameters(at, i) for i in episodes] if at.parameters else []
+        return at.ticket[episodes].tolist(), at.seed[episodes].tolist(), hold, values
 
     pool.ask("start", at.worker, where, arguments, handles, obs)
     return at._replace(ticket=handles), obs
@@ -156,9 +160,15 @@ def rejoin(pool: Pool, history: History | None, at: Position, where: np.ndarray)
 def _pasts(history: History, at: Position, episodes: np.ndarray) -> list[Past]:
     def past(i: int) -> Past:
         actions = history.actions(at.earlier[i], at.actions[i], int(at.length[i]))
-        return Past(int(at.seed[i]), actions, at.obs[i], float(at.earned[i]))
+        return Past(int(at.seed[i]), actions, at.obs[i], float(at.earned[i]), _parameters(at, i))
 
     return list(map(past, episodes))
+
+
+def _parameters(at: Position, episode: int) -> Parameters:
+    """By way of their shortest text, so that the float32 for 9.8 arrives as 9.8."""
+    values = {name: each[episode] for name, each in at.parameters.items()}
+    return {name: int(x) if x.dtype.kind == "i" else float(str(x)) for name, x in values.items()}
 
 
 def on_host(function: Callable[..., Sequence[Any]], like: Sequence[Any], *args: Any) -> list[Any]:

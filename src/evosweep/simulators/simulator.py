@@ -13,11 +13,13 @@ import numpy as np
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.step import Step
+from evosweep.core.trees import select
+from evosweep.core.variation import OWN_VALUES, Parameters
 from evosweep.rl.frames import info_of_repeats
 from evosweep.simulators import Beginning, requests, rows
 from evosweep.simulators.cache import MISSED, NO_HANDLE, OUTCOME, Repeats, Usage
 from evosweep.simulators.pool import Pool
-from evosweep.simulators.probe import Description
+from evosweep.simulators.probe import Description, probing
 from evosweep.simulators.requests import (
     CHUNK,
     NAME_WORDS,
@@ -60,6 +62,22 @@ class Simulator:
         self._failure: BaseException | None = None
         self._training_envs = 0
         self.pool = self._new_pool(devices=1, parts=1)
+
+    # Its own parameters
+
+    def parameters(self) -> Parameters:
+        """Those that can vary, as it is made."""
+        settings = self._source.settings
+        found, key = settings.trials.found, f"the parameters of {settings.key}"
+        if key not in found:
+            with probing(self._source) as ask:
+                found[key] = ask("env", "parameters")
+        return dict(found[key])
+
+    def try_parameters(self, trials: Sequence[tuple[str, Parameters]]) -> list[bool]:
+        """Whether each set of values changes a short play. An error names the key beside it."""
+        with probing(self._source) as ask:
+            return [ask(key, "plays_otherwise", values) for key, values in trials]
 
     # Running
 
@@ -104,7 +122,7 @@ class Simulator:
 
     def begins_as(self, then: Beginning) -> bool:
         """Whether a new instance begins that episode as one did that had played many."""
-        now = self.pool.ask_one(0, "begin_once", then.seed).numbers
+        now = self.pool.ask_one(0, "begin_once", then.seed, then.parameters).numbers
         return all(
             now.get(k) == x or k in self.description.scratch for k, x in then.numbers.items()
         )
@@ -157,17 +175,19 @@ class Simulator:
 
     # Traced
 
-    def reset(self, key: jax.Array) -> tuple[Position, Any]:
+    def reset(self, key: jax.Array, values: Parameters = OWN_VALUES) -> tuple[Position, Any]:
         """It holds no instance, so a start that is thrown away costs none."""
-        return self._start(key, self._blank(), jnp.array(True), hold=False)
+        return self._start(key, self._blank(values), jnp.array(True), values, hold=False)
 
-    def begin(self, key: jax.Array) -> tuple[Position, Any]:
+    def begin(self, key: jax.Array, values: Parameters = OWN_VALUES) -> tuple[Position, Any]:
         """`reset`, for an episode that is played at once."""
-        return self.restart(key, self._blank(), jnp.array(True))
+        return self.restart(key, self._blank(values), jnp.array(True), values)
 
-    def restart(self, key: jax.Array, at: Position, where: jax.Array) -> tuple[Position, Any]:
+    def restart(
+        self, key: jax.Array, at: Position, where: jax.Array, values: Parameters = OWN_VALUES
+    ) -> tuple[Position, Any]:
         """Begins an episode in place of this one, but only if `where`."""
-        return self._start(key, at, where, hold=True)
+        return self._start(key, at, where, values, hold=True)
 
     def step(self, key: jax.Array, at: Position, action: Any) -> tuple[Position, Step]:
         """A step after an episode's end changes nothing, earns nothing and terminates."""
@@ -215,15 +235,15 @@ class Simulator:
         """The episode that has moved last, which is all that a film needs."""
         return self.pool.ask_one(int(at.worker), "render_latest")
 
-    def _blank(self) -> Position:
+    def _blank(self, values: Parameters) -> Position:
         actions = jnp.zeros((CHUNK, rows.width(self.description.action_space)), "f4")
         zero, obs = jnp.int32(0), jnp.zeros(self._obs_width, jnp.float32)
         ended, nowhere = jnp.array(True), (jnp.int32(NO_WORKER), jnp.int32(NO_HANDLE))
         earlier = jnp.zeros(NAME_WORDS, jnp.uint32)
-        return Position(zero, zero, actions, obs, ended, *nowhere, earlier, jnp.float32(0))
+        return Position(zero, zero, actions, obs, ended, *nowhere, earlier, jnp.float32(0), values)
 
     def _start(
-        self, key: jax.Array, at: Position, where: jax.Array, hold: bool
+        self, key: jax.Array, at: Position, where: jax.Array, values: Parameters, hold: bool
     ) -> tuple[Position, Any]:
         def start(at: Position, where: np.ndarray, obs: np.ndarray) -> Any:
             return requests.start(self.pool, at, where, obs, hold)
@@ -234,6 +254,7 @@ class Simulator:
             length=jnp.where(where, 0, at.length),
             earlier=jnp.where(where, 0, at.earlier),
             earned=jnp.where(where, 0, at.earned),
+            parameters=select(where, values, at.parameters),
         )
         after, obs = self._ask(start, at, where, self._obs_width)
         after = after._replace(obs=jnp.where(where, obs, at.obs), has_ended=at.has_ended & ~where)

@@ -135,7 +135,7 @@ def digest(env: Any) -> str:
     """
     seen, hashed = {id(layer): layer for layer in layers(env)}, hashlib.sha256()
     for layer in layers(env):
-        classes = [vars(cls) for cls in type(layer).__mro__ if _is_users(cls)]
+        classes = [vars(cls) for cls in type(layer).__mro__ if is_users(cls)]
         held = [vars(layer), *classes] if classes else [{"func": vars(layer).get("func")}]
         for content in _contents(list(map(_public, held)), _DEPTH, seen):
             hashed.update(content)
@@ -147,13 +147,13 @@ def numbers_in(env: Any) -> dict[str, str]:
     return {
         f"{depth}.{name}": repr(value)
         for depth, layer in enumerate(layers(env))
-        if _is_users(type(layer))
+        if is_users(type(layer))
         for name, value in vars(layer).items()
         if isinstance(value, int | float | np.number)
     }
 
 
-def _is_users(cls: type) -> bool:
+def is_users(cls: type) -> bool:
     return cls.__module__.partition(".")[0] not in ("gymnasium", "builtins", "typing", "abc")
 
 
@@ -190,6 +190,6 @@ def _parts(value: Any) -> Any:
     if inspect.isfunction(value):
         return list(_outside(value))
     is_code = inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)
-    if is_code or not _is_users(type(value)):
+    if is_code or not is_users(type(value)):
         return ()
     return getattr(value, "__dict__", {}).values()

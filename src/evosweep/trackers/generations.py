@@ -114,7 +114,9 @@ def _metrics(
     timings: pd.DataFrame,
 ) -> pd.DataFrame:
     """One row per generation, with NaN where there is nothing to log."""
-    training = [column for column in members.columns if column.startswith(layout.TRAIN)]
+    training = [
+        column for column in members.columns if column.startswith((layout.TRAIN, layout.LEVEL))
+    ]
     diverged = _finite(members["fitness"]).isna().groupby(level=0).sum()
     members = _defaulting(members, {"return": "fitness"})
     columns = [*_SCORES, *task_scores(members), *training, *hyperparameters]

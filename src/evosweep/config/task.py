@@ -1,0 +1,95 @@
+"""The keys that only the environment can check: the goal, and how its parameters vary."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from evosweep import envs
+from evosweep.config import search
+from evosweep.config.schema import Config
+from evosweep.core.arguments import Arguments
+from evosweep.core.env import Env
+from evosweep.core.errors import InputError
+from evosweep.core.goal import Goal
+from evosweep.core.settings import Hyperparameter
+from evosweep.core.space import Space
+from evosweep.core.variation import PARAMETER, parameters_in
+from evosweep.envs._task import build_task, with_params
+from evosweep.envs._varied import check_varied, own_values, varied
+from evosweep.learners import LearnerConfig, custom, off_policy, trainer
+from evosweep.rl.task import Task, in_network_units, spelled_as_in
+from evosweep.simulators.source import Trials
+
+_SHARED_BUFFER = (
+    "Members share a replay buffer, so each also learns from steps in the others' tasks."
+)
+
+
+def searchable_parameters(
+    composed: Mapping[str, Any], learner: LearnerConfig, trials: Trials
+) -> dict[str, Hyperparameter]:
+    """Those of the task that are to be searched or replayed. Their defaults are the task's own."""
+    keys = {name: f"space.env.{name}" for name in parameters_in(sorted(search.named(composed)))}
+    others = [f"{key}.{name}" for key in ("randomize", "curriculum") for name in composed[key]]
+    if (keys or others) and not learner.uses_env():
+        key = [*keys.values(), *others][0]
+        raise InputError(f"{key}: this learner takes no environment from evosweep.")
+    if not keys:
+        return {}
+    config = envs.env_config(composed, trials).resolved()
+    return {
+        PARAMETER + name: Hyperparameter(x, -math.inf, kind=int if isinstance(x, int) else float)
+        for name, x in own_values(config, envs.build_env(config), keys).items()
+    }
+
+
+def task_of(config: Config) -> Env:
+    """As the learner takes it. One of the user's own takes the environment in its own units."""
+    plain, env = config.model_dump(), envs.build_env(config.env)
+    by_member = config.curriculum, parameters_in(sorted(search.named(plain)))
+    if isinstance(config.learner, custom.Config):
+        return varied(config.env, env, config.randomize, *by_member)
+    return build_task(config.env, env, config, search.weights(plain), *by_member)
+
+
+def checked_task(
+    config: Config, weights: Collection[str], space: Space
+) -> tuple[Config, list[str]]:
+    """The config in one spelling, and notes for the user.
+
+    Args:
+        weights: The names of the training reward's hyperparameters.
+        space: What the scheduler sets.
+    """
+    if weights and not config.learner.learns_from_rewards():
+        raise InputError(
+            f"{min(weights)}: learner={config.learner.name} takes no gradients of a training "
+            f"reward, so a weight would change nothing."
+        )
+    asked = [key for key in Goal.model_fields if getattr(config, key) != getattr(Goal(), key)]
+    if not (asked or weights or config.curriculum or parameters_in(space)):
+        return config, []
+    if isinstance(config.learner, custom.Config | trainer.Config):
+        for key in (key for key in asked if key != "randomize"):
+            raise InputError(f"{key}: a learner of your own is scored by its own `score`.")
+    env = task_of(config)
+    notes = check_varied(env, space)
+    differ = parameters_in(space) or any(not x.is_scheduled for x in config.curriculum.values())
+    if differ and config.population > 1 and isinstance(config.learner, off_policy.ReplayConfig):
+        notes.append(_SHARED_BUFFER)
+    return _spelled(config, env if isinstance(env, Task) else in_network_units(env)), notes
+
+
+def _spelled(config: Config, task: Task) -> Config:
+    scoring, curricula = config.scoring, dict(config.curriculum)
+    if scoring.params:
+        params = dict(with_params(config.env, scoring.params, "scoring.params"))["params"]
+        params = Arguments.from_config(params).only(scoring.params)
+        scoring = scoring.model_copy(update={"params": params})
+    for name, each in config.curriculum.items():
+        if each.metric:
+            metric = spelled_as_in(task.metrics, each.metric, f"curriculum.{name}.metric")
+            curricula[name] = each.model_copy(update={"metric": metric})
+    metrics = {name: how for name, how in config.metrics.items() if how != "sum"}
+    spelled = {"fitness": task.fitness, "metrics": metrics, "curriculum": curricula}
+    return config.model_copy(update=spelled | {"scoring": scoring})
