@@ -16,7 +16,7 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
-            inherited_members: [status, members, candidates, evaluations, timings, schedule]
+            inherited_members: [status, members, candidates, evaluations, timings, schedule, pareto]
             separate_signature: false
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, returns_multiple_items: false}

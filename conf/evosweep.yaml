@@ -36,6 +36,8 @@ champion:
   history: auto  # whether to keep every generation's fittest policy; true but for your own learner
 
 fitness: return  # what members are selected on; or a metric, with a minus sign if less is better
+constraints: {}  # metric: {max} or {min} for its mean; keeping these counts for more than any fitness
+pareto: auto  # competing metrics, such as [return,-fuel], whose undominated policies are kept; by default a vector reward's, or the fitness and what is constrained
 metrics: {}  # name: last, mean or max, for a metric that is not to be summed over an episode
 reward: {}  # name: weight, to add a metric to the training reward; task weighs the task's own reward
 scoring:

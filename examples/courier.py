@@ -1,10 +1,9 @@
-r"""A drone flies a parcel to a pad, and is paid only if it stops there: the sooner, the more.
+"""A drone flies a parcel to a pad, and is paid only if it stops there: the sooner, the more.
 
 Random thrust never reaches a distant pad, so a curriculum begins with a near one. Worn motors lag
-behind their commands, and a policy copes with that only if it has met some in training:
-
-evosweep train env=custom env.factory=examples.courier.make \
-    'curriculum.distance={easy:0.3,metric:delivered,threshold:0.5}' 'randomize.lag={low:0,high:4}'
+behind their commands, and a policy copes with that only if it has met some in training. Hurrying
+drains the battery, unless a constraint limits the energy. `benchmarks/courier.py` measures all
+three, and `docs/parameters.md` and `docs/goals.md` have the commands.
 """
 
 import jax

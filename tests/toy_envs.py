@@ -261,3 +261,14 @@ def dial(mass=1.0, count=2, gains={"left": 3.0}, unused=0.0, steps=2, discrete=F
 
     actions = Discrete(2) if discrete else Box(-1, 1, (1,))
     return Env(lambda key: (mass * 1.0, jnp.ones(1)), step, Box(0, 1, (1,)), actions, steps)
+
+
+def bargain(noise=0.0, as_vector=False):
+    """One step, which earns the action and costs its square, with noise that has a mean of 0."""
+
+    def step(key, state, action):
+        gain, cost = action[0], action[0] ** 2 + noise * jax.random.normal(key)
+        reward, info = (jnp.stack([gain, -cost]), {}) if as_vector else (gain, {"cost": cost})
+        return state, Step(jnp.ones(1), reward, True, info=info)
+
+    return Env(lambda key: (0, jnp.ones(1)), step, Box(0, 1, (1,)), Box(-1, 1, (1,)), 1)

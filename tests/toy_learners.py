@@ -36,3 +36,17 @@ def adding(diverges_at=0, peak=1e9, unlucky_at=-1, name="rate"):
 
     start = {"time": 0, "total": 0.0}
     return Learner({name: 1.0}, lambda key, hp: start, step, policy, score)
+
+
+def growing(names=("loss", "size")):
+    """Each step adds `rate` × `factor` to a size. The loss is its distance from 10."""
+
+    def step(key, size, hp):
+        return size + hp["growth"]["rate"] * hp["growth"]["scale"]["factor"], {}
+
+    def score(key, size, episodes):
+        scores = {"loss": abs(10 - size), "size": size, "return": 2 * size}
+        return {name: jnp.full(episodes, scores[name]) for name in names}
+
+    hyperparameters = {"growth": {"rate": 1.0, "scale": {"factor": 1.0}}}
+    return Learner(hyperparameters, lambda key, hp: 0.0, step, lambda size: size, score)

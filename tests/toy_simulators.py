@@ -189,3 +189,12 @@ class Dial(Corridor):
     def step(self, action):
         *result, _ = super().step(action)
         return *result, {"mass": self.mass, "square": self.square, "left": self.left}
+
+
+class Bargain(Corridor):
+    """As in MO-Gymnasium, its reward is a vector: the action, and minus its square."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        return self.observe(), np.array([action[0], -(action[0] ** 2)]), True, False, {}

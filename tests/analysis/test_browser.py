@@ -236,3 +236,20 @@ def test_a_long_run_with_200_metrics_has_a_small_page_that_draws_them_on_demand(
     page.get_by_text("All 200 metrics").click()
     assert rows(page, ".metrics")[-1] == [HOSTILE, "49.75"]
     assert pd.read_csv(both.parent / "comparison.csv")["metric.m198"].tolist() == [49.5]
+
+
+@pytest.mark.slow
+def test_the_front_shows_each_undominated_policy_and_where_it_lies(visit):
+    """Members 0 and 3 of the last generation are the cheapest and the fittest."""
+    cost = np.array([1.0, 9, 9, 5]) + np.arange(7, -1, -1)[:, None]
+    goal = {"pareto": ["return", f"-{HOSTILE}"], "constraints": {"cost": {"min": None, "max": 2}}}
+    columns = {f"metric.{HOSTILE}": cost, "metric.cost": cost, "violation": (cost - 2).clip(0)}
+    run = write_run(Path("run"), columns=columns, status="running", **goal)
+    page = visit(write_report([run], Path("report")))
+    assert rows(page, "#front") == [
+        ["Folder", "return", HOSTILE, "Episodes", "Constraints"],
+        ["policies/8-3", "103", "5", "4", "broken"],
+        ["policies/8-0", "100", "1", "4", "kept"],
+    ]
+    reading = ["return: 103", f"{HOSTILE} (less is better): 5, policies/8-3"]
+    expect(point(figure(page, "pareto"), 0.99)).to_contain_text(reading)

@@ -80,7 +80,7 @@ IN_TRACING = {
     "reset must return state, obs, not a single": ("return state, x", "return state"),
     "step must return .*, not 4 values": ("Step(x, reward, time == 3)", "x, reward, False"),
     "not state, tuple": ("Step(x, reward, time == 3)", "(x, reward, False)"),
-    r"reward with shape \(2,\)": ("= 0.5", "= x"),
+    r"reward with shape \(1, 2\)": ("= 0.5", "= x[None]"),
     r"reset gives obs with shape \(2,\), but": ("Box(0, 1, (2,))", "Box(0, 1, (3,))"),
     r"gives no obs\['x'\]": ("Box(0, 1, (2,))", "{'x': Box(0, 1, (2,))}"),
     "not a gymnasium.*Discrete": ("Discrete(2)", "gymnasium.spaces.Discrete(2)"),

@@ -85,7 +85,7 @@ def episode(env):
 
 
 def adapted(made):
-    return custom._adapted(made, custom.Config(suite="custom", factory="any.make"))
+    return custom.adapt(made, custom.Config(suite="custom", factory="any.make"))
 
 
 @pytest.mark.parametrize("make", [Present, Older, lambda: LogWrapper(Present())])

@@ -22,6 +22,11 @@ def resolved(*overrides, learner="ppo", **keywords):
     ("overrides", "message"),
     [
         ("fitness=pash", "fitness: .* no metric 'pash'. Choose from: return, average, .*, total"),
+        ("constraints.pash.max=1", "constraints.pash: .* no metric 'pash'"),
+        ("constraints.push=1", r"constraints.push: expected \{max"),
+        ("constraints.push={min:2,max:1}", r"constraints.push: min \(2\) must not be more"),
+        ("constraints.push.most=1", "constraints.push.most: unknown key"),
+        ("pareto=[push,-push]", "pareto: expected two or more different metrics"),
         ("reward.pash=1", "reward.pash: .* Choose from: task, average"),
         ("metrics.pash=max", "metrics.pash: .* no metric"),
         ("metrics.push=median", "metrics.push: .* 'sum', 'mean', 'last' or 'max'"),
@@ -50,6 +55,7 @@ def test_every_spelling_gives_one_run_and_its_record_resolves_to_itself():
     typed = resolved(
         *("fitness=-parts_peak", "metrics.parts_peak=max", "metrics.push=sum", "reward.task=0"),
         *("space.reward.parts_peak={low:-1,high:1}", "scoring.params.rate='2'", "anneal.lr=0"),
+        "constraints.parts_peak.max=1",
     )
     passed = resolved(
         fitness="-parts/peak",
@@ -58,6 +64,7 @@ def test_every_spelling_gives_one_run_and_its_record_resolves_to_itself():
         space={"reward": {"parts/peak": {"low": -1, "high": 1}}},
         scoring={"params": {"rate": 2}},
         anneal={"lr": 0},
+        constraints={"parts/peak": {"max": 1}, "push": None},
     )
     again = resolve(typed.as_dict())
     assert typed.name == passed.name == again.name and again.as_dict() == typed.as_dict()

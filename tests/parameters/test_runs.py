@@ -1,5 +1,7 @@
 """Training on tasks that report their parameters, in JAX and as a simulator."""
 
+import struct
+
 import gymnasium
 import jax
 import numpy as np
@@ -119,6 +121,35 @@ def test_a_schedule_follows_the_budget_of_a_lone_member_and_is_plotted():
 
 
 @slow
+def test_the_default_scheduler_holds_no_trial_before_the_task_is_hard():
+    """The score never changes, which otherwise leads to one at once."""
+    asked = dial("scheduler=branching", "generations=40")
+
+    def first_trial(*overrides):
+        sizes = evosweep.train([*asked, *overrides]).members.groupby("generation").size()
+        return sizes[sizes > 1].index[0]
+
+    assert first_trial() < 10 and first_trial("curriculum.mass={easy:3,until:0.4}") > 16
+
+
+@slow
+@both_kinds
+def test_a_fork_keeps_the_levels_and_may_begin_or_end_any_variation(factory):
+    left = "left" if "simulators" in factory else "gains.left"
+    plain = evosweep.train(dial("generations=2", factory=factory))
+    searched = f"space.env.{left}={{low:4,high:5}}"
+    varied = evosweep.fork(plain, [searched, "curriculum.mass={easy:5,threshold:0,step:0.25}"])
+    assert main(["report", str(varied.path), "--out", "report"]) == 0
+    changes = f"space.env.{left}=null", "randomize.mass={low:1,high:2}", "population=2"
+    members = evosweep.fork(varied, changes).members.set_index("generation")
+    levels = members["curriculum.mass"].groupby(level=0).mean()
+    assert levels[2:].tolist() == [0, 0.25, 0.5, 0.75, 1, 1]
+    assert members.loc[4, "train.mass"].between(4, 5).all()
+    assert members.loc[3:4, "train.left"].between(4, 5).all()
+    assert (members.loc[5:, "train.left"] == 3).all()
+
+
+@slow
 def test_a_replay_trains_on_the_champions_tasks():
     run = evosweep.train(dial("space.env.mass={low:1,high:9}", "scheduler=random"))
     replay = evosweep.train(dial("scheduler=replay", f"scheduler.run={run.path}"))
@@ -199,8 +230,7 @@ def test_what_a_suite_cannot_vary_is_refused(overrides, message):
 
 
 @slow
-def test_a_randomizer_in_playgrounds_form_gives_each_episode_one_model_of_its_own():
-    """Its own are for robots, whose files would have to be downloaded."""
+def test_a_randomizer_gives_each_episode_one_model_of_its_own():
     from mujoco_playground import registry
 
     def lighter_or_heavier(model, keys):
@@ -221,3 +251,32 @@ def test_a_randomizer_in_playgrounds_form_gives_each_episode_one_model_of_its_ow
     gained = jax.jit(jax.vmap(gains))(jax.random.split(jax.random.key(0), 16))
     shares = np.asarray(gained / gained.max()).round(1)  # the same force, on a mass or its triple
     assert set(map(tuple, shares.tolist())) == {(1,) * 4, (float(np.float32(0.3)),) * 4}
+
+
+@slow
+def test_playgrounds_own_randomizer_is_switched_on_and_for_scoring_off(monkeypatch, tmp_path):
+    """The robot's meshes, which would have to be downloaded, are only for pictures."""
+    from mujoco_playground._src import mjx_env
+
+    corners = np.float32([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]) / 10
+    faces = (corners[[*face]].tobytes() for face in ((0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 3)))
+    mesh = bytes(80) + struct.pack("<I", 4) + b"".join(bytes(12) + x + bytes(2) for x in faces)
+    (tmp_path / "unitree_go1/assets").mkdir(parents=True)
+    for name in ("trunk", "hip", "thigh", "thigh_mirror", "calf"):
+        (tmp_path / f"unitree_go1/assets/{name}.stl").write_bytes(mesh)
+    monkeypatch.setattr(mjx_env, "MENAGERIE_PATH", type(mjx_env.MENAGERIE_PATH)(tmp_path))
+
+    asked = ["env=playground", "env.name=Go1JoystickFlatTerrain", "env.randomizer=true"]
+    asked += ["scoring.randomize=false", "randomize.noise_config.level={low:0,high:2}"]
+    task = task_of(resolve_here(compose(asked)).config)
+
+    def masses(task):
+        def total(key):
+            state = task.reset(key)[0]
+            return getattr(state, "inner", state).data._impl.cinert[:, -1].sum()
+
+        return jax.jit(jax.vmap(total))(jax.random.split(jax.random.key(0), 8))
+
+    drawn, usual = masses(task), masses(task.scored_on)
+    assert np.ptp(usual) == 0 and len(set(drawn.tolist())) == 8
+    assert (abs(drawn - usual) < 0.1 * usual + 1).all()  # a tenth of each link, and 1 kg of load

@@ -32,7 +32,7 @@ def changed(**attributes):
         (changed(step=lambda self, a: (np.zeros(3), 0, 0, 0, {})), "obs has shape (3,), but its"),
         (changed(step=lambda self, action: (0, 0, 0, {})), "step must return obs, reward, term"),
         (changed(reset=lambda self, seed: np.zeros(2)), "reset must return obs, info"),
-        (changed(step=lambda self, a: (np.zeros(2), [1, 2], 1, 0, {})), "as one value each"),
+        (changed(step=lambda self, a: (np.zeros(2), 1, [1, 0], 0, {})), "as one value each"),
         (changed(step=lambda self, action: 1 / 0), "in <lambda>"),
     ],
 )

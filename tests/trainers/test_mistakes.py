@@ -92,7 +92,7 @@ def variant(**attributes):
         (Climber, {"space": {"gait": {"choices": ["walk", 2]}}}, "space.gait: .* of type str"),
         (Climber, {"learner": {"hops": 1.5}, "space": {"hops": None}}, "learner.hops: "),
         (Climber, {"anneal": {"hops": 0}}, "anneal.hops: only .* float"),
-        (Climber, {"fitness": "distance"}, "scored by its own `score`"),
+        (Climber, {"metrics": {"distance": "max"}}, "scored by its own `score`"),
         (Climber, {"trainer": {"timeout": 0}}, "trainer.timeout: "),
     ],
 )

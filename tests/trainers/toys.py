@@ -170,3 +170,26 @@ class UnseededAndSet(Climber):
 class UnseededAndCoarse(Unseeded):
     def score(self, seed, episodes):
         return [0] * episodes
+
+
+class Grower:
+    """Each step adds `rate` × `factor` to a size. The loss is its distance from 10."""
+
+    hyperparameters = {"growth": {"rate": 1.0, "scale": {"factor": 1}, "idle": 0.0}}  # noqa: RUF012
+
+    def __init__(self, seed, hp, breaks_above=100):
+        self.size, self.factor = 0.0, hp["growth"]["scale"]["factor"]
+        self.breaks_above = breaks_above
+
+    def train(self, seed, hp, steps):
+        assert hp["growth"]["rate"] <= self.breaks_above
+        self.size += steps * hp["growth"]["rate"] * hp["growth"]["scale"]["factor"]
+
+    def score(self, seed, episodes):
+        return {"loss": [abs(10 - self.size)] * episodes, "size": [self.size] * episodes}
+
+    def save(self, folder):
+        (folder / "size").write_text(repr(self.size))
+
+    def load(self, folder):
+        self.size = float((folder / "size").read_text())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evosweep.analysis.arms import comparable_settings, differing
 from evosweep.analysis.comparison import Comparison, Contest, Row
+from evosweep.analysis.diagnostics import BROKEN
 from evosweep.analysis.history import goal_of, spoken
 from evosweep.analysis.results import Result
 from evosweep.analysis.wording import compact, listing
@@ -43,6 +44,7 @@ def find_caveats(comparison: Comparison) -> list[Caveat]:
     for contest in comparison.contests:
         where = f" in {contest.environment}" if len(comparison.contests) > 1 else ""
         for check in (
+            _broken_constraints,
             _missing_seeds,
             _mixed_settings,
             _mixed_fitness,
@@ -74,6 +76,17 @@ def _left_out(comparison: Comparison) -> Iterator[Caveat]:
                 text += " Leaving out its failures flatters an arm."
             rows = [row for row in comparison.rows if set(row.results) & set(runs)]
             yield Caveat(kind, text, rows, runs)
+
+
+def _broken_constraints(contest: Contest, where: str) -> Iterator[Caveat]:
+    for row in contest.rows:
+        if runs := [x for x in row.counted if any(flag.kind == BROKEN for flag in x.warnings)]:
+            yield Caveat(
+                BROKEN,
+                f"In {len(runs)} of the {count(len(row.counted), 'run')} of {row.arm}{where}, the "
+                "champion breaks a constraint on unseen episodes. Its score counts all the same.",
+                [row],
+            )
 
 
 def _missing_seeds(contest: Contest, where: str) -> Iterator[Caveat]:

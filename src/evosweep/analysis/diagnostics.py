@@ -30,11 +30,15 @@ from evosweep.analysis.history import (
     sizes,
 )
 from evosweep.analysis.wording import listing, number
+from evosweep.core.constraints import NONE_KEPT, account
 from evosweep.core.errors import count
 from evosweep.core.scheduler import follows_budget
 from evosweep.core.space import Choices, Dimension, Labels
 from evosweep.record import layout
 from evosweep.record.reader import Run
+from evosweep.record.standings import merit_of
+
+BROKEN = "constraints broken"
 
 _NEAR_BOUND = 0.05  # of the range, on its own scale
 _COLLAPSED = 0.1 / math.sqrt(12)  # a tenth of the deviation of a uniform draw
@@ -57,13 +61,30 @@ class Flag(NamedTuple):
 def diagnose(run: Run) -> list[Flag]:
     if own_rows(run).empty:
         return []
-    flags, size = list(_diverged(run)), sizes(own_rows(run))
+    flags, size = [*_goal_missed(run), *_diverged(run)], sizes(own_rows(run))
     # The others are about selection in every generation, among the same members.
     is_steady = size.min() == size.max() > 1 and not follows_budget(run.config)
     if is_steady and len(size) >= _FEWEST_GENERATIONS:
         flags += [*_stuck_at_bound(run), *_diversity_gone(run), *_collapsed_early(run)]
         flags += list(_tied(run)) or _noisy(run)
     return flags
+
+
+def _goal_missed(run: Run) -> Iterator[Flag]:
+    champion = scored_champion(run)
+    if champion and champion.get("broken_constraints"):
+        yield Flag(
+            BROKEN,
+            f"{NONE_KEPT} For the champion, {account(run.config, champion)}. Only selection keeps "
+            "a constraint: search a reward weight for its metric, or train longer.",
+        )
+    for name in run.config["curriculum"] if champion else ():
+        if (level := own_rows(run)[layout.LEVEL + name].max()) < 1:
+            yield Flag(
+                "curriculum unfinished",
+                f"No member trained beyond level {level:.2g} of curriculum.{name}, where 1 is "
+                "hard. Train longer, or let the level rise faster.",
+            )
 
 
 def _diverged(run: Run) -> Iterator[Flag]:
@@ -226,7 +247,7 @@ def effects(run: Run) -> list[Effect]:
     parents, generation = parent_rows(own_rows(run)), own_rows(run)["generation"].to_numpy()
     units = {name: dimension.encode(x) for name, (dimension, x) in values.items()}
     trials = _trials(generation, parents, np.stack(list(units.values()), axis=-1))
-    rivals = pd.Series(finite(own_rows(run)["fitness"])).fillna(-np.inf).groupby(generation)
+    rivals = merit_of(own_rows(run)).groupby(generation)
     has_rivals = rivals.transform("size").to_numpy() > 1
     ranks = np.where(has_rivals, rivals.rank(pct=True), 0.5)
     before = np.where(parents < 0, 0.5, ranks[parents])

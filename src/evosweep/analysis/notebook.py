@@ -18,6 +18,7 @@ from evosweep.analysis.plotting import Figure, draw, house_style
 from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import run_charts
 from evosweep.analysis.tables import table_files
+from evosweep.core.constraints import verdict
 from evosweep.core.errors import InputError
 from evosweep.core.space import is_label
 from evosweep.record.reader import Run
@@ -46,6 +47,7 @@ def card_of(run: Run) -> str:
     }
     if champion := scored_champion(run):
         facts |= _champion_facts(champion, goal_of(run.config))
+        facts["Constraints"] = verdict(run.config, champion)
     elif earlier := summary.get("champion_generation"):
         facts["Stored policy"] = f"the champion of generation {earlier}"
     left = 'style="text-align: left"'

@@ -32,13 +32,17 @@ from evosweep.analysis.history import (
     search_space,
     sizes,
     spoken,
+    varying_hyperparameters,
 )
 from evosweep.analysis.plotting import Picture
 from evosweep.analysis.results import Result
 from evosweep.analysis.run_figures import MOST_METRICS, run_charts
+from evosweep.core import constraints
 from evosweep.core.errors import count
+from evosweep.core.goal import WEIGHT
 from evosweep.core.scheduler import follows_budget
 from evosweep.record import layout
+from evosweep.record.front import competing, entries_of
 from evosweep.record.reader import Run
 
 SIGNATURE = '<meta name="generator" content="evosweep report">'
@@ -47,7 +51,7 @@ SCRIPT = "charts.js"
 _SIGNIFICANCE = 0.05
 _MOST_COLUMNS = 4  # or facts, for metrics. More are folded away into a table of their own
 _MOST_GENERATIONS = 400  # in one panel
-_MOST_ROWS = 1000  # of a schedule
+_MOST_ROWS = 1000  # of a table
 _PAGE_BYTES = 4_500_000  # up to which a page takes in pictures
 
 
@@ -105,7 +109,34 @@ def run_page(
         schedule=list(rows.iloc[evenly(len(rows), _MOST_ROWS)].itertuples(index=False)),
         fixed={name: values[name].iloc[0] for name in values if name not in varying},
         most_metrics=MOST_METRICS,
+        constraints=_constraints(run),
+        front=_front(run),
+        most_rows=_MOST_ROWS,
     )
+
+
+def _constraints(run: Run) -> str:
+    """How the champion keeps them. If it does not, a flag says so."""
+    champion = scored_champion(run) or {}
+    is_kept = champion.get("broken_constraints") == []
+    return constraints.account(run.config, champion) if is_kept else ""
+
+
+def _front(run: Run) -> list[dict[str, Any]]:
+    """For each undominated policy, the cells of its row in a table."""
+    front, competitors = run.pareto(), competing(run.config, run.members.columns)
+    front = front.iloc[evenly(len(front), _MOST_ROWS)]
+    weights = [x for x in varying_hyperparameters(run.members) if x.startswith(WEIGHT)]
+    columns = [*competitors, *(layout.HP + name for name in weights)]
+    return [
+        {
+            "folder": entry.folder,
+            "numbers": {x.partition(".")[2] or x: row[x] for x in columns},
+            "episodes": row["episodes"],
+            "breaks": row.get(layout.VIOLATION, 0) > 0,
+        }
+        for entry, row in zip(entries_of(front), front.to_dict("records"), strict=True)
+    ]
 
 
 def absent_page(result: Result, place: Place) -> str:

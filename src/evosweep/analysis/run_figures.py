@@ -1,5 +1,6 @@
 """The charts of one run: its fitness, hyperparameters and metrics, and its family tree."""
 
+import itertools
 import math
 import sys
 from collections.abc import Iterator
@@ -38,7 +39,9 @@ from evosweep.analysis.history import (
     within_reach,
 )
 from evosweep.analysis.plotting import Figure, draw
+from evosweep.core.metrics import as_key
 from evosweep.record import layout
+from evosweep.record.front import competing, contenders, entries_of
 from evosweep.record.reader import Run
 
 MOST_METRICS = 12  # that a report shows at once
@@ -49,6 +52,7 @@ _OUTCOMES = {"elite": GREEN, "selected": SKY, "discarded": GREY}
 _INJECTIONS = f"{layout.TRAIN}injections_"
 _AGENT_RETURN = f"{layout.TRAIN}agent_return"
 _COUNTERS = ("env_steps", ".episodes", ".updates")
+_MOST_PAIRS = 6
 _MOST_BARS = 50
 _MOST_LABELS = 12
 _CLOSE_UP = 40  # generations
@@ -76,7 +80,9 @@ def run_charts(run: Run, most: int = sys.maxsize) -> dict[str, Chart]:
     line, whose = champion_line(run), "Champion's" if scored_champion(run) else "Leader's"
     charts = {"fitness": _fitness(run, line, whose, most)}
     if scored := _task_metrics(run):
-        charts["metrics"] = _metrics(members, line, scored, whose, most)
+        charts["metrics"] = _with_limits(run, _metrics(members, line, scored, whose, most))
+    if len(front := run.pareto()):
+        charts["pareto"] = _pareto(run, front, most)
     if run.config["curriculum"]:
         charts["curriculum"] = _curriculum(run, line, whose, most)
     if anyone_inherits(members):
@@ -116,6 +122,36 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
         keys = [*keys, Key("Unseen episodes", INK, "dots")]
         panel = panel._replace(series=[*panel.series, dots])
     return chart._replace(keys=keys, panels=[panel])
+
+
+def _with_limits(run: Run, chart: Chart) -> Chart:
+    """Each constraint is a dotted line in its metric's panel."""
+    panels = []
+    for panel in chart.panels:
+        limit = run.config["constraints"].get(as_key(panel.title), {})
+        bounds = [bound for bound in limit.values() if bound is not None]
+        panels.append(panel._replace(bounds=bounds, fit=[*panel.fit, *bounds]))
+    return chart._replace(panels=panels)
+
+
+def _pareto(run: Run, front: pd.DataFrame, most: int) -> Chart:
+    """A panel for each pair of the metrics that compete."""
+    signs = competing(run.config, run.members.columns)
+    others = contenders(run)
+    others = others.iloc[evenly(len(others), _DOTS_PER_GENERATION * most)]
+    titles = {
+        column: column.removeprefix(METRIC) + " (less is better)" * (sign < 0)
+        for column, sign in signs.items()
+    }
+    panels = []
+    for x, y in itertools.islice(itertools.combinations(signs, 2), _MOST_PAIRS):
+        shown = front.sort_values(x)
+        places = zip(shown[y], entries_of(shown), strict=True)
+        text = [f"{wording.number(height)}, {entry.folder}" for height, entry in places]
+        dots = Series(1, shown[x], shown[y], style="dots", text=text, name=titles[y])
+        cloud = Series(0, others[x], others[y], style="cloud")
+        panels.append(Panel("", titles[x], titles[y], [cloud, dots]))
+    return Chart([Key("Members", BLUE, "dots"), Key("Undominated", RED, "dots")], panels)
 
 
 def _curriculum(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:

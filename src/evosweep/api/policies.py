@@ -50,7 +50,8 @@ def evaluate(
 
     Returns:
         `return_mean`, `return_stderr`, `fitness_mean`, `fitness_stderr`, `episode_length`,
-        `episodes`, and `metrics`, which holds the mean of each of the task's metrics.
+        `episodes`, and `metrics`, which holds the mean of each of the task's metrics. If the
+        run has constraints, `broken_constraints` lists those that these episodes break.
 
     Examples:
         >>> evosweep.evaluate("runs/sac", episodes=1000)["return_mean"]
@@ -97,12 +98,11 @@ def load_trainer(
     with _as_a_library():
         from evosweep.policy.evaluation import reopen_trainer
         from evosweep.policy.loaded import best_trainer
-        from evosweep.record.policy import policy_folder
-        from evosweep.record.reader import load_run
+        from evosweep.record.policy import policy_folder, run_holding
 
         objects = _objects(run, learner=learner)
         with best_trainer(policy_folder(_path(run), generation, rank)) as folder:
-            return reopen_trainer(load_run(_path(run)), trust, objects, folder)
+            return reopen_trainer(run_holding(_path(run)), trust, objects, folder)
 
 
 def export(

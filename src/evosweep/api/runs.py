@@ -47,7 +47,7 @@ class Run(reader.Run):
         """One of the figures of the run's report.
 
         Args:
-            name: `fitness`, or where they apply `metrics`, `curriculum`, `lineage`,
+            name: `fitness`, or where they apply `metrics`, `pareto`, `curriculum`, `lineage`,
                 `hyperparameters`, `candidates`, `injections` and `training`.
 
         Returns:

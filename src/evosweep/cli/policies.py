@@ -15,7 +15,10 @@ def add_commands(add: AddCommand) -> None:
     def add_with_run(command: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         parser = add(command)
         parser.add_argument(
-            "folder", type=Path, metavar="RUN", help="a run folder, finished or not"
+            "folder",
+            type=Path,
+            metavar="RUN",
+            help="a run, finished or not, or a policy it kept",
         )
         parser.add_argument(
             "--trust", action="store_true", help="call the code that it names, even if not your own"
@@ -54,7 +57,8 @@ def evaluate(args: argparse.Namespace) -> None:
     """
     from evosweep.api import policies
     from evosweep.config.overrides import as_settings
-    from evosweep.record.reader import load_run
+    from evosweep.core.constraints import verdict
+    from evosweep.record.policy import run_holding
     from evosweep.run import messages
 
     with _as_flags("episodes", "seed", "params"):
@@ -64,7 +68,10 @@ def evaluate(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(scored))
         return
-    print(f"{messages.result(scored, load_run(args.folder.expanduser()).config)} episodes")
+    config = run_holding(args.folder.expanduser()).config
+    print(f"{messages.result(scored, config)} episodes")
+    if config["constraints"]:
+        print(f"constraints {verdict(config, scored)}")
     if scored["metrics"]:
         print(messages.means(scored["metrics"]))
 

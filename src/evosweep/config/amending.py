@@ -10,11 +10,13 @@ from evosweep.config import defaults, search
 from evosweep.config.forks import cannot_change
 from evosweep.config.overrides import compose_with
 from evosweep.core.errors import InputError
-from evosweep.core.goal import WEIGHT, as_key, config_key
+from evosweep.core.goal import WEIGHT, config_key
+from evosweep.core.metrics import as_key
 from evosweep.core.nested import flatten, lies_in, merged
 from evosweep.core.plan import BUDGETS, Fork, has_length
 from evosweep.core.ranking import champion
 from evosweep.core.settings import optional_section, validate
+from evosweep.core.variation import PARAMETER
 from evosweep.plugins.modules import find_module
 from evosweep.record import endings, forks
 from evosweep.record.reader import Run, load_run, newest_record
@@ -120,8 +122,8 @@ def _with_values(config: Config, parent: Run, generation: int, given: Config) ->
     fitness, values = forks.members_at(parent, generation)
     for name in searched | values.keys():
         section, key = (reward, name.removeprefix(WEIGHT)) if WEIGHT in name else (learner, name)
-        if any(lies_in(each, config_key(name)) for each in given):
-            continue
+        if name.startswith(PARAMETER) or any(lies_in(each, config_key(name)) for each in given):
+            continue  # A parameter that is not searched is the task's own.
         if name in searched and key not in settings:
             section.pop(key, None)
         elif name not in searched and (key not in section or name in parent.config["space"]):

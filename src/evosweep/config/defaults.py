@@ -50,10 +50,12 @@ def _automatic(given: Mapping[str, Any], starts_alone: bool) -> dict[str, Any]:
     has_budget = any(given.get(f"stop.{name}") is not None for name in BUDGETS)
     is_paced = is_built_in and not ranks_members and has_budget and given.get("generations") is None
     is_paced = is_paced and given.get("scheduler.name") != "replay"  # whose rows are single blocks
+    # The order by fitness may be clear long before it is known who keeps a constraint.
+    may_end_early = ranks_members and not any(key.startswith("constraints.") for key in given)
     return {
         "scoring_share": 0.1 if is_paced else None,
         "learner.normalize_observations": True,
-        "fitness_rounds": _rounds(given.get("fitness_episodes")) if ranks_members else 1,
+        "fitness_rounds": _rounds(given.get("fitness_episodes")) if may_end_early else 1,
         "champion.history": is_built_in,
     }
 

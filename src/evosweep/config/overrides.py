@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from evosweep.config.compose import compose, presets, quote_text
 from evosweep.core.arguments import PYTHON, Arguments, is_section
 from evosweep.core.errors import InputError, blaming
-from evosweep.core.goal import as_key
+from evosweep.core.metrics import as_key
 from evosweep.core.nested import MAX_DEPTH, check_override, flatten, merged
 from evosweep.core.settings import validate
 from evosweep.plugins.factory import is_object
@@ -176,8 +176,9 @@ def changes_to_resume(overrides: Sequence[str], keywords: Mapping[str, Any] = {}
 
 def _spelled(key: str) -> str:
     """The name of a task's metric may hold characters that a key cannot."""
-    found = re.fullmatch(r"(metrics\.|(?:space\.|anneal\.)?reward\.)(.+)", key)
-    return found[1] + as_key(found[2]) if found else key
+    found = re.fullmatch(r"(metrics\.|(?:space\.|anneal\.)?reward\.)(.+)()", key)
+    found = found or re.fullmatch(r"(constraints\.)(.+)(\.\w+)", key)
+    return found[1] + as_key(found[2]) + found[3] if found else key
 
 
 def _is_space_entry(key: str) -> bool:

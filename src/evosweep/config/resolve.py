@@ -97,10 +97,11 @@ def resolve(composed: Mapping[str, Any]) -> Resolved:
     composed = search.with_flat_names(composed, learner.hyperparameters())
     weights = search.weights(composed)
     known = learner.hyperparameters() | weights
-    values = {name: x for name, x in given.items() if name not in settings}
+    values = search.by_hyperparameter({k: x for k, x in given.items() if k not in settings}, known)
     values |= {WEIGHT + name: x for name, x in composed["reward"].items()}
     fixed = search.fixed_values(values, known, settings)
 
+    default_space = search.by_hyperparameter(default_space, known)
     searchable = known | learner.searchable_settings()
     searchable |= task.searchable_parameters(composed, learner, trials)
     asked = dict.fromkeys(known) if composed.get("space") is None else section(composed, "space")

@@ -10,9 +10,11 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from evosweep.config.schema import Config
+from evosweep.core.constraints import Limit
 from evosweep.core.errors import InputError, suggest
-from evosweep.core.goal import TASK_WEIGHT, WEIGHT, as_key, config_key
-from evosweep.core.nested import merged
+from evosweep.core.goal import TASK_WEIGHT, WEIGHT, config_key
+from evosweep.core.metrics import as_key
+from evosweep.core.nested import flatten, merged
 from evosweep.core.plan import COOLED
 from evosweep.core.settings import Hyperparameter, as_kind, optional_section, validate
 from evosweep.core.space import (
@@ -163,7 +165,12 @@ def with_flat_names(composed: Mapping[str, Any], learners_own: Collection[str]) 
     flat = dict(composed)
     for key in ("metrics", "reward"):
         flat[key] = _by_key(key, _entries(composed, key))
-    flat["anneal"] = _entries(composed, "anneal")
+    limits = sorted(_by_key("constraints", _entries(composed, "constraints")).items())
+    flat["constraints"] = {name: validate(Limit, x, f"constraints.{name}") for name, x in limits}
+    for key in _BY_HYPERPARAMETER:
+        if isinstance(flat.get(key), Mapping):
+            flat[key] = by_hyperparameter(flat[key], learners_own)
+    flat["anneal"] = _entries(flat, "anneal")
     for key in _BY_HYPERPARAMETER:
         entries = flat.get(key)
         if isinstance(entries, Mapping) and "reward" in entries and "reward" not in learners_own:
@@ -181,6 +188,11 @@ def with_flat_names(composed: Mapping[str, Any], learners_own: Collection[str]) 
                 f"value, set env.params.{name}."
             )
     return flat
+
+
+def by_hyperparameter(entries: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """With a dotted name for each entry of a nested hyperparameter, such as `optimizer.lr`."""
+    return flatten(entries, is_leaf=lambda key: not any(x.startswith(f"{key}.") for x in known))
 
 
 def _validated(composed: Mapping[str, Any], key: str, schema: type) -> dict[str, Any]:

@@ -11,13 +11,14 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Goal
+from evosweep.core.metrics import spelled_as_in
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.space import Space
 from evosweep.core.variation import PARAMETER, parameters_in
 from evosweep.envs._task import build_task, with_params
 from evosweep.envs._varied import check_varied, own_values, varied
 from evosweep.learners import LearnerConfig, custom, off_policy, trainer
-from evosweep.rl.task import Task, in_network_units, spelled_as_in
+from evosweep.rl.task import Task, in_network_units
 from evosweep.simulators.source import Trials
 
 _SHARED_BUFFER = (
@@ -67,17 +68,20 @@ def checked_task(
             f"reward, so a weight would change nothing."
         )
     asked = [key for key in Goal.model_fields if getattr(config, key) != getattr(Goal(), key)]
+    if isinstance(config.learner, custom.Config | trainer.Config):
+        for key in (key for key in asked if key in ("metrics", "scoring")):
+            raise InputError(f"{key}: a learner of your own is scored by its own `score`.")
+        asked = [key for key in asked if key == "randomize"]  # that `score` answers for the others
     if not (asked or weights or config.curriculum or parameters_in(space)):
         return config, []
-    if isinstance(config.learner, custom.Config | trainer.Config):
-        for key in (key for key in asked if key != "randomize"):
-            raise InputError(f"{key}: a learner of your own is scored by its own `score`.")
     env = task_of(config)
     notes = check_varied(env, space)
     differ = parameters_in(space) or any(not x.is_scheduled for x in config.curriculum.values())
     if differ and config.population > 1 and isinstance(config.learner, off_policy.ReplayConfig):
         notes.append(_SHARED_BUFFER)
-    return _spelled(config, env if isinstance(env, Task) else in_network_units(env)), notes
+    if not isinstance(env, Task):
+        return _spelled(config, in_network_units(env)), notes
+    return _spelled(config, env).model_copy(update={"fitness": env.fitness}), notes
 
 
 def _spelled(config: Config, task: Task) -> Config:
@@ -91,5 +95,5 @@ def _spelled(config: Config, task: Task) -> Config:
             metric = spelled_as_in(task.metrics, each.metric, f"curriculum.{name}.metric")
             curricula[name] = each.model_copy(update={"metric": metric})
     metrics = {name: how for name, how in config.metrics.items() if how != "sum"}
-    spelled = {"fitness": task.fitness, "metrics": metrics, "curriculum": curricula}
-    return config.model_copy(update=spelled | {"scoring": scoring})
+    spelled = {"metrics": metrics, "curriculum": curricula, "scoring": scoring}
+    return config.model_copy(update=spelled)

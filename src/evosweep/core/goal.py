@@ -6,18 +6,17 @@ giving itself a larger reward.
 - The return is the task's own reward, whatever the weights. It is the default fitness.
 """
 
-import re
 from collections.abc import Collection
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from evosweep.core.arguments import Arguments
-from evosweep.core.errors import InputError
+from evosweep.core.constraints import Limit
+from evosweep.core.metrics import RETURN, as_key, spelled_as_in
 from evosweep.core.settings import Number, Settings
 from evosweep.core.variation import Range
 
-RETURN = "return"
 WEIGHT = "reward."
 """Begins the name of a hyperparameter that weighs a term of the training reward."""
 
@@ -25,6 +24,15 @@ TASK_WEIGHT = WEIGHT + "task"
 
 Reduction = Literal["sum", "mean", "last", "max"]
 Actions = Literal["greedy", "sampled"]
+Signed = Annotated[str, Field(pattern=r"^-?[^-]")]
+"""`return` or a metric, with a `-` before it if less is better."""
+
+
+def _check_competing(given: Any) -> Any:
+    names = [as_key(str(x).removeprefix("-")) for x in given] if isinstance(given, list) else []
+    if given not in ("auto", []) and not len(names) == len(set(names)) > 1:
+        raise ValueError("expected two or more different metrics, as in [return,-energy]")
+    return given
 
 
 class Scoring(Settings):
@@ -35,38 +43,36 @@ class Scoring(Settings):
 
 class Goal(Settings):
     """Attributes:
-    fitness: `return` or a metric, with a `-` before it if less is better.
+    fitness: What members are selected on.
+    constraints: Limits on the means of metrics. Keeping them counts for more than any fitness.
+    pareto: The metrics that compete, for which the undominated policies are kept.
     metrics: How a metric's steps make its value for an episode, if not by their sum.
     reward: The weights that are not searched.
     randomize: The task's parameters that each episode draws anew.
     """
 
-    fitness: Annotated[str, Field(pattern=r"^-?[^-]")] = RETURN
+    fitness: Signed = RETURN
+    constraints: dict[str, Limit] = {}  # noqa: RUF012
+    pareto: Annotated[list[Signed] | Literal["auto"], BeforeValidator(_check_competing)] = "auto"
     metrics: dict[str, Reduction] = {}  # noqa: RUF012
     reward: dict[str, Number] = {}  # noqa: RUF012
     randomize: dict[str, Range] = {}  # noqa: RUF012
     scoring: Scoring = Scoring()
 
+    @property
+    def named(self) -> dict[str, str]:
+        """All that scoring has to measure, by the config's key that names each."""
+        competing = [] if self.pareto == "auto" else self.pareto
+        return {
+            "fitness": self.fitness,
+            **{f"constraints.{name}": name for name in self.constraints},
+            **{f"pareto[{index}]": name for index, name in enumerate(competing)},
+        }
 
-def as_key(metric: str) -> str:
-    """A metric's name as a config key can spell it: `reward/upright` is `reward_upright`."""
-    return re.sub(r"\W", "_", metric, flags=re.ASCII)
-
-
-def find_metric(name: str, known: Collection[str], key: str, *others: str) -> str:
-    """The task's own spelling of a metric that the config names.
-
-    Args:
-        others: What else that key may name, for the message.
-    """
-    found = [name] if name in known else [x for x in known if as_key(x) == as_key(name)]
-    if len(found) > 1:
-        raise InputError(f"{key}: '{name}' could mean {' or '.join(found)}. Rename one of them.")
-    if not found:
-        listed = f" Choose from: {', '.join([*others, *sorted(known)])}." if known or others else ""
-        advice = "" if known else " An environment gives its metrics as Step(…, info={…})."
-        raise InputError(f"{key}: the environment has no metric '{name}'.{listed}{advice}")
-    return found[0]
+    def fitness_among(self, metrics: Collection[str], of_score: bool = False) -> str:
+        """As these metrics spell it. Raises `InputError` if they lack any that is `named`."""
+        found = {key: spelled_as_in(metrics, x, key, of_score) for key, x in self.named.items()}
+        return found["fitness"]
 
 
 def config_key(hyperparameter: str) -> str:

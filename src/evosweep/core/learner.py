@@ -69,11 +69,13 @@ class Learner:
     """One way to train, as pure functions of one member.
 
     Attributes:
-        hyperparameters: The searchable names and their defaults.
+        hyperparameters: The searchable names and their defaults. A dictionary groups several, and
+            `hp` is then nested alike.
         init: `(key, hp) -> state`.
         step: `(key, state, hp) -> state, metrics`, where metrics is a dictionary of numbers.
         policy: `state -> parameters`: all that is needed to act, and what a run saves.
-        score: `(key, parameters, episodes) -> returns[episodes]`. Higher is better.
+        score: `(key, parameters, episodes) -> returns[episodes]`. Higher is better. A dictionary
+            of such arrays gives metrics, which the run's `fitness` and `constraints` can name.
         inherit: `(parent, own) -> state` of a clone. By default all of the parent's.
         adopt: `(state, parameters) -> state`, to start from another run's policy.
         description: What to save beside the parameters so that they can act again.
@@ -104,11 +106,11 @@ class Learner:
         >>> run = evosweep.train(learner=descent, space={"lr": {"low": 0.001, "high": 0.5}})
     """
 
-    hyperparameters: Mapping[str, float]
+    hyperparameters: Mapping[str, Any]
     init: Callable[..., State]
     step: Callable[..., tuple[Any, ...]]
     policy: Callable[[State], Parameters]
-    score: Callable[[jax.Array, Parameters, int], jax.Array | Episodes]
+    score: Callable[[jax.Array, Parameters, int], Any]
     inherit: Callable[[State, State], State] = take_all
     adopt: Callable[[State, Parameters], State] | None = None
     description: Mapping[str, Any] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from evosweep.core.constraints import Limit
 from evosweep.core.errors import InputError
 from evosweep.core.ranking import comparable
 from evosweep.core.settings import Count, Fraction, LargeCount, Natural, Number, Settings
@@ -168,6 +169,7 @@ class Plan(Settings):
     numerics: Numerics = Numerics()
     cooldown: Fraction = 0.0
     anneal: dict[str, Annotated[Number, Field(ge=0)]] = {}  # noqa: RUF012 - pydantic copies defaults
+    constraints: dict[str, Limit] = {}  # noqa: RUF012
     curriculum: dict[str, Curriculum] = {}  # noqa: RUF012
     # Annealing, or a curriculum's schedule, ends with the first of these. They are then filled in.
     anneal_generations: Count | None = None

@@ -15,6 +15,31 @@ def fitness_of(episodes: Any, dtype: Any = None) -> Array:
     return scores_of(episodes).mean(-1, dtype=dtype)
 
 
+def merit(fitness: Array, violation: Array | None) -> Array:
+    """One number that orders rivals under constraints, for all that selects by one number.
+
+    It is the fitness of those who keep them. The others lie below every fitness, by about its
+    range: in the order of their violation, and where that is equal, of their fitness.
+    """
+    if violation is None or len(fitness) < 2:
+        return fitness
+    xp = fitness.__array_namespace__()
+    is_finite = xp.isfinite(fitness)
+    highest = xp.where(is_finite.any(), comparable(fitness).max(), 0)
+    finite = xp.where(is_finite, fitness, highest)
+    lowest = finite.min()
+    unit = xp.maximum(highest - lowest, abs(lowest) / 100)  # so that rounding leaves a gap
+    place = centered_ranks(-violation) + centered_ranks(fitness) / len(fitness)
+    below = lowest - xp.where(unit > 0, unit, 1) * (1.5 - place)
+    return xp.where(is_finite & (violation > 0), below, fitness)
+
+
+def unless_violated(fitness: Array, violation: Array | None) -> Array:
+    """The fitness that counts as reached. It is NaN where a constraint is broken."""
+    xp = fitness.__array_namespace__()
+    return fitness if violation is None else xp.where(violation > 0, xp.nan, fitness)
+
+
 def champion(fitness: Array) -> int:
     """The member that leads a generation. Without a race, the last one's is the run's result."""
     return int(best(fitness))

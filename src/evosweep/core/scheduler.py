@@ -24,6 +24,9 @@ reports it, the members' fitness in their training episodes."""
 UNTRAINED = "untrained"
 """In a scheduler's state, the first generation's fitness. A fork fills it in from the record."""
 
+VIOLATION = "violation"
+"""Put into the state before each update, if the run has constraints: that of each member."""
+
 
 def follows_budget(config: Mapping[str, Any]) -> bool:
     """Whether the scheduler starts small, and decides by the budget how many members to use."""
@@ -162,7 +165,8 @@ class Scheduler:
         init: `(rng, members) -> state, points`. By default the state is empty and the points are
             uniformly random.
         update: `(rng, state, points, fitness, generation) -> state, Decision`, called after
-            `generation` (from 1) was scored. At least one fitness is finite.
+            `generation` (from 1) was scored. At least one fitness is finite. That of a member
+            which breaks a constraint has been lowered below those of all that keep them.
         warm_up: Called in place of `update` after a warm-up generation. By default it does nothing.
         per_episode: Whether `fitness` has a row for each member and a column for each episode, in
             place of the rows' means. All members have played the same episodes.

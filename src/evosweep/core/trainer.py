@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, SupportsFloat
 
+_Numbers = Iterable[SupportsFloat]
+
 
 class Trainer(Protocol):
     """What a class needs to be trained as a population. It does not have to inherit from this.
@@ -14,7 +16,8 @@ class Trainer(Protocol):
 
     Attributes:
         hyperparameters: The searchable names and their defaults. A default's type, `float`, `int`,
-            `str` or `bool`, is the type of every value that `hp` holds under that name.
+            `str` or `bool`, is the type of every value that `hp` holds under that name. A
+            dictionary groups several, and `hp` is then nested alike.
 
     Examples:
         >>> class Climber:
@@ -57,12 +60,16 @@ class Trainer(Protocol):
             added to the run's total.
         """
 
-    def score(self, seed: int, episodes: int) -> Iterable[SupportsFloat]:
+    def score(self, seed: int, episodes: int) -> _Numbers | Mapping[str, _Numbers]:
         """One number for each episode, or each batch of data. Their mean is the fitness.
 
         Args:
             seed: The same for all members of a generation, so that they are compared fairly.
             episodes: How many numbers to return. Higher is better.
+
+        Returns:
+            The numbers, or a dictionary of several such lists. Those are metrics, which the run's
+            `fitness` and `constraints` can name.
         """
 
     def save(self, folder: Path) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.errors import RunError
-from evosweep.core.goal import RETURN
 from evosweep.core.learner import CANDIDATES, Candidates
+from evosweep.core.metrics import RETURN
 from evosweep.core.plan import Plan, Standing
 from evosweep.core.scheduler import NEW
 from evosweep.core.variation import LEVEL

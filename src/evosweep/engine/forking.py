@@ -20,7 +20,8 @@ from evosweep.record.reader import Run
 
 REASON = "the run was forked"
 
-_GOAL = ("fitness", "metrics", "scoring", "env", "learner.params")  # what a score depends on
+# What a score depends on.
+_GOAL = ("fitness", "constraints", "metrics", "scoring", "randomize", "env", "learner.params")
 
 
 def take_over(job: Job) -> tuple[Run, State, Progress]:
@@ -65,7 +66,7 @@ def _decided_anew(job: Job, parent: Run, before: Progress) -> Progress:
     rng = host_rng(job.plan.seed, Purpose.FORK, before.generation)
     state, drawn = first_points(job.scheduler, rng, job.first_size)
     decided, space = before.decision, job.scheduler.space
-    rows, ranks = resized(decided.parent, before.fitness, len(drawn))
+    rows, ranks = resized(decided.parent, before.merit, len(drawn))
     decision = decided.select(rows, REASON)._replace(points=drawn[ranks])
     decision.hp_parent[ranks >= len(decided.parent)] = NEW
 

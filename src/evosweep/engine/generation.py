@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from evosweep.core.axes import LOCAL, POP, after
+from evosweep.core.constraints import violation_of
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import (
     Episodes,
@@ -27,7 +28,7 @@ from evosweep.core.learner import (
     repeat,
 )
 from evosweep.core.plan import Plan
-from evosweep.core.ranking import best, best_first, fitness_of, scores_of
+from evosweep.core.ranking import best, best_first, fitness_of, merit, scores_of
 from evosweep.core.trees import select, stack, take
 from evosweep.engine.population import Outcome
 
@@ -174,7 +175,8 @@ class Generation:
             episodes, played = score_in_rounds(key, play_round, rounds, inputs.to_beat)
         else:
             episodes, played = play_round(key), None
-        policy_index = jax.vmap(best)(fitness_of(episodes))
+        violation = violation_of(self.plan.constraints, episodes)
+        policy_index = jax.vmap(lambda *each: best(merit(*each)))(fitness_of(episodes), violation)
         fittest = jax.vmap(take)(episodes, policy_index)
         metrics = from_all_devices(after(episodes, metrics))
         return Outcome(fittest, policy_index, episodes.lengths, metrics, played=played)

@@ -14,8 +14,8 @@ from evosweep.core.errors import Interrupted, RunError, without_secrets
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import CANDIDATES, Candidates
 from evosweep.core.plan import BY_CALLBACK, Plan, Standing
-from evosweep.core.ranking import champion, scores_of
-from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, Decision, next_ids, no_op
+from evosweep.core.ranking import champion, scores_of, unless_violated
+from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, VIOLATION, Decision, next_ids, no_op
 from evosweep.engine import curriculum, hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
@@ -121,7 +121,7 @@ class Attempt:
             failures = [text and without_secrets(text) for text in outcome.failures]
             outcome = outcome._replace(failures=failures)
         earned = curriculum.promoted(job.plan, levels, outcome.metrics, job.config["fitness"])
-        progress = dataclasses.replace(_scored(before, outcome), levels=earned)
+        progress = dataclasses.replace(_scored(job.plan, before, outcome), levels=earned)
         self._standing = self._standing_after(progress, outcome)
         progress = _decided(job, progress, outcome, levels, began, self._standing)
 
@@ -134,7 +134,7 @@ class Attempt:
         self._report_divergence(before, progress, outcome.failures or ())
         if not progress.is_lost:
             _check_can_end(job.plan, before, progress)
-            self._finalists.consider(state, progress, hp)
+            self._finalists.consider(state, progress, hp, members)
             if job.plan.evaluates(began, self._standing):
                 self._evaluate_fittest(state, progress)
         return state, progress, members
@@ -144,8 +144,9 @@ class Attempt:
 
     def _standing_after(self, progress: Progress, outcome: Outcome) -> Standing:
         plan, episodes = self._job.plan, outcome.episodes.returns.shape[1]
+        reached = unless_violated(progress.fitness, progress.violation)
         return self._standing.after(
-            *(progress.env_steps, self._elapsed(), progress.fitness, progress.scoring_steps),
+            *(progress.env_steps, self._elapsed(), reached, progress.scoring_steps),
             episodes=episodes,
             blocks=outcome.blocks or 1,
             is_sure=not plan.scoring_share or episodes == plan.fitness_episodes,
@@ -222,7 +223,7 @@ class Attempt:
         self._finalists.note_checkpoint(self._before_ending)
 
     def _evaluate_fittest(self, state: State, progress: Progress) -> None:
-        population, member = self._job.population, champion(progress.fitness)
+        population, member = self._job.population, champion(progress.merit)
         weights = population.policy(state, member, int(progress.policy_index[member]))
         when = Purpose.EVALUATION, progress.generation
         episodes = population.score(weights, self._job.plan.eval.episodes, *when)
@@ -265,7 +266,7 @@ def _all_lost(generation: int, failed: Mapping[int, str], path: Path) -> str:
     )
 
 
-def _scored(before: Progress, outcome: Outcome) -> Progress:
+def _scored(plan: Plan, before: Progress, outcome: Outcome) -> Progress:
     """One generation on, with nothing decided yet."""
     points, scoring_steps = before.decision.points, rows.scoring_steps(outcome)
     return Progress(
@@ -278,6 +279,7 @@ def _scored(before: Progress, outcome: Outcome) -> Progress:
         policy_index=outcome.policy_index,
         decision=Decision.unchanged(points),
         scheduler_state=before.scheduler_state,
+        violation=rows.violation(outcome.episodes, plan.constraints),
     )
 
 
@@ -292,17 +294,24 @@ def _decided(
         cost = (spent - plan.spent(began)) / parts
         trained = rows.training_fitness(outcome.metrics, job.config["fitness"])
         if any((level < 1).any() for level in levels.values()):
-            trained = np.full(len(scored.ids), np.nan)  # no trend shows while the task gets harder
+            # Training is on an easier task, and the scores may not rise until it has become hard.
+            trained, update = None, scheduler.warm_up if len(scored.ids) == 1 else update
         state = state | {SPENT: np.array(spent), COST: np.array(cost)}
         state |= {} if trained is None else {TRAINED: trained}
     elif scored.is_lost:
         update = no_op
     rng = host_rng(plan.seed, Purpose.SCHEDULER, now.generation)
-    scores = (
-        np.array(scores_of(outcome.episodes), float) if scheduler.per_episode else scored.fitness
-    )
+    state = state if scored.violation is None else state | {VIOLATION: scored.violation}
+    scores = _merit_by_episode(scored, outcome) if scheduler.per_episode else scored.merit
     state, decision = update(rng, state, scored.points, scores, now.generation)
     return dataclasses.replace(scored, decision=decision, scheduler_state=state)
+
+
+def _merit_by_episode(scored: Progress, outcome: Outcome) -> np.ndarray:
+    scores, merit = np.array(scores_of(outcome.episodes), float), scored.merit
+    is_lowered = merit < scored.fitness
+    scores[is_lowered] += (merit[is_lowered] - scored.fitness[is_lowered])[:, None]
+    return scores
 
 
 # When to write to disk

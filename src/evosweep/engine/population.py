@@ -9,6 +9,7 @@ import numpy as np
 
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes, Metric
+from evosweep.core.ranking import merit
 from evosweep.core.scheduler import Decision, SchedulerState
 from evosweep.record import layout
 
@@ -120,6 +121,7 @@ class Progress:
         decision: What they start the next one with. It has not been applied yet.
         scoring_steps: How many of `env_steps` were taken in fitness episodes.
         levels: Those that they have earned in each curriculum that goes by success.
+        violation: By how much they broke the constraints, if there are any.
     """
 
     generation: int
@@ -133,6 +135,12 @@ class Progress:
     scoring_steps: int = 0
     ended_by_callback: bool = False
     levels: dict[str, np.ndarray] = field(default_factory=dict)
+    violation: np.ndarray | None = None
+
+    @property
+    def merit(self) -> np.ndarray:
+        """What the members are ranked by."""
+        return np.asarray(merit(self.fitness, self.violation))
 
     @property
     def is_lost(self) -> bool:
@@ -141,6 +149,7 @@ class Progress:
 
     def to_json(self) -> dict[str, Any]:
         arrays = {x: getattr(self, x) for x in ("ids", "points", "fitness", "policy_index")}
+        arrays |= {} if self.violation is None else {"violation": self.violation}
         decided = self.decision._asdict()
         return {
             "format_version": layout.FORMAT_VERSION,
@@ -168,6 +177,7 @@ class Progress:
             scheduler_state=_to_arrays(stored["scheduler"]),
             ended_by_callback=stored["ended_by_callback"],
             levels=_to_arrays(stored.get("levels", {})),
+            violation=members.get("violation"),
         )
 
 

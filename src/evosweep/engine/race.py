@@ -7,18 +7,35 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from evosweep.core.constraints import Constraints
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
-from evosweep.core.ranking import best_first, champion, scores_of
+from evosweep.core.ranking import best_first, champion, merit, scores_of
+from evosweep.core.scores import stacked
 from evosweep.engine import hosts, rows
 from evosweep.engine.job import Job
 from evosweep.engine.population import Progress, State, Values, Weights
 from evosweep.record import endings, layout
-from evosweep.record.policy import Entry, entries_in, leaders, policy_files, read_champion
+from evosweep.record.front import Front, contenders
+from evosweep.record.policy import (
+    Entry,
+    Score,
+    entries_in,
+    leading_scores,
+    merits,
+    policy_files,
+    read_champion,
+)
 from evosweep.record.reader import Run, load_run
 from evosweep.record.writer import Recorder
+
+Play = Callable[[Entry, int], Episodes]
+
+_PLAYS = 8  # of each finalist, under constraints
+_MARGIN = 3  # standard errors: about two of the difference between this mean and another like it
 
 
 def strongest(leaders: Mapping[Entry, float], count: int) -> list[Entry]:
@@ -35,7 +52,7 @@ def entrants(
     return fittest + strongest(earlier, count - len(fittest))
 
 
-def race(entries: Sequence[Entry], play: Callable[[Entry, int], Episodes]) -> list[dict[str, Any]]:
+def race(entries: Sequence[Entry], play: Play) -> list[dict[str, Any]]:
     """Successive halving (Karnin et al. 2013): the better half goes on, to twice as many episodes.
 
     Args:
@@ -54,6 +71,23 @@ def race(entries: Sequence[Entry], play: Callable[[Entry, int], Episodes]) -> li
         half, size = math.ceil(len(left) / 2), 2 * size
         left, out = [entry for entry in left if entry in order[:half]], order[half:] + out
     return [_row(entry, played[entry]) for entry in left + out]
+
+
+def race_within(
+    constraints: Constraints, entries: Sequence[Entry], play: Play
+) -> list[dict[str, Any]]:
+    """Like `race`, but nobody leaves early, since the fittest tend to lie nearest to a limit.
+
+    Those that keep the constraints by a margin come first, as they will on other episodes too.
+    Then come those that keep them, from the safest, and then the others, from the nearest.
+    """
+    played = [[play(entry, number) for number in range(_PLAYS)] for entry in entries]
+    whole = [jax.tree.map(np.ravel, stacked(each)) for each in played]
+    violation, doubt = (
+        np.array([rows.violation(x, constraints, errors) for x in whole]) for errors in (0, _MARGIN)
+    )
+    order = best_first(merit(merit(np.array(list(map(_mean, played))), doubt), violation))
+    return [_row(entries[i], played[i]) | {"keeps_constraints": not violation[i]} for i in order]
 
 
 def _mean(played: Sequence[Episodes]) -> float:
@@ -80,11 +114,14 @@ class Finalists:
         self, job: Job, record: Recorder, generation: int, before_ending: int, parent: Run | None
     ) -> None:
         self._job, self._record, self._choice = job, record, job.plan.champion
-        self._leaders: dict[Entry, float] = {}
+        self._leaders: dict[Entry, Score] = {}
+        self._front = Front(job.config)
         self._scaled: Values = {}  # in the latest generation, whose factors depend on its attempt
         if generation:
             run = parent or load_run(job.path)
-            self._leaders = {k: x for k, x in leaders(run).items() if k.generation <= generation}
+            scores = leading_scores(run).items()
+            self._leaders = {entry: x for entry, x in scores if entry.generation <= generation}
+            self._front = Front(job.config, contenders(run, generation))
             latest = run.members[run.members["generation"] == generation]
             recorded = [name for name in job.plan.scaled if layout.HP + name in latest]
             self._scaled = {name: latest[layout.HP + name].to_numpy() for name in recorded}
@@ -98,18 +135,20 @@ class Finalists:
         count = self._choice.finalists
         # One more, since the newest is no earlier one if the run ends now. So the strongest is
         # always there, to stand in for the champion until the run has one.
-        return strongest(so_far, count - min(math.ceil(count / 2), self._job.fewest_members) + 1)
+        earlier = count - min(math.ceil(count / 2), self._job.fewest_members)
+        return strongest(merits(so_far), earlier + 1)
 
-    def consider(self, state: State, progress: Progress, hp: Values) -> None:
-        """Keeps the generation's fittest, if it may still be needed, in place of a weaker one."""
+    def consider(self, state: State, progress: Progress, hp: Values, members: rows.Columns) -> None:
+        """Keeps the generation's fittest and its undominated, in place of those they outdo."""
         self._scaled = {name: hp[name] for name in self._job.plan.scaled}
         leader = _leader(progress)
-        self._leaders[leader] = _fitness(progress)[leader]
-        if self._choice.history:
-            self._keep(state, progress, leader)
-        elif leader in self.wanted():
-            self._keep(state, progress, leader)
-            self._record.keep_only([*self._checkpointed, *self.wanted()])
+        self._leaders[leader] = _scores(progress)[leader]
+        new = set(self._front.add(members))
+        new |= {leader} if self._choice.history or leader in self.wanted() else set()
+        for entry in sorted(new):
+            self._keep(state, progress, entry)
+        if new and not self._choice.history:
+            self._record.keep_only([*self._checkpointed, *self.wanted(), *self._front.after()])
 
     def note_checkpoint(self, before_ending: int) -> None:
         self._checkpointed = self._wanted_by_checkpoints(before_ending)
@@ -119,8 +158,9 @@ class Finalists:
         """A resume needs what is wanted now, and a longer run or a fork what was wanted then."""
         last = max((entry.generation for entry in self._leaders), default=0)
         lasting = endings.lasting_until(last, self._job.plan.checkpoint.keep_every)
-        times = [last] if self._choice.history else [last, before_ending, *lasting]
-        return [entry for generation in times for entry in self.wanted(generation)]
+        times = [last, before_ending, *lasting]
+        leaders = map(self.wanted, times[:1] if self._choice.history else times)
+        return [*itertools.chain(*leaders, *map(self._front.after, times))]
 
     def champion(self, state: State, progress: Progress) -> tuple[dict[str, Any], dict[str, bytes]]:
         """Its entry in the summary, and the files of its policy."""
@@ -132,9 +172,10 @@ class Finalists:
             hp = description["hyperparameters"]
         else:
             weights, hp = self._policy(state, progress, winner.member)
-        fitness = (self._leaders | _fitness(progress))[winner]
+        fitness = (self._leaders | _scores(progress))[winner].fitness
         when = Purpose.CHAMPION, progress.generation
-        score = rows.score(self._job.population.score(weights, self._job.plan.eval.episodes, *when))
+        unseen = self._job.population.score(weights, self._job.plan.eval.episodes, *when)
+        score = rows.score(unseen, self._job.plan.constraints)
         entry = {**winner._asdict(), "fitness": fitness, **score, "hyperparameters": hp}
         files = policy_files(weights, self._job.population.description, hp)
         return entry | ({"finalists": finalists} if finalists else {}), files
@@ -144,7 +185,7 @@ class Finalists:
         hosts.wait_for_all()  # for the first to have written what it keeps
         stored = entries_in(job.path) & set(self.wanted())
         earlier = {entry: self._leaders[entry] for entry in stored if entry.generation < generation}
-        entries = entrants(_fitness(progress), earlier, self._choice.finalists)
+        entries = entrants(merits(_scores(progress)), merits(earlier), self._choice.finalists)
         for entry in entries:
             if entry.generation == generation:
                 self._keep(state, progress, entry)
@@ -157,7 +198,8 @@ class Finalists:
                 weights(entry), job.plan.fitness_episodes, Purpose.RACE, number
             )
 
-        return race(entries, play)
+        constraints = job.plan.constraints
+        return race_within(constraints, entries, play) if constraints else race(entries, play)
 
     def _keep(self, state: State, progress: Progress, entry: Entry) -> None:
         weights, hp = self._policy(state, progress, entry.member)
@@ -170,10 +212,12 @@ class Finalists:
         return self._job.population.policy(state, row, int(progress.policy_index[row])), hp
 
 
-def _fitness(progress: Progress) -> dict[Entry, float]:
+def _scores(progress: Progress) -> dict[Entry, Score]:
     entries = (Entry(progress.generation, member) for member in progress.ids.tolist())
-    return dict(zip(entries, progress.fitness.tolist(), strict=True))
+    violation = np.zeros(len(progress.ids)) if progress.violation is None else progress.violation
+    scores = map(Score, progress.fitness.tolist(), violation.tolist())
+    return dict(zip(entries, scores, strict=True))
 
 
 def _leader(progress: Progress) -> Entry:
-    return Entry(progress.generation, int(progress.ids[champion(progress.fitness)]))
+    return Entry(progress.generation, int(progress.ids[champion(progress.merit)]))

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
-from evosweep.core.goal import RETURN
+from evosweep.core.constraints import Constraints, Limit, excesses, violation_of
 from evosweep.core.learner import (
     ENV_STEPS,
     EPISODE_RETURN,
@@ -16,6 +17,7 @@ from evosweep.core.learner import (
     Episodes,
     Mean,
 )
+from evosweep.core.metrics import RETURN
 from evosweep.core.ranking import fitness_of, scores_of
 from evosweep.core.scheduler import NEW
 from evosweep.engine.population import Outcome, Progress
@@ -27,6 +29,17 @@ Columns = dict[str, Any]
 def fitness(outcome: Outcome) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return fitness_of(outcome.episodes, dtype=float)
+
+
+def violation(episodes: Episodes, constraints: Constraints, errors: float = 0) -> np.ndarray | None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return violation_of(constraints, _in_64_bits(episodes), errors)
+
+
+def _in_64_bits(episodes: Episodes) -> Episodes:
+    """So that a constraint is judged by the very means that are recorded."""
+    precise: Episodes = jax.tree.map(lambda x: np.asarray(x, float), episodes)
+    return precise
 
 
 def training_fitness(metrics: Mapping[str, Any], goal: str) -> np.ndarray | None:
@@ -58,6 +71,7 @@ def members(
         "parent": np.where(applied.parent == NEW, NEW, before.ids[applied.parent]),
         "hp_parent": np.where(applied.hp_parent == NEW, NEW, before.ids[applied.hp_parent]),
         "fitness": progress.fitness,
+        **({} if progress.violation is None else {layout.VIOLATION: progress.violation}),
         "return": _means(outcome.episodes.returns),
         "episode_length": np.ma.masked_all(size)
         if lengths is None
@@ -104,9 +118,11 @@ def candidates(played: Candidates, progress: Progress) -> Columns:
     }
 
 
-def score(episodes: Episodes) -> dict[str, Any]:
+def score(episodes: Episodes, constraints: Mapping[str, Limit] = {}) -> dict[str, Any]:
     """Means and standard errors of an evaluation. What is not defined or not finite is `None`."""
     returns, fitness = _estimate(episodes.returns), _estimate(scores_of(episodes))
+    with np.errstate(invalid="ignore", over="ignore"):
+        broken = [name for name, x in excesses(constraints, _in_64_bits(episodes)).items() if x > 0]
     return {
         "return_mean": returns[0],
         "return_stderr": returns[1],
@@ -117,6 +133,7 @@ def score(episodes: Episodes) -> dict[str, Any]:
         "fitness_mean": fitness[0],
         "fitness_stderr": fitness[1],
         "metrics": {name: _estimate(x)[0] for name, x in (episodes.metrics or {}).items()},
+        **({"broken_constraints": broken} if constraints else {}),
     }
 
 

@@ -234,10 +234,11 @@ def _fits(shape: tuple[int, ...], space: ArraySpace) -> bool:
 def _scalar_faults(step: Step) -> Iterator[str]:
     for name in ("reward", "terminated", "truncated"):
         value = getattr(step, name)
+        allowed = "one value, or an array of one axis" if name == "reward" else "one value"
         if not isinstance(value, jax.ShapeDtypeStruct):
-            yield f"step gives {name} as a {type(value).__name__}. It must be one value."
+            yield f"step gives {name} as a {type(value).__name__}. It must be {allowed}."
         elif value.size != 1:
-            yield f"step gives {name} with shape {value.shape}. It must be one value."
+            yield f"step gives {name} with shape {value.shape}. It must be {allowed}."
 
 
 def _info_faults(info: Any) -> Iterator[str]:

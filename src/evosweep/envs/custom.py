@@ -5,8 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import jax
+import numpy as np
+
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.metrics import objectives
+from evosweep.core.step import Step
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
 from evosweep.envs.brax import from_brax
@@ -107,6 +112,22 @@ def _classes(made: Any) -> set[tuple[str, str]]:
 
 
 def adapt(made: Any, config: Config) -> Env:
+    """The parts of a vector reward become metrics, and their sum the task's own reward."""
+    env = _as_env(made, config)
+
+    def step(key: jax.Array, state: Any, action: Any) -> Any:
+        result: Any = env.step(key, state, action)
+        match result:  # The contract names the fault in anything else.
+            case (after, Step(reward=jax.Array() | np.ndarray() as parts, info=Mapping()) as whole):
+                if parts.ndim == 1 and parts.size > 1:
+                    info = {**whole.info, **objectives(parts)}
+                    return after, whole._replace(reward=parts.sum(), info=info)
+        return result
+
+    return dataclasses.replace(env, step=step)
+
+
+def _as_env(made: Any, config: Config) -> Env:
     if isinstance(made, Env):
         if config.max_steps:
             return dataclasses.replace(made, max_steps=config.max_steps, open_ended=False)

@@ -85,7 +85,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         is_updated = (updates > 0) & (jnp.arange(config.candidates) >= first_updated)
 
         played = evolution.play(play_key, candidates, state.observations, hp)
-        told = evolver.tell(tell_key, asked, Scored(candidates, played.fitness), hp)
+        told = evolver.tell(tell_key, asked, Scored(candidates, played.merit), hp)
         buffer = off_policy.store(buffer, played.steps, played.usable)
         observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         metrics = {
@@ -98,7 +98,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             "updates": Sum(updates),
             "buffer_size": Max(buffer.size),
         }
-        fittest = updated[best(played.fitness[first_updated:])]
+        fittest = updated[best(played.merit[first_updated:])]
         collected = played.lengths.sum(dtype=jnp.int32)
         return State(told, critic, observations, fittest, collected), buffer, metrics
 

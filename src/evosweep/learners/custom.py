@@ -16,6 +16,7 @@ from pydantic import PrivateAttr
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.goal import WEIGHT, Goal
 from evosweep.core.learner import (
     ENV_STEPS,
     Episodes,
@@ -28,12 +29,15 @@ from evosweep.core.learner import (
     Sum,
     policies,
 )
+from evosweep.core.nested import flatten, unflatten
+from evosweep.core.scores import as_episodes
 from evosweep.core.settings import Hyperparameter
 from evosweep.core.variation import LEVEL, PARAMETER
 from evosweep.learners import LearnerConfig
 from evosweep.plugins.factory import Factory
 from evosweep.rl.frames import framed
 
+_GROUPS = [x.removesuffix(".") for x in (WEIGHT, PARAMETER, LEVEL)]  # that the engine has itself
 _KEPT_IN_STATE = (
     "A copy of that state would go on with its parent's values. Make the optimizer inside step, as "
     "in optax.adam(hp['lr']).update(gradients, optimizer_state), and keep only arrays in the state."
@@ -80,6 +84,17 @@ def build(config: Config, env: Env | None, split: Split) -> Learner:
         return state, metrics
 
     return dataclasses.replace(learner, init=init, step=step)
+
+
+def scored_for(goal: Goal, learner: Learner) -> Learner:
+    """The learner whose `score` gives the run's fitness. A name that it lacks is refused."""
+
+    def score(key: jax.Array, parameters: Parameters, episodes: int) -> Episodes:
+        return as_episodes(learner.score(key, parameters, episodes), goal)
+
+    key, _ = _abstract_key_and_hp(learner)
+    jax.eval_shape(lambda key, policy: score(key, policy, 3), key, abstract_policy(learner))
+    return dataclasses.replace(learner, score=score)
 
 
 def check_used(learner: Learner, varied: Collection[str], changing: Collection[str]) -> None:
@@ -146,24 +161,46 @@ def _made(config: Config, env: Env | None) -> Learner:
         json.dumps(dict(learner.description), allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"learner.factory: the description is not JSON: {error}.") from None
-    return learner
+    if not isinstance(learner.hyperparameters, Mapping):
+        raise InputError("learner.factory: hyperparameters must map names to default values.")
+    return _with_dotted_names(learner)
 
 
-def check_name(name: Any) -> None:
-    """A hyperparameter is fixed as `learner.<name>`, beside the section's own keys."""
-    taken = (*Config.model_fields, "default_space")
-    if not str(name).isidentifier() or name in taken:
-        raise InputError(
-            f"learner.factory: {name!r} cannot name a hyperparameter. Use a Python name other "
-            f"than {', '.join(taken)}."
-        )
+def _with_dotted_names(learner: Learner) -> Learner:
+    """The engine knows `optimizer.lr`, and the learner gets it as `hp["optimizer"]["lr"]`."""
+    defaults = dotted_defaults(learner.hyperparameters)
+    if defaults.keys() == learner.hyperparameters.keys():
+        return learner
+
+    def nested(hp: HyperValues) -> dict[str, Any]:
+        return unflatten({name: hp[name] for name in defaults})
+
+    return dataclasses.replace(
+        learner,
+        hyperparameters=defaults,
+        init=lambda key, hp: learner.init(key, nested(hp)),
+        step=lambda key, state, hp: learner.step(key, state, nested(hp)),
+    )
+
+
+def dotted_defaults(defaults: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Checks the names. One is fixed as `learner.<name>`, beside the section's own keys."""
+    flat: dict[str, Any] = {}
+    for name, value in defaults.items():
+        is_group = isinstance(value, Mapping) and bool(value)
+        taken = [*Config.model_fields, "default_space", *(_GROUPS if is_group else ())]
+        if not str(name).isidentifier() or (name in taken and not prefix):
+            raise InputError(
+                f"learner.factory: {name!r} cannot name a hyperparameter. Use a Python name other "
+                f"than {', '.join(taken)}."
+            )
+        key = f"{prefix}{name}"
+        flat |= dotted_defaults(value, f"{key}.") if is_group else {key: value}
+    return flat
 
 
 def _defaults(learner: Learner) -> dict[str, float]:
-    if not isinstance(learner.hyperparameters, Mapping):
-        raise InputError("learner.factory: hyperparameters must map names to default values.")
     for name, value in learner.hyperparameters.items():
-        check_name(name)
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
             raise InputError(
                 f"learner.factory: the default of {name} must be a finite number, not {value!r}."
@@ -194,8 +231,12 @@ def _check_protocol(learner: Learner) -> None:
     parameters = abstract_policy(learner)
     scores = jax.eval_shape(lambda key, policy: learner.score(key, policy, 3), key, parameters)
     returns = scores.returns if isinstance(scores, Episodes) else scores
-    if getattr(returns, "shape", None) != (3,):
-        raise InputError("learner.factory: score must return an array with a number per episode.")
+    arrays = flatten(returns).values() if isinstance(returns, Mapping) else [returns]
+    if {getattr(x, "shape", None) for x in arrays} != {(3,)}:
+        raise InputError(
+            "learner.factory: score must return an array with a number per episode, or a "
+            "dictionary of such arrays."
+        )
 
 
 def _only_arrays(state: State) -> State:

@@ -72,8 +72,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         asked, candidates, origins = evolver.ask(ask_key, state.evolver, hp)
         own = ravel(state.agent.actor.weights)
         played = play(play_key, state, candidates, own, hp, active)
-        scored = Scored(candidates, played.fitness[:count])
-        injected = Scored(own, played.fitness[count])
+        scored = Scored(candidates, played.merit[:count])
+        injected = Scored(own, played.merit[count])
         told, outcome = tell(tell_key, asked, scored, injected, hp, due)
 
         buffer = off_policy.store(buffer, played.steps, played.usable)

@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from evosweep.core.axes import Split
+from evosweep.core.constraints import violation_of
 from evosweep.core.learner import (
     CANDIDATES,
     ENV_STEPS,
@@ -28,7 +29,7 @@ from evosweep.core.learner import (
     void_unless_finite,
 )
 from evosweep.core.plan import EpisodeCount
-from evosweep.core.ranking import best, fitness_of
+from evosweep.core.ranking import best, fitness_of, merit
 from evosweep.core.settings import Fraction, Hyperparameter
 from evosweep.core.trees import ravel, select, unravel
 from evosweep.evolvers import Evolver, EvolverConfig, Scored, origin
@@ -101,10 +102,10 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             candidates = jnp.concatenate([candidates, scouts])
             origins = jnp.concatenate([origins, origin("scout", config.scouts)])
         played = evolution.play(play_key, candidates, state.observations, hp)
-        told = evolver.tell(tell_key, asked, Scored(candidates[:near], played.fitness[:near]), hp)
+        told = evolver.tell(tell_key, asked, Scored(candidates[:near], played.merit[:near]), hp)
         after = state._replace(evolver=told)
         if config.scouts:
-            after = follow_scouts(after, Scored(candidates, played.fitness))
+            after = follow_scouts(after, Scored(candidates, played.merit))
         observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         metrics = {
             **played.counts(),
@@ -173,6 +174,12 @@ class Played(NamedTuple):
     metrics: Mapping[str, jax.Array]  # [players, episodes]
     lengths: jax.Array  # [players, episodes]
     steps: rollout.Transition  # [players, episodes, recorded steps]
+    violation: jax.Array | None = None  # of the constraints, if there are any
+
+    @property
+    def merit(self) -> jax.Array:
+        """What they are selected on."""
+        return jnp.asarray(merit(self.fitness, self.violation))
 
     @property
     def real(self) -> jax.Array:
@@ -261,10 +268,11 @@ class Evolution:
             episodes, steps = jax.vmap(lambda key: rollout.record(key, task, act))(keys)
             episodes = void_unless_finite(flat, episodes)
             means = fitness_of(episodes), episodes.returns.mean()
-            return Played(*means, episodes.metrics or {}, jnp.asarray(episodes.lengths), steps)
+            lengths, violation = episodes.lengths, violation_of(task.constraints, episodes)
+            return Played(*means, episodes.metrics or {}, jnp.asarray(lengths), steps, violation)
 
         played: Played = self.split.map(play_one, players, explores)
-        scores, steps = played[:-1], played.steps
+        scores, steps = (*played[:4], played.violation), played.steps
         return played._replace(steps=steps._replace(reward=self.split.after(scores, steps.reward)))
 
     def variance_metrics(self, state: Any, hp: HyperValues) -> Metrics:

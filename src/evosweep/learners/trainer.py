@@ -49,7 +49,7 @@ class Config(Factory, LearnerConfig):
                 "learner.factory: the class needs an attribute hyperparameters, which maps names "
                 "to default values."
             )
-        return {name: _hyperparameter(name, value) for name, value in defaults.items()}
+        return {k: _hyperparameter(k, x) for k, x in custom.dotted_defaults(defaults).items()}
 
 
 def is_trainer(factory: Any) -> bool:
@@ -91,8 +91,7 @@ def _takes(made: Any, name: str, arguments: tuple[str, ...]) -> bool:
     return True
 
 
-def _hyperparameter(name: Any, default: Any) -> Hyperparameter:
-    custom.check_name(name)
+def _hyperparameter(name: str, default: Any) -> Hyperparameter:
     kinds = {bool: bool, str: str, numbers.Integral: int, numbers.Real: float}
     kind = next((kind for base, kind in kinds.items() if isinstance(default, base)), None)
     if kind is None or (kind is float and not math.isfinite(default)):

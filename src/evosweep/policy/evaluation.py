@@ -25,12 +25,14 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.goal import Actions, Goal
 from evosweep.core.keys import Purpose, derive, host_seed
-from evosweep.core.learner import Episodes, Learner, check_finished, play
+from evosweep.core.learner import Learner, check_finished, play
+from evosweep.core.nested import unflatten
 from evosweep.core.plan import Evaluation
 from evosweep.core.settings import section, validate, validate_fields
 from evosweep.core.trainer import Trainer
 from evosweep.engine import rows
 from evosweep.engine.devices import configure_jax
+from evosweep.engine.hosted.population import episodes_of
 from evosweep.engine.hosted.trainers import scores
 from evosweep.envs import custom as custom_env
 from evosweep.envs._task import scoring_task
@@ -45,8 +47,8 @@ from evosweep.policy.acting import as_tree
 from evosweep.policy.loaded import best_trainer, check_suits, load_actor, read_best
 from evosweep.record.files import replacing
 from evosweep.record.identity import Code
-from evosweep.record.policy import read_policy, read_trainer
-from evosweep.record.reader import Run, load_run
+from evosweep.record.policy import read_policy, read_trainer, run_holding
+from evosweep.record.reader import Run
 from evosweep.rl import rollout
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.task import Task
@@ -72,32 +74,33 @@ def evaluate(
     actions: Actions | None = None,
 ) -> dict[str, Any]:
     """Plays episodes that are new to the policy, whichever seed it was trained with."""
-    run = load_run(path)
+    run = run_holding(path)
     configure_jax(1)
     count = episodes or validate(Evaluation, run.config.get("eval"), "eval").episodes
+    goal = _goal_of(run, objects)
     score: Callable[..., Any]
     env: Env | None
     kind = section(run.config, "learner").get("kind")
     if kind not in ("custom", trainer.KIND):
-        actor, parameters = load_actor(run.path, trust)
+        actor, parameters = load_actor(path, trust)
         env = task = reopen_scoring_task(run, actor, trust, objects, params, actions)
         score = rollout.scorer(task, actor, Split())
     elif params or actions:
         asked = "params" if params else "actions"
         raise InputError(f"{asked}: a learner of your own is scored by its own `score`.")
     elif kind == trainer.KIND:
-        with best_trainer(run.path) as folder:
+        with best_trainer(path) as folder:
             champion = reopen_trainer(run, trust, objects, folder)
-            returns: Any = scores(champion, host_seed(seed, Purpose.USER), count)
-        return rows.score(Episodes(returns))
+            scored = scores(champion, host_seed(seed, Purpose.USER), count)
+        return rows.score(episodes_of(scored, goal), goal.constraints)
     else:
         learner, env = reopen_custom_learner(run, trust, objects)
-        score = partial(play, learner)
-        parameters = as_tree(abstract_policy(learner), read_best(run.path, read_policy)[1])
+        score = partial(play, custom_learner.scored_for(goal, learner))
+        parameters = as_tree(abstract_policy(learner), read_best(path, read_policy)[1])
     key = derive(seed, Purpose.USER)
     with using(env):
         played = jax.jit(score, static_argnums=2)(key, parameters, count)
-        return rows.score(check_finished(played))
+        return rows.score(check_finished(played), goal.constraints)
 
 
 def render(
@@ -110,7 +113,7 @@ def render(
     trust: bool = False,
     objects: Mapping[str, Any] = {},
 ) -> None:
-    run = load_run(path)
+    run = run_holding(path)
     actor, parameters = load_actor(path, trust)
     task = reopen_scoring_task(run, actor, trust, objects)
     if task.render is None:
@@ -211,10 +214,7 @@ def reopen_scoring_task(
     actions: Actions | None = None,
 ) -> Task:
     """The task that the run was scored on, with any of its params or its actions changed."""
-    stored = {key: run.config[key] for key in Goal.model_fields if key in run.config}
-    if "scoring" in stored:
-        stored["scoring"] = _section(run, "scoring", objects)
-    goal = validate(Goal, stored)
+    goal = _goal_of(run, objects)
     config, env = reopen_env(run, trust, objects)
     check_suits(actor, env)
     if "env" in objects and not callable(objects["env"]):  # a finished object takes no params
@@ -234,8 +234,7 @@ def reopen_custom_learner(
     config = _found(validate_fields(custom_learner.Config, given, "learner"), run, trust, objects)
     env = None
     if config.uses_env():
-        ranges = validate_fields(Goal, {"randomize": run.config["randomize"]}).randomize
-        env = varied(*reopen_env(run, trust, objects), ranges)
+        env = varied(*reopen_env(run, trust, objects), _goal_of(run, objects).randomize)
     config = config.pinned()
     return custom_learner.build(config, env, Split()), env
 
@@ -247,9 +246,14 @@ def reopen_trainer(
     saved, given = read_trainer(policy or run.path), _section(run, "learner", objects)
     recorded = validate_fields(trainer.Config, given, "learner")
     config = _found(recorded, run, trust, objects).resolved()
-    champion: Trainer = config.make(seed=saved.seed, hp=dict(saved.hp))
+    champion: Trainer = config.make(seed=saved.seed, hp=unflatten(saved.hp))
     champion.load(saved.folder)
     return champion
+
+
+def _goal_of(run: Run, objects: Mapping[str, Any]) -> Goal:
+    goal: Goal = validate_fields(Goal, run.config | {"scoring": _section(run, "scoring", objects)})
+    return goal
 
 
 def _section(run: Run, key: str, objects: Mapping[str, Any]) -> dict[str, Any]:

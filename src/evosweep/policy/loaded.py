@@ -21,7 +21,14 @@ from evosweep.engine.race import strongest
 from evosweep.plugins.trust import admit, admit_arguments
 from evosweep.policy.acting import ONLY_WEIGHTS, Policy, as_tree
 from evosweep.record import layout
-from evosweep.record.policy import DESCRIPTION, leaders, policy_folder, read_policy, read_trainer
+from evosweep.record.policy import (
+    DESCRIPTION,
+    leaders,
+    leading_scores,
+    policy_folder,
+    read_policy,
+    read_trainer,
+)
 from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.frames import framed
@@ -46,7 +53,7 @@ def load_policy(
     A run that has not finished gives its best policy so far, and a warning says which that is.
 
     Args:
-        path: The run's folder, or its `policy/` alone.
+        path: The run's folder, its `policy/` alone, or a folder that `Run.pareto` names.
         trust: Allows importing the flax module that the policy names, if it was trained with
             `learner.network`. Nothing else is ever imported.
         generation: Gives the fittest member of that generation.
@@ -167,9 +174,8 @@ def _best_so_far(run: Run) -> tuple[Path, str]:
     whole = {x: fitness[x] for x in fitness if (run.path / x.folder / DESCRIPTION).exists()}
     for entry in strongest(whole, 1):
         who = f"member {entry.member} of generation {entry.generation}"
-        return (
-            run.path / entry.folder,
-            f"its best policy so far, {who} (fitness {whole[entry]:.5g})",
-        )
+        score = leading_scores(run)[entry]
+        how = f"fitness {score.fitness:.5g}{', but it breaks a constraint' * (score.violation > 0)}"
+        return run.path / entry.folder, f"its best policy so far, {who} ({how})"
     advice = "Wait for its next generation." if run.status == "running" else "Resume it first."
     raise InputError(f"{run.path} has no policy yet: the run is {run.status}. {advice}")

@@ -16,6 +16,7 @@ import numpy as np
 from evosweep.core.plan import Plan, Standing, StopRules
 from evosweep.record import layout
 from evosweep.record.files import files_in, write_together
+from evosweep.record.front import entries_of
 from evosweep.record.policy import entries_in, finalists_of, leaders
 from evosweep.record.reader import Run, forked_at, load_run
 from evosweep.record.standings import standings
@@ -126,14 +127,15 @@ def earlier(folder: Path) -> list[Run]:
 
 
 def set_aside(source: Path, folder: Path) -> None:
-    """Copies a run into the `endings/` of `folder`, once, with only its strongest policies."""
+    """Copies a run into the `endings/` of `folder`, once, with only its best policies."""
     run, top = load_run(source), folder / layout.ENDINGS
     same_id = (x for x in earlier(folder) if x.manifest["run_id"] == run.manifest["run_id"])
     if _recorded(run) in map(_recorded, same_id):
         return
     fitness = leaders(run)
     fittest = sorted(entries_in(source) & fitness.keys(), key=lambda x: (fitness[x], x))[-1:]
-    entries = [*finalists_of(run.summary["champion"]), *fittest]
+    front = entries_in(source) & set(entries_of(run.pareto()))
+    entries = [*finalists_of(run.summary["champion"]), *fittest, *front]
     names = [name for name in _SET_ASIDE if (source / name).exists()]
     for policy in (layout.POLICY, *(entry.folder for entry in entries)):
         names += [f"{policy}/{name}" for name in files_in(source / policy)]

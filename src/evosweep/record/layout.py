@@ -26,6 +26,7 @@ GROWING_TABLES = (CANDIDATES, EVALUATIONS, TIMINGS, MEMBERS)
 HP = "hp."
 TRAIN = "train."
 METRIC = "metric."
+VIOLATION = "violation"  # of the constraints, if the run has any
 LEVEL = "curriculum."
 BLOCKS = "blocks"  # how many times `steps_per_generation` it trained, where that can differ
 REASON = "reason"  # why the population has changed, as the scheduler gave it

@@ -59,6 +59,8 @@ ADDED_KEYS: dict[str, Record] = {
         "anneal_env_steps": None,
         "anneal_seconds": None,
         "fitness": "return",
+        "constraints": {},
+        "pareto": "auto",
         "metrics": {},
         "reward": {},
         "randomize": {},

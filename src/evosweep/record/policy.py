@@ -16,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 from evosweep.core.errors import InputError
+from evosweep.core.ranking import merit
 from evosweep.core.settings import Count, validate
 from evosweep.record import layout
 from evosweep.record.arrays import digest_of, read_arrays
@@ -127,8 +128,19 @@ def keep_entries(run: Path, kept: Collection[Entry]) -> None:
         shutil.rmtree(run / entry.folder)
 
 
-def leaders(run: Run) -> dict[Entry, float]:
-    """The fittest member of each generation in which not all diverged, with its fitness.
+class Score(NamedTuple):
+    fitness: float
+    violation: float = 0.0
+
+
+def merits(scores: Mapping[Entry, Score]) -> dict[Entry, float]:
+    """Numbers that order just these. Without constraints, each is the fitness."""
+    fitness, violation = np.array(list(scores.values()), float).reshape(-1, 2).T
+    return dict(zip(scores, merit(fitness, violation).tolist(), strict=True))
+
+
+def leading_scores(run: Run) -> dict[Entry, Score]:
+    """The fittest member of each generation in which not all diverged.
 
     Generations before a fork that changed something have none.
     """
@@ -136,9 +148,22 @@ def leaders(run: Run) -> dict[Entry, float]:
         return {}
     from evosweep.record.standings import fittest_rows  # pandas, which acting does without
 
-    rows = fittest_rows(run.members)[["generation", "member", "fitness"]].itertuples(index=False)
+    rows = fittest_rows(run.members).filter(["generation", "member", "fitness", layout.VIOLATION])
     fresh = max(fresh_starts(run), default=0)
-    return {Entry(when, who): x for when, who, x in rows if math.isfinite(x) and when > fresh}
+    rows = rows[rows["generation"] > fresh].fillna({layout.VIOLATION: 0})
+    scores = {Entry(*row[:2]): Score(*row[2:]) for row in rows.itertuples(index=False)}
+    return {entry: score for entry, score in scores.items() if math.isfinite(score.fitness)}
+
+
+def leaders(run: Run) -> dict[Entry, float]:
+    """The same, with their `merits`."""
+    return merits(leading_scores(run))
+
+
+def run_holding(path: Path) -> Run:
+    """The run of a folder that is its own, or that of one of the policies which it has kept."""
+    is_kept = path.absolute().parent.name == layout.POLICIES and (path / DESCRIPTION).exists()
+    return load_run(path.absolute().parents[1] if is_kept else path)
 
 
 def finalists_of(champion: Mapping[str, Any] | None) -> list[Entry]:

@@ -85,6 +85,21 @@ class Run:
             return ancestry(members, chosen["member"], chosen["generation"])
         return ancestry(members, int(fittest_rows(members)["member"].iloc[-1]))
 
+    def pareto(self) -> pd.DataFrame:
+        """The policies that no other dominates in the metrics that compete, such as a reward's.
+
+        Returns:
+            Their rows of `members`, from the best in the first of those metrics down. The column
+                `policy` has the folder of each, for `load_policy` or `load_trainer`.
+
+        Examples:
+            >>> policies = [evosweep.load_policy(folder) for folder in run.pareto()["policy"]]
+        """
+        from evosweep.record.front import contenders, entries_of, front_of
+
+        front = front_of(self.config, contenders(self)).reset_index(drop=True)
+        return front.assign(policy=[str(self.path / entry.folder) for entry in entries_of(front)])
+
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Opens a run folder of any format so far, as one of today's."""

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from evosweep.core.plan import BUDGETS, MAX_GENERATIONS, Plan, Standing, StopRules, rule_met
-from evosweep.core.ranking import comparable
+from evosweep.core.ranking import comparable, merit, unless_violated
 from evosweep.record import layout
 from evosweep.record.reader import Run, forked_at, fresh_starts
 
@@ -35,10 +36,20 @@ def blocks_in(rows: pd.DataFrame) -> pd.Series:
     return counted[layout.BLOCKS].fillna(counted["turn"] + 1).fillna(1).astype(int)
 
 
+def merit_of(rows: pd.DataFrame) -> pd.Series:
+    """What ranks these rows: their fitness, unless they have diverged or break a constraint."""
+    return pd.Series(comparable(merit(*_fitness_and_violation(rows))), rows.index)
+
+
 def fittest_rows(members: pd.DataFrame) -> pd.DataFrame:
     """One for each generation."""
-    fitness = pd.Series(comparable(members["fitness"].to_numpy()), members.index)
-    return members.loc[fitness.groupby(members["generation"]).idxmax()]
+    return members.loc[merit_of(members).groupby(members["generation"]).idxmax()]
+
+
+def _fitness_and_violation(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+    # It is null in those runs of a fork's line that had no constraints.
+    violation = rows[layout.VIOLATION].fillna(0).to_numpy() if layout.VIOLATION in rows else None
+    return rows["fitness"].to_numpy(), violation
 
 
 # How a run stood after each generation
@@ -51,7 +62,7 @@ def standings(run: Run, last: int) -> Iterator[Standing]:
     if not last:
         return
     rows = run.members.drop_duplicates("generation")
-    fitness = fittest_rows(run.members)[["fitness"]].to_numpy()
+    fitness = unless_violated(*_fitness_and_violation(fittest_rows(run.members)))[:, None]
     env_steps, scoring, episodes = (
         rows[c].tolist() for c in ("env_steps", "scoring_steps", "episodes")
     )

@@ -23,6 +23,7 @@ from evosweep.record.files import (
     write_json,
     write_together,
 )
+from evosweep.record.front import contenders, entries_of, front_of
 from evosweep.record.identity import Code, provenance
 from evosweep.record.policy import Entry, entries_in, finalists_of, keep_entries, leaders
 from evosweep.record.reader import Run, champion_generation, load_run, read_table
@@ -194,7 +195,8 @@ class Recorder:
                 self._rows[name] = [rows] if len(rows) else []
 
     def _take_policies(self, parent: Run, generation: int) -> None:
-        for entry in entries_in(parent.path) & leaders(parent).keys():
+        front = entries_of(front_of(parent.config, contenders(parent, generation)))
+        for entry in entries_in(parent.path) & {*leaders(parent), *front}:
             if entry.generation <= generation:
                 files = read_tree(parent.path / entry.folder).items()
                 write_together({self.path / entry.folder / name: x for name, x in files})

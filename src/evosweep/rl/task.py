@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep.core.constraints import Constraints
 from evosweep.core.env import Box, Env
 from evosweep.core.errors import InputError
-from evosweep.core.goal import RETURN, TASK_WEIGHT, WEIGHT, Goal, Reduction, find_metric
+from evosweep.core.goal import TASK_WEIGHT, WEIGHT, Goal, Reduction
 from evosweep.core.learner import Episodes, HyperValues
+from evosweep.core.metrics import RETURN, find_metric
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
 from evosweep.core.trees import all_finite, widened
@@ -42,6 +44,7 @@ class Task(FramedEnv):
     Attributes:
         metrics: For each name in the info, how its steps make its value for an episode.
         fitness: `return` or one of those names, with a `-` before it if less is better.
+        constraints: The run's, which an evolver's candidates are held to as well.
         sampled: Whether the episodes that give a fitness are played with sampled actions.
         terms: The metrics in the training reward, by the hyperparameter that weighs each.
         scored_on: The task that members are scored on, if it is not this one.
@@ -50,6 +53,7 @@ class Task(FramedEnv):
 
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
     fitness: str = RETURN
+    constraints: Constraints = field(default_factory=dict)
     sampled: bool = False
     terms: Mapping[str, str] = field(default_factory=dict)
     scored_on: "Task | None" = None
@@ -143,7 +147,8 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
     return Task(
         **fields_of(replace(framed(env), reset=reset, step=step), FramedEnv),
         metrics={name: chosen.get(name, "sum") for name in info},
-        fitness=spelled_as_in(info, goal.fitness, "fitness"),
+        fitness=goal.fitness_among(info),
+        constraints=goal.constraints,
         sampled=goal.scoring.actions == "sampled",
         terms=terms,
         dtypes=_exact_dtypes(framed(env), *obs),
@@ -161,13 +166,6 @@ def _terms(weights: list[str], info: Mapping[str, Any]) -> dict[str, str]:
         for weight in weights
         if weight != TASK_WEIGHT
     }
-
-
-def spelled_as_in(info: Mapping[str, Any], fitness: str, key: str) -> str:
-    """The return or a metric, with any sign, as the task spells it. An error names the key."""
-    name = fitness.removeprefix("-")
-    sign = fitness.removesuffix(name)
-    return fitness if name == RETURN else sign + find_metric(name, info, key, RETURN)
 
 
 def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array], Any]:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from evosweep.core.ranking import best
-
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -21,7 +19,7 @@ class GenerationReport:
         env_steps: The environment steps of the whole run so far.
         members: That generation's rows of `Run.members`, one for each member.
         best: The row with the highest fitness of all generations so far, as a dictionary:
-            `generation`, `member`, `fitness`, `hp.lr` and so on.
+            `generation`, `member`, `fitness`, `hp.lr` and so on. Any constraints come first.
 
     Examples:
         >>> def good_enough(report: evosweep.GenerationReport) -> bool:
@@ -43,21 +41,23 @@ def reporting_to(
     Args:
         earlier: The rows of the generations that a resumed run already has.
     """
+    import pandas as pd
     import pyarrow as pa
 
-    leader = None if earlier.empty else _fittest(earlier)
+    from evosweep.record.standings import merit_of
+
+    def fittest_of(rows: pd.DataFrame) -> dict[Any, Any]:
+        return rows.iloc[[int(merit_of(rows).argmax())]].to_dict("records")[0]
+
+    leader = None if earlier.empty else fittest_of(earlier)
 
     def call(columns: Mapping[str, Any]) -> bool:
         nonlocal leader
         members = pa.table(dict(columns)).to_pandas()
-        fittest = _fittest(members)
-        if leader is None or fittest["fitness"] > leader["fitness"]:
+        fittest = fittest_of(members)
+        if leader is None or merit_of(pd.DataFrame([leader, fittest])).argmax():
             leader = fittest
         where = fittest["generation"], fittest["env_steps"]
         return bool(callback(GenerationReport(*where, members, dict(leader))))
 
     return call
-
-
-def _fittest(rows: pd.DataFrame) -> dict[Any, Any]:
-    return rows.iloc[[best(rows["fitness"].to_numpy())]].to_dict("records")[0]

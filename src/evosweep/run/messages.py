@@ -17,9 +17,11 @@ import rich.progress
 
 from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
+from evosweep.core.constraints import NONE_KEPT, verdict
 from evosweep.core.errors import count
-from evosweep.core.goal import RETURN
+from evosweep.core.metrics import RETURN
 from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing
+from evosweep.core.ranking import best
 from evosweep.engine.checkpoint import Start
 from evosweep.engine.devices import idle_cores
 from evosweep.engine.hosted.team import Placement
@@ -162,6 +164,7 @@ def ending(run: Run, places: Mapping[str, str]) -> str:
     facts = {
         "stopped by": {BY_GENERATIONS: "", BY_CALLBACK: _CALLBACK}.get(stopped_by, stopped_by),
         "champion": f"{who}, {result(champion, run.config)} unseen episodes",
+        "constraints": verdict(run.config, champion),
         "metrics": means(champion["metrics"]),
         "trained with": means(champion["hyperparameters"]),
         "record": str(run.path),
@@ -170,6 +173,7 @@ def ending(run: Run, places: Mapping[str, str]) -> str:
     }
     length = count(summary["generations"], "generation")
     heading = f"Finished {length}, {summary['env_steps']:,} environment steps."
+    heading += f" {NONE_KEPT}" if champion.get("broken_constraints") else ""
     return "\n".join([heading, *(f"  {name:<13}{text}" for name, text in facts.items() if text)])
 
 
@@ -324,9 +328,10 @@ class _Describer:
         self.last = None if left is None else now.generation + left
 
         fitness = progress.fitness[np.isfinite(progress.fitness)]
-        text = (
-            f"best {fitness.max():.5g}  mean {fitness.mean():.5g}" if fitness.size else "diverged"
-        )
+        leading = progress.fitness[best(progress.merit)]
+        text = f"best {leading:.5g}  mean {fitness.mean():.5g}" if fitness.size else "diverged"
+        if progress.violation is not None:
+            text += f"  {(progress.violation == 0).sum()}/{len(progress.ids)} keep the constraints"
         if seconds:
             text += f"  {steps / seconds:,.0f} steps/s"
         if seconds and left is not None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evosweep.core.constraints import account
 from evosweep.core.errors import InputError, count
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run, newest_record
@@ -42,7 +43,10 @@ def run_row(path: Path) -> Row:
         killed = status != run.summary["status"]
         # While a run is being continued, its summary holds the champion of fewer generations.
         champion = (status == "finished" and run.summary["champion"]) or {}
-        return blank_row(path, status, "killed" if killed else run.summary.get("reason")) | {
+        reason = "killed" if killed else run.summary.get("reason")
+        if champion.get("broken_constraints"):
+            reason = f"the champion breaks a constraint: {account(run.config, champion)}"
+        return blank_row(path, status, reason) | {
             "generations": run.summary["generations"],
             "generations_wanted": run.config["generations"],
             "env_steps": run.summary["env_steps"],
@@ -143,10 +147,12 @@ def _outlook(run: Run, row: Row) -> Row:
 
 def _leader(members: Any) -> Row:
     """Of equals, the later one has trained for longer."""
+    from evosweep.record.standings import merit_of
+
     sound = members[members["fitness"].abs() < math.inf]
     if sound.empty:
         return {}
-    fittest = sound[sound["fitness"] == sound["fitness"].max()]
+    fittest = sound[merit_of(sound).rank(ascending=False, method="min") == 1]
     best = fittest.loc[fittest["generation"].idxmax()]
     leader = {name: int(best[name]) for name in ("member", "generation")}
     return {"best_fitness": float(best["fitness"]), "leader": leader}

@@ -21,7 +21,7 @@ from evosweep.core.scheduler import follows_budget
 from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax
-from evosweep.engine.hosted.check import check
+from evosweep.engine.hosted.check import check, check_names
 from evosweep.engine.hosted.population import HostedPopulation
 from evosweep.engine.hosted.team import Placement, Team, place
 from evosweep.engine.job import Job
@@ -167,6 +167,7 @@ def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) ->
         varied = [*config.space, *config.scaled]
         keeps_values = config.scheduler.name in ("random", "replay")  # or replays checked ones
         custom.check_used(learner, varied, config.scaled if keeps_values else varied)
+        return custom.scored_for(config, learner)
     return learner
 
 
@@ -191,6 +192,9 @@ def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
     defaults = learner.defaults() | resolved.constants
 
     def checked() -> bool:
-        return config.trainer.check and check(team, config, config.space, defaults)
+        if config.trainer.check:
+            return check(team, config, config, config.space, defaults)
+        check_names(team, config, config.space, defaults)
+        return False
 
-    return HostedPopulation(team, config, checked, first), placement
+    return HostedPopulation(team, config, config, checked, first), placement

@@ -194,7 +194,8 @@ def _score_again(job: Job, run: Run) -> dict[str, str]:
     when = Purpose.CHAMPION, run.summary["generations"]
     episodes = job.population.score(weights, job.plan.eval.episodes, *when)
     origin = job.layout.describe(), job.numerics(), job.code, job.comparison.differences
-    _by_first(record_new_score, run, job.config, rows.score(episodes), *origin)
+    score = rows.score(episodes, job.plan.constraints)
+    _by_first(record_new_score, run, job.config, score, *origin)
     if not hosts.is_first():
         return {}
     logger.info(

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from evosweep.core.ranking import best_first
-from evosweep.core.scheduler import Decision, Scheduler, SchedulerState, draw_uniformly
+from evosweep.core.scheduler import VIOLATION, Decision, Scheduler, SchedulerState, draw_uniformly
 from evosweep.core.settings import Fraction, Number
 from evosweep.core.space import Space
 from evosweep.schedulers import SchedulerConfig
@@ -42,6 +42,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         scores: np.ndarray,
         generation: int,
     ) -> tuple[SchedulerState, Decision]:
+        violation = state.get(VIOLATION, np.zeros(population))
         state, decision = _observe(rng, state, points, scores, generation)
         fitness, noise = state["last"], _noise(state, scores)
         finite = np.isfinite(fitness)
@@ -52,6 +53,7 @@ def build(config: Config, space: Space, population: int) -> Scheduler:
         learned = leaders[fitness[leaders] - state["untrained"] > config.gain * noise]
         parents = rng.choice(learned if len(learned) else leaders, population)
         behind = (fitness[parents] - fitness > config.gap * noise) & (len(learned) > 0)
+        behind |= violation > violation[parents]  # which is no matter of fitness, or of its noise
         heirs = np.flatnonzero(behind & ~protected | ~finite)
 
         moved = _reflect(rng.normal(points[parents[heirs]], config.step))
@@ -79,7 +81,9 @@ def _observe(
     known = np.isfinite(changes)
     if known.sum() > 1:
         variance = np.nanmean([variance, changes[known].var(ddof=1)])
-    untrained = np.nanmedian(fitness) if np.isnan(state["untrained"]) else state["untrained"]
+    untrained = float(state["untrained"])
+    if np.isnan(untrained):  # Keeping a constraint is a gain too, whatever fitness it costs.
+        untrained = -np.inf if np.median(state.get(VIOLATION, 0)) > 0 else np.nanmedian(fitness)
     state = {"last": fitness, "variance": np.array(variance), "untrained": np.array(untrained)}
     return state, Decision.unchanged(points)
 

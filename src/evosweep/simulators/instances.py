@@ -12,6 +12,7 @@ import psutil
 
 from evosweep.core.env import MASK, Box, MultiBinary, declared_limits
 from evosweep.core.errors import InputError
+from evosweep.core.metrics import objectives
 from evosweep.core.nested import flatten
 from evosweep.core.variation import Parameters
 from evosweep.plugins.modules import naming_extras
@@ -93,6 +94,8 @@ class GymnasiumInstances:
         self.seconds += time.perf_counter() - started
         if not isinstance(results[0], tuple | list) or len(results[0]) != 5:
             raise InputError("env: step must return obs, reward, terminated, truncated, info.")
+        if not isinstance(results[0][1], _NUMBERS):
+            results = list(map(_with_one_reward, results))
         obs, infos = [result[0] for result in results], [result[4] for result in results]
         outcome = _outcome([result[1:4] for result in results])
         return Stepped(self._observations(indices, obs, infos), outcome, _metrics(infos))
@@ -155,6 +158,14 @@ def _reset(instance: Instance, seed: int, values: Parameters) -> tuple[Any, Any]
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("env: reset must return obs, info.")
     return result
+
+
+def _with_one_reward(result: Sequence[Any]) -> Sequence[Any]:
+    """The parts of a vector, as in MO-Gymnasium, become metrics, and their sum the reward."""
+    parts = np.asarray(result[1])
+    if parts.ndim != 1 or parts.size < 2 or parts.dtype.kind not in "biuf":
+        return result
+    return result[0], parts.sum(), *result[2:4], {**result[4], **objectives(parts)}
 
 
 def _outcome(each: Sequence[Sequence[Any]]) -> np.ndarray:

@@ -233,7 +233,8 @@ def _row(job: Checked, reason: str | None) -> overview.Row:
 
 
 def _has_score(row: overview.Row) -> bool:
-    return row["status"] == "finished" and row["fitness_mean"] is not None
+    """A finished run has a reason only if its champion breaks a constraint."""
+    return row["status"] == "finished" and row["fitness_mean"] is not None and not row["reason"]
 
 
 def _score(row: overview.Row) -> str:
@@ -247,7 +248,7 @@ def _as_result(trial: Checked | InputError) -> JobReturn:
     row = _row(trial, None) if isinstance(trial, Checked) else None
     if row and _has_score(row):
         return JobReturn(status=JobStatus.COMPLETED, _return_value=row["fitness_mean"])
-    error = RunError(f"{row['path']} has no champion with a finite fitness") if row else trial
+    error = RunError(f"{row['path']} has no champion whose fitness counts") if row else trial
     overrides = trial.job.overrides if isinstance(trial, Checked) else None
     return JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)
 

@@ -114,12 +114,11 @@ def _metrics(
     timings: pd.DataFrame,
 ) -> pd.DataFrame:
     """One row per generation, with NaN where there is nothing to log."""
-    training = [
-        column for column in members.columns if column.startswith((layout.TRAIN, layout.LEVEL))
-    ]
+    prefixes = layout.TRAIN, layout.LEVEL, layout.VIOLATION
+    others = [column for column in members.columns if column.startswith(prefixes)]
     diverged = _finite(members["fitness"]).isna().groupby(level=0).sum()
     members = _defaulting(members, {"return": "fitness"})
-    columns = [*_SCORES, *task_scores(members), *training, *hyperparameters]
+    columns = [*_SCORES, *task_scores(members), *others, *hyperparameters]
     parts = [
         _statistics(members[columns].rename(columns=_key)),
         diverged.to_frame("fitness/diverged"),

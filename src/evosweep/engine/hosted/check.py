@@ -4,6 +4,7 @@ A trial trains a new instance briefly, and notes all that can be seen of it. Onl
 same when a trial is repeated counts as evidence, so a clock among the metrics accuses nobody.
 """
 
+import contextlib
 import logging
 import shutil
 import uuid
@@ -14,10 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evosweep.core.errors import InputError
+from evosweep.core.goal import Goal
 from evosweep.core.plan import Plan
 from evosweep.core.space import Choices, Dimension, Labels, Space
-from evosweep.engine.hosted.population import digests
+from evosweep.engine.hosted.population import digests, episodes_of
 from evosweep.engine.hosted.team import Host, Origin, Team
+from evosweep.engine.hosted.trainers import Scores
 from evosweep.workers import Failure
 
 logger = logging.getLogger(__name__)
@@ -52,17 +55,34 @@ def trial(team: Team, hp: Hp) -> Seen:
     return {what: first[what] for what in sorted(steady)} if _SCORE in steady else {}
 
 
-def check(team: Team, plan: Plan, space: Space, defaults: Hp) -> bool:
+def check_names(team: Team, goal: Goal, space: Space, defaults: Hp) -> None:
+    """The least of `check`: refuses a goal that names metrics which `score` does not give."""
+    if goal.named == Goal().named:
+        return
+
+    def score(host: Host) -> Scores:
+        hp = _usual(space, defaults)
+        host.make(_TRIAL, Origin(_INIT_SEED, hp))
+        host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+        scores = host.score(_TRIAL, _SCORE_SEED, 2)
+        host.drop(_TRIAL)
+        return scores
+
+    with contextlib.suppress(Failure):  # with other values it may work
+        episodes_of(team.share_out([score])[0], goal)
+
+
+def check(team: Team, plan: Plan, goal: Goal, space: Space, defaults: Hp) -> bool:
     """Whether saving, loading and training on were seen to repeat. A mistake is an `InputError`.
 
     Args:
         defaults: The value of each hyperparameter that is fixed, and the default of each other.
     """
-    hp = {**defaults, **{name: _nearest(dim, defaults[name]) for name, dim in space.items()}}
+    hp = _usual(space, defaults)
     tried = {x: [hp[x], hp[x] * (1 + plan.anneal.get(x, 0)) / 2] for x in plan.scaled}
     tried |= {name: _ends(dimension) for name, dimension in space.items()}
     labels = [name for name, dimension in space.items() if isinstance(dimension, Labels)]
-    trials = _Trials(team, plan)
+    trials = _Trials(team, plan, goal)
     try:
         usual, again = team.share_out([partial(trials.run, hp, {}, trials.few_steps)] * 2)
         repeats = _judge_load(usual, again)
@@ -87,8 +107,9 @@ class _Pair(NamedTuple):
 
 
 class _Trials:
-    def __init__(self, team: Team, plan: Plan) -> None:
-        self._team, self._plan, self.folder = team, plan, team.scratch / "trials"
+    def __init__(self, team: Team, plan: Plan, goal: Goal) -> None:
+        self._team, self._plan, self._goal = team, plan, goal
+        self.folder = team.scratch / "trials"
         self.few_steps = min(_FEW_STEPS, plan.steps_per_generation)
 
     def suspects(
@@ -165,7 +186,9 @@ class _Trials:
         return seen | _named(metrics) | {_FILES: self._files(host)}
 
     def _score(self, host: Host) -> str:
-        return repr(host.score(_TRIAL, _SCORE_SEED, self._plan.fitness_episodes))
+        scores = host.score(_TRIAL, _SCORE_SEED, self._plan.fitness_episodes)
+        episodes_of(scores, self._goal)  # which refuses a name that they lack
+        return repr(scores)
 
     def _files(self, host: Host) -> str:
         host.save(_TRIAL, folder := self.folder / uuid.uuid4().hex)
@@ -230,6 +253,10 @@ def _named(metrics: Mapping[str, float]) -> Seen:
 
 def _same(one: Seen, other: Seen) -> set[str]:
     return {what for what, _ in one.items() & other.items()}
+
+
+def _usual(space: Space, defaults: Hp) -> Hp:
+    return {**defaults, **{name: _nearest(dim, defaults[name]) for name, dim in space.items()}}
 
 
 def _nearest(dimension: Dimension, default: Any) -> Any:

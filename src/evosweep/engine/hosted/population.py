@@ -18,12 +18,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evosweep.core.errors import InputError, RunError
+from evosweep.core.goal import Goal
 from evosweep.core.keys import Purpose, host_seed
 from evosweep.core.learner import ENV_STEPS, Episodes, Mean, Metric, Sum
 from evosweep.core.plan import Plan
-from evosweep.core.ranking import best_first
+from evosweep.core.ranking import best_first, scores_of
 from evosweep.core.scheduler import NEW
+from evosweep.core.scores import as_episodes, stacked
 from evosweep.engine.hosted.team import Host, Origin, Team
+from evosweep.engine.hosted.trainers import Scores
 from evosweep.engine.population import DamagedCheckpoint, Misfit, Outcome, Progress, Values
 from evosweep.record.files import files_in, write_bytes
 from evosweep.record.policy import SavedTrainer
@@ -128,7 +131,7 @@ class _Trained(NamedTuple):
     """What became of one member in one generation."""
 
     member: Member | None = None
-    scores: Sequence[float] | None = None
+    scores: Episodes | None = None
     metrics: Mapping[str, float] = {}
     failure: str | None = None
 
@@ -145,10 +148,11 @@ class HostedPopulation:
         self,
         team: Team,
         plan: Plan,
+        goal: Goal,
         check: Callable[[], bool],
         start_from: SavedTrainer | None = None,
     ) -> None:
-        self.team, self.plan, self._start_from = team, plan, start_from
+        self.team, self.plan, self._goal, self._start_from = team, plan, goal, start_from
         self._check = cache(check)
 
     def check(self) -> None:
@@ -209,25 +213,24 @@ class HostedPopulation:
     def score(self, weights: SavedTrainer, episodes: int, purpose: Purpose, index: int) -> Episodes:
         seed = host_seed(self.plan.seed, purpose, index)
 
-        def score_apart(host: Host) -> list[float]:
+        def score_apart(host: Host) -> Episodes:
             host.make(_APART, Origin(weights.seed, weights.hp), weights.folder)
             scores = host.score(_APART, seed, episodes)
             host.drop(_APART)
-            return scores
+            return episodes_of(scores, self._goal)
 
         try:
-            [scores] = self.team.share_out([score_apart])
+            return self.team.share_out([score_apart])[0]
         except (Failure, InputError) as failure:
             if purpose is Purpose.CHAMPION:
                 raise RunError(f"the champion could not be loaded and scored.\n{failure}") from None
             logger.warning("A member could not be loaded and scored.\n%s", failure)
-            scores = [np.nan] * episodes
-        return _episodes(scores)
+            return _failed(episodes)
 
     def save(self, folder: Path, state: Members, progress: Mapping[str, Any]) -> None:
         """Of those who have heirs or may be finalists. Their files move, and `state` follows."""
         reached = Progress.from_json(dict(progress))
-        fittest = best_first(reached.fitness)[: self.plan.champion.finalists]
+        fittest = best_first(reached.merit)[: self.plan.champion.finalists]
         needed = {*reached.decision.parent.tolist(), *fittest.tolist()}
         members = [member if number in needed else None for number, member in enumerate(state)]
         state[:] = save_members(folder, members, progress, self.team.scratch)
@@ -298,7 +301,7 @@ class HostedPopulation:
             metrics = [host.train(number, seed, hp, plan.steps_per_generation) for seed in seeds]
             # One seed for all, so that members are compared on the same episodes.
             seed = host_seed(plan.seed, Purpose.FITNESS, generation)
-            scores = host.score(number, seed, plan.fitness_episodes)
+            scores = episodes_of(host.score(number, seed, plan.fitness_episodes), self._goal)
             host.save(number, saved)
         except (Failure, InputError) as failure:
             return _Trained(failure=str(failure))
@@ -315,21 +318,27 @@ def _values_of(hp: Values, member: int) -> dict[str, Any]:
     return {name: values[member].item() for name, values in hp.items()}
 
 
-def _unless_finite(scores: Sequence[float]) -> str | None:
-    wrong = np.asarray(scores)[~np.isfinite(scores)]
+def _unless_finite(episodes: Episodes) -> str | None:
+    scores = scores_of(episodes)
+    wrong = scores[~np.isfinite(scores)]
     return f"score returned {wrong[0]}" if len(wrong) else None
 
 
-def _episodes(scores: Any) -> Episodes:
-    returns: Any = np.array(scores, float)
+def episodes_of(scores: Scores, goal: Goal) -> Episodes:
+    if isinstance(scores, dict):
+        return as_episodes({name: np.array(x, float) for name, x in scores.items()}, goal)
+    return as_episodes(np.array(scores, float), goal)
+
+
+def _failed(episodes: int) -> Episodes:
+    returns: Any = np.full(episodes, np.nan)
     return Episodes(returns)
 
 
 def _outcome(results: Sequence[_Trained], episodes: int) -> Outcome:
-    scores = [result.scores or [np.nan] * episodes for result in results]
     names = dict.fromkeys(name for result in results for name in result.metrics)
     return Outcome(
-        episodes=_episodes(scores),
+        episodes=stacked([result.scores or _failed(episodes) for result in results]),
         policy_index=np.zeros(len(results), int),
         scoring_steps=None,
         metrics={name: _metric(name, results) for name in names},

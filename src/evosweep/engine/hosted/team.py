@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from evosweep.core.errors import RunError
 from evosweep.engine import gpus
-from evosweep.engine.hosted.trainers import Trainers, full_disk
+from evosweep.engine.hosted.trainers import Scores, Trainers, full_disk
 from evosweep.plugins.shipping import Parcel
 from evosweep.record.files import read_tree, write_tree
 from evosweep.workers import Failure, Make, Worker
@@ -101,8 +101,9 @@ class Host:
     def unread(self, name: Hashable, seed: int, hp: Mapping[str, Any], steps: int) -> set[str]:
         return set(self._call("unread", name, seed, hp, steps))
 
-    def score(self, name: Hashable, seed: int, episodes: int) -> list[float]:
-        return list(self._call("score", name, seed, episodes))
+    def score(self, name: Hashable, seed: int, episodes: int) -> Scores:
+        scores: Scores = self._call("score", name, seed, episodes)
+        return scores
 
     def save(self, name: Hashable, folder: Path) -> None:
         try:

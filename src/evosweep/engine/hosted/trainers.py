@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from evosweep.core.errors import InputError, RunError
+from evosweep.core.nested import flatten, unflatten
 from evosweep.core.trainer import Trainer
 from evosweep.plugins.shipping import Parcel, unpack
 from evosweep.record.files import read_tree, write_tree
 
 Files = Mapping[str, bytes]
 """A saved folder on its way between machines."""
+
+Scores = list[float] | dict[str, list[float]]
+"""A number for each episode, or several by name."""
 
 
 class Trainers:
@@ -27,7 +31,7 @@ class Trainers:
         self, name: Hashable, seed: int, hp: Mapping[str, Any], saved: Path | Files | None
     ) -> None:
         self.drop(name)  # first, so that its memory is free
-        self._named[name] = trainer = self._make(seed=seed, hp=hp)
+        self._named[name] = trainer = self._make(seed=seed, hp=unflatten(hp))
         if isinstance(saved, Path):
             trainer.load(saved)
         elif saved is not None:
@@ -38,16 +42,16 @@ class Trainers:
     def train(
         self, name: Hashable, seed: int, hp: Mapping[str, Any], steps: int
     ) -> dict[str, float]:
-        return _metrics(self._named[name].train(seed, hp, steps))
+        return _metrics(self._named[name].train(seed, unflatten(hp), steps))
 
     def unread(self, name: Hashable, seed: int, hp: Mapping[str, Any], steps: int) -> set[str]:
         """Trains and scores, and returns the hyperparameters that were never looked at."""
-        watched = _Watched(hp)
-        self.train(name, seed, watched, steps)
+        watched = _Watched(unflatten(hp))
+        self._named[name].train(seed, watched, steps)
         self.score(name, seed, 1)
-        return hp.keys() - watched.read
+        return hp.keys() - set(_taken(watched))
 
-    def score(self, name: Hashable, seed: int, episodes: int) -> list[float]:
+    def score(self, name: Hashable, seed: int, episodes: int) -> Scores:
         return scores(self._named[name], seed, episodes)
 
     def save(self, name: Hashable, folder: Path | None) -> Files | None:
@@ -73,7 +77,7 @@ class _Watched(dict[str, Any]):
     """Notes which of its values are taken. Going through it counts as taking them all."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        super().__init__(values)
+        super().__init__({k: _Watched(x) if isinstance(x, dict) else x for k, x in values.items()})
         self.read: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:
@@ -94,8 +98,23 @@ class _Watched(dict[str, Any]):
         return super().get(name, default)
 
 
-def scores(trainer: Trainer, seed: int, episodes: int) -> list[float]:
+def _taken(watched: _Watched) -> Iterator[str]:
+    """Their dotted names."""
+    for name, value in dict.items(watched):
+        if isinstance(value, _Watched):
+            yield from (f"{name}.{inner}" for inner in _taken(value))
+        elif name in watched.read:
+            yield name
+
+
+def scores(trainer: Trainer, seed: int, episodes: int) -> Scores:
     returned = trainer.score(seed, episodes)
+    if not (isinstance(returned, Mapping) and (named := flatten(returned, "/"))):
+        return _per_episode(returned, episodes)
+    return {name: _per_episode(x, episodes, f" as {name!r}") for name, x in named.items()}
+
+
+def _per_episode(returned: Any, episodes: int, where: str = "") -> list[float]:
     try:
         numbers = [_number(value) for value in returned]
     except TypeError:
@@ -105,7 +124,7 @@ def scores(trainer: Trainer, seed: int, episodes: int) -> list[float]:
     if len(numbers) != episodes or None in numbers:
         raise InputError(
             f"learner.factory: score must return a number for each of its {episodes} episodes, "
-            f"and returned {returned!r:.60}. For a single one, return [value] * episodes."
+            f"and returned {returned!r:.60}{where}. For a single one, return [value] * episodes."
         )
     return [number for number in numbers if number is not None]
 
