@@ -47,6 +47,21 @@ def test_the_craft_learns_to_dock():
 
 
 @pytest.mark.slow
+def test_the_courier_needs_a_curriculum_to_deliver_and_randomizing_to_bear_a_lag():
+    Path("examples").symlink_to(EXAMPLES)
+    task = "env=custom", "env.factory=examples.courier.make", "stop.env_steps=1e6", "trackers=[]"
+    curriculum = "curriculum.distance={easy:0.3,metric:delivered,threshold:0.5}"
+
+    def delivered(*overrides):
+        run = evosweep.train([*task, *overrides, "devices=1"])
+        return [evosweep.evaluate(run, params={"lag": x})["metrics"]["delivered"] for x in (0, 10)]
+
+    assert delivered() == pytest.approx([0, 0], abs=0.1)
+    assert delivered(curriculum) == pytest.approx([1, 0], abs=0.1)
+    assert delivered(curriculum, "randomize.lag={low:0,high:10}") == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.slow
 def test_pbt_tunes_the_regression(capsys):
     (train,) = commands_of("supervised.py")
     assert main([*train, *QUIET]) == 0

@@ -73,6 +73,8 @@ def test_a_vector_reward_becomes_its_sum_and_a_metric_for_each_part():
 )
 def test_searched_weights_trace_the_front_and_each_of_its_policies_loads(env, capsys):
     """With a weight w on the second part, the best action is 1 / 2w."""
+    import onnxruntime
+
     run = evosweep.train(
         tiny("ppo", *f"env.factory={env}".split(), "scheduler=random", "champion.history=false"),
         reward={"task": 0, "objective_0": 1},
@@ -93,6 +95,10 @@ def test_searched_weights_trace_the_front_and_each_of_its_policies_loads(env, ca
     assert main(["evaluate", front["policy"].iloc[-1], "--json"]) == 0
     scored = json.loads(capsys.readouterr().out)
     assert scored["metrics"]["objective_0"] == pytest.approx(float(actions[-1]), abs=1e-5)
+    exported = onnxruntime.InferenceSession(evosweep.export(front["policy"].iloc[-1], "exported"))
+    assert exported.run(None, {"obs": np.float32([obs])})[0] == pytest.approx(
+        scored["metrics"]["objective_0"], abs=1e-5
+    )
     assert main(["report", str(run.path), "--out", "report"]) == 0
     page = Path("report/index.html").read_text()
     assert all(f"<code>policies/{Path(x).name}</code>" in page for x in front["policy"])
