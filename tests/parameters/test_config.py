@@ -58,6 +58,7 @@ def test_a_mistake_is_named(overrides, message):
         resolved(overrides)
 
 
+@slow
 def test_every_spelling_gives_one_run_and_its_record_resolves_to_itself():
     typed = resolved(
         "space.env.gains.left={low:-1,high:1} randomize.count={low:1,high:3} curriculum.mass.easy=2"

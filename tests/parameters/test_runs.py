@@ -25,6 +25,7 @@ def dial(*overrides, learner="ppo", factory="toy_envs.dial"):
     return tiny(learner, f"env.factory={factory}", *means, *overrides)
 
 
+@slow
 def test_training_varies_as_asked_while_all_are_scored_on_one_task():
     run = evosweep.train(
         dial("generations=3", "champion.finalists=1", "scoring.params.count=7", "scheduler=random"),
