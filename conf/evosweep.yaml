@@ -48,6 +48,11 @@ scoring:
 randomize: {}  # parameter of the task: {low, high, scale}, from which each episode draws it
 curriculum: {}  # parameter of the task: {easy, hard, until}, or by success {easy, hard, threshold, metric, step}
 
+league:
+  archive: 16  # in a game between rivals, the earlier policies that are kept as opponents
+  games: 32  # that a member plays against each opponent for its rating
+  opponents: []  # fixed ones: random, module.function or a run folder
+
 cooldown: 0  # the last share of the run, in which lr falls linearly to 0
 anneal: {}  # hyperparameter: its factor at the end, such as 0
 anneal_generations: null  # how long annealing takes; by default the whole run, whatever ends it

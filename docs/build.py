@@ -25,7 +25,7 @@ KEYS = {
     },
     **{
         f"`env={name}`": [f"env/{name}"]
-        for name in ("custom", "gymnasium", "brax", "playground", "jumanji")
+        for name in ("custom", "gymnasium", "brax", "playground", "jumanji", "jaxmarl")
     },
     **{f"`cluster={name}`": [f"cluster/{name}"] for name in ("local", "slurm", "ray")},
     "`sweeper=optuna`": ["sweeper/optuna"],

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from evosweep.api.training import fork, resume, train
     from evosweep.core.env import Box, Discrete, Env, MultiBinary, MultiDiscrete
     from evosweep.core.errors import InputError, RunError
+    from evosweep.core.game import Game
     from evosweep.core.learner import Learner
     from evosweep.core.scheduler import Decision, Scheduler
     from evosweep.core.step import Step
@@ -26,6 +27,7 @@ __all__ = [
     "Decision",
     "Discrete",
     "Env",
+    "Game",
     "GenerationReport",
     "InputError",
     "Learner",
@@ -55,6 +57,7 @@ _HOMES = {
     "api.training": ("fork", "resume", "train"),
     "core.env": ("Box", "Discrete", "Env", "MultiBinary", "MultiDiscrete"),
     "core.errors": ("InputError", "RunError"),
+    "core.game": ("Game",),
     "core.learner": ("Learner",),
     "core.scheduler": ("Decision", "Scheduler"),
     "core.step": ("Step",),

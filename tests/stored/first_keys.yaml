@@ -66,9 +66,13 @@ env=gymnasium:
   suite name max_steps params
 env=gymnax:
   suite name max_steps params
+env=jaxmarl:
+  suite name max_steps frame_stack action_repeat find_jax_images params cooperative global_state
 env=jumanji:
   suite name max_steps params
 env=none:
   suite name max_steps
+env=pgx:
+  suite name max_steps frame_stack action_repeat find_jax_images
 env=playground:
   suite name max_steps params

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evosweep.core.game import scored_by
 from evosweep.core.plan import COOLED
 from evosweep.core.space import Dimension, Space, dimension
 from evosweep.record import endings, layout
@@ -19,7 +20,7 @@ METRIC = "metric."
 
 
 def goal_of(config: Mapping[str, Any]) -> str:
-    return str(config["fitness"])
+    return scored_by(config["fitness"])
 
 
 def spoken(goal: str) -> str:

@@ -43,6 +43,7 @@ from evosweep.core.goal import WEIGHT
 from evosweep.core.scheduler import follows_budget
 from evosweep.record import layout
 from evosweep.record.front import competing, entries_of
+from evosweep.record.ratings import who_beats_whom
 from evosweep.record.reader import Run
 
 SIGNATURE = '<meta name="generator" content="evosweep report">'
@@ -105,6 +106,7 @@ def run_page(
         replayed=_replayed(run, list(links)),
         space=search_space(run.config),
         effects=effects(run),
+        results=who_beats_whom(run),
         varying=varying,
         schedule=list(rows.iloc[evenly(len(rows), _MOST_ROWS)].itertuples(index=False)),
         fixed={name: values[name].iloc[0] for name in values if name not in varying},

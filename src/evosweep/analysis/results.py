@@ -14,6 +14,7 @@ from evosweep.analysis.arms import aligned, arm_labels, environment_labels, natu
 from evosweep.analysis.diagnostics import Flag, diagnose
 from evosweep.analysis.history import RETURN, finite, goal_of, varying_hyperparameters
 from evosweep.core.errors import InputError
+from evosweep.core.game import RATING
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
 from evosweep.record.standings import fittest_rows
@@ -145,7 +146,9 @@ def _reduce(run: Run, name: str) -> Result:
 
     progress = members.drop_duplicates("generation")
     elapsed = _seconds_so_far(run)
-    curves = {"fitness": _curve(progress, elapsed, *_of_fittest(members))}
+    fitness, returns = _of_fittest(members)
+    is_rated = run.config["fitness"] == RATING
+    curves = {"fitness": _curve(progress, elapsed, returns if is_rated else fitness, returns)}
     scores = run.evaluations
     if not scores.empty:
         means = scores["fitness_mean"], scores["return_mean"]

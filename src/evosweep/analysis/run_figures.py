@@ -39,6 +39,7 @@ from evosweep.analysis.history import (
     within_reach,
 )
 from evosweep.analysis.plotting import Figure, draw
+from evosweep.core.game import RATING
 from evosweep.core.metrics import as_key
 from evosweep.record import layout
 from evosweep.record.front import competing, contenders, entries_of
@@ -106,7 +107,7 @@ def run_charts(run: Run, most: int = sys.maxsize) -> dict[str, Chart]:
 
 
 def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
-    chart, goal = _population(run.members, line, ["fitness"], whose, most), goal_of(run.config)
+    chart, goal = _population(run.members, line, ["fitness"], whose, most), run.config["fitness"]
     keys, [panel] = chart.keys, chart.panels
     panel = panel._replace(
         title="", y_title="Fitness" if goal == RETURN else f"Fitness: {spoken(goal)}"
@@ -115,7 +116,7 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
         rows = run.members.drop_duplicates("generation")
         generations, steps = (rows[name].to_numpy() for name in ("generation", "env_steps"))
         panel = panel._replace(steps=(generations, steps))
-    if not run.evaluations.empty:
+    if not run.evaluations.empty and goal != RATING:
         scores = run.evaluations.iloc[evenly(len(run.evaluations), most)]
         mean, error = (finite(scores[f"fitness_{name}"]) for name in ("mean", "stderr"))
         dots = Series(len(keys), scores["generation"], mean, mean - error, mean + error, "dots")
@@ -168,7 +169,7 @@ def _curriculum(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
 def _task_metrics(run: Run) -> list[str]:
     """Their columns, led by the return's where that is not the fitness."""
     columns = [column for column in run.members.columns if column.startswith(METRIC)]
-    if goal_of(run.config) != RETURN:
+    if run.config["fitness"] != RETURN:
         columns.insert(0, RETURN)
     return _measured(run.members, columns)
 

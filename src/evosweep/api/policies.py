@@ -31,6 +31,7 @@ def evaluate(
     seed: int = 0,
     params: Mapping[str, Any] | None = None,
     actions: Actions | None = None,
+    against: PathLike | None = None,
     env: Any = None,
     learner: Any = None,
     trust: bool = False,
@@ -43,6 +44,8 @@ def evaluate(
         seed: Of the episodes.
         params: Changes to the `env.params` that the run was scored with.
         actions: `greedy` or `sampled`. By default the run's `scoring.actions`.
+        against: In a game between rivals, who takes the other seats: another run, `random` or
+            `module.function`. Both sides then sample their actions.
         env: An environment of your own, or a function that makes one, in place of the run's. It
             is needed for a loaded run that was trained on an object of a script or a notebook.
         learner: Likewise, for a run of a learner of your own.
@@ -66,7 +69,8 @@ def evaluate(
         from evosweep.policy import evaluation
 
         objects = _objects(run, env=env, learner=learner)
-        return evaluation.evaluate(_path(run), count, seed, trust, objects, changes, actions)
+        given = changes, actions, None if against is None else os.fspath(against)
+        return evaluation.evaluate(_path(run), count, seed, trust, objects, *given)
 
 
 def load_trainer(

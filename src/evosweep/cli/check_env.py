@@ -93,6 +93,9 @@ def _facts(name: str, env: "Task", findings: "Findings") -> str:
     from evosweep.run.messages import means, result
 
     facts = {"observations": f"{env.observation_space}", "actions": f"{env.action_space}"}
+    if game := env.game:
+        sides = "one team" if game.cooperative else "each for itself, here against fixed opponents"
+        facts["game"] = f"{game.seats} seats, {'in turn' if game.to_move else 'at once'}, {sides}"
     if env.frame_stack > 1:
         facts["observations"] += f", the latest {env.frame_stack} frames"
     if env.action_repeat > 1:

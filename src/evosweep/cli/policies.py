@@ -34,6 +34,7 @@ def add_commands(add: AddCommand) -> None:
     parser.add_argument(
         "--actions", choices=("greedy", "sampled"), help="default: the run's scoring.actions"
     )
+    parser.add_argument("--against", metavar="OTHER", help="in a game, the run in the other seats")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
     parser = add_with_run(export)
@@ -64,6 +65,7 @@ def evaluate(args: argparse.Namespace) -> None:
     with _as_flags("episodes", "seed", "params"):
         params = as_settings(args.params, "params")
         flags = {"seed": args.seed, "actions": args.actions, "trust": args.trust}
+        flags["against"] = args.against
         scored = policies.evaluate(args.folder, args.episodes, params=params, **flags)
     if args.json:
         print(json.dumps(scored))

@@ -33,7 +33,7 @@ from evosweep.core.nested import changed, check_interpolations, check_override, 
 _OPEN_SECTIONS = (
     *("learner", "scheduler", "env", "space", "eval", "checkpoint", "stop", "wandb"),
     *("metrics", "reward", "scoring", "anneal", "trainer", "champion"),
-    *("fork", "demonstrations", "constraints", "randomize", "curriculum"),
+    *("fork", "demonstrations", "league", "constraints", "randomize", "curriculum"),
 )
 _TEXT_KEYS = (
     *("study", "run_dir", "scheduler.run", "init_policy", "fork.run"),

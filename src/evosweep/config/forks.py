@@ -16,7 +16,7 @@ from evosweep.record.standings import standings
 _FIXED = (
     *(f"learner.{name}" for name in ("name", "kind", "agent", "evolver", "memory_size")),
     *(f"learner.{x}" for x in AgentConfig.model_fields if x not in ("pessimism", "network_source")),
-    *(f"env.{name}" for name in ("suite", "name", "frame_stack", "observed")),
+    *(f"env.{name}" for name in ("suite", "name", "frame_stack", "observed", "cooperative")),
 )
 
 

@@ -25,8 +25,14 @@ from evosweep.core.plan import BUDGETS
 SWEEP_GROUPS = ("cluster", "sweeper")
 
 _SPACES = ("space", "space.reward", "space.env", "learner.default_space")
-_FACTORIES_SUITES = ("gymnasium", "brax", "playground")  # those with defaults of their own
-_TUNED_LIKE = {"envpool": "gymnasium"}
+_FACTORIES_SUITES = (
+    "gymnasium",
+    "brax",
+    "playground",
+    "league",
+    "team",
+)  # those with defaults of their own
+_TUNED_LIKE = {"envpool": "gymnasium", "pgx": "league", "jaxmarl": "team"}
 
 
 class Layer(NamedTuple):
@@ -123,7 +129,8 @@ def tune_for_suite(config: DictConfig, origins: Origins) -> None:
 
     For a factory, `tuning` gets them by suite, until it is known what the factory makes.
     """
-    suite = _selected(config, "env.suite")
+    suite = "league" if _selected(config, "env.cooperative") is False else None
+    suite = suite or _selected(config, "env.suite")
     for name in _FACTORIES_SUITES if suite == "custom" else [str(suite)]:
         for key, value in _suite_defaults(name, origins).items():
             if not lies_in(key, "env") and not _is_given(key, origins):
@@ -166,6 +173,7 @@ RULES = (
 def _suite_defaults(suite: str, origins: Origins) -> dict[str, Any]:
     """What the suite's own preset sets for the whole run, and the learner's tuning for it."""
     defaults = origins.global_values(f"env/{suite}")
+    defaults |= origins.global_values(f"tuning/{_TUNED_LIKE.get(suite, suite)}")
     if origins.choices.get("tuning") == "auto":
         for task in (_TUNED_LIKE.get(suite, suite), origins.choices.get("env")):
             defaults |= origins.global_values(f"tuning/{origins.choices.get('learner')}_on_{task}")

@@ -10,6 +10,7 @@ from evosweep.config.schema import Config
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.game import RATING, Game
 from evosweep.core.goal import Goal
 from evosweep.core.metrics import spelled_as_in
 from evosweep.core.settings import Hyperparameter
@@ -18,6 +19,7 @@ from evosweep.core.variation import PARAMETER, parameters_in
 from evosweep.envs._task import build_task, with_params
 from evosweep.envs._varied import check_varied, own_values, varied
 from evosweep.learners import LearnerConfig, custom, off_policy, trainer
+from evosweep.rl.frames import framed
 from evosweep.rl.task import Task, in_network_units
 from evosweep.simulators.source import Trials
 
@@ -48,9 +50,26 @@ def task_of(config: Config) -> Env:
     """As the learner takes it. One of the user's own takes the environment in its own units."""
     plain, env = config.model_dump(), envs.build_env(config.env)
     by_member = config.curriculum, parameters_in(sorted(search.named(plain)))
+    _check_plays(config, framed(env).game)
     if isinstance(config.learner, custom.Config):
         return varied(config.env, env, config.randomize, *by_member)
     return build_task(config.env, env, config, search.weights(plain), *by_member)
+
+
+def _check_plays(config: Config, game: Game | None) -> None:
+    learner = config.learner
+    if game is None:
+        return
+    if isinstance(learner, custom.Config):
+        raise InputError("learner: a game needs a built-in learner.")
+    if game.cooperative and game.to_move and game.seats > 1 and dict(learner).get("memory_size"):
+        raise InputError("learner.memory_size: a team that moves in turn would share one memory.")
+    if game.cooperative and not game.to_move and isinstance(learner, off_policy.ReplayConfig):
+        raise InputError("learner: a team that moves at once needs ppo, pqn or es.")
+    if not game.cooperative and config.scoring_share:
+        raise InputError("scoring_share: in a league, league.games decides what scoring takes.")
+    if config.demonstrations.data and game.cooperative and not game.to_move:
+        raise InputError("demonstrations: they are not supported for a team that moves at once.")
 
 
 def checked_task(
@@ -81,7 +100,12 @@ def checked_task(
         notes.append(_SHARED_BUFFER)
     if not isinstance(env, Task):
         return _spelled(config, in_network_units(env)), notes
-    return _spelled(config, env).model_copy(update={"fitness": env.fitness}), notes
+    config = _spelled(config, env)
+    if env.game and env.game.needs_mixed_play:
+        scoring = config.scoring.model_copy(update={"actions": "sampled"})
+        config = config.model_copy(update={"scoring": scoring})
+    is_rated = env.game and not env.game.cooperative and config.fitness == RATING
+    return config.model_copy(update={"fitness": RATING if is_rated else env.fitness}), notes
 
 
 def _spelled(config: Config, task: Task) -> Config:

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from evosweep.core.arguments import Arguments
 from evosweep.core.constraints import Limit
+from evosweep.core.game import LeagueSettings
 from evosweep.core.metrics import RETURN, as_key, spelled_as_in
 from evosweep.core.settings import Number, Settings
 from evosweep.core.variation import Range
@@ -58,6 +59,7 @@ class Goal(Settings):
     reward: dict[str, Number] = {}  # noqa: RUF012
     randomize: dict[str, Range] = {}  # noqa: RUF012
     scoring: Scoring = Scoring()
+    league: LeagueSettings = LeagueSettings()
 
     @property
     def named(self) -> dict[str, str]:

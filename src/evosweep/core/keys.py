@@ -24,6 +24,7 @@ class Purpose(enum.IntEnum):
     RACE = 8
     FORK = 9
     CLONING = 10
+    LEAGUE = 11
 
 
 def derive(seed: ArrayLike, purpose: ArrayLike, *indices: ArrayLike) -> jax.Array:

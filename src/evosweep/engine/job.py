@@ -16,6 +16,7 @@ from evosweep.engine.devices import Layout, numerics
 from evosweep.engine.hosted.team import Placement
 from evosweep.engine.population import Population
 from evosweep.record.identity import NOTHING_TO_COMPARE, Code, Comparison
+from evosweep.rl.task import Task
 
 _AT_THE_START = Standing()
 
@@ -31,6 +32,7 @@ class Job:
         layout: The members' devices, or the places of a trainer's workers.
         first_size: How many members the scheduler is asked to start with.
         comparison: Of its code with that of the run which it continues.
+        league: The task, if it is a game between rivals.
     """
 
     path: Path
@@ -46,6 +48,7 @@ class Job:
     first_size: int
     code: Code = field(default_factory=Code)
     comparison: Comparison = NOTHING_TO_COMPARE
+    league: Task | None = None
 
     @property
     def abstract_state(self) -> Any:

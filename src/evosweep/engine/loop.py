@@ -6,11 +6,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from evosweep.core.errors import Interrupted, RunError, without_secrets
+from evosweep.core.game import RATING
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import CANDIDATES, Candidates
 from evosweep.core.plan import BY_CALLBACK, Plan, Standing
@@ -19,10 +20,12 @@ from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, VIOLATION, Decisi
 from evosweep.engine import curriculum, hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
 from evosweep.engine.job import Job
+from evosweep.engine.league import League
 from evosweep.engine.population import Outcome, Progress, State, Values
 from evosweep.engine.race import Finalists
 from evosweep.plugins import trust
 from evosweep.record import layout
+from evosweep.record.reader import load_run
 from evosweep.record.writer import Recorder, SilentRecorder
 
 logger = logging.getLogger(__name__)
@@ -49,8 +52,11 @@ class Attempt:
         self._clock_zero = time.monotonic() - start.standing.seconds
         self._record = Recorder(job.path) if hosts.is_first() else SilentRecorder(job.path)
         self._before_ending = start.before_ending
+        generation = start.progress.generation
+        run = start.parent or (load_run(job.path) if generation else None)
+        self._league = League(job, job.league, run, generation) if job.league else None
         self._finalists = Finalists(
-            job, self._record, start.progress.generation, start.before_ending, start.parent
+            job, self._record, generation, start.before_ending, run, self._league
         )
         trust.note_as_own(job.config)
         hosts.wait_for_all()  # to have read the record, which now changes
@@ -115,13 +121,16 @@ class Attempt:
         if job.plan.scoring_share:
             state, outcome = pacing.advance(job, state, before, began, self._elapsed)
         else:
-            given = parent, hp | levels, to_beat, job.blocks(began, len(parent))
+            lineups = self._league.lineups(state, before) if self._league else {}
+            given = parent, {**hp, **levels, **lineups}, to_beat, job.blocks(began, len(parent))
             state, outcome = job.population.advance(state, generation, *given)
         if outcome.failures:
             failures = [text and without_secrets(text) for text in outcome.failures]
             outcome = outcome._replace(failures=failures)
         earned = curriculum.promoted(job.plan, levels, outcome.metrics, job.config["fitness"])
         progress = dataclasses.replace(_scored(job.plan, before, outcome), levels=earned)
+        if self._league:
+            progress, outcome = self._rated(self._league, state, progress, outcome)
         self._standing = self._standing_after(progress, outcome)
         progress = _decided(job, progress, outcome, levels, began, self._standing)
 
@@ -138,6 +147,23 @@ class Attempt:
             if job.plan.evaluates(began, self._standing):
                 self._evaluate_fittest(state, progress)
         return state, progress, members
+
+    def _rated(
+        self, league: League, state: State, progress: Progress, outcome: Outcome
+    ) -> tuple[Progress, Outcome]:
+        """After the league's games, which count as scoring."""
+        games, ratings = league.play(state, progress)
+        steps = int(games["steps"].sum()) if len(games) else 0
+        if len(games):
+            self._record.append(layout.GAMES, {str(name): games[name].tolist() for name in games})
+        totals = {name: getattr(progress, name) + steps for name in ("env_steps", "scoring_steps")}
+        progress = dataclasses.replace(progress, **totals)
+        if self._job.config["fitness"] != RATING:
+            return progress, outcome
+        fitness = np.where(np.isfinite(progress.fitness), ratings, np.nan)
+        by_episode: Any = np.broadcast_to(fitness[:, None], outcome.episodes.returns.shape)
+        outcome = outcome._replace(episodes=outcome.episodes._replace(fitness=by_episode))
+        return dataclasses.replace(progress, fitness=fitness), outcome
 
     def _elapsed(self) -> float:
         return hosts.of_first(time.monotonic() - self._clock_zero)
@@ -293,6 +319,7 @@ def _decided(
         parts = len(scored.ids) * (1 if plan.scoring_share else outcome.blocks or 1)
         cost = (spent - plan.spent(began)) / parts
         trained = rows.training_fitness(outcome.metrics, job.config["fitness"])
+        trained = None if job.league else trained  # against opponents that improve too
         if any((level < 1).any() for level in levels.values()):
             # Training is on an easier task, and the scores may not rise until it has become hard.
             trained, update = None, scheduler.warm_up if len(scored.ids) == 1 else update

@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from evosweep.core.constraints import Constraints
+from evosweep.core.game import RATING
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
 from evosweep.core.ranking import best_first, champion, merit, scores_of
 from evosweep.core.scores import stacked
 from evosweep.engine import hosts, rows
 from evosweep.engine.job import Job
+from evosweep.engine.league import League
 from evosweep.engine.population import Progress, State, Values, Weights
 from evosweep.record import endings, layout
 from evosweep.record.front import Front, contenders
@@ -29,7 +31,7 @@ from evosweep.record.policy import (
     policy_files,
     read_champion,
 )
-from evosweep.record.reader import Run, load_run
+from evosweep.record.reader import Run
 from evosweep.record.writer import Recorder
 
 Play = Callable[[Entry, int], Episodes]
@@ -111,14 +113,20 @@ class Finalists:
     """What it keeps follows from the members' table, so a resumed run keeps the same."""
 
     def __init__(
-        self, job: Job, record: Recorder, generation: int, before_ending: int, parent: Run | None
+        self,
+        job: Job,
+        record: Recorder,
+        generation: int,
+        before_ending: int,
+        run: Run | None,
+        league: League | None,
     ) -> None:
         self._job, self._record, self._choice = job, record, job.plan.champion
+        self._league = league
         self._leaders: dict[Entry, Score] = {}
         self._front = Front(job.config)
         self._scaled: Values = {}  # in the latest generation, whose factors depend on its attempt
-        if generation:
-            run = parent or load_run(job.path)
+        if run:
             scores = leading_scores(run).items()
             self._leaders = {entry: x for entry, x in scores if entry.generation <= generation}
             self._front = Front(job.config, contenders(run, generation))
@@ -136,13 +144,17 @@ class Finalists:
         # One more, since the newest is no earlier one if the run ends now. So the strongest is
         # always there, to stand in for the champion until the run has one.
         earlier = count - min(math.ceil(count / 2), self._job.fewest_members)
-        return strongest(merits(so_far), earlier + 1)
+        newest = max((entry.generation for entry in so_far), default=0)
+        archive = self._league.in_archive([*so_far], newest) if self._league else []
+        return [*dict.fromkeys([*strongest(merits(so_far), earlier + 1), *archive])]
 
     def consider(self, state: State, progress: Progress, hp: Values, members: rows.Columns) -> None:
         """Keeps the generation's fittest and its undominated, in place of those they outdo."""
         self._scaled = {name: hp[name] for name in self._job.plan.scaled}
         leader = _leader(progress)
         self._leaders[leader] = _scores(progress)[leader]
+        if self._league:
+            self._league.admit(leader, self._policy(state, progress, leader.member)[0])
         new = set(self._front.add(members))
         new |= {leader} if self._choice.history or leader in self.wanted() else set()
         for entry in sorted(new):
@@ -192,6 +204,9 @@ class Finalists:
         self._record.flush()
         hosts.wait_for_all()
         weights = functools.cache(lambda entry: read_champion(job.path / entry.folder)[1])
+
+        if self._league and job.config["fitness"] == RATING:
+            return self._league.tournament({entry: weights(entry) for entry in entries})
 
         def play(entry: Entry, number: int) -> Episodes:
             return job.population.score(

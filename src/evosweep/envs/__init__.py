@@ -92,6 +92,9 @@ def _suite(config: EnvConfig) -> Any:
 
 
 def _with_frames(env: Env, config: EnvConfig) -> Env:
+    for key in ("frame_stack", "action_repeat") if framed(env).game else ():
+        if getattr(config, key) > 1:
+            raise InputError(f"env.{key}: it is not supported in a game. Try learner.memory_size.")
     is_masked = mask_columns(kind_of(env.observation_space), kind_of(env.action_space))
     if config.action_repeat > 1 and is_masked:
         raise InputError(

@@ -16,7 +16,7 @@ from evosweep.core.learner import TASK, Metrics
 from evosweep.envs._contract import Trace, check_contract, discrete_faults, named_leaves
 from evosweep.rl import kinds, rollout
 from evosweep.rl.spaces import kind_of
-from evosweep.rl.task import Task
+from evosweep.rl.task import Task, in_network_units
 
 LONGEST_EPISODE = 20_000
 _FEWEST_STEPS = 256  # of each environment
@@ -69,6 +69,7 @@ class _Streams(NamedTuple):
 
 def check_env(env: Env, task: Task, show: Callable[[str], None]) -> Findings:
     """Raises `InputError` if the environment cannot be run at all. `show` is told of progress."""
+    task = in_network_units(env) if task.seats > 1 else task  # one seat, among random teammates
     trace, sizes = check_contract(env), _sizes(task)
     if task.simulator:
         task.simulator.plan(sizes.batch, devices=1, parts=1)

@@ -61,9 +61,9 @@ def check_contract(env: Env) -> Trace:
     key = jax.eval_shape(jax.random.key, 0)
     actions = kind_of(env.action_space)
     action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
-    state, obs = _traced("reset", "state, obs", env.reset, key)
+    state, obs = traced("reset", "state, obs", env.reset, key)
     refuse(_static_arrays("reset", state))
-    next_state, step = _traced("step", "state, Step(…)", env.step, key, state, action)
+    next_state, step = traced("step", "state, Step(…)", env.step, key, state, action)
     if not isinstance(step, Step):
         refuse([f"step must return state, evosweep.Step(…), not state, {type(step).__name__}."])
     refuse(_static_arrays("step", next_state))
@@ -95,7 +95,7 @@ def refuse(faults: Any) -> None:
         raise InputError("\n".join(f"env: {fault}" for fault in faults))
 
 
-def _traced(name: str, expected: str, function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+def traced(name: str, expected: str, function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     def checked(*args: Any) -> Any:
         result = function(*args)
         if not isinstance(result, tuple | list) or len(result) != 2:

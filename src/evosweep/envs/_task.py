@@ -7,12 +7,15 @@ from typing import Any
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.game import LeagueSettings
 from evosweep.core.goal import Goal
 from evosweep.core.nested import flatten
 from evosweep.core.settings import validate
 from evosweep.core.variation import Curriculum
 from evosweep.envs import EnvConfig, build_env
+from evosweep.envs._games import game_task
 from evosweep.envs._varied import varied
+from evosweep.rl.frames import framed
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task, in_network_units
 
@@ -30,7 +33,7 @@ def build_task(
     weights: The names of the training reward's hyperparameters.
     searched: Those of the task's parameters in which members differ.
     """
-    task = in_network_units(varied(config, env, goal.randomize, curricula, searched), goal, weights)
+    task = _task(varied(config, env, goal.randomize, curricula, searched), goal, weights)
     is_scored_alike = goal.scoring.randomize and not goal.scoring.params
     if is_scored_alike and not (task.terms or curricula or searched):
         return task
@@ -46,7 +49,14 @@ def scoring_task(config: EnvConfig, env: Env, goal: Goal, key: str = "scoring.pa
     if params or own != config:
         env = _in_units_of(env, build_env(own), key)
     ranges = {k: x for k, x in goal.randomize.items() if randomizes and k not in flatten(params)}
-    return in_network_units(varied(own, env, ranges), goal)
+    return _task(varied(own, env, ranges), goal)
+
+
+def _task(env: Env, goal: Goal, weights: Collection[str] = ()) -> Task:
+    game = framed(env).game
+    if goal.league != LeagueSettings() and (game is None or game.cooperative):
+        raise InputError("league: it is for a game between rivals, and this environment is none.")
+    return game_task(framed(env), goal, weights) if game else in_network_units(env, goal, weights)
 
 
 def _in_units_of(env: Env, other: Env, key: str) -> Env:

@@ -48,6 +48,8 @@ def own_values(config: EnvConfig, env: Env, keys: Mapping[str, str]) -> dict[str
     """
     if not keys:
         return {}
+    if framed(env).game:
+        raise InputError(f"{next(iter(keys.values()))}: a game's parameters cannot vary.")
     simulator = framed(env).simulator
     found = simulator.parameters() if simulator else parameters_among(config.arguments())
     known = {name: x for name, x in found.items() if name not in LIMIT_NAMES}

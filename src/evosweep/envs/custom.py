@@ -10,14 +10,18 @@ import numpy as np
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.game import Game
 from evosweep.core.metrics import objectives
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
+from evosweep.envs._games import as_env
 from evosweep.envs.brax import from_brax
 from evosweep.envs.gymnasium import simulated, source_of
 from evosweep.envs.gymnax import from_gymnax
+from evosweep.envs.jaxmarl import from_jaxmarl
 from evosweep.envs.jumanji import from_jumanji
+from evosweep.envs.pgx import from_pgx
 from evosweep.envs.playground import from_playground
 from evosweep.plugins import sources
 from evosweep.plugins.factory import OBJECT, Factory, all_arguments
@@ -61,7 +65,9 @@ class Config(Factory, SimulatorSettings, EnvConfig):
 
 def suite_of(config: Config) -> str | None:
     """The suite whose base class the environment has. Only calling the factory can tell."""
-    return _suite(_try_out(config))
+    made = _try_out(config)
+    game = _as_game(made)
+    return _suite(made) if game is None else "team" if game.cooperative else "league"
 
 
 def build(config: Config) -> Env:
@@ -113,6 +119,8 @@ def _classes(made: Any) -> set[tuple[str, str]]:
 
 def adapt(made: Any, config: Config) -> Env:
     """The parts of a vector reward become metrics, and their sum the task's own reward."""
+    if game := _as_game(made):
+        return as_env(game, config.max_steps)
     env = _as_env(made, config)
 
     def step(key: jax.Array, state: Any, action: Any) -> Any:
@@ -125,6 +133,20 @@ def adapt(made: Any, config: Config) -> Env:
         return result
 
     return dataclasses.replace(env, step=step)
+
+
+def _as_game(made: Any) -> Game | None:
+    packages = {package for package, _ in _classes(made)}
+    if "pettingzoo" in packages:
+        raise InputError(
+            "env.factory: PettingZoo's games are not supported. Use env=pgx or env=jaxmarl, or "
+            "write the game in JAX, as an evosweep.Game."
+        )
+    if "pgx" in packages:
+        return from_pgx(made)
+    if "jaxmarl" in packages:
+        return from_jaxmarl(made, cooperative=True, global_state=False)
+    return made if isinstance(made, Game) else None
 
 
 def _as_env(made: Any, config: Config) -> Env:
@@ -143,8 +165,8 @@ def _as_env(made: Any, config: Config) -> Env:
     advice = "".join(text for base, text in _NEAR_MISSES.items() if base in _classes(made))
     raise InputError(
         f"env.factory: {config.name} returned {type(made).__name__}. It must return an "
-        f"evosweep.Env, a gymnasium.Env, an environment of Brax, Playground, Jumanji or gymnax, or "
-        f"one of gymnax and its params.{advice}"
+        f"evosweep.Env or Game, a gymnasium.Env, an environment of Brax, Playground, Jumanji, "
+        f"pgx, JaxMARL or gymnax, or one of gymnax and its params.{advice}"
     )
 
 

@@ -22,6 +22,8 @@ _EXTRAS = {
     "gymnasium": "gymnasium",
     "imageio": "mujoco",
     "jumanji": "jumanji",
+    "jaxmarl": "jaxmarl",
+    "pgx": "pgx",
     "mujoco": "mujoco",
     "mujoco.mjx": "playground",
     "mujoco_playground": "playground",

@@ -1,6 +1,7 @@
 """A trained policy, in the environment's own units."""
 
 import math
+import secrets
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -53,7 +54,8 @@ class Policy:
                 actions. `None` starts an episode.
             key: Draws an exploring action in place of the greedy one. PPO, SAC and discrete `es`
                 sample from their distribution, and DQN is ε-greedy. The others add noise: the
-                champion's `exploration_noise`, or else 0.1 of half the action's range.
+                champion's `exploration_noise`, or else 0.1 of half the action's range. The policy
+                of a game in which good play is random always samples, by default with a new key.
             action_mask: The legal options, for a Gymnasium environment that gives them apart
                 from the observation.
 
@@ -72,6 +74,8 @@ class Policy:
         if self._gives_numpy and self._actor.masked and not has_mask:
             raise InputError(f"This policy needs the legal options: act(obs, {MASK}=…).")
         batch, obs, memory = self._inputs(obs, state)
+        if key is None and self._actor.mixed:
+            key = jax.random.key(secrets.randbits(31))
         keys = None if key is None else jax.random.split(key, math.prod(batch))
         rows = self._act(self._parameters, obs, memory, keys)
         action, state = jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), rows)

@@ -23,6 +23,7 @@ from evosweep.core.arguments import Arguments
 from evosweep.core.axes import Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
+from evosweep.core.game import LeagueSettings
 from evosweep.core.goal import Actions, Goal
 from evosweep.core.keys import Purpose, derive, host_seed
 from evosweep.core.learner import Learner, check_finished, play
@@ -35,6 +36,7 @@ from evosweep.engine.devices import configure_jax
 from evosweep.engine.hosted.population import episodes_of
 from evosweep.engine.hosted.trainers import scores
 from evosweep.envs import custom as custom_env
+from evosweep.envs._games import admit_scripts
 from evosweep.envs._task import scoring_task
 from evosweep.envs._varied import varied
 from evosweep.learners import custom as custom_learner
@@ -51,6 +53,7 @@ from evosweep.record.policy import read_policy, read_trainer, run_holding
 from evosweep.record.reader import Run
 from evosweep.rl import rollout
 from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.frames import framed
 from evosweep.rl.task import Task
 from evosweep.simulators.simulator import using
 
@@ -72,6 +75,7 @@ def evaluate(
     objects: Mapping[str, Any] = {},
     params: Mapping[str, Any] = {},
     actions: Actions | None = None,
+    against: str | None = None,
 ) -> dict[str, Any]:
     """Plays episodes that are new to the policy, whichever seed it was trained with."""
     run = run_holding(path)
@@ -83,10 +87,10 @@ def evaluate(
     kind = section(run.config, "learner").get("kind")
     if kind not in ("custom", trainer.KIND):
         actor, parameters = load_actor(path, trust)
-        env = task = reopen_scoring_task(run, actor, trust, objects, params, actions)
+        env = task = reopen_scoring_task(run, actor, trust, objects, params, actions, against)
         score = rollout.scorer(task, actor, Split())
-    elif params or actions:
-        asked = "params" if params else "actions"
+    elif params or actions or against:
+        asked = "params" if params else "actions" if actions else "against"
         raise InputError(f"{asked}: a learner of your own is scored by its own `score`.")
     elif kind == trainer.KIND:
         with best_trainer(path) as folder:
@@ -212,11 +216,21 @@ def reopen_scoring_task(
     objects: Mapping[str, Any] = {},
     params: Mapping[str, Any] = {},
     actions: Actions | None = None,
+    against: str | None = None,
 ) -> Task:
-    """The task that the run was scored on, with any of its params or its actions changed."""
+    """The task that the run was scored on, with any of its params, actions or opponents changed."""
     goal = _goal_of(run, objects)
     config, env = reopen_env(run, trust, objects)
     check_suits(actor, env)
+    if against is None:
+        admit_scripts(goal.league.opponents, run.path, trust)
+    elif (game := framed(env).game) is None or game.cooperative:
+        raise InputError(f"against: {run.path} has not played a game between rivals.")
+    else:  # The other explores, and so does this one, or it would have that advantage.
+        goal = goal.model_copy(update={"league": LeagueSettings(opponents=(against,))})
+        actions = actions or (
+            "greedy" if actor.head in ("q_values", "deterministic") else "sampled"
+        )
     if "env" in objects and not callable(objects["env"]):  # a finished object takes no params
         goal = goal.model_copy(update={"randomize": {}})
     else:

@@ -6,18 +6,20 @@ Observations and actions are in the environment's own units.
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
 
-from evosweep.core.errors import RunError
-from evosweep.policy.memory import respond, state_size
+from evosweep.core.errors import InputError, RunError
+from evosweep.policy.memory import distribution_at, respond, state_size
 from evosweep.policy.translation import OPSET, translate
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.spaces import BoxKind
 
 OBS, ACTION, STATE_IN, STATE_OUT = "obs", "action", "state_in", "state_out"
+PROBABILITIES = "probabilities"
 
 SAMPLES = 512
 _FEWEST_SAMPLES, _MOST_FEATURES = 8, 2**21  # of all samples together, for large images
@@ -27,6 +29,8 @@ _NUDGE, _NUDGES = 1e-5, 16
 
 
 def to_onnx(actor: Actor, parameters: ActorParameters) -> onnx.ModelProto:
+    if actor.mixed and (actor.actions.dimensions or len(actor.actions.choices) > 1):
+        raise InputError("A policy whose play is random is exported only if it makes one choice.")
     inputs = {
         name: jax.ShapeDtypeStruct(kind.shape, np.int32 if kind.choices else np.float32)
         for name, kind in actor.visible.arrays(OBS).items()
@@ -45,7 +49,12 @@ def answer(actor: Actor, parameters: ActorParameters, inputs: dict[str, Any]) ->
     """What the model computes for one example, with inputs and outputs by name."""
     obs = actor.visible.unflatten(inputs[name] for name in actor.visible.arrays(OBS))
     action, state = respond(actor, parameters, obs, inputs.get(STATE_IN), lambda x: x.mode())
-    return actor.actions.flatten(ACTION, action) | ({} if state is None else {STATE_OUT: state})
+    outputs = actor.actions.flatten(ACTION, action)
+    if actor.mixed:  # whose likeliest action could be exploited
+        logits = distribution_at(actor, parameters, obs, inputs.get(STATE_IN), {}).logits
+        odds = jnp.exp(logits - logits.max())
+        outputs = {PROBABILITIES: odds / odds.sum()}
+    return outputs | ({} if state is None else {STATE_OUT: state})
 
 
 def check_agreement(model: bytes, actor: Actor, parameters: ActorParameters) -> float:

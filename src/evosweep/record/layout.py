@@ -17,10 +17,11 @@ RETRAINING = ".retraining"
 MEMBERS = "members.parquet"
 CANDIDATES = "candidates.parquet"
 EVALUATIONS = "evaluations.parquet"
+GAMES = "games.parquet"
 TIMINGS = "timings.parquet"
 SCHEDULE = "schedule.parquet"
 
-GROWING_TABLES = (CANDIDATES, EVALUATIONS, TIMINGS, MEMBERS)
+GROWING_TABLES = (CANDIDATES, GAMES, EVALUATIONS, TIMINGS, MEMBERS)
 """Written in this order, so a generation that is in `members.parquet` is in the others too."""
 
 HP = "hp."

@@ -71,6 +71,7 @@ ADDED_KEYS: dict[str, Record] = {
         "fork": dict.fromkeys(("run", "generation", "checkpoints", "digest"))
         | {"replay_buffer": True},
         "demonstrations": {"data": None, "cloning_updates": 0, "fill_buffer": True, "digest": None},
+        "league": {"archive": 16, "games": 32, "opponents": []},
         "checkpoint": {"keep_every": None},
         "trainer": {"workers": "auto", "timeout": None, "check": True},
     },

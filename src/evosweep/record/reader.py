@@ -55,6 +55,11 @@ class Run:
         return read_table(self, layout.CANDIDATES).to_pandas()
 
     @cached_property
+    def games(self) -> pd.DataFrame:
+        """One row for each member of a league and each opponent that it played for its rating."""
+        return read_table(self, layout.GAMES).to_pandas()
+
+    @cached_property
     def evaluations(self) -> pd.DataFrame:
         """The fittest member's score on independent episodes, every `eval.every` generations."""
         return read_table(self, layout.EVALUATIONS).to_pandas()

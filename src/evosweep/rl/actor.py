@@ -62,6 +62,7 @@ class Actor:
     images: The arrays of a frame that go through convolutions, unless it is a plain grid.
     pixels: The bounds of the arrays that are scaled to [0, 1] in place of being normalized.
     action_repeat: The environment's steps for which each of its actions holds.
+    mixed: Whether it plays a game in which good play is random, and so has no greedy action.
     """
 
     head: Head
@@ -77,6 +78,7 @@ class Actor:
     pixels: Bounds = field(default_factory=dict)
     frame_stack: int = 1
     action_repeat: int = 1
+    mixed: bool = False
 
     @cached_property
     def stack(self) -> FrameStack:
@@ -249,6 +251,7 @@ class Actor:
             **({"pixels": {k: list(x) for k, x in self.pixels.items()}} if self.pixels else {}),
             **({"frame_stack": self.frame_stack} if self.frame_stack > 1 else {}),
             **({"action_repeat": self.action_repeat} if self.action_repeat > 1 else {}),
+            **({"mixed": True} if self.mixed else {}),
         }
 
     @classmethod
@@ -267,6 +270,7 @@ class Actor:
             pixels=TypeAdapter(Bounds).validate_python(description.get("pixels", {})),
             frame_stack=TypeAdapter(Count).validate_python(description.get("frame_stack", 1)),
             action_repeat=TypeAdapter(Count).validate_python(description.get("action_repeat", 1)),
+            mixed=description.get("mixed", False),
         )
 
 
@@ -338,6 +342,7 @@ class ActorConfig(Architecture):
             pixels=pixel_bounds(env.stack.frame_space, env.images) if self.scale_pixels else {},
             frame_stack=env.frame_stack,
             action_repeat=env.action_repeat,
+            mixed=bool(env.game and env.game.needs_mixed_play),
         )
         network = actor.network
         weights = _checked_weights(network, "hidden_sizes")

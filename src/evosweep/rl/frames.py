@@ -4,7 +4,7 @@ A *frame* is one observation of the environment itself.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.env import MASK, Box, Discrete, Env, MultiBinary, MultiDiscrete, Space
+from evosweep.core.game import OPPONENTS, Game
 from evosweep.core.learner import HyperValues
 from evosweep.core.nested import flatten
 from evosweep.core.step import Step
@@ -152,6 +153,9 @@ class FramedEnv(Env):
         images: Those in one frame.
         simulator: What takes its steps, if that is not JAX.
         variation: Of its own parameters. Where there is one, `reset` may be given another.
+        game: That of which it is a view.
+        seats: Above 1, observations, actions and rewards have a leading axis of so many.
+        against: `(lineup, seat=None) -> itself`, with other opponents.
     """
 
     frame_stack: int = 1
@@ -160,13 +164,21 @@ class FramedEnv(Env):
     images: Images = field(default_factory=dict)
     simulator: "Simulator | None" = None
     variation: Variation | None = None
+    game: Game | None = None
+    seats: int = 1
+    against: Callable[..., Any] | None = None
 
     def for_member(self, hp: HyperValues) -> Self:
         """As a member with these values trains in it. Episodes under way go on as they began."""
+        if self.against and OPPONENTS in hp:
+            return cast(Self, self.against(hp[OPPONENTS]))
         if self.variation is None:
             return self
         own, reset = dataclasses.replace(self.variation, hp=hp), cast(Any, self.reset)
         return dataclasses.replace(self, variation=own, reset=lambda key: reset(key, own))
+
+    def by_seat(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function if self.seats == 1 else jax.vmap(function)
 
     def parameters(self, key: jax.Array) -> dict[str, jax.Array]:
         """Those that vary, in the episode that is reset with this key."""

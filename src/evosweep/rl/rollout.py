@@ -80,21 +80,22 @@ class Transition(NamedTuple):
 def start(key: jax.Array, task: Task, memory: Memory = None) -> Episode:
     """An episode that is played at once."""
     if task.simulator is None:
-        return _first(task, *task.reset(key), memory)
+        return _first(task, *task.reset(key), _for_each_seat(task, memory))
     return _first_simulated(task, *task.simulator.begin(key, task.parameters(key)), memory)
 
 
 def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) -> Episode:
-    """Episodes for `collect`."""
-    keys = jax.random.split(key, count)
-    return jax.vmap(lambda key: _first(task, *task.reset(key), memory))(keys)
+    """Episodes for `collect`. Each seat of a team counts as one, and has its own row of memory."""
+    keys, memory = jax.random.split(key, max(count // task.seats, 1)), _for_each_seat(task, memory)
+    episodes = jax.vmap(lambda key: _first(task, *task.reset(key), memory))(keys)
+    return episodes._replace(memory=_seats_as_rows(task, episodes.memory))
 
 
 def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> Episode:
     """A new episode if `where`, and else this one."""
     memory = jax.tree.map(jnp.zeros_like, episode.memory)
     if task.simulator is None:
-        restarted: Episode = select(where, start(key, task, memory), episode)
+        restarted: Episode = select(where, _first(task, *task.reset(key), memory), episode)
         return restarted
     values = task.parameters(key)
     position, frame = task.simulator.restart(key, _position(episode), where, values)  # for good
@@ -138,9 +139,11 @@ def with_held_actions(act: Act, env: Env, chance: jax.Array, longest: jax.Array)
 def advance(
     act_key: jax.Array, env_key: jax.Array, task: Task, act: Act, episode: Episode
 ) -> tuple[Episode, Transition]:
-    action, memory = act(act_key, episode.obs, episode.memory)
+    act_key = act_key if task.seats == 1 else jax.random.split(act_key, task.seats)
+    action, memory = task.by_seat(act)(act_key, episode.obs, episode.memory)
     state, step = task.step(env_key, episode.state, action)
-    total_reward, length = episode.total_reward + step.reward, episode.length + 1
+    reward = step.reward if task.seats == 1 else step.reward.mean()  # a team's
+    total_reward, length = episode.total_reward + reward, episode.length + 1
     so_far = task.with_step(episode.metrics_so_far, step.info)
     done = step.terminated | step.truncated | (length >= task.max_steps)
     outcome = step.reward, step.obs, step.terminated, done, task.terms_in(step.info)
@@ -171,17 +174,22 @@ def collect(
 
     keys = jax.random.split(key, len(episodes.obs))
     run = task.simulator.in_batches(run, for_training=True) if task.simulator else run
+    if task.seats > 1:
+        by_game = jax.tree.map(lambda x: x.reshape(len(keys), -1, *x.shape[1:]), episodes.memory)
+        episodes = episodes._replace(memory=by_game)
     episodes, (transitions, (total_rewards, per_episode)) = split.map(run, keys, episodes)
-    ended = transitions.done & transitions.finite
+    finite = transitions.finite if task.seats == 1 else transitions.finite.all(-1)
+    ended = transitions.done & finite
     metrics = {
         ENV_STEPS: Sum(transitions.done.size),
         "episodes": Sum(transitions.done.sum()),
-        "diverged_episodes": Sum((~transitions.finite).sum()),
+        "diverged_episodes": Sum((~finite).sum()),
         EPISODE_RETURN: mean_of(total_rewards, where=ended),
         **of_task(per_episode, where=ended),
     }
     reward = split.after((episodes, total_rewards, per_episode), transitions.reward)
-    return episodes, transitions._replace(reward=reward), metrics
+    episodes = episodes._replace(memory=_seats_as_rows(task, episodes.memory))
+    return episodes, _of_each_seat(task, transitions._replace(reward=reward)), metrics
 
 
 def diverged(steps: Transition) -> jax.Array:
@@ -271,6 +279,23 @@ def scorer(
         return split.map(lambda key: play(key, task, act, memory), jax.random.split(key, episodes))
 
     return score
+
+
+def _for_each_seat(task: Task, tree: T) -> T:
+    return tree if task.seats == 1 else jax.tree.map(lambda x: jnp.stack([x] * task.seats), tree)
+
+
+def _seats_as_rows(task: Task, tree: T) -> T:
+    return tree if task.seats == 1 else jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
+
+
+def _of_each_seat(task: Task, steps: Transition) -> Transition:
+    """A team's `[games, steps, seats]` as `[games × seats, steps]`, each seat as an environment."""
+    if task.seats == 1:
+        return steps
+    own = jax.tree.map(lambda x: x.swapaxes(1, 2), steps[:4])
+    shared = jax.vmap(lambda x: _for_each_seat(task, x))(steps[4:])
+    return Transition(*_seats_as_rows(task, own + shared))
 
 
 def _first(task: Task, state: Any, obs: jax.Array, memory: Memory) -> Episode:

@@ -121,7 +121,8 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
         InputError: The goal or a weight names a metric that the environment does not give.
     """
     observations, actions = kind_of(env.observation_space), kind_of(env.action_space)
-    key = jax.eval_shape(jax.random.key, 0)
+    key, whole = jax.eval_shape(jax.random.key, 0), framed(env)
+    features, to_env = whole.by_seat(observations.features), whole.by_seat(actions.to_env)
     before, after, info, obs = jax.eval_shape(lambda key: _first_step(key, env), key)
     info = {name: x for name, x in info.items() if not name.startswith(f"{REPEATS}/")}
     terms = _terms(sorted(weights), info)
@@ -131,12 +132,12 @@ def in_network_units(env: Env, goal: Goal = _ONLY_THE_RETURN, weights: Iterable[
 
     def reset(key: jax.Array, *variation: Variation) -> tuple[Any, jax.Array]:
         state, obs = env.reset(key, *variation)
-        return settled(state), observations.features(obs)
+        return settled(state), features(obs)
 
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
-        state, result = env.step(key, state, actions.to_env(action))
-        obs, info = observations.features(result.obs), _flat_info(result)
-        reward = jnp.asarray(result.reward, jnp.float32).reshape(())
+        state, result = env.step(key, state, to_env(action))
+        obs, info = features(result.obs), _flat_info(result)
+        reward = whole.by_seat(lambda x: jnp.asarray(x, jnp.float32).reshape(()))(result.reward)
         terminated = jnp.asarray(result.terminated, bool).reshape(())
         truncated = jnp.asarray(result.truncated, bool).reshape(())
         finite = all_finite((obs, reward, action, [info[name] for name in terms.values()]))
@@ -171,7 +172,9 @@ def _terms(weights: list[str], info: Mapping[str, Any]) -> dict[str, str]:
 def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array], Any]:
     state, obs = env.reset(key)
     actions = kind_of(env.action_space)
-    following, result = env.step(key, state, actions.to_env(actions.random_action(key)))
+    keys = key if framed(env).seats == 1 else jax.random.split(key, framed(env).seats)
+    action = framed(env).by_seat(lambda key: actions.to_env(actions.random_action(key)))(keys)
+    following, result = env.step(key, state, action)
     arrays = (kind_of(env.observation_space).flatten("obs", x) for x in (obs, result.obs))
     both = [{name: jnp.asarray(x) for name, x in each.items()} for each in arrays]
     return state, following, _flat_info(result), both

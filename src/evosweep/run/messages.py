@@ -19,6 +19,7 @@ from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
 from evosweep.core.constraints import NONE_KEPT, verdict
 from evosweep.core.errors import count
+from evosweep.core.game import scored_by
 from evosweep.core.metrics import RETURN
 from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing
 from evosweep.core.ranking import best
@@ -180,7 +181,7 @@ def ending(run: Run, places: Mapping[str, str]) -> str:
 def result(scored: Mapping[str, Any], config: Mapping[str, Any] = {}) -> str:
     """Such as `return -151.2 ± 8.3 on 100`, after the fitness if that is something else."""
     text = f"return {_estimate(scored, 'return')} on {scored['episodes']}"
-    fitness = config.get("fitness", RETURN)
+    fitness = scored_by(config.get("fitness", RETURN))
     return text if fitness == RETURN else f"{fitness} {_estimate(scored, 'fitness')}, {text}"
 
 

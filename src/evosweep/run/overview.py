@@ -9,6 +9,7 @@ from typing import Any
 
 from evosweep.core.constraints import account
 from evosweep.core.errors import InputError, count
+from evosweep.core.game import scored_by
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run, newest_record
 
@@ -50,7 +51,7 @@ def run_row(path: Path) -> Row:
             "generations": run.summary["generations"],
             "generations_wanted": run.config["generations"],
             "env_steps": run.summary["env_steps"],
-            "fitness": run.config["fitness"],
+            "fitness": scored_by(run.config["fitness"]),
             "fitness_mean": champion.get("fitness_mean"),
             "fitness_stderr": champion.get("fitness_stderr"),
             "return_mean": champion.get("return_mean"),

@@ -1,6 +1,7 @@
 """Building a job from a resolved config: the last checks, before anything is compiled."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -28,9 +29,12 @@ from evosweep.engine.job import Job
 from evosweep.engine.population import Population
 from evosweep.engine.programs import Programs
 from evosweep.engine.simulated import SimulatedPopulation
+from evosweep.envs._games import in_league
 from evosweep.learners import custom, trainer
 from evosweep.plugins.modules import find_module
 from evosweep.record.policy import read_trainer
+from evosweep.rl.actor import Actor
+from evosweep.rl.task import Task
 from evosweep.run.head_start import HeadStart, has_init_policy
 from evosweep.simulators.simulator import simulators_of
 
@@ -91,7 +95,10 @@ def build_job(resolved: Resolved, available: int, is_here: bool = True) -> Job:
     population = (
         SimulatedPopulation(*parts, simulators) if simulators else CompiledPopulation(*parts)
     )
-    return job_of(resolved, population.programs.learner, population, layout, free)
+    job = job_of(resolved, population.programs.learner, population, layout, free)
+    return dataclasses.replace(
+        job, league=task if isinstance(task, Task) and task.against else None
+    )
 
 
 def _side_by_side(config: Config, available: int) -> int:
@@ -157,12 +164,17 @@ def task_for(config: Config) -> Env | None:
             "repeat an episode from its seed, so it cannot go back to one. Use a built-in learner "
             "or a Trainer."
         )
+    if isinstance(env, Task) and env.game and not env.game.cooperative:
+        actor = Actor.from_description(learner_on(env, config).description["actor"])
+        return in_league(env, actor, config)
     return env
 
 
 def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) -> Learner:
-    build = find_module(learners, config.learner.kind, "learner.kind").build
-    learner: Learner = build(config.learner, task, Split(devices_per_member))
+    build, own = find_module(learners, config.learner.kind, "learner.kind").build, config.learner
+    if isinstance(task, Task) and task.seats > 1 and "num_envs" in dict(own):
+        own = own.model_copy(update={"num_envs": dict(own)["num_envs"] * task.seats})
+    learner: Learner = build(own, task, Split(devices_per_member))
     if isinstance(config.learner, custom.Config):
         varied = [*config.space, *config.scaled]
         keeps_values = config.scheduler.name in ("random", "replay")  # or replays checked ones

@@ -12,6 +12,7 @@ from evosweep.core.settings import section, validate_fields
 from evosweep.engine import hosts
 from evosweep.engine.devices import configure_jax
 from evosweep.envs import custom as custom_env
+from evosweep.envs._games import admit_scripts
 from evosweep.learners import custom as custom_learner
 from evosweep.plugins.factory import OBJECT, Factory
 from evosweep.plugins.trust import admit, admit_arguments, admit_module
@@ -81,6 +82,7 @@ def _with_code(
         elif "factory" in given:
             factory = _admitted(validate_fields(schema, given, name), run, trust)
             config = config | {name: given | {"factory": factory}}
+    admit_scripts(run.config["league"]["opponents"], run.path, trust)
     network = section(config, "learner").get("network")
     if network:
         admit(

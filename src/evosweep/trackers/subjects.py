@@ -14,6 +14,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.nested import flatten
 from evosweep.record import endings, layout
 from evosweep.record.files import files_in
+from evosweep.record.ratings import who_beats_whom
 from evosweep.record.reader import Run, load_run
 from evosweep.trackers.environment import identity, project_root
 from evosweep.trackers.generations import distributions, last_settled, searched, task_scores
@@ -167,6 +168,8 @@ def _tables(run: Run, last: int) -> dict[str, Table]:
     tables = {"population": run.members[run.members["generation"] <= last].filter(items=columns)}
     if run.summary["status"] == "finished":
         tables["schedule"] = run.schedule().filter(items=columns)
+    if (results := who_beats_whom(run)) is not None:
+        tables["who_beats_whom"] = results.round(2).reset_index(names="player")
     return {name: _table(table) for name, table in tables.items()}
 
 

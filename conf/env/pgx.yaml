@@ -1,0 +1,2 @@
+suite: pgx
+name: ???

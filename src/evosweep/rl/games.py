@@ -1,0 +1,201 @@
+"""A game as an environment: from one seat against rivals, or from all seats as a team."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evosweep.core.game import LEAD, Game
+from evosweep.core.step import Step
+from evosweep.core.trees import select, take, unravel, widened
+from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl.frames import FramedEnv
+from evosweep.rl.networks import Memory
+from evosweep.rl.rollout import random_policy
+from evosweep.rl.spaces import kind_of
+
+Player = Callable[[jax.Array, Any], Any]
+"""`(key, obs) -> action`, in the game's units."""
+
+
+class Rivals(NamedTuple):
+    """Who may fill the other seats. One of them is drawn for each game.
+
+    Attributes:
+        act: `(key, index, obs, memory) -> action, memory`, in the game's units.
+        memory: What each begins a game with.
+    """
+
+    size: int
+    act: Callable[[jax.Array, jax.Array, Any, Memory], tuple[Any, Memory]]
+    memory: Memory = None
+
+
+class Seated(NamedTuple):
+    """A game under way, as one seat plays it."""
+
+    inner: Any
+    obs: Any
+    seat: jax.Array
+    rival: jax.Array
+    memories: Memory  # the rival's, for each seat
+    moves: jax.Array
+    rewards: jax.Array  # of each seat, since this one last heard of any
+    lead: jax.Array  # in all until then
+    info: Any  # likewise since then
+    terminated: jax.Array
+    truncated: jax.Array
+
+
+def random_player(game: Game) -> Player:
+    act: Any = random_policy(game)  # type: ignore[arg-type]
+    observations, actions = kind_of(game.observation_space), kind_of(game.action_space)
+    return lambda key, obs: actions.to_env(act(key, observations.features(obs), None)[0])
+
+
+def sampling(actor: Actor, parameters: ActorParameters) -> Callable[..., tuple[Any, Memory]]:
+    """`(key, obs, memory) -> action, memory`. Rivals explore, or all their games would be alike."""
+
+    def act(key: jax.Array, obs: Any, memory: Memory) -> tuple[Any, Memory]:
+        action, memory = actor.exploring(parameters, {})(key, actor.features(obs), memory)
+        return actor.actions.to_env(action), memory
+
+    return act
+
+
+def fixed_rivals(players: Sequence[Player]) -> Rivals:
+    def act(key: jax.Array, index: jax.Array, obs: Any, memory: Memory) -> tuple[Any, Memory]:
+        return jax.lax.switch(index, players, key, obs), memory
+
+    return Rivals(len(players), act)
+
+
+def lined_up(lineup: jax.Array, actor: Actor, players: Sequence[Player]) -> Rivals:
+    """Each row is the index of a fixed player, or else -1, and then the actor's flat parameters."""
+    like = jax.eval_shape(actor.init, jax.random.key(0))
+
+    def act(key: jax.Array, index: jax.Array, obs: Any, memory: Memory) -> tuple[Any, Memory]:
+        # All act, since a product with shared weights is far faster than one with each game's own.
+        each = jax.vmap(lambda row: sampling(actor, unravel(like, row[1:]))(key, obs, memory))
+        action, after = take(each(lineup), index)
+        player = lineup[index, 0].astype(jnp.int32)
+        fixed, _ = fixed_rivals(players).act(key, player, obs, None)
+        return select(player < 0, action, fixed), after
+
+    return Rivals(len(lineup), act, actor.network.initial_memory())
+
+
+def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
+    """A step lasts until that seat is to move again. By default each game draws the seat."""
+    others = jnp.arange(game.seats)
+
+    def move(key: jax.Array, state: Seated, action: Any, memories: Memory) -> Seated:
+        inner, result = game.step(key, state.inner, action)
+        after = state._replace(
+            inner=inner,
+            obs=result.obs,
+            memories=memories,
+            moves=state.moves + 1,
+            rewards=state.rewards + result.reward,
+            info=jax.tree.map(jnp.add, state.info, dict(result.info)),
+            terminated=result.terminated,
+            truncated=jnp.logical_or(result.truncated, state.moves + 1 >= game.max_steps),
+        )
+        return widened(after, state, state)  # type: ignore[no-any-return]
+
+    def at_once(key: jax.Array, state: Seated, own: Any) -> Seated:
+        key, *keys = jax.random.split(key, 1 + game.seats)
+        act = jax.vmap(rivals.act, (0, None, 0, 0))
+        actions, memories = act(jnp.stack(keys), state.rival, state.obs, state.memories)
+        actions = jax.tree.map(lambda x, y: x.at[state.seat].set(y), actions, own)
+        return move(key, state, actions, memories)
+
+    def until_own_turn(key: jax.Array, state: Seated) -> Seated:
+        to_move = game.to_move
+        if to_move is None:
+            return state
+
+        def reply(state: Seated) -> Seated:
+            act_key, move_key = jax.random.split(jax.random.fold_in(key, state.moves))
+            mover = to_move(state.inner)
+            action, memory = rivals.act(
+                act_key, state.rival, state.obs, take(state.memories, mover)
+            )
+            memories = jax.tree.map(lambda x, y: x.at[mover].set(y), state.memories, memory)
+            return move(move_key, state, action, memories)
+
+        return jax.lax.while_loop(
+            lambda x: ~_is_over(x) & (to_move(x.inner) != x.seat), reply, state
+        )
+
+    def observed(state: Seated) -> Any:
+        return state.obs if game.to_move else take(state.obs, state.seat)
+
+    def reset(key: jax.Array) -> tuple[Seated, Any]:
+        game_key, seat_key, rival_key, reply_key = jax.random.split(key, 4)
+        inner, obs, info = _first(game, game_key)
+        own = jax.random.randint(seat_key, (), 0, game.seats) if seat is None else jnp.int32(seat)
+        rival = jax.random.randint(rival_key, (), 0, rivals.size)
+        memories = jax.tree.map(lambda x: jnp.stack([x] * game.seats), rivals.memory)
+        nothing = jnp.int32(0), jnp.zeros(game.seats), jnp.zeros(()), info, *[jnp.array(False)] * 2
+        state = until_own_turn(reply_key, Seated(inner, obs, own, rival, memories, *nothing))
+        return state, observed(state)
+
+    def step(key: jax.Array, state: Seated, action: Any) -> tuple[Seated, Step]:
+        own_key, reply_key = jax.random.split(key)
+        if game.to_move:  # A rival may have ended the game before this seat's first move.
+            state = select(_is_over(state), state, move(own_key, state, action, state.memories))
+        state = until_own_turn(reply_key, state) if game.to_move else at_once(key, state, action)
+        reward = state.rewards[state.seat]
+        lead = reward - state.rewards.mean(where=others != state.seat)
+        final = jnp.where(_is_over(state), state.lead + lead, 0)
+        info = {**state.info, LEAD: lead, "won": final > 0, "lost": final < 0}
+        result = Step(observed(state), reward, state.terminated, state.truncated, info)
+        rewards, info = jax.tree.map(jnp.zeros_like, (state.rewards, state.info))
+        return state._replace(rewards=rewards, info=info, lead=state.lead + lead), result
+
+    draw = game.render
+    return dataclasses.replace(
+        _with(game, reset, step), render=draw and (lambda state: draw(state.inner))
+    )
+
+
+def as_team(game: Game) -> FramedEnv:
+    """Seats that move in turn make one line of steps, with the mean of their rewards.
+
+    Where they move at once, observations, actions and rewards keep their axis of `seats`.
+    """
+    if game.to_move is None:
+        return dataclasses.replace(_with(game, game.reset, game.step), seats=game.seats)
+
+    def step(key: jax.Array, state: Any, action: Any) -> tuple[Any, Step]:
+        state, result = game.step(key, state, action)
+        return state, result._replace(reward=jnp.mean(result.reward))
+
+    return _with(game, game.reset, step)
+
+
+def _with(game: Game, reset: Any, step: Any) -> FramedEnv:
+    spaces = game.observation_space, game.action_space
+    return FramedEnv(reset, step, *spaces, game.max_steps, game.render, game=game)
+
+
+def _is_over(state: Seated) -> jax.Array:
+    return state.terminated | state.truncated
+
+
+def any_action(game: Game, key: jax.Array) -> Any:
+    """As `step` takes it, to trace that with. It need not be legal."""
+    actions = kind_of(game.action_space)
+    action = actions.to_env(actions.random_action(key))
+    return action if game.to_move else jax.tree.map(lambda x: jnp.stack([x] * game.seats), action)
+
+
+def _first(game: Game, key: jax.Array) -> tuple[Any, Any, Any]:
+    """The state and the observation, in dtypes that hold those of later steps, and no metrics."""
+    first = list(jax.eval_shape(game.reset, key))
+    following, result = jax.eval_shape(game.step, key, first[0], any_action(game, key))
+    state, obs = widened(list(game.reset(key)), first, [following, result.obs])
+    return state, obs, jax.tree.map(lambda x: jnp.zeros(x.shape), dict(result.info))
