@@ -16,10 +16,10 @@ $(VENV)/installed: requirements.lock pyproject.toml
 	$(VENV)/bin/uv pip install --python $(VENV) --quiet --no-deps --editable .
 	touch $@
 
-# Without git, as in a source archive, DVC has to be told so.
+# As `dvc repro`, with two runs at a time. Without git, as in a source archive, DVC has to be told so.
 repro: install
 	test -e .git || $(VENV)/bin/dvc config --local core.no_scm true
-	$(VENV)/bin/dvc repro
+	$(VENV)/bin/evosweep study run --jobs 2
 
 # Into site/html. It fails on a broken link.
 docs: install

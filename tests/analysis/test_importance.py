@@ -30,7 +30,8 @@ def search(gain, name="pbt", seed=0):
     columns["generation"] = np.indices(x.shape)[0] + 1
     columns["member"] = np.indices(x.shape)[1]
     members = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
-    return SimpleNamespace(members=members, config={"space": SPACE, "anneal": {}, "cooldown": 0})
+    config = {"space": SPACE, "anneal": {}, "cooldown": 0}
+    return SimpleNamespace(members=members, config=config, manifest={"forks": []})
 
 
 @pytest.mark.parametrize("name", ["pbt", "random"])

@@ -22,6 +22,7 @@ REPOSITORY = Path(__file__).parents[2]
 COMMANDS = [
     "train",
     "resume",
+    "fork",
     "check-env",
     "status",
     "report",
