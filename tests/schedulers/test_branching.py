@@ -201,6 +201,7 @@ def test_a_default_that_is_far_off_is_left_for_one_that_learns(lr):
     assert run.summary["training_steps"] == 8 * 30 * 10
 
 
+@pytest.mark.slow
 def test_sac_divides_only_the_updates_of_its_challengers():
     def config(*overrides):
         length = "generations=null", "stop.env_steps=6000", "scoring_share=0.1"

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from evosweep.core.errors import InputError
-from evosweep.core.goal import TASK_WEIGHT, WEIGHT
 from evosweep.core.nested import check_yaml
 from evosweep.record import layout, migrations
 from evosweep.record.files import is_locked
@@ -201,6 +200,8 @@ def require_runs(paths: Sequence[Path]) -> list[Path]:
 
 def _with_all_values(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
     """Fills in a hyperparameter for those runs of a fork's line in which it was none."""
+    from evosweep.core.goal import TASK_WEIGHT, WEIGHT  # NumPy, which only tables need
+
     ends = [fork["generation"] for fork in run.manifest["forks"]]
     configs = [*(fork["config"] for fork in run.manifest["forks"]), run.config]
 
