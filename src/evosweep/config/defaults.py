@@ -9,6 +9,7 @@ from evosweep.core.errors import blaming
 from evosweep.core.nested import flatten, merged
 from evosweep.core.plan import BUDGETS
 from evosweep.core.scheduler import follows_budget
+from evosweep.core.settings import Count, validate
 from evosweep.envs import custom
 from evosweep.record.policy import read_start
 from evosweep.simulators.source import Trials
@@ -46,7 +47,7 @@ def with_auto(resolved: Mapping[str, Any]) -> dict[str, Any]:
 def _automatic(given: Mapping[str, Any], starts_alone: bool) -> dict[str, Any]:
     # The user's own learner may count its episodes, and its policies may be of any size.
     is_built_in = given.get("learner.kind") not in ("custom", "trainer")
-    ranks_members = is_built_in and given.get("population") != 1 and not starts_alone
+    ranks_members = is_built_in and _count(given, "population") != 1 and not starts_alone
     has_budget = any(given.get(f"stop.{name}") is not None for name in BUDGETS)
     is_paced = is_built_in and not ranks_members and has_budget and given.get("generations") is None
     is_paced = is_paced and given.get("scheduler.name") != "replay"  # whose rows are single blocks
@@ -55,14 +56,20 @@ def _automatic(given: Mapping[str, Any], starts_alone: bool) -> dict[str, Any]:
     return {
         "scoring_share": 0.1 if is_paced else None,
         "learner.normalize_observations": True,
-        "fitness_rounds": _rounds(given.get("fitness_episodes")) if may_end_early else 1,
+        "fitness_rounds": _rounds(_count(given, "fitness_episodes")) if may_end_early else 1,
         "champion.history": is_built_in,
     }
 
 
-def _rounds(episodes: Any) -> int:
+def _count(given: Mapping[str, Any], key: str) -> int | None:
+    """As the schema will read it, which takes a number in quotes too."""
+    count: int | None = validate(Count | None, given.get(key), key)
+    return count
+
+
+def _rounds(episodes: int | None) -> int:
     """The most, up to four, that divide the episodes into large enough parts."""
-    if not isinstance(episodes, int | float):
+    if episodes is None:
         return 1
     fitting = (n for n in (4, 3, 2) if episodes % n == 0 and episodes >= n * _EPISODES_PER_ROUND)
     return next(fitting, 1)
