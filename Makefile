@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-TEST_EXTRAS := gymnasium mujoco brax playground jumanji evosax onnx render slurm ray optuna minari pgx jaxmarl
+TEST_EXTRAS := gymnasium mujoco brax playground jumanji evosax onnx render slurm ray optuna minari pgx jaxmarl pettingzoo
 
 .PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators bench-scores
 

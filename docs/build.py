@@ -25,7 +25,15 @@ KEYS = {
     },
     **{
         f"`env={name}`": [f"env/{name}"]
-        for name in ("custom", "gymnasium", "brax", "playground", "jumanji", "jaxmarl")
+        for name in (
+            "custom",
+            "gymnasium",
+            "brax",
+            "playground",
+            "jumanji",
+            "jaxmarl",
+            "pettingzoo",
+        )
     },
     **{f"`cluster={name}`": [f"cluster/{name}"] for name in ("local", "slurm", "ray")},
     "`sweeper=optuna`": ["sweeper/optuna"],

@@ -3,6 +3,7 @@
 fitness: rating
 scoring_share: null
 champion:
+  finalists: 4
   history: false
 eval:
   every: 0

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import toy_games
 from tiny import interrupted, results
@@ -94,11 +95,8 @@ def test_a_league_learns_nim_keeps_its_archive_and_is_shown(capsys):
         assert policy.act({"left": left, "action_mask": [1, 1]})[0] == (left % 3 == 2)
     assert run.members["fitness"].iloc[-2:].max() > run.members["fitness"].iloc[:2].max() + 100
     assert {x["generation"] for x in run.summary["champion"]["finalists"]} >= {*archived(40, 4)}
-    assert set(run.games.query("generation == 40")["opponent_generation"]) == {
-        0,
-        *archived(39, 4),
-        40,
-    }
+    met = run.games.groupby("generation")["opponent_generation"].agg(set)
+    assert (met[1], met[40]) == ({0, 1}, {*archived(39, 4), 40})
     assert len(list(Path("run/policies").iterdir())) <= 2 * (4 + 8)
     own = (run.members["episode_length"] * run.members["episodes"]).sum()
     assert run.summary["scoring_steps"] == run.games["steps"].sum() + own
@@ -156,11 +154,40 @@ def test_one_policy_learns_every_seat_of_a_team(settings):
 
 
 @pytest.mark.slow
+def test_a_team_learns_from_a_replay_buffer_that_holds_each_seats_steps():
+    settings = "learner=dqn env=custom env.factory=toy_games.mirrors population=1 generations=4"
+    sizes = "learner.prefill_steps=64 learner.num_envs=4 learner.rollout_length=2 learner.lr=1e-2"
+    run = evosweep.train(f"{settings} {sizes} steps_per_generation=50".split(), trackers=[])
+    assert run.summary["champion"]["return_mean"] == 4
+    assert run.members["train.buffer_size"].iloc[-1] == 3 * (64 + 4 * 50 * 4 * 2)
+
+
+@pytest.mark.slow
+def test_runs_are_compared_by_what_their_champions_earn_against_each_other():
+    def train(name, *overrides):
+        return evosweep.train(tiny("nim", "generations=25", f"run_dir=runs/{name}", *overrides))
+
+    train("good", "learner.lr=1e-2"), train("idle", "learner.lr=0")
+    train("recurrent", "learner.lr=0", "learner.memory_size=4")
+    table = evosweep.compare("runs", out="report").set_index("runs")
+    matches = pd.read_csv("report/matches.csv").set_index(["run", "other_run"])["return"]
+    assert len(matches) == 6
+    assert table["return_mean"].to_dict() == pytest.approx(matches.groupby("run").mean().to_dict())
+    direct = evosweep.evaluate("runs/good", 4000, against="runs/idle")["return_mean"]
+    assert direct > 0.5 and matches["good", "idle"] == pytest.approx(direct, abs=0.1)
+    assert matches["idle", "good"] == pytest.approx(-direct, abs=0.1)
+    assert "Who beats whom" in Path("report/index.html").read_text()
+
+    Path("runs/idle/policy/weights.safetensors").unlink()
+    assert set(evosweep.compare("runs")["flags"].str.contains("no matches")) == {True}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
         ("env=jaxmarl env.name=MPE_simple_speaker_listener_v4", "spaces of speaker_0 are"),
-        ("env=jaxmarl env.name=MPE_simple_spread_v3 learner=dqn", "needs ppo, pqn or es"),
+        ("env=jaxmarl env.name=MPE_simple_spread_v3 learner=erl_ga", "ERL and CEM-RL cannot"),
         ("env=pgx env.name=tic_tac_to", "tic_tac_toe"),
         ("env=pgx env.name=tic_tac_toe env.frame_stack=2", "env.frame_stack"),
         ("env=pgx env.name=tic_tac_toe league.opponents=[absent]", "league.opponents: absent"),

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evosweep.engine.league import preference
+from evosweep.engine.league import from_the_winner, preference
 from evosweep.record.ratings import OPPONENT, PLAYER, archived, ratings
 
 
@@ -45,3 +45,17 @@ def test_the_archive_is_bounded_and_takes_in_only_the_newest(last, size):
 
 def test_opponents_are_preferred_by_the_square_of_what_is_lost_to_them():
     assert preference(np.array([0, 0.5, 1])) * 1.31 == pytest.approx([1.02, 0.27, 0.02])
+
+
+def test_the_latest_wins_a_tournament_unless_it_is_clearly_behind():
+    leads = {1: -0.5, 2: 0.0, 3: -0.2, 4: -0.4, 5: np.nan}
+    entrants = [
+        {"generation": generation, "worst_lead": lead, "worst_lead_stderr": 0.1}
+        for generation, lead in leads.items()
+    ]
+    assert [x["generation"] for x in from_the_winner(entrants)] == [3, 2, 4, 1, 5]
+
+
+def test_players_that_no_game_links_to_the_anchor_are_rated_among_themselves():
+    rated = ratings(table((1, 0, 10, 0.5), (3, 2, 10, 1.0)))
+    assert rated[3, 0] - rated[2, 0] == pytest.approx(400 * np.log10(21))

@@ -122,7 +122,7 @@ def test_scoring_can_sample_where_only_chance_earns_anything():
 
 def test_a_checkpoint_from_before_metrics_resumes_without_half_an_episodes(monkeypatch):
     """Its environments are in the middle of an episode, of which it holds no metrics."""
-    from evosweep.engine import orbax_files
+    from evosweep.engine import migrations, orbax_files
 
     def save_as_before(folder, progress, members):
         episodes = members.envs.episodes._replace(metrics_so_far={})
@@ -133,6 +133,8 @@ def test_a_checkpoint_from_before_metrics_resumes_without_half_an_episodes(monke
     with monkeypatch.context() as patched:
         patched.setattr(orbax_files, "save", save_as_before)
         evosweep.train(asked, generations=1)
+    monkeypatch.setattr(migrations, "is_format_1", lambda progress: True)
+    monkeypatch.setattr(migrations, "_progress_to_2", dict)
     run = evosweep.train(asked)
     assert run.manifest["attempts"][-1]["resumed_from"] == 1
     assert set(run.members["train.total"]) == {6}

@@ -72,6 +72,10 @@ env=jumanji:
   suite name max_steps params
 env=none:
   suite name max_steps
+env=pettingzoo:
+  suite name max_steps frame_stack action_repeat find_jax_images params cooperative global_state
+  hidden_information workers instances memory_gb timeout metrics observed fallback_max_steps
+  find_images
 env=pgx:
   suite name max_steps frame_stack action_repeat find_jax_images
 env=playground:

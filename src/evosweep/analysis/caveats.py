@@ -45,6 +45,7 @@ def find_caveats(comparison: Comparison) -> list[Caveat]:
         where = f" in {contest.environment}" if len(comparison.contests) > 1 else ""
         for check in (
             _broken_constraints,
+            _unplayed,
             _missing_seeds,
             _mixed_settings,
             _mixed_fitness,
@@ -87,6 +88,14 @@ def _broken_constraints(contest: Contest, where: str) -> Iterator[Caveat]:
                 "champion breaks a constraint on unseen episodes. Its score counts all the same.",
                 [row],
             )
+
+
+def _unplayed(contest: Contest, where: str) -> Iterator[Caveat]:
+    if reason := next((run.unplayed for run in contest.results if run.unplayed), None):
+        text = f"The champions{where} could not play each other: {reason}"
+        yield Caveat(
+            "no matches", f"{text} Their scores are against fixed opponents.", contest.rows
+        )
 
 
 def _missing_seeds(contest: Contest, where: str) -> Iterator[Caveat]:

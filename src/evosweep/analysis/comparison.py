@@ -164,6 +164,16 @@ class Contest:
         return spoken(self.goal)
 
     @cached_property
+    def matches(self) -> pd.DataFrame | None:
+        """Of leagues: the mean return of each arm's champions against each arm's."""
+        arms = {run.name: run.arm for run in self.results}
+        rows = [(run.arm, arms[x], y) for run in self.results for x, y in run.matches.items()]
+        if not rows:
+            return None
+        order, table = [row.arm for row in self.ranking], pd.DataFrame(rows)
+        return table.pivot_table(2, 0, 1).reindex(index=order, columns=order)
+
+    @cached_property
     def profiles(self) -> dict[str, pd.DataFrame]:
         """Of normalized scores: the share of each arm's runs that reach each threshold."""
         thresholds = np.linspace(0, 1, _PROFILE_POINTS)

@@ -15,7 +15,7 @@ from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
 from evosweep.analysis.history import RETURN, goal_of, scored_champion, spoken
 from evosweep.analysis.plotting import Figure, draw, house_style
-from evosweep.analysis.results import load_results
+from evosweep.analysis.results import Play, load_results
 from evosweep.analysis.run_figures import run_charts
 from evosweep.analysis.tables import table_files
 from evosweep.core.constraints import verdict
@@ -81,8 +81,8 @@ def _champion_facts(champion: Mapping[str, Any], goal: str) -> dict[str, str]:
     }
 
 
-def comparison_of(folders: Sequence[Path], warn: bool) -> pd.DataFrame:
-    comparison = compare(load_results(folders, None))
+def comparison_of(folders: Sequence[Path], warn: bool, play: Play) -> pd.DataFrame:
+    comparison = compare(load_results(folders, None, play))
     caveats = find_caveats(comparison)
     for caveat in caveats if warn else ():
         logger.warning("%s: %s", caveat.kind, caveat.text)

@@ -1,4 +1,4 @@
-"""`evosweep report`: a page, figures and tables, made from records alone.
+"""`evosweep report`: a page, figures and tables, made from records.
 
 Writing them touches no one else's files. The page ends with the hash of each file that belongs to
 it. While files are being replaced, a journal holds the old hashes and the new, so that a report
@@ -20,7 +20,7 @@ from evosweep.analysis.comparison_figures import comparison_figures
 from evosweep.analysis.diagnostics import Flag
 from evosweep.analysis.pages import SIGNATURE
 from evosweep.analysis.plotting import Figure, Picture, house_style, render
-from evosweep.analysis.results import Result, load_results
+from evosweep.analysis.results import Play, Result, load_results
 from evosweep.analysis.run_figures import run_figures
 from evosweep.analysis.tables import schedule_csv, table_files
 from evosweep.analysis.wording import out_of
@@ -42,7 +42,11 @@ Hashes = set[tuple[str, str]]
 
 
 def write_report(
-    runs: Sequence[Path], out: Path, *, arms: Mapping[Path, str] | None = None
+    runs: Sequence[Path],
+    out: Path,
+    *,
+    arms: Mapping[Path, str] | None = None,
+    play: Play | None = None,
 ) -> Path:
     """Writes the report into `out` and returns its page. The same records give the same bytes.
 
@@ -50,11 +54,12 @@ def write_report(
         runs: Run folders. One that holds no run, or cannot be read, is flagged in the report.
         arms: The name of each run's arm. By default, arms are named after the config keys that
             differ, and a lone run gets a page about its population in place of a comparison.
+        play: Has the champions of leagues play each other.
     """
     if not runs:
         raise InputError("A report needs at least one run.")
     check_folder(out)
-    results = load_results(runs, arms)
+    results = load_results(runs, arms, play)
     comparison = compare(results)
     caveats = find_caveats(comparison)
     tables = table_files(comparison, caveats)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 from evosweep.analysis.arms import aligned, arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
 from evosweep.analysis.history import RETURN, finite, goal_of, varying_hyperparameters
-from evosweep.core.errors import InputError
+from evosweep.core.errors import InputError, RunError
 from evosweep.core.game import RATING
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
@@ -36,6 +36,9 @@ class Result:
         seconds: That its generations took, or NaN if they were not recorded.
         scored_policies: How many policies of each member played a generation's scoring episodes.
         scoring_episodes: How many of those were played in the whole run.
+        matches: Where leagues are compared, the champion's return against each other one, by
+            name. Its score and metrics are then those of these games.
+        unplayed: Why there are none, though there should be.
         original: The name of the run that a `duplicate` repeats.
     """
 
@@ -60,6 +63,8 @@ class Result:
     scoring_episodes: int = 0
     original: str = ""
     folder: Path = Path()
+    matches: Mapping[str, float] = field(default_factory=dict)
+    unplayed: str = ""
 
     @property
     def task_return(self) -> float:
@@ -78,7 +83,13 @@ class Result:
         return self.status == "finished"
 
 
-def load_results(paths: Sequence[Path], arms: Mapping[Path, str] | None) -> list[Result]:
+Play = Callable[[tuple[Path, ...]], Mapping[tuple[int, int], Mapping[str, float]]]
+"""For each of these runs' champions and each other, by their places: its return and metrics."""
+
+
+def load_results(
+    paths: Sequence[Path], arms: Mapping[Path, str] | None, play: Play | None = None
+) -> list[Result]:
     """Reads the runs and places each in an arm and an environment.
 
     Named arms keep the order in which they first appear. Automatic ones are sorted.
@@ -107,7 +118,28 @@ def load_results(paths: Sequence[Path], arms: Mapping[Path, str] | None) -> list
         for result in results
     ]
     placed.sort(key=lambda r: (order.index(r.arm), r.environment, r.seed, r.name))
-    return _mark_duplicates(placed)
+    results = _mark_duplicates(placed)
+    played: dict[Result, Result] = {}
+    for environment in {r.environment for r in results if r.config.get("fitness") == RATING}:
+        rivals = [r for r in results if r.counts and r.environment == environment]
+        if play and len(rivals) > 1:
+            played |= zip(rivals, _against_each_other(rivals, play), strict=True)
+    return [played.get(result, result) for result in results]
+
+
+def _against_each_other(rivals: Sequence[Result], play: Play) -> list[Result]:
+    try:
+        table = pd.DataFrame.from_dict(dict(play(tuple(r.folder for r in rivals))), orient="index")
+    except (InputError, RunError) as error:
+        return [replace(result, unplayed=str(error)) for result in rivals]
+
+    def scored(place: int, result: Result) -> Result:
+        own = table.loc[place]
+        matches = {rivals[other].name: x for other, x in own[RETURN].items()}
+        means = own.mean(skipna=False).to_dict()
+        return replace(result, goal=RETURN, score=means[RETURN], metrics=means, matches=matches)
+
+    return [scored(*each) for each in enumerate(rivals)]
 
 
 def _absolute(path: Path) -> Path:

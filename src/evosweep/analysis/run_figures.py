@@ -43,6 +43,7 @@ from evosweep.core.game import RATING
 from evosweep.core.metrics import as_key
 from evosweep.record import layout
 from evosweep.record.front import competing, contenders, entries_of
+from evosweep.record.ratings import counted, ratings
 from evosweep.record.reader import Run
 
 MOST_METRICS = 12  # that a report shows at once
@@ -116,7 +117,13 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
         rows = run.members.drop_duplicates("generation")
         generations, steps = (rows[name].to_numpy() for name in ("generation", "env_steps"))
         panel = panel._replace(steps=(generations, steps))
-    if not run.evaluations.empty and goal != RATING:
+    if goal == RATING and len(games := counted(run)):
+        best = ratings(games).drop(0).groupby("generation").max()
+        best = best.iloc[evenly(len(best), most)]
+        hindsight = Series(len(keys), best.index.to_numpy(), best.to_numpy(), style="dots")
+        keys = [*keys, Key("Best, by all of the run's games", INK, "dots")]
+        panel = panel._replace(series=[*panel.series, hindsight])
+    elif not run.evaluations.empty and goal != RATING:
         scores = run.evaluations.iloc[evenly(len(run.evaluations), most)]
         mean, error = (finite(scores[f"fitness_{name}"]) for name in ("mean", "stderr"))
         dots = Series(len(keys), scores["generation"], mean, mean - error, mean + error, "dots")

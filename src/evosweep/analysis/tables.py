@@ -46,6 +46,8 @@ def table_files(comparison: Comparison, caveats: Sequence[Caveat]) -> dict[str, 
     }
     if any(contest.timed_curves for contest in comparison.contests):
         files["curves-seconds.csv"] = _curves_csv(comparison, "seconds")
+    if met := [(run.name, *x) for run in comparison.results for x in run.matches.items()]:
+        files["matches.csv"] = _csv(["run", "other_run", "return"], met)
     if comparison.overall:
         files["normalized.csv"] = _comparison_csv(comparison.overall.rows, caveats)
         files["profiles.csv"] = _profiles_csv(comparison.overall)

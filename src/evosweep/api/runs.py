@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -102,11 +103,13 @@ def compare(
         >>> evosweep.compare(runs)[["arm", "seeds", "return_mean"]]
     """
     from evosweep.analysis import notebook, report
+    from evosweep.policy import play_each_other
 
     paths = [runs] if isinstance(runs, str | os.PathLike) else runs
     folders = reader.require_runs([Path(path).expanduser() for path in paths])
     with process.restored():
         process.show_log()
+        play = functools.cache(play_each_other)
         if out is not None:
-            report.write_report(folders, Path(out).expanduser())
-        return notebook.comparison_of(folders, warn=out is None)
+            report.write_report(folders, Path(out).expanduser(), play=play)
+        return notebook.comparison_of(folders, out is None, play)

@@ -1,6 +1,7 @@
 """The commands that show what runs have recorded. None loads JAX."""
 
 import argparse
+import functools
 import json
 import logging
 import os
@@ -36,6 +37,9 @@ def add_commands(add: AddCommand) -> None:
     parser = add(report)
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="where the runs are")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write")
+    parser.add_argument(
+        "--trust", action="store_true", help="build a league's game even if its code is not yours"
+    )
 
     parser = add(sync)
     parser.add_argument(
@@ -97,8 +101,10 @@ def report(args: argparse.Namespace) -> None:
         _ = alone.members, alone.evaluations, alone.timings
 
     from evosweep.analysis.report import write_report
+    from evosweep.policy import play_each_other
 
-    logger.info("Wrote %s", write_report(runs, args.out.expanduser()))
+    play = functools.partial(play_each_other, trust=args.trust)
+    logger.info("Wrote %s", write_report(runs, args.out.expanduser(), play=play))
 
 
 def sync(args: argparse.Namespace) -> None:

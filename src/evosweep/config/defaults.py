@@ -10,7 +10,7 @@ from evosweep.core.nested import flatten, merged
 from evosweep.core.plan import BUDGETS
 from evosweep.core.scheduler import follows_budget
 from evosweep.core.settings import Count, validate
-from evosweep.envs import custom
+from evosweep.plugins.modules import find_module
 from evosweep.record.policy import read_start
 from evosweep.simulators.source import Trials
 
@@ -82,7 +82,8 @@ def tuned(composed: Mapping[str, Any], trials: Trials | None = None) -> dict[str
     """
     config = dict(composed)
     by_suite = config.pop("tuning", None)
-    env = envs.env_config(config, trials).resolved() if by_suite else None
-    if by_suite and isinstance(env, custom.Config):
-        config = merged(config, by_suite.get(custom.suite_of(env), {}))
+    if by_suite:
+        env = envs.env_config(config, trials).resolved()
+        if suite_of := getattr(find_module(envs, env.suite, "env.suite"), "suite_of", None):
+            config = merged(config, by_suite.get(suite_of(env), {}))
     return config

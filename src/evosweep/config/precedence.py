@@ -25,14 +25,15 @@ from evosweep.core.plan import BUDGETS
 SWEEP_GROUPS = ("cluster", "sweeper")
 
 _SPACES = ("space", "space.reward", "space.env", "learner.default_space")
-_FACTORIES_SUITES = (
-    "gymnasium",
-    "brax",
-    "playground",
-    "league",
-    "team",
-)  # those with defaults of their own
-_TUNED_LIKE = {"envpool": "gymnasium", "pgx": "league", "jaxmarl": "team"}
+# The suites whose tuning depends on what they turn out to make, and all that this may be.
+_LATE_SUITES = "custom", "pettingzoo"
+_MADE = "gymnasium", "brax", "playground", "league", "simulated_league", "team"
+_TUNED_LIKE = {
+    "envpool": ["gymnasium"],
+    "pgx": ["league"],
+    "jaxmarl": ["team"],
+    "simulated_league": ["league", "simulated_league"],
+}
 
 
 class Layer(NamedTuple):
@@ -129,12 +130,13 @@ def tune_for_suite(config: DictConfig, origins: Origins) -> None:
 
     For a factory, `tuning` gets them by suite, until it is known what the factory makes.
     """
-    suite = "league" if _selected(config, "env.cooperative") is False else None
-    suite = suite or _selected(config, "env.suite")
-    for name in _FACTORIES_SUITES if suite == "custom" else [str(suite)]:
+    suite = str(_selected(config, "env.suite"))
+    if suite == "jaxmarl" and _selected(config, "env.cooperative") is False:
+        suite = "league"
+    for name in _MADE if suite in _LATE_SUITES else [suite]:
         for key, value in _suite_defaults(name, origins).items():
             if not lies_in(key, "env") and not _is_given(key, origins):
-                where = f"tuning.{name}.{key}" if suite == "custom" else key
+                where = f"tuning.{name}.{key}" if suite in _LATE_SUITES else key
                 OmegaConf.update(config, where, value, force_add=True)
 
 
@@ -172,10 +174,11 @@ RULES = (
 
 def _suite_defaults(suite: str, origins: Origins) -> dict[str, Any]:
     """What the suite's own preset sets for the whole run, and the learner's tuning for it."""
-    defaults = origins.global_values(f"env/{suite}")
-    defaults |= origins.global_values(f"tuning/{_TUNED_LIKE.get(suite, suite)}")
+    defaults, kinds = origins.global_values(f"env/{suite}"), _TUNED_LIKE.get(suite, [suite])
+    for kind in kinds:
+        defaults |= origins.global_values(f"tuning/{kind}")
     if origins.choices.get("tuning") == "auto":
-        for task in (_TUNED_LIKE.get(suite, suite), origins.choices.get("env")):
+        for task in (*kinds, origins.choices.get("env")):
             defaults |= origins.global_values(f"tuning/{origins.choices.get('learner')}_on_{task}")
     return defaults
 

@@ -15,7 +15,7 @@ from evosweep.core.errors import InputError
 
 _ARGUMENTS = [("learner", "params"), ("learner", "network_params"), ("scheduler", "params")]
 _OF_THE_ENV = [("env", "params"), ("scoring", "params")]
-_OWN_CODE_SUITES = ("custom", "gymnasium")  # Gymnasium's registry may hold the user's classes
+_OWN_CODE_SUITES = ("custom", "gymnasium", "pettingzoo")  # A registry may hold the user's classes.
 
 # Stands for `$` meanwhile, since resolvers such as `oc.create` expand what they are given again.
 _INERT = "\ue000"

@@ -64,8 +64,8 @@ def _check_plays(config: Config, game: Game | None) -> None:
         raise InputError("learner: a game needs a built-in learner.")
     if game.cooperative and game.to_move and game.seats > 1 and dict(learner).get("memory_size"):
         raise InputError("learner.memory_size: a team that moves in turn would share one memory.")
-    if game.cooperative and not game.to_move and isinstance(learner, off_policy.ReplayConfig):
-        raise InputError("learner: a team that moves at once needs ppo, pqn or es.")
+    if game.cooperative and not game.to_move and learner.kind in ("erl", "cem_rl"):
+        raise InputError("learner: ERL and CEM-RL cannot train a team that moves at once.")
     if not game.cooperative and config.scoring_share:
         raise InputError("scoring_share: in a league, league.games decides what scoring takes.")
     if config.demonstrations.data and game.cooperative and not game.to_move:

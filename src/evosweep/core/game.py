@@ -1,7 +1,7 @@
 """The protocol of a game, and the settings of a league."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from numpy.typing import ArrayLike
@@ -80,6 +80,18 @@ class Game:
 def scored_by(fitness: str) -> str:
     """What a champion's score is. A rating means nothing outside its run, so that is the return."""
     return RETURN if fitness == RATING else fitness
+
+
+class GameSettings(Settings):
+    """The keys of the `env` section for a game that does not say all about itself."""
+
+    cooperative: bool | None = None
+    hidden_information: bool | None = None
+    global_state: bool = False
+
+    def applied_to(self, game: Game) -> Game:
+        given = self.model_dump(include={"cooperative", "hidden_information"}, exclude_none=True)
+        return replace(game, **given)
 
 
 class LeagueSettings(Settings):

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -21,16 +20,19 @@ from evosweep.core.trees import by_path, unravel
 from evosweep.engine.job import Job
 from evosweep.engine.population import Progress, State, Values, Weights
 from evosweep.record.policy import Entry, entries_in, leaders, read_champion
-from evosweep.record.ratings import OPPONENT, archived, counted, ratings, scores
+from evosweep.record.ratings import ANCHOR, OPPONENT, archived, counted, ratings, scores
 from evosweep.record.reader import Run
-from evosweep.rl import rollout
+from evosweep.rl import games
 from evosweep.rl.actor import Actor
 from evosweep.rl.task import Task
+from evosweep.simulators.simulator import checking
 
 LINEUP = 8  # opponents that a member trains against in one generation
 PEERS = 3  # other members that it plays for its rating
-TOURNAMENT = 16  # times the usual games, for each pair
+TOURNAMENT = 8  # times the usual games, for each pair
+MARGIN = 3  # standard errors: about two of the difference between two entrants' results
 _LEAST_WEIGHT = 0.02  # of an opponent that is always beaten, against 0.25 for an equal
+_ANCHOR = Entry(*ANCHOR)
 
 Players = dict[Entry, np.ndarray]
 """Each one's row in a lineup. A fixed opponent is of generation 0."""
@@ -40,6 +42,21 @@ def preference(score: np.ndarray) -> np.ndarray:
     """The chance of each opponent, by the score against it (Vinyals et al. 2019)."""
     weights = (1 - score) ** 2 + _LEAST_WEIGHT
     return np.asarray(weights / weights.sum())
+
+
+def from_the_winner(entrants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """First those that are not clearly behind the best, from the latest. Then the others.
+
+    Among many that play about equally well, the best result is luck, and training is not.
+    """
+    leads = np.nan_to_num([x["worst_lead"] for x in entrants], nan=-np.inf)
+
+    def standing(place: int) -> tuple[Any, ...]:
+        own = entrants[place]
+        is_close = leads[place] + MARGIN * own["worst_lead_stderr"] >= leads.max()
+        return is_close * own["generation"], leads[place]
+
+    return [entrants[i] for i in sorted(range(len(entrants)), key=standing, reverse=True)]
 
 
 class League:
@@ -68,8 +85,15 @@ class League:
         return sorted(entry for entry in leading if entry.generation in generations)
 
     def lineups(self, state: State, before: Progress) -> Values:
-        """From the archive, the members as they were last scored, and the user's opponents."""
-        users = {entry: row for entry, row in self._fixed.items() if entry.member}
+        """From the archive, the members as they were last scored, and the user's opponents.
+
+        Where nothing is hidden, the random player has a place too. It leads to positions that a
+        league stops reaching. Elsewhere that would teach habits which a good player exploits.
+        """
+        assert self._task.game
+        places = LINEUP if self._task.game.needs_mixed_play else LINEUP - 1
+        random = np.tile(self._fixed[_ANCHOR], (LINEUP - places, 1))
+        users = {entry: row for entry, row in self._fixed.items() if entry != _ANCHOR}
         members = self._members(state, before) if before.generation else {}
         members = {entry: row for entry, row in members.items() if np.isfinite(row).all()}
         players = self._archive | members | users or self._fixed
@@ -82,29 +106,30 @@ class League:
             if members:  # Against earlier policies alone, it would learn to exploit what is past.
                 chances = (chances + np.array([x in members for x in players]) / len(members)) / 2
             # At even steps from one random start, so that each has about its share of the places.
-            steps = (rng.uniform() + np.arange(LINEUP)) / LINEUP
-            return rows[np.searchsorted(chances.cumsum()[:-1], steps)]
+            steps = (rng.uniform() + np.arange(places)) / places
+            return np.concatenate([rows[np.searchsorted(chances.cumsum()[:-1], steps)], random])
 
         return {OPPONENTS: np.stack([lineup(parent) for parent in before.decision.parent])}
 
     def play(self, state: State, progress: Progress) -> tuple[pd.DataFrame, np.ndarray]:
-        """Each member plays the archive, the fixed opponents and some peers: games and ratings."""
+        """Each member plays the archive, the user's opponents and some peers: games and ratings.
+
+        The random player is met only at first. No rating can say both that all later players beat
+        it about equally and that they beat each other, so each fit would lower the earlier ones.
+        """
         members, rows = self._members(state, progress), []
-        entries, key = (
-            list(members),
-            derive(self._job.plan.seed, Purpose.LEAGUE, progress.generation),
-        )
-        sound = [entry for entry in entries if np.isfinite(members[entry]).all()]
-        for entry in sound:
-            place = sound.index(entry)
+        key = derive(self._job.plan.seed, Purpose.LEAGUE, progress.generation)
+        sound = [entry for entry, row in members.items() if np.isfinite(row).all()]
+        fixed = {x: row for x, row in self._fixed.items() if x != _ANCHOR or not self._archive}
+        for place, entry in enumerate(sound):
             peers = {x: members[x] for x in sound[place + 1 : place + 1 + PEERS]}
-            for other, row in (self._fixed | self._archive | peers).items():
-                played = self._match(self._settings.games, True)(key, members[entry], row)
+            for other, row in (fixed | self._archive | peers).items():
+                played = self._match(self._settings.games, True, key, members[entry], row)
                 rows.append(self._result(entry, other, played))
-        games = pd.DataFrame(rows)
-        self._games = pd.concat([self._games, games], ignore_index=True)
+        results = pd.DataFrame(rows)
+        self._games = pd.concat([self._games, results], ignore_index=True)
         rated = ratings(self._games).to_dict() if rows else {}
-        return games, np.array([rated.get(entry, np.nan) for entry in entries])
+        return results, np.array([rated.get(entry, np.nan) for entry in members])
 
     def admit(self, leader: Entry, weights: Weights) -> None:
         players = self._archive | {leader: self._as_row(weights)}
@@ -117,22 +142,20 @@ class League:
         """
         players = {entry: self._as_row(weights) for entry, weights in entrants.items()}
         players |= self._archive
+        how = TOURNAMENT * self._settings.games, self._task.sampled
         key = derive(self._job.plan.seed, Purpose.RACE)
-        match = self._match(TOURNAMENT * self._settings.games, self._task.sampled)
         rated, rows = ratings(self._games).to_dict(), []
-        for entry, own in sorted(players.items(), reverse=True):  # of equals, the later one wins
-            results = [
-                self._result(entry, other, match(key, own, row))
-                for other, row in (self._fixed | players).items()
-            ]
-            totals = pd.DataFrame(results)
-            row = {"fitness_mean": rated.get(entry), "worst_lead": float(totals[LEAD].min())}
-            counts = {
-                "episodes": int(totals["games"].sum()),
-                "env_steps": int(totals["steps"].sum()),
-            }
-            rows.append(entry._asdict() | row | counts)
-        return sorted(rows, key=lambda row: -row["worst_lead"])
+        for entry, own in players.items():
+            played = [self._match(*how, key, own, row) for row in (self._fixed | players).values()]
+            leads = np.array(list(map(_leads, played)))
+            worst = leads[leads.mean(1).argmin()]
+            rows.append(
+                entry._asdict()
+                | {"fitness_mean": rated.get(entry), "episodes": leads.size}
+                | {"env_steps": int(np.sum([x.lengths for x in played]))}
+                | {"worst_lead": worst.mean(), "worst_lead_stderr": worst.std() / worst.size**0.5}
+            )
+        return from_the_winner(rows)
 
     def _members(self, state: State, progress: Progress) -> Players:
         policies = enumerate(progress.policy_index.tolist())
@@ -154,29 +177,29 @@ class League:
             known[int(member)][Entry(*map(int, opponent))] = score
         return known
 
+    def _match(self, count: int, is_sampled: bool, *key_and_rows: Any) -> Episodes:
+        with checking(self._task):
+            return check_finished(jax.device_get(self._compiled(count, is_sampled)(*key_and_rows)))
+
     @functools.cache  # noqa: B019 - a league lasts as long as its attempt
-    def _match(self, games: int, is_sampled: bool) -> Any:
-        """The player takes each seat in turn."""
-        task, actor = self._task, self._actor
-        assert task.against and task.game
-        against, seats = task.against, jnp.arange(games) % task.game.seats
+    def _compiled(self, count: int, is_sampled: bool) -> Any:
+        against, game, actor = self._task.against, self._task.game, self._actor
+        assert against and game
 
         def match(key: jax.Array, player: jax.Array, opponent: jax.Array) -> Episodes:
-            own = unravel(self._like, player[1:])
+            own, seated = (
+                unravel(self._like, player[1:]),
+                functools.partial(against, opponent[None]),
+            )
             act = actor.exploring(own, {}) if is_sampled else actor.greedy(own)
-
-            def play(key: jax.Array, seat: jax.Array) -> Episodes:
-                seated = against(opponent[None], seat)
-                return rollout.play(key, seated, act, actor.network.initial_memory())
-
-            return void_unless_finite(own, jax.vmap(play)(jax.random.split(key, games), seats))
+            memory = actor.network.initial_memory()
+            played = games.play_each_seat(key, seated, act, memory, count, game.seats)
+            return void_unless_finite(own, played)
 
         return jax.jit(match)
 
     def _result(self, entry: Entry, other: Entry, played: Episodes) -> dict[str, Any]:
-        played = check_finished(jax.device_get(played))
-        assert played.metrics is not None and played.lengths is not None
-        leads = np.where(np.isfinite(played.returns), played.metrics[LEAD], np.nan).astype(float)
+        leads = _leads(played)
         return {
             **entry._asdict(),
             **dict(zip(OPPONENT, other, strict=True)),
@@ -186,5 +209,10 @@ class League:
             "losses": int((leads < 0).sum()),
             LEAD: leads.mean(),
             "largest_lead": np.abs(leads).max(),
-            "steps": int(played.lengths.sum()),
+            "steps": int(np.asarray(played.lengths).sum()),
         }
+
+
+def _leads(played: Episodes) -> np.ndarray:
+    assert played.metrics is not None
+    return np.where(np.isfinite(played.returns), played.metrics[LEAD], np.nan).astype(float)

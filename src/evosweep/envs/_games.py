@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep.core.env import Env
 from evosweep.core.errors import InputError, blaming
-from evosweep.core.game import RANDOM, RATING, Game, scored_by
+from evosweep.core.game import RANDOM, RATING, Game, GameSettings, scored_by
 from evosweep.core.goal import Goal
 from evosweep.core.step import Step
-from evosweep.core.trees import from_paths, ravel
+from evosweep.core.trees import from_paths, ravel, stack, take
 from evosweep.envs._contract import check_declarations, refuse, traced
 from evosweep.plugins.factory import Factory
 from evosweep.plugins.trust import admit
 from evosweep.record.policy import read_policy
 from evosweep.rl import games
 from evosweep.rl.actor import Actor
-from evosweep.rl.frames import FramedEnv
+from evosweep.rl.frames import FramedEnv, framed
 from evosweep.rl.games import Player
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task, in_network_units
+from evosweep.simulators import REWARDS, SEATS, TO_MOVE, rows
+from evosweep.simulators.requests import Position
+from evosweep.simulators.simulator import Simulator
+
+_WITH_HIDDEN_CARDS = "holdem", "rummy"
+_ARE_TEAMS = {
+    **dict.fromkeys(("chess", "go"), False),  # whose random games outlast a trial
+    **dict.fromkeys(("hanabi", "pistonball", "knights_archers_zombies", "cooperative_pong"), True),
+    **dict.fromkeys(("multiwalker", "pursuit", "simple_spread", "simple_reference"), True),
+}
 
 
 class Script(Factory):
@@ -40,6 +52,65 @@ def as_env(game: Game, max_steps: int | None = None) -> FramedEnv:
     if game.cooperative and game.to_move:
         return games.as_team(game)
     return games.from_seat(game, games.fixed_rivals([games.random_player(game)]))
+
+
+def tuning_of(env: Env) -> str:
+    """Which files of `conf/tuning` suit a game."""
+    game, is_simulated = framed(env).game, framed(env).simulator is not None
+    if game and not game.cooperative:
+        return "simulated_league" if is_simulated else "league"
+    return "gymnasium" if is_simulated else "team"
+
+
+def simulated_game(simulator: Simulator, settings: GameSettings) -> Game:
+    """From the simulator of a `Table`."""
+    found: Any = simulator.description
+    space, name = found.observation_space, found.game
+    in_turn, seats = len(space[SEATS]) == 1, space[REWARDS].shape[0]
+
+    def part(at: Position, name: str) -> Any:
+        return take(rows.from_rows(space, at.obs[None])[name], 0)
+
+    def observe(at: Position) -> Any:
+        return part(at, SEATS)[0] if in_turn else stack(part(at, SEATS))
+
+    def reset(key: jax.Array) -> tuple[Position, Any]:
+        at, _ = simulator.reset(key)
+        return at, observe(at)
+
+    def step(key: jax.Array, at: Position, action: Any) -> tuple[Position, Step]:
+        each = (action,) if in_turn else tuple(take(action, seat) for seat in range(seats))
+        after, result = simulator.step(key, at, each)
+        rewards = jnp.where(at.has_ended, 0, part(after, REWARDS))
+        return after, result._replace(obs=observe(after), reward=rewards)
+
+    cooperative = settings.cooperative
+    if cooperative is None:
+        cooperative = _is_team(name, rows.from_rows(space, found.next_obs)[REWARDS])
+    game = games.SimulatedGame(
+        *(reset, step, space[SEATS][0], found.action_space[0], seats, simulator.max_steps),
+        to_move=(lambda at: part(at, TO_MOVE).astype(jnp.int32)) if in_turn else None,
+        cooperative=cooperative,
+        hidden_information=any(word in name for word in _WITH_HIDDEN_CARDS),
+        render=simulator.render if found.can_render else None,
+        simulator=simulator,
+        observe=observe,
+    )
+    return settings.applied_to(game)
+
+
+def _is_team(name: str, rewards: np.ndarray) -> bool:
+    """PettingZoo's own games are known. Any other shows it by what its trial paid the seats."""
+    known = _ARE_TEAMS.get(re.sub(r"_v\d+$", "", name))
+    if known is not None:
+        return known
+    are_equal, cancel_out = (rewards == rewards[:, :1]).all(), np.allclose(rewards.sum(1), 0)
+    if are_equal == cancel_out:
+        raise InputError(
+            f"env.cooperative: the rewards of {name} do not show whether its seats are one team. "
+            f"Set it to true, or to false if each plays for itself."
+        )
+    return bool(are_equal)
 
 
 def _check(game: Game) -> None:

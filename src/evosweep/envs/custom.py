@@ -10,12 +10,12 @@ import numpy as np
 
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
-from evosweep.core.game import Game
+from evosweep.core.game import Game, GameSettings
 from evosweep.core.metrics import objectives
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig
 from evosweep.envs._contract import check_contract
-from evosweep.envs._games import as_env
+from evosweep.envs._games import as_env, tuning_of
 from evosweep.envs.brax import from_brax
 from evosweep.envs.gymnasium import simulated, source_of
 from evosweep.envs.gymnax import from_gymnax
@@ -26,16 +26,20 @@ from evosweep.envs.playground import from_playground
 from evosweep.plugins import sources
 from evosweep.plugins.factory import OBJECT, Factory, all_arguments
 from evosweep.plugins.modules import naming_extras
+from evosweep.rl.frames import framed
 from evosweep.simulators.instances import MANY_ARE_NEEDED
 from evosweep.simulators.source import SimulatorSettings, Source
 
 # By the package and the name of their base class, so that none has to be imported to ask.
 _SUITES = {
     ("gymnasium", "Env"): "gymnasium",
+    ("pettingzoo", "AECEnv"): "pettingzoo",
+    ("pettingzoo", "ParallelEnv"): "pettingzoo",
     ("mujoco_playground", "MjxEnv"): "playground",
     ("brax", "Env"): "brax",
     ("jumanji", "Environment"): "jumanji",
 }
+_SIMULATORS = "gymnasium", "pettingzoo"
 _ADAPTERS: dict[str | None, Callable[[Any, int | None], Env]] = {
     "playground": from_playground,
     "brax": from_brax,
@@ -48,7 +52,7 @@ _NEAR_MISSES = {
 }
 
 
-class Config(Factory, SimulatorSettings, EnvConfig):
+class Config(Factory, SimulatorSettings, GameSettings, EnvConfig):
     section = "env"
     no_parameters = "Make it an argument of the function that returns the environment."
 
@@ -66,14 +70,24 @@ class Config(Factory, SimulatorSettings, EnvConfig):
 def suite_of(config: Config) -> str | None:
     """The suite whose base class the environment has. Only calling the factory can tell."""
     made = _try_out(config)
-    game = _as_game(made)
+    if _suite(made) == "pettingzoo":
+        return tuning_of(build(config))
+    game = _as_game(made, config)
     return _suite(made) if game is None else "team" if game.cooperative else "league"
 
 
 def build(config: Config) -> Env:
+    env = _build(config)
+    for key, field in GameSettings.model_fields.items():
+        if getattr(config, key) != field.default and not framed(env).game:
+            raise InputError(f"env.{key}: it is for a game, and {config.name} has one seat.")
+    return env
+
+
+def _build(config: Config) -> Env:
     is_tried = config.key in config.trials.found
     made = None if is_tried else _try_out(config)
-    if is_tried or _suite(made) == "gymnasium":
+    if is_tried or _suite(made) in _SIMULATORS:
         if not config.makes_anew:
             raise InputError(MANY_ARE_NEEDED)
         return simulated(_source(config), config)
@@ -97,7 +111,7 @@ def _try_out(config: Config) -> Any:
         # such as a flag that an engine has been started.
         _source(config).parcel()
     made = config.make()
-    if _suite(made) != "gymnasium":
+    if _suite(made) not in _SIMULATORS:
         config.trials.parcels[config.model_dump_json()] = None  # it has no workers
     elif config.makes_anew:
         made.close()
@@ -119,7 +133,7 @@ def _classes(made: Any) -> set[tuple[str, str]]:
 
 def adapt(made: Any, config: Config) -> Env:
     """The parts of a vector reward become metrics, and their sum the task's own reward."""
-    if game := _as_game(made):
+    if game := _as_game(made, config):
         return as_env(game, config.max_steps)
     env = _as_env(made, config)
 
@@ -135,18 +149,16 @@ def adapt(made: Any, config: Config) -> Env:
     return dataclasses.replace(env, step=step)
 
 
-def _as_game(made: Any) -> Game | None:
+def _as_game(made: Any, config: Config) -> Game | None:
     packages = {package for package, _ in _classes(made)}
-    if "pettingzoo" in packages:
-        raise InputError(
-            "env.factory: PettingZoo's games are not supported. Use env=pgx or env=jaxmarl, or "
-            "write the game in JAX, as an evosweep.Game."
-        )
-    if "pgx" in packages:
-        return from_pgx(made)
     if "jaxmarl" in packages:
-        return from_jaxmarl(made, cooperative=True, global_state=False)
-    return made if isinstance(made, Game) else None
+        return config.applied_to(from_jaxmarl(made, True, config.global_state))
+    made = from_pgx(made) if "pgx" in packages else made
+    if not isinstance(made, Game):
+        return None
+    if config.global_state:
+        raise InputError("env.global_state: only games of JaxMARL and PettingZoo have one.")
+    return config.applied_to(made)
 
 
 def _as_env(made: Any, config: Config) -> Env:
@@ -166,7 +178,7 @@ def _as_env(made: Any, config: Config) -> Env:
     raise InputError(
         f"env.factory: {config.name} returned {type(made).__name__}. It must return an "
         f"evosweep.Env or Game, a gymnasium.Env, an environment of Brax, Playground, Jumanji, "
-        f"pgx, JaxMARL or gymnax, or one of gymnax and its params.{advice}"
+        f"pgx, JaxMARL, PettingZoo or gymnax, or one of gymnax and its params.{advice}"
     )
 
 

@@ -1,8 +1,9 @@
 """Gymnasium's environments: one that is registered by name, or one that a factory makes.
 
-`simulated` tries out such a simulator, or one of EnvPool, and gives it the form of an `Env`.
+`simulated` tries out such a simulator, or one of EnvPool or PettingZoo, and makes it an `Env`.
 """
 
+import dataclasses
 import importlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +18,8 @@ from evosweep import process
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import STEP_CAP, Env
 from evosweep.core.errors import InputError
-from evosweep.envs import EnvConfig, import_suite, spelled_as_in
+from evosweep.core.game import GameSettings
+from evosweep.envs import EnvConfig, _games, import_suite, spelled_as_in
 from evosweep.envs._contract import check_declarations, discrete_faults, may_have_faults, refuse
 from evosweep.plugins import sources
 from evosweep.rl.frames import FramedEnv
@@ -70,7 +72,8 @@ def own_code(config: Config) -> Any:
 
 
 def source_of(make: Callable[[], Any], files: Mapping[str, Path], config: Any) -> Source:
-    return Source(partial(GymnasiumInstances, make, config.observed), files, config)
+    seen = config.observed, isinstance(config, GameSettings) and config.global_state
+    return Source(partial(GymnasiumInstances, make, *seen), files, config)
 
 
 def _spec(name: str) -> Any:
@@ -95,24 +98,36 @@ def simulated(source: Source, config: EnvConfig) -> Env:
         max_steps = source.settings.fallback_max_steps
     limit = max_steps or (description.limit and description.limit[1])
     simulator = Simulator(source, description, limit or STEP_CAP, config.action_repeat)
-    spaces = description.observation_space, description.action_space
-    parts = simulator.reset, simulator.step, *spaces, simulator.max_steps
-    check_declarations(Env(*parts))
-    env = FramedEnv(
-        *(*parts, simulator.render if description.can_render else None),
-        open_ended=not limit,
-        action_repeat=config.action_repeat,
-        simulator=simulator,
-        images=find_images(description.observation_space) if source.settings.find_images else {},
-    )
+    env = _as_game(simulator, config) if description.game else _as_env(simulator, not limit, config)
+    if source.settings.find_images:
+        env = dataclasses.replace(env, images=find_images(env.observation_space))
     if is_new:
-        if may_have_faults(env):
+        if not description.game and may_have_faults(env):
             seen = (_features(env, x) for x in (description.obs, description.next_obs))
             refuse(discrete_faults(env, *seen))
         for remark in _remarks(description, max_steps):
             logger.info("%s", remark)
     found[key] = description
     return env
+
+
+def _as_env(simulator: Simulator, open_ended: bool, config: EnvConfig) -> FramedEnv:
+    found = simulator.description
+    spaces = found.observation_space, found.action_space
+    parts = simulator.reset, simulator.step, *spaces, simulator.max_steps
+    check_declarations(Env(*parts))
+    return FramedEnv(
+        *(*parts, simulator.render if found.can_render else None),
+        open_ended=open_ended,
+        action_repeat=config.action_repeat,
+        simulator=simulator,
+    )
+
+
+def _as_game(simulator: Simulator, config: EnvConfig) -> FramedEnv:
+    if not isinstance(config, GameSettings):
+        raise InputError(f"env.name: {config.name} has several seats. Use env=pettingzoo.")
+    return _games.as_env(_games.simulated_game(simulator, config))
 
 
 def _describe(source: Source) -> Description:
@@ -137,7 +152,7 @@ def _remarks(found: Description, max_steps: int | None) -> Iterator[str]:
         )
     if found.shares_state:
         yield "Instances of the simulator share state within a process, so they are kept apart."
-    if max_steps:
+    if max_steps or found.game:
         return
     if found.limit is None:
         long = "" if found.has_ended else " A random policy's had not ended in the trial."

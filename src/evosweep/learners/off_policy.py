@@ -213,7 +213,7 @@ class OffPolicy:
             return (self._add(carry[0], packed), episodes), None
 
         keys = jax.random.split(key, 1 + rollouts)
-        episodes = rollout.start_many(keys[0], self.task, envs)
+        episodes = rollout.start_many(keys[0], self.task, envs * self.task.seats)
         (buffer, _), _ = jax.lax.scan(fill, (buffer, episodes), keys[1:])
         # After a resume without the buffer, episodes under way have no steps among these.
         return replay.end_episodes(buffer), self.config.prefill_steps

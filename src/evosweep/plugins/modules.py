@@ -23,6 +23,7 @@ _EXTRAS = {
     "imageio": "mujoco",
     "jumanji": "jumanji",
     "jaxmarl": "jaxmarl",
+    "pettingzoo": "pettingzoo",
     "pgx": "pgx",
     "mujoco": "mujoco",
     "mujoco.mjx": "playground",

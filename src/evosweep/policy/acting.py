@@ -60,8 +60,8 @@ class Policy:
                 from the observation.
 
         Returns:
-            The action, and the state for the next call. A policy that was trained on Gymnasium or
-            EnvPool gives its action in NumPy, as those expect.
+            The action, and the state for the next call. A policy that was trained on a
+            simulator gives its action in NumPy, as that expects.
 
         Examples:
             >>> action, state = policy.act(obs)

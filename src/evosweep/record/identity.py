@@ -157,7 +157,7 @@ def digest(value: Any) -> str:
 _COMPUTING = (
     *("evosweep", "jax", "jaxlib", "optax", "flax", "numpy", "scipy"),
     *("gymnax", "brax", "playground", "mujoco", "mujoco-mjx", "evosax"),
-    *("gymnasium", "box2d", "envpool"),
+    *("gymnasium", "box2d", "envpool", "pettingzoo", "pgx", "jaxmarl"),
 )
 _LIBRARIES = (*_COMPUTING, "chex", "orbax-checkpoint", "hydra-core", "dvc", "mlflow", "wandb")
 

@@ -44,6 +44,7 @@ _SIMULATOR: Record = {
     "fallback_max_steps": None,
     "find_images": True,
 }
+_GAME: Record = {"cooperative": None, "hidden_information": None, "global_state": False}
 
 ADDED_KEYS: dict[str, Record] = {
     "": {
@@ -82,7 +83,7 @@ ADDED_KEYS: dict[str, Record] = {
     "learner=es": _ACTOR | {"scout_fraction": 0.0},
     "scheduler=pb2": {"window_generations": 1},
     "env=brax": _ENV,
-    "env=custom": _ENV | _SIMULATOR,
+    "env=custom": _ENV | _SIMULATOR | _GAME,
     "env=envpool": _ENV | _SIMULATOR,
     "env=gymnasium": _ENV | _SIMULATOR,
     "env=gymnax": _ENV,

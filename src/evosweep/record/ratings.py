@@ -62,10 +62,11 @@ def ratings(games: pd.DataFrame) -> pd.Series:
     points = scores(games).to_numpy() * (played - 1) + 0.5
 
     strength = np.zeros(len(players) - 1)
+    damping = 1e-9 * sparse.eye_array(len(strength))  # for players that no game links to the anchor
     for _ in range(_MOST_STEPS if len(games) else 0):  # Newton's method
         expected = special.expit(design @ strength)
         curvature = design.T @ design.multiply((played * expected * (1 - expected))[:, None])
-        step = spsolve(curvature.tocsc(), design.T @ (points - played * expected))
+        step = spsolve((curvature + damping).tocsc(), design.T @ (points - played * expected))
         strength += step / max(1, np.abs(step).max() / 2)
         if np.abs(step).max() < _SMALL_STEP:
             break

@@ -156,6 +156,8 @@ class FramedEnv(Env):
         game: That of which it is a view.
         seats: Above 1, observations, actions and rewards have a leading axis of so many.
         against: `(lineup, seat=None) -> itself`, with other opponents.
+        opening: For a simulator's game, `(key, position, where) -> state, obs`: the rest of
+            `reset`, once the simulator has begun an episode. Nobody moves unless `where`.
     """
 
     frame_stack: int = 1
@@ -167,6 +169,7 @@ class FramedEnv(Env):
     game: Game | None = None
     seats: int = 1
     against: Callable[..., Any] | None = None
+    opening: Callable[..., Any] | None = None
 
     def for_member(self, hp: HyperValues) -> Self:
         """As a member with these values trains in it. Episodes under way go on as they began."""

@@ -2,22 +2,35 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from evosweep.core.game import LEAD, Game
+from evosweep.core.learner import Episodes
 from evosweep.core.step import Step
 from evosweep.core.trees import select, take, unravel, widened
-from evosweep.rl.actor import Actor, ActorParameters
+from evosweep.rl import rollout
+from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.frames import FramedEnv
 from evosweep.rl.networks import Memory
-from evosweep.rl.rollout import random_policy
 from evosweep.rl.spaces import kind_of
+from evosweep.rl.task import Task
+
+if TYPE_CHECKING:
+    from evosweep.simulators.simulator import Simulator
 
 Player = Callable[[jax.Array, Any], Any]
 """`(key, obs) -> action`, in the game's units."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SimulatedGame(Game):
+    """Its state is the simulator's position, from which `observe` gives the observation."""
+
+    simulator: "Simulator"
+    observe: Callable[[Any], Any]
 
 
 class Rivals(NamedTuple):
@@ -50,7 +63,7 @@ class Seated(NamedTuple):
 
 
 def random_player(game: Game) -> Player:
-    act: Any = random_policy(game)  # type: ignore[arg-type]
+    act: Any = rollout.random_policy(game)  # type: ignore[arg-type]
     observations, actions = kind_of(game.observation_space), kind_of(game.action_space)
     return lambda key, obs: actions.to_env(act(key, observations.features(obs), None)[0])
 
@@ -63,6 +76,11 @@ def sampling(actor: Actor, parameters: ActorParameters) -> Callable[..., tuple[A
         return actor.actions.to_env(action), memory
 
     return act
+
+
+def one_rival(actor: Actor, parameters: ActorParameters) -> Rivals:
+    act = sampling(actor, parameters)
+    return Rivals(1, lambda key, _, *seen: act(key, *seen), actor.network.initial_memory())
 
 
 def fixed_rivals(players: Sequence[Player]) -> Rivals:
@@ -91,8 +109,12 @@ def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
     """A step lasts until that seat is to move again. By default each game draws the seat."""
     others = jnp.arange(game.seats)
 
-    def move(key: jax.Array, state: Seated, action: Any, memories: Memory) -> Seated:
-        inner, result = game.step(key, state.inner, action)
+    def move(key: jax.Array, state: Seated, action: Any, memories: Memory, where: Any) -> Seated:
+        """The caller discards it unless `where`, but a simulator's step cannot be taken back."""
+        inner = state.inner
+        if isinstance(game, SimulatedGame):
+            inner = inner._replace(has_ended=inner.has_ended | ~where)
+        inner, result = game.step(key, inner, action)
         after = state._replace(
             inner=inner,
             obs=result.obs,
@@ -110,12 +132,15 @@ def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
         act = jax.vmap(rivals.act, (0, None, 0, 0))
         actions, memories = act(jnp.stack(keys), state.rival, state.obs, state.memories)
         actions = jax.tree.map(lambda x, y: x.at[state.seat].set(y), actions, own)
-        return move(key, state, actions, memories)
+        return move(key, state, actions, memories, ~_is_over(state))
 
     def until_own_turn(key: jax.Array, state: Seated) -> Seated:
         to_move = game.to_move
         if to_move is None:
             return state
+
+        def is_waiting(state: Seated) -> jax.Array:
+            return ~_is_over(state) & (to_move(state.inner) != state.seat)  # type: ignore[no-any-return]
 
         def reply(state: Seated) -> Seated:
             act_key, move_key = jax.random.split(jax.random.fold_in(key, state.moves))
@@ -124,29 +149,31 @@ def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
                 act_key, state.rival, state.obs, take(state.memories, mover)
             )
             memories = jax.tree.map(lambda x, y: x.at[mover].set(y), state.memories, memory)
-            return move(move_key, state, action, memories)
+            return move(move_key, state, action, memories, is_waiting(state))
 
-        return jax.lax.while_loop(
-            lambda x: ~_is_over(x) & (to_move(x.inner) != x.seat), reply, state
-        )
+        return jax.lax.while_loop(is_waiting, reply, state)
 
     def observed(state: Seated) -> Any:
         return state.obs if game.to_move else take(state.obs, state.seat)
 
-    def reset(key: jax.Array) -> tuple[Seated, Any]:
-        game_key, seat_key, rival_key, reply_key = jax.random.split(key, 4)
-        inner, obs, info = _first(game, game_key)
+    def take_seat(key: jax.Array, inner: Any, obs: Any, where: jax.Array) -> tuple[Seated, Any]:
+        _, seat_key, rival_key, reply_key = jax.random.split(key, 4)
+        inner, obs, info = _settled(game, key, inner, obs)
         own = jax.random.randint(seat_key, (), 0, game.seats) if seat is None else jnp.int32(seat)
         rival = jax.random.randint(rival_key, (), 0, rivals.size)
         memories = jax.tree.map(lambda x: jnp.stack([x] * game.seats), rivals.memory)
-        nothing = jnp.int32(0), jnp.zeros(game.seats), jnp.zeros(()), info, *[jnp.array(False)] * 2
+        nothing = jnp.int32(0), jnp.zeros(game.seats), jnp.zeros(()), info, ~where, jnp.array(False)
         state = until_own_turn(reply_key, Seated(inner, obs, own, rival, memories, *nothing))
         return state, observed(state)
+
+    def reset(key: jax.Array) -> tuple[Seated, Any]:
+        return take_seat(key, *game.reset(jax.random.split(key, 4)[0]), jnp.array(True))
 
     def step(key: jax.Array, state: Seated, action: Any) -> tuple[Seated, Step]:
         own_key, reply_key = jax.random.split(key)
         if game.to_move:  # A rival may have ended the game before this seat's first move.
-            state = select(_is_over(state), state, move(own_key, state, action, state.memories))
+            goes_on = ~_is_over(state)
+            state = select(goes_on, move(own_key, state, action, state.memories, goes_on), state)
         state = until_own_turn(reply_key, state) if game.to_move else at_once(key, state, action)
         reward = state.rewards[state.seat]
         lead = reward - state.rewards.mean(where=others != state.seat)
@@ -158,8 +185,19 @@ def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
 
     draw = game.render
     return dataclasses.replace(
-        _with(game, reset, step), render=draw and (lambda state: draw(state.inner))
+        _with(game, reset, step, take_seat), render=draw and (lambda state: draw(state.inner))
     )
+
+
+def play_each_seat(
+    key: jax.Array, seated: Callable[[Any], Task], act: Act, memory: Memory, games: int, seats: int
+) -> Episodes:
+    """So many games, in which the player takes the seats in turn."""
+
+    def play(key: jax.Array, seat: jax.Array) -> Episodes:
+        return rollout.play(key, seated(seat), act, memory)
+
+    return jax.vmap(play)(jax.random.split(key, games), jnp.arange(games) % seats)
 
 
 def as_team(game: Game) -> FramedEnv:
@@ -177,9 +215,18 @@ def as_team(game: Game) -> FramedEnv:
     return _with(game, game.reset, step)
 
 
-def _with(game: Game, reset: Any, step: Any) -> FramedEnv:
+def _with(
+    game: Game, reset: Any, step: Any, take_seat: Any = lambda key, state, obs, where: (state, obs)
+) -> FramedEnv:
     spaces = game.observation_space, game.action_space
-    return FramedEnv(reset, step, *spaces, game.max_steps, game.render, game=game)
+    env = FramedEnv(reset, step, *spaces, game.max_steps, game.render, game=game)
+    if not isinstance(game, SimulatedGame):
+        return env
+
+    def opening(key: jax.Array, position: Any, where: jax.Array) -> Any:
+        return take_seat(key, position, game.observe(position), where)
+
+    return dataclasses.replace(env, simulator=game.simulator, opening=opening)
 
 
 def _is_over(state: Seated) -> jax.Array:
@@ -193,9 +240,9 @@ def any_action(game: Game, key: jax.Array) -> Any:
     return action if game.to_move else jax.tree.map(lambda x: jnp.stack([x] * game.seats), action)
 
 
-def _first(game: Game, key: jax.Array) -> tuple[Any, Any, Any]:
-    """The state and the observation, in dtypes that hold those of later steps, and no metrics."""
+def _settled(game: Game, key: jax.Array, state: Any, obs: Any) -> tuple[Any, Any, Any]:
+    """The first state and observation in dtypes that hold those of later steps, and no metrics."""
     first = list(jax.eval_shape(game.reset, key))
     following, result = jax.eval_shape(game.step, key, first[0], any_action(game, key))
-    state, obs = widened(list(game.reset(key)), first, [following, result.obs])
+    state, obs = widened([state, obs], first, [following, result.obs])
     return state, obs, jax.tree.map(lambda x: jnp.zeros(x.shape), dict(result.info))

@@ -22,7 +22,6 @@ from evosweep.core.learner import (
 )
 from evosweep.core.trees import select
 from evosweep.rl.actor import Act, Actor, ActorParameters
-from evosweep.rl.frames import Stacked
 from evosweep.rl.kinds import legal_options, mask_columns
 from evosweep.rl.networks import Memory
 from evosweep.rl.spaces import kind_of
@@ -79,9 +78,11 @@ class Transition(NamedTuple):
 
 def start(key: jax.Array, task: Task, memory: Memory = None) -> Episode:
     """An episode that is played at once."""
+    memory = _for_each_seat(task, memory)
     if task.simulator is None:
-        return _first(task, *task.reset(key), _for_each_seat(task, memory))
-    return _first_simulated(task, *task.simulator.begin(key, task.parameters(key)), memory)
+        return _first(task, *task.reset(key), memory)
+    begun = task.simulator.begin(key, task.parameters(key))
+    return _first(task, *task.from_simulator(key, *begun, jnp.array(True)), memory)
 
 
 def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) -> Episode:
@@ -97,10 +98,10 @@ def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> E
     if task.simulator is None:
         restarted: Episode = select(where, _first(task, *task.reset(key), memory), episode)
         return restarted
-    values = task.parameters(key)
-    position, frame = task.simulator.restart(key, _position(episode), where, values)  # for good
-    fresh = _first_simulated(task, None, frame, memory)
-    return _at(position, select(where, fresh, _at(None, episode)))
+    begun = task.simulator.restart(key, _position(episode), where, task.parameters(key))
+    fresh = _first(task, *task.from_simulator(key, *begun, where), memory)
+    # The simulator has moved for good, and only where it was to.
+    return _at(_position(fresh), select(where, _at(None, fresh), _at(None, episode)))
 
 
 def random_policy(env: Env) -> Act:
@@ -302,21 +303,14 @@ def _first(task: Task, state: Any, obs: jax.Array, memory: Memory) -> Episode:
     return Episode(state, obs, memory, jnp.zeros(()), jnp.zeros((), jnp.int32), task.no_steps())
 
 
-def _first_simulated(task: Task, position: Any, frame: Any, memory: Memory) -> Episode:
-    state, obs = task.stack.begin(position, frame)
-    return _first(task, state, task.stack.kind.features(obs), memory)
-
-
 def _position(episode: Episode) -> Any:
-    """The simulator's part of its state."""
-    return episode.state.inner if isinstance(episode.state, Stacked) else episode.state
+    """The simulator's part of its state, which a stack or a game has as its `inner` one."""
+    return getattr(episode.state, "inner", episode.state)
 
 
 def _at(position: Any, episode: Episode) -> Episode:
-    is_stacked = isinstance(episode.state, Stacked)
-    return episode._replace(
-        state=Stacked(position, episode.state.frames) if is_stacked else position
-    )
+    is_inner = hasattr(episode.state, "inner")
+    return episode._replace(state=episode.state._replace(inner=position) if is_inner else position)
 
 
 def _whole_episode(task: Task, run: Callable[[jax.Array], T]) -> Callable[[jax.Array], T]:

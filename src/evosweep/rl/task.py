@@ -59,6 +59,14 @@ class Task(FramedEnv):
     scored_on: "Task | None" = None
     dtypes: tuple[np.dtype, ...] = ()
 
+    def from_simulator(
+        self, key: jax.Array, position: Any, frame: Any, where: jax.Array
+    ) -> tuple[Any, jax.Array]:
+        """What `reset` gives, for an episode that the simulator has begun if `where`."""
+        opening = self.opening
+        state, obs = opening(key, position, where) if opening else self.stack.begin(position, frame)
+        return state, self.by_seat(self.stack.kind.features)(obs)
+
     def no_steps(self) -> Values:
         """The metrics so far of an episode that has just begun."""
         first = {name: -jnp.inf if how == "max" else 0 for name, how in self._folded.items()}
@@ -190,7 +198,7 @@ def _exact_dtypes(
     """
     arrays = env.stack.frame.arrays("obs")
     given = {name: jnp.result_type(first[name], second[name]) for name in arrays}
-    if env.simulator:  # whose values all come as float32
+    if env.simulator and not env.game:  # whose values all come as float32
         given = dict(zip(arrays, env.simulator.observed_dtypes(), strict=True))
 
     def exact(name: str) -> np.dtype:

@@ -11,6 +11,7 @@ So clones, checkpoints and a limit on instances need nothing from the learners.
     cache       in each worker: which instance stands where
     instances   in each worker: those of Gymnasium or EnvPool, with `wrappers` and `rows`
     parameters  in each worker: giving an instance the values of an episode
+    table       in each worker: a game of PettingZoo's, as a Gymnasium environment
     apart       instead, a process for each instance, if they share state
     probe       the trial that finds out what a simulator is like
 
@@ -27,6 +28,9 @@ from evosweep.core.variation import OWN_VALUES, Parameters
 
 WRAPPER = "TimeLimit"
 """Among a simulator's `limits`, the one that its suite enforces."""
+
+SEATS, REWARDS, TO_MOVE = "seats", "rewards", "to_move"
+"""The parts of a game's observation."""
 
 
 class Stepped(NamedTuple):
@@ -50,6 +54,7 @@ class Instances(Protocol):
 
     Attributes:
         left_out: The wrappers that were taken out, because they keep running statistics.
+        game: The name that it gives itself, if it has several seats.
         seconds: The time spent in its own `reset` and `step`.
     """
 
@@ -57,6 +62,7 @@ class Instances(Protocol):
     action_space: Space
     left_out: tuple[str, ...]
     can_render: bool
+    game: str | None
     seconds: float
 
     def __len__(self) -> int: ...

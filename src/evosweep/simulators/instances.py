@@ -42,8 +42,14 @@ _ENVPOOL_BOOKKEEPING = "env_id", "elapsed_step", "players/env_id"
 class GymnasiumInstances:
     """The `Instances` that a function makes one by one. The first is made at once."""
 
-    def __init__(self, make: Callable[..., Any], observed: Sequence[str] | None = None) -> None:
-        self._make, self.seconds = make, 0.0
+    def __init__(
+        self,
+        make: Callable[..., Any],
+        observed: Sequence[str] | None = None,
+        global_state: bool = False,
+    ) -> None:
+        self._make, self._of_a_seat, self.seconds = make, (observed, global_state), 0.0
+        self.game: str | None = None
         self._beginnings: dict[int, Beginning] = {}
         self._instance = functools.partial(
             Instance, self._new, functools.cache(lambda: arguments_of(make))
@@ -53,7 +59,8 @@ class GymnasiumInstances:
         obs, info = _reset(self._all[0], 0, {})  # before which some do not know their spaces
         self._actions = first.action_space
         self.action_space = from_gymnasium(first.action_space, "action_space")
-        space = observed_parts(as_played(first.observation_space, obs), observed)
+        space = first.observation_space
+        space = space if self.game else observed_parts(as_played(space, obs), observed)
         self.observation_space = from_gymnasium(space, "observation_space")
         self.can_render = _PICTURE in first.metadata.get("render_modes", ())
         self._mask_of = self._find_mask(first, info)
@@ -130,7 +137,13 @@ class GymnasiumInstances:
 
     def _new(self, **arguments: Any) -> Any:
         with naming_extras("env: it"):
-            env, self.left_out = wrappers.without_normalizers(self._make(**arguments))
+            env = self._make(**arguments)
+        if any(cls.__module__.startswith("pettingzoo.") for cls in type(env).__mro__):
+            from evosweep.simulators.table import Table
+
+            env = Table(env, *self._of_a_seat)
+            self.game = env.name
+        env, self.left_out = wrappers.without_normalizers(env)
         return env
 
     def _find_mask(
@@ -229,6 +242,7 @@ class EnvPoolInstances:
         limit = spec.config.max_episode_steps
         self._limits = {WRAPPER: limit} if limit < np.iinfo(np.int32).max else {}
         self.can_render, self.left_out = True, tuple[str, ...]()
+        self.game: str | None = None
         self._pools: list[Any] = []
         self._firsts = [0]  # each pool's first index, and the number of instances
 

@@ -42,6 +42,7 @@ class Description(NamedTuple):
     Attributes:
         limit: The name under which it declares a time limit, and the steps.
         left_out: The wrappers that were taken out.
+        game: Its name, if it has several seats.
         has_ended: Whether the first episode did.
         replays: Whether a seed and the same actions gave the same episode in another instance.
         forgets: Whether, besides, its metrics did too, and its episodes left nothing behind in its
@@ -58,6 +59,7 @@ class Description(NamedTuple):
     limit: tuple[str, int] | None
     left_out: tuple[str, ...]
     can_render: bool
+    game: str | None
     metrics: frozenset[str]
     has_ended: bool
     replays: bool
@@ -118,7 +120,7 @@ class Probe:
         unsteady = {name for x, y in steps for name, _ in _as_text(x) ^ _as_text(y)}
         spaces = instances.observation_space, instances.action_space
         return Description(
-            *(*spaces, limit, instances.left_out, instances.can_render),
+            *(*spaces, limit, instances.left_out, instances.can_render, instances.game),
             metrics=frozenset(name for x in episodes[:counted] for y in x.metrics for name in y),
             has_ended=episodes[0].has_ended,
             replays=replays,

@@ -317,13 +317,22 @@ def simulators_of(env: Env | None) -> list[Simulator]:
 
 
 @contextlib.contextmanager
+def checking(env: Env | None) -> Iterator[None]:
+    """Raises what went wrong in any of its simulators during the body."""
+    with contextlib.ExitStack() as stack:
+        for simulator in simulators_of(env):
+            stack.enter_context(simulator.checked())
+        yield
+
+
+@contextlib.contextmanager
 def using(env: Env | None) -> Iterator[None]:
-    """Raises what went wrong in any simulator during the body, and then ends their workers."""
+    """Likewise, and then ends their workers."""
     with contextlib.ExitStack() as stack:
         for simulator in simulators_of(env):
             stack.callback(simulator.close)
-            stack.enter_context(simulator.checked())
-        yield
+        with checking(env):
+            yield
 
 
 def _device() -> tuple[jax.Array, int]:

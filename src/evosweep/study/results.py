@@ -1,4 +1,4 @@
-"""A study's report, and its runs and report in the trackers. Neither loads JAX."""
+"""A study's report, and its runs and report in the trackers. Only a league's loads JAX."""
 
 import contextlib
 import logging
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evosweep.core.errors import InputError, count
+from evosweep.policy import play_each_other
 from evosweep.record import layout
 from evosweep.record.reader import load_run
 from evosweep.study import project, store
@@ -20,7 +21,8 @@ def report() -> None:
     from evosweep.analysis.report import write_report  # matplotlib, which publishing does without
 
     runs = read_study().runs()
-    logger.info("Wrote %s", write_report(list(runs), project.REPORT, arms=runs))
+    page = write_report(list(runs), project.REPORT, arms=runs, play=play_each_other)
+    logger.info("Wrote %s", page)
     store.forget_previous()
 
 
