@@ -3,9 +3,13 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
+# JAX's build for this machine's driver, if it has one. `CUDA=` does without.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -om1 '^[0-9]\+')
+CUDA ?= $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cuda12))
+
 TEST_EXTRAS := gymnasium mujoco brax playground jumanji evosax onnx render slurm ray optuna minari pgx jaxmarl pettingzoo
 
-.PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators bench-scores
+.PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators bench-scores bench-games
 
 install: $(VENV)/installed
 
@@ -13,6 +17,7 @@ install: $(VENV)/installed
 $(VENV)/installed: requirements.lock pyproject.toml
 	test -x $(VENV)/bin/uv || ($(PYTHON) -m venv $(VENV) && $(VENV)/bin/python -m pip install --quiet uv)
 	$(VENV)/bin/uv pip install --python $(VENV) --quiet --compile-bytecode -r requirements.lock
+	$(if $(CUDA),$(VENV)/bin/uv pip install --python $(VENV) --quiet -c requirements.lock 'jax[$(CUDA)]')
 	$(VENV)/bin/uv pip install --python $(VENV) --quiet --no-deps --editable .
 	touch $@
 
@@ -77,6 +82,17 @@ bench-simulators: $(VENV)/examples-installed
 
 bench-scores: install
 	$(VENV)/bin/python benchmarks/scores.py
+
+bench-games: install .peers/jaxmarl/installed
+	$(VENV)/bin/python benchmarks/games.py benchmarks/results/games.jsonl
+
+# Its training scripts are not in its package.
+.peers/jaxmarl/installed:
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)
+	git clone --quiet https://github.com/FLAIROx/JaxMARL $(@D)/checkout
+	git -C $(@D)/checkout checkout --quiet c793d095618c6d3edfb5632802348f57b70a4b94
+	$(PEER_INSTALL) jaxmarl==0.2.0 distrax hydra-core wandb matplotlib
+	touch $@
 
 # evosweep 0.1, against which the start is measured.
 .peers/release/installed:

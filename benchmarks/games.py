@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from measuring import print_table
+from measuring import HERE, PEERS, print_table, run
 
 import evosweep
 
@@ -108,11 +108,26 @@ CASES = {
     "kuhn_poker": ("env=pgx env.name=kuhn_poker", kuhn_nash_conv),
     "kuhn_poker_latest": ("env=pgx env.name=kuhn_poker league.archive=1", kuhn_nash_conv),
     "connect_four": ("env=pgx env.name=connect_four", wins_against_random),
+    "pettingzoo_connect_four": ("env=pettingzoo env.name=connect_four_v3", wins_against_random),
     "simple_spread": ("env=jaxmarl env.name=MPE_simple_spread_v3", team_return),
 }
 
 
+IPPO = "simple_spread_ippo"
+IPPO_STEPS = 2_470_080  # as many as `simple_spread` takes, scoring included
+
+
+def measure_ippo(seed: int) -> dict[str, object]:
+    peer = PEERS / "jaxmarl"
+    command = peer / "bin/python", HERE / "peers/run_jaxmarl.py", peer / "checkout"
+    with tempfile.TemporaryDirectory() as folder:
+        process = run([*command, str(seed), str(IPPO_STEPS)], Path(folder), Path(folder))
+    return json.loads(process.output.splitlines()[-1]) | {"fitness": []}
+
+
 def measure(case: str, seed: int, settings: list[str]) -> dict[str, object]:
+    if case == IPPO:
+        return measure_ippo(seed)
     overrides, judge = CASES[case]
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
@@ -131,7 +146,7 @@ def measure(case: str, seed: int, settings: list[str]) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("file", type=Path)
-    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="*", choices=[*CASES, IPPO], default=[*CASES, IPPO])
     parser.add_argument("--seeds", nargs=2, type=int, default=(0, 5), metavar=("FIRST", "END"))
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()

@@ -1,5 +1,7 @@
 """Games of PettingZoo's kind whose answers are known."""
 
+from typing import ClassVar
+
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
@@ -10,7 +12,7 @@ MOVES = []  # of all games of Nim in this process
 class Nim(AECEnv):
     """As in `toy_games`, with the mask in the info. With more seats, all others lose a point."""
 
-    metadata = {"name": "nim", "render_modes": ["rgb_array"]}
+    metadata: ClassVar = {"name": "nim", "render_modes": ["rgb_array"]}
 
     def __init__(self, sticks=7, seats=2):
         self.possible_agents, self._sticks = [f"seat_{i}" for i in range(seats)], sticks
@@ -69,8 +71,8 @@ class Knockout(Nim):
 class Mirrors(ParallelEnv):
     """Each seat is paid for repeating the bit that it alone sees. Seat i plays i + 1 rounds."""
 
-    metadata = {"name": "mirrors"}
-    possible_agents = ["a", "b", "c"]
+    metadata: ClassVar = {"name": "mirrors"}
+    possible_agents = ("a", "b", "c")
 
     def __init__(self, options_of_c=2):
         self._options = {"a": 2, "b": 2, "c": options_of_c}

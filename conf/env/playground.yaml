@@ -1,5 +1,7 @@
 # @package _global_
 fitness_episodes: 4  # they are long, and would cost more than training does
+numerics:
+  matmul_precision: float32  # as Playground advises: a GPU's TensorFloat-32 unsettles its tasks
 
 env:
   suite: playground

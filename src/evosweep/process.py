@@ -13,6 +13,7 @@ import os
 import signal
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from typing import Any
 from evosweep.core.errors import InputError
 
 IS_POSIX = hasattr(signal, "SIGUSR1")
+_WAITS, _MONTH = ("warn_stuck", "terminate_timeout"), 30 * 24 * 3600
 
 _undo = contextlib.ExitStack()
 _callers: list[object] = []  # one for each `restored` that is open, in any thread
@@ -231,30 +233,46 @@ def set_jax_option(name: str, value: Any) -> None:
         jax.config.update(name, value)
 
 
-def cache_compiled_code(default_folder: Path) -> Path:
-    """Compiling is most of a short run. Returns the folder: the user's, if they chose one."""
+def cache_compiled_code(folder: str | None) -> None:
+    """In that folder, or nowhere (`engine/cache.py`)."""
     import jax
     from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
     set_jax_option("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    name, value = (
+        ("compilation_cache_dir", folder) if folder else ("enable_compilation_cache", False)
+    )
+    if jax.config.values[f"jax_{name}"] != value:
         _undo.callback(reset_cache)
-        set_jax_option("jax_compilation_cache_dir", str(default_folder))
-        reset_cache()  # JAX looks at the option only once
-    return Path(jax.config.values["jax_compilation_cache_dir"] or default_folder)
+        set_jax_option(f"jax_{name}", value)
+        reset_cache()  # JAX looks at its options only once
 
 
-def start_jax(cpu_devices: int) -> None:
+def start_jax(cpu_devices: int | None) -> None:
     """Members are shared out over devices, so each core has to be one.
 
-    This alone cannot be taken back, and it does nothing once JAX has computed anything. It goes
-    by XLA's flag, because JAX's own option could never be set to what it was again.
+    A device may wait long for a slow member on another, and XLA would abort the process after a
+    minute of that. This alone cannot be taken back, and it does nothing once JAX has computed
+    anything. It goes by XLA's flags, because JAX's own option could never be set back.
     """
     import jax
 
-    flag = f"--xla_force_host_platform_device_count={cpu_devices}"
-    with variables(XLA_FLAGS=f"{os.environ.get('XLA_FLAGS', '')} {flag}".strip()):
+    waits = (f"--xla_cpu_collective_call_{x}_seconds={_MONTH}" for x in _WAITS)
+    count = [f"--xla_force_host_platform_device_count={cpu_devices}"] if cpu_devices else []
+    # Of two alike, the later one holds.
+    with variables(XLA_FLAGS=" ".join([*waits, *count, os.environ.get("XLA_FLAGS", "")]).strip()):
         jax.devices()
+
+
+def accept_old_clip_arguments(*modules: str) -> None:
+    """Some tasks of Brax and Playground give `jp.clip` an `a_min` or `a_max`, which JAX dropped."""
+    import jax.numpy as jnp
+
+    def clip(x: Any, *bounds: Any, **named: Any) -> Any:
+        return jnp.clip(x, *bounds, **{k.removeprefix("a_"): bound for k, bound in named.items()})
+
+    for module in filter(None, map(sys.modules.get, modules)):
+        vars(module)["jp"] = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
 
 
 def replace_cpu_lowering(primitive: Any, make_rule: Callable[[Any], Any]) -> None:
@@ -318,3 +336,8 @@ def limit_gpu_memory(fraction: float) -> None:
     """For jobs that share a GPU. The user's own limit holds, under either of its two names."""
     if not os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION"):  # jaxlib refuses both at once
         default_variables(XLA_CLIENT_MEM_FRACTION=f"{fraction:.3g}")
+
+
+def take_gpu_memory_as_needed() -> None:
+    """For a command that trains nothing. JAX would take 75% at once, perhaps beside a run."""
+    default_variables(XLA_PYTHON_CLIENT_PREALLOCATE="false")

@@ -57,6 +57,8 @@ def run_stage(stage: Callable[..., None], *options: str) -> None:
         parser.add_argument(f"--{name}", required=name != "seed")
     arguments = vars(parser.parse_args())
     process.begin_command()
+    if "arm" not in options:
+        process.take_gpu_memory_as_needed()
     sys.exit(exit_status(lambda: stage(**arguments)))
 
 

@@ -21,7 +21,9 @@ from sweeps.commands import (
 )
 
 from evosweep import process
+from evosweep.core.errors import InputError
 from evosweep.engine import hosts
+from evosweep.engine.slurm import own_gpus
 
 slow = pytest.mark.slow
 
@@ -184,6 +186,14 @@ def test_jax_is_told_which_gpus_are_the_tasks(variables, own, monkeypatch, messa
         hosts.join()
     assert initialize.call_args.kwargs["local_device_ids"] == own
     assert "all 11 tasks" in messages.text
+
+
+def test_more_tasks_than_gpus_on_a_node_are_refused():
+    step = {"SLURM_STEP_TASKS_PER_NODE": "4(x2),3", "CUDA_VISIBLE_DEVICES": "0,1,2"}
+    with process.variables(**step, SLURM_NODEID="2", SLURM_LOCALID="2"):
+        assert own_gpus() == [2]
+    with process.variables(**step, SLURM_NODEID="1"), pytest.raises(InputError, match="4 tasks"):
+        own_gpus()
 
 
 def test_a_sweep_in_each_of_several_tasks_is_refused(monkeypatch, capsys):

@@ -145,7 +145,7 @@ def own_playground():
             state = super().step(state, action)
             return state.replace(metrics={**state.metrics, "push": action[0]})
 
-    return Pushing(False, False, config_overrides={"impl": "jax", "episode_length": 4})
+    return Pushing(False, False, config_overrides={"episode_length": 4})  # on Warp, by default
 
 
 @pytest.mark.slow

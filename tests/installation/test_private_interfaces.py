@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 NAMES = [
     ("process", "jax.interpreters.mlir:_lowerings", None),
     ("process", "jax.interpreters.mlir:_platform_specific_lowerings", None),
-    ("simulators.batching", "jax.experimental.buffer_callback:buffer_callback", "callback"),
-    ("simulators.batching", "jax.core:eval_jaxpr", "jaxpr consts"),
+    ("simulators.callback", "jax.interpreters.mlir:ModuleContext.add_keepalive", "self keepalive"),
+    ("simulators.requests", "jax.core:eval_jaxpr", "jaxpr consts"),
     (
         "trackers.backends.mlflow.store",
         "mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore",
@@ -72,6 +72,15 @@ def test_engine_lapack_finds_the_rule_of_each_factorization_in_jaxs_tables():
     rules = {**mlir._lowerings, **mlir._platform_specific_lowerings["cpu"]}
     for name in lapack._FACTORIZATIONS:
         assert callable(rules[getattr(jax.lax.linalg, f"{name}_p")].rule)
+
+
+def test_simulators_callback_has_the_major_version_of_xlas_interface():
+    import jax
+
+    from evosweep.simulators.callback import API_VERSION
+
+    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text()
+    assert f"#define XLA_FFI_API_MAJOR {API_VERSION[0]}\n" in header
 
 
 def test_sweep_launch_finds_the_launcher_inside_hydras_optuna_sweeper():

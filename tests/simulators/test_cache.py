@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import slow_if
 from toy_simulators import Walk, doors, walk
 
 from evosweep import Box, Discrete, MultiBinary, MultiDiscrete
@@ -122,3 +123,31 @@ def test_values_of_any_space_survive_as_rows(space):
     matrix = np.random.default_rng(0).integers(0, 9, (3, rows.width(space))).astype(np.float32)
     values = rows.unstack(rows.from_rows(space, matrix))
     assert rows.to_rows(space, rows.stack(space, values), 3).tolist() == matrix.tolist()
+
+
+def test_each_part_of_an_action_arrives_in_the_dtype_of_its_space():
+    from gymnasium import spaces
+
+    parts = spaces.Discrete(3, dtype=np.int32), spaces.MultiDiscrete([2, 2], np.uint8)
+    declared = spaces.Dict(a=spaces.Tuple(parts), b=spaces.MultiBinary(2), c=spaces.Discrete(2))
+    space = rows.from_gymnasium(declared, "action_space")
+    batch = rows.from_rows(space, np.ones((1, rows.width(space)), "f4"))
+    [action] = rows.unstack(rows.as_declared(space, declared, batch))
+    assert declared.contains(action)
+    assert [x.dtype for x in (*action["a"], action["b"], action["c"])] == ["i4", "u1", "i1", "i8"]
+
+
+@pytest.mark.parametrize("name", slow_if(["BipedalWalker-v3", "CarRacing-v3"], "CarRacing-v3"))
+def test_an_episode_of_box2d_does_not_depend_on_those_before_it(name):
+    import gymnasium
+
+    def play(instances, seed):
+        width = rows.width(instances.action_space)
+        actions = np.random.default_rng(seed).uniform(-1, 1, (60, 1, width)).astype("f4")
+        instances.reset([0], [seed])
+        return np.array([instances.step([0], action).obs for action in actions])
+
+    new = partial(GymnasiumInstances, partial(gymnasium.make, name))
+    used = new()
+    for seed in range(10):
+        assert np.array_equal(play(used, seed), play(new(), seed))

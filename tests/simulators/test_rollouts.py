@@ -15,7 +15,7 @@ from toy_simulators import walk
 from evosweep import RunError
 from evosweep.core.axes import Split
 from evosweep.rl import rollout
-from evosweep.simulators import requests
+from evosweep.simulators import callback
 from evosweep.simulators.simulator import using
 
 
@@ -65,7 +65,7 @@ def test_no_transition_spans_a_reset_and_ends_are_told_apart(seeded):
 @pytest.mark.slow
 def test_a_limit_on_instances_and_a_gpus_way_of_calling_change_nothing(monkeypatch):
     free, _ = on_walk(True)
-    monkeypatch.setattr(requests, "shares_memory", lambda: False)
+    monkeypatch.setattr(callback, "shares_memory", lambda: False)
     limited, instances = collected(task_of(walk, instances=2))
     assert instances == 2
     jax.tree.map(np.testing.assert_array_equal, limited, free)

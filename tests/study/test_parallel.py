@@ -4,11 +4,15 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 from study.projects import ODD, starts, toy_project
 
+from evosweep import process
 from evosweep.cli.main import main
+from evosweep.study.training import Scripts, StudyJob
 
 RUN = ("evosweep", "study", "run")
 
@@ -29,6 +33,27 @@ def test_a_folder_without_a_study_and_a_count_of_no_jobs_are_named(capsys):
     Path("dvc.yaml").write_text("stages: {prepare: {cmd: 'true'}}")
     assert main(["study", "run"]) == 2
     assert "dvc.yaml lacks the stage train" in capsys.readouterr().err
+
+
+def test_runs_that_go_side_by_side_each_get_gpus_that_are_free():
+    Path("pipelines").mkdir()
+    Path("pipelines/run.sh").write_text(
+        'echo "$CUDA_VISIBLE_DEVICES" > "seen-$5"\n'
+        'while [ "$5" = 0 ] && [ ! -e seen-2 ]; do sleep 0.05; done\n'
+    )
+    arm = SimpleNamespace(name="arm")
+    trials = [SimpleNamespace(arm=arm, seed=seed, name=seed, stage="train") for seed in "012"]
+    jobs = [StudyJob({}, (), None, trial, None) for trial in trials]
+    assert not any(reason for _, reason in Scripts(2, gpus=list("4567")).launch(jobs))
+    assert [Path(f"seen-{seed}").read_text() for seed in "012"] == ["4,5\n", "6,7\n", "6,7\n"]
+
+
+def test_a_command_that_trains_nothing_takes_no_gpus_memory_ahead(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    for command, preallocates in (("resume", True), ("evaluate", False)):
+        with process.restored():
+            assert main([command, "nowhere"]) == 2
+            assert generate_pjrt_gpu_plugin_options().get("preallocate", True) == preallocates
 
 
 @pytest.mark.slow

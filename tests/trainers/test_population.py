@@ -12,6 +12,7 @@ from trainers.climbing import copy_toys, overrides
 
 import evosweep
 from evosweep.analysis.diagnostics import diagnose
+from evosweep.engine import gpus
 from evosweep.record.files import files_in
 from evosweep.trackers.generations import generations_after
 
@@ -26,6 +27,7 @@ def witnessed(tmp_path_factory):
     ):
         patch.setattr(tempfile, "tempdir", str(scratch))
         patch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+        patch.setattr(gpus, "_DRIVER", os.devnull)  # which every worker has open
         copy_toys()
         run = evosweep.train(
             overrides("Witness", "checkpoint.every=1", "trainer.check=false"),
@@ -76,12 +78,21 @@ def test_whole_numbers_texts_and_switches_are_recorded_as_such(run):
 
 def test_each_gpu_has_one_worker_with_its_own_cores_for_the_whole_run(run):
     workers = run.members.groupby(["train.gpu", "train.cores", "train.process"]).size()
-    (gpus, cores, pids), everywhere = zip(*workers.index, strict=True), os.sched_getaffinity(0)
-    assert gpus == (3, 5) and workers.tolist() == [18, 18]
+    (names, cores, pids), everywhere = zip(*workers.index, strict=True), os.sched_getaffinity(0)
+    assert names == (3, 5) and workers.tolist() == [18, 18]
     first, second = map(int, cores)
     assert first | second == sum(2**core for core in everywhere)
     assert not first & second or len(everywhere) == 1
     assert not any(psutil.pid_exists(int(pid)) for pid in pids)
+
+
+@pytest.mark.slow
+def test_a_trainer_that_leaves_the_gpu_alone_gets_a_worker_for_each_core(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    copy_toys()
+    run = evosweep.train(overrides("Witness", "trainer.workers=auto", "generations=1"))
+    assert run.members["train.process"].nunique() == min(len(os.sched_getaffinity(0)), 6)
+    assert run.manifest["attempts"][0]["devices"]["platform"] == "cpu"
 
 
 def test_disk_use_stays_level_and_nothing_is_left_behind(witnessed):

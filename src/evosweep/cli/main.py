@@ -11,6 +11,7 @@ from evosweep import process
 from evosweep.core.errors import InputError, Interrupted, RunError
 from evosweep.run import signals
 
+_TRAINING = "train", "resume", "fork"
 _ABOUT = """\
 Population-based training and evolutionary RL in JAX.
 
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     def command() -> None:
         args = _parse(argv)
         process.require_posix()
+        if args.run.__name__ not in _TRAINING:
+            process.take_gpu_memory_as_needed()
         args.run(args)
 
     if argv is None:

@@ -1,14 +1,9 @@
-"""How a generation is compiled, for speed and as `numerics` ask, and the upkeep of JAX's cache."""
+"""How a generation is compiled, for speed and as `numerics` ask."""
 
-import contextlib
 import ctypes
-import functools
 import os
 import re
-import tempfile
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -69,46 +64,3 @@ def members_at_once(mesh: Mesh, members: int, fewest: int = SMALLEST_BLOCK) -> i
 
 def _is_cpu(mesh: Mesh) -> bool:
     return bool(mesh.devices.flat[0].platform == "cpu")
-
-
-# JAX writes an entry of its cache in place and never replaces one. So after a kill or a full disk
-# has cut one short, it would warn and compile at every run.
-
-
-_ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
-_CHECKED = ".evosweep-checked"  # entries that are older than this file are whole
-_ZSTD = b"\x28\xb5\x2f\xfd"
-
-
-def clean_cache(folder: Path) -> None:
-    """Reads the entries that have changed since the last call, by any process."""
-    checked = folder / _CHECKED
-    with contextlib.suppress(OSError):  # a cache that is elsewhere, read-only or not yet there
-        since = checked.stat().st_mtime_ns if checked.exists() else 0
-        # Made first, so that its time is the file system's, and before any entry that is missed.
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as aside:
-            mark = Path(aside, _CHECKED)
-            mark.touch()
-            for entry in folder.iterdir():
-                with contextlib.suppress(OSError):  # evicted just now, or another user's
-                    is_new = _ENTRY.fullmatch(entry.name) and entry.stat().st_ctime_ns >= since
-                    if is_new and not _is_whole(entry.read_bytes()):
-                        entry.unlink()
-            mark.replace(checked)
-
-
-clean_cache_once = functools.cache(clean_cache)
-
-
-def _is_whole(entry: bytes) -> bool:
-    """JAX compresses with Zstandard where it finds a library for that, and else with zlib."""
-    try:
-        if entry.startswith(_ZSTD):
-            import pyarrow as pa
-
-            pa.input_stream(pa.py_buffer(entry), compression="zstd").read()
-        else:
-            zlib.decompress(entry)
-    except (zlib.error, OSError):
-        return False
-    return True

@@ -1,25 +1,23 @@
 """Which devices a run uses, how it lays its members out on them, and whether they fit."""
 
-import contextlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import numpy as np
-import platformdirs
 import psutil
 from jax.sharding import Mesh
 
 from evosweep import process
 from evosweep.core.axes import DATA, POP
 from evosweep.core.errors import InputError
-from evosweep.engine import hosts, lapack
-from evosweep.engine.compiler import clean_cache_once
+from evosweep.engine import cache, hosts, lapack
 from evosweep.engine.generation import PopulationState
+from evosweep.workers.cgroups import memory_limits
+from evosweep.workers.shares import cores
 
 MAX_VIRTUAL_DEVICES = 1024
 
@@ -83,17 +81,15 @@ def configure_jax(devices: DeviceCount) -> None:
     The number of devices is fixed by JAX's first computation, so later calls leave it alone.
     """
     lapack.factorize_in_turn()
-    folder = process.cache_compiled_code(platformdirs.user_cache_path("evosweep") / "jax")
-    clean_cache_once(folder)
-    if not _user_chose_cpu_devices():
-        wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
-        process.start_jax(cpu_devices=max(wanted, _usable_cores()))
+    cache.use_cache()
+    wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
+    process.start_jax(cpu_devices=None if _user_chose_cpu_devices() else max(wanted, len(cores())))
 
 
 def idle_cores() -> int:
     """How many cores are no device, because JAX had started before `configure_jax`."""
     started_alone = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-    return _usable_cores() - 1 if started_alone and not _user_chose_cpu_devices() else 0
+    return len(cores()) - 1 if started_alone and not _user_chose_cpu_devices() else 0
 
 
 def _user_chose_cpu_devices() -> bool:
@@ -193,10 +189,6 @@ def _check_per_member(
             )
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 # Refusing a population that cannot fit, before any of it is allocated
 
 
@@ -214,7 +206,7 @@ def check_fits(state: PopulationState, layout: Layout) -> None:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         sharing = min(layout.count, jax.local_device_count())
-        room = min([psutil.virtual_memory().total, *cgroup_limits()]) // sharing
+        room = min([psutil.virtual_memory().total, *memory_limits()]) // sharing
     else:
         room = (device.memory_stats() or {}).get("bytes_limit", float("inf"))
     if members + pool > room:
@@ -227,26 +219,6 @@ def check_fits(state: PopulationState, layout: Layout) -> None:
             f"{key}: {what} would take {max(members, pool) / 1e9:,.1f} GB on each of "
             f"{layout.count} device(s), which have {room / 1e9:,.1f} GB each."
         )
-
-
-def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The bytes that Linux allows this process's control group and each group above it.
-
-    That is how Slurm and containers keep a job to a part of its node's memory.
-    """
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if not controllers:  # cgroup v2
-            mount, file = "sys/fs/cgroup", "memory.max"
-        elif "memory" in controllers.split(","):
-            mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
-        else:
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # hidden from a container, or `max`
-                yield int((root / mount / folder / file).read_text())
 
 
 def _size(tree: Any) -> int:

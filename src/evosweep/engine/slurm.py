@@ -5,6 +5,7 @@ import re
 
 import psutil
 
+from evosweep.core.errors import InputError
 from evosweep.engine import gpus
 
 TASKS = "SLURM_STEP_NUM_TASKS"
@@ -26,14 +27,25 @@ def own_gpus() -> list[int] | None:
     seen = len(gpus.visible())
     if not seen:
         return None
-    on_node = int(os.environ.get("SLURM_GPUS_ON_NODE", seen))
-    if "SLURM_GPUS_PER_TASK" in os.environ or seen < on_node:  # Slurm has shared them out
+    if "SLURM_GPUS_PER_TASK" in os.environ:
         return list(range(seen))
-    # Such as `4(x2),3`. All processes need equally many, so the fullest node decides.
-    tasks = re.sub(r"\(x\d+\)", "", os.environ["SLURM_STEP_TASKS_PER_NODE"]).split(",")
-    each = max(seen // max(map(int, tasks)), 1)
-    first = int(os.environ["SLURM_LOCALID"]) * each % seen
+    on_node, tasks = int(os.environ.get("SLURM_GPUS_ON_NODE", seen)), _tasks_per_node()
+    if (here := tasks[int(os.environ.get("SLURM_NODEID", 0))]) > on_node:
+        raise InputError(
+            f"This node has {here} tasks of the run and {on_node} GPU(s), and NCCL cannot put two "
+            f"on one. Ask for --ntasks-per-node={on_node}, or for more GPUs."
+        )
+    if seen < on_node:  # Slurm has shared them out
+        return list(range(seen))
+    each = max(seen // max(tasks), 1)  # All processes need equally many.
+    first = int(os.environ["SLURM_LOCALID"]) * each
     return list(range(first, first + each))
+
+
+def _tasks_per_node() -> list[int]:
+    """From a text such as `4(x2),3`."""
+    found = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return [int(tasks) for tasks, nodes in found for _ in range(int(nodes or 1))]
 
 
 def _typed_in_a_shell() -> bool:

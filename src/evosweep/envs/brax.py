@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evosweep import process
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import LIMIT_NAMES, STEP_CAP, Box, Env, declared_limits
 from evosweep.core.errors import InputError, RunError, suggest
@@ -25,6 +26,11 @@ from evosweep.plugins.factory import all_arguments
 EPISODE_LENGTH = 1000  # Brax's environments have none of their own; this is `create`'s default
 
 _FRAME = {"height": 240, "width": 320}
+_WITH_OLD_CLIP = (
+    "brax.fluid",
+    "mujoco_playground._src.manipulation.leap_hand.reorient",
+    "mujoco_playground._src.manipulation.franka_emika_panda_robotiq.push_cube",
+)
 _TRAINING_WRAPPERS = ("AutoResetWrapper", "BraxAutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
 
 
@@ -103,6 +109,8 @@ def from_simulator(
     """Args:
     observed: The parts of a dictionary observation to keep. All of them by default.
     """
+
+    process.accept_old_clip_arguments(*_WITH_OLD_CLIP)
 
     def observe(state: Any) -> Any:
         return state.obs if observed is None else _parts(state.obs, observed)

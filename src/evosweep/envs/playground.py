@@ -71,6 +71,7 @@ def from_playground(
     settings = getattr(simulator, "_config", {})  # where every subclass of MjxEnv keeps them
     own = settings.get("episode_length", 0), settings.get("action_repeat", 1)
     simulator, length, repeat = unwrapped(simulator, *own)
+    _move_to_jax(simulator.unwrapped)
     declared = declared_limits([simulator, settings], LIMIT_NAMES)
     return from_simulator(
         _Randomized(simulator, randomizer) if randomizer else simulator,
@@ -79,6 +80,16 @@ def from_playground(
         observed=observed,
         render=mujoco_render(simulator.mj_model, _pose),
     )
+
+
+def _move_to_jax(simulator: Any) -> None:
+    """Playground's own factories choose Warp, unless they are told otherwise."""
+    if simulator.mjx_model.impl.value == _FIXED["impl"]:
+        return
+    if getattr(simulator, "_config", {}).get("vision"):
+        raise InputError("env: Playground's vision needs Warp, and evosweep runs it on JAX.")
+    mjx = import_suite("mujoco.mjx", "playground")
+    simulator._mjx_model = mjx.put_model(simulator.mj_model, **_FIXED)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from evosweep.core.scheduler import follows_budget
 from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax
-from evosweep.engine.hosted.check import check, check_names
+from evosweep.engine.hosted.check import check, check_names, uses_gpu
 from evosweep.engine.hosted.population import HostedPopulation
 from evosweep.engine.hosted.team import Placement, Team, place
 from evosweep.engine.job import Job
@@ -48,7 +48,7 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 def prepare(resolved: Resolved) -> Job:
     """The caller closes the job's population, which may have workers."""
     if isinstance(resolved.config.learner, trainer.Config):
-        population, placement = hosted_population(resolved)
+        population, placement = hosted_population(resolved, tries_gpus=True)
         with contextlib.ExitStack() as unless_checked:
             unless_checked.callback(population.close)
             population.check()
@@ -186,8 +186,14 @@ def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) ->
 # The population of a user's `Trainer`
 
 
-def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
-    """It starts no worker, and needs no run folder. The caller closes the population."""
+def hosted_population(
+    resolved: Resolved, tries_gpus: bool = False
+) -> tuple[HostedPopulation, Placement]:
+    """It needs no run folder. The caller closes the population.
+
+    Args:
+        tries_gpus: Whether to start a worker, and see if the trainer uses this machine's GPUs.
+    """
     config, learner = resolved.config, resolved.config.learner
     assert isinstance(learner, trainer.Config)
     if hosts.count() > 1:
@@ -199,9 +205,13 @@ def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
     if config.init_policy and has_init_policy(config):
         with blaming("init_policy"):
             first = read_trainer(Path(config.init_policy).expanduser())
-    placement = place(config.trainer.workers, config.population, resolved.actors)
-    team = Team(trainer.parcel(learner), placement, config.trainer.timeout)
+    asked = config.trainer.workers, config.population, resolved.actors
+    placement, parcel = place(*asked), trainer.parcel(learner)
     defaults = learner.defaults() | resolved.constants
+    if tries_gpus and placement.gpus:
+        on_trial = Team(parcel, placement, config.trainer.timeout)
+        placement = place(*asked, uses_gpus=uses_gpu(on_trial, config.space, defaults))
+    team = Team(parcel, placement, config.trainer.timeout)
 
     def checked() -> bool:
         if config.trainer.check:

@@ -7,6 +7,7 @@ So clones, checkpoints and a limit on instances need nothing from the learners.
 
     simulator   the functions that learners trace
     requests    their calls to the host, which keeps the actions so far
+    callback    how compiled code makes such a call
     pool        routes a batch of episodes to the workers, which `source` starts
     cache       in each worker: which instance stands where
     instances   in each worker: those of Gymnasium or EnvPool, with `wrappers` and `rows`

@@ -95,7 +95,7 @@ class GymnasiumInstances:
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped:
         space = self.action_space
-        each = rows.unstack(rows.as_declared(space, rows.from_rows(space, actions)))
+        each = rows.unstack(rows.as_declared(space, self._actions, rows.from_rows(space, actions)))
         started = time.perf_counter()
         results = [self._all[i].env.step(x) for i, x in zip(indices, each, strict=True)]
         self.seconds += time.perf_counter() - started
@@ -239,6 +239,7 @@ class EnvPoolInstances:
         space = observed_parts(spec.observation_space, observed)
         self.observation_space = from_gymnasium(space, "observation_space")
         self.action_space = from_gymnasium(spec.action_space, "action_space")
+        self._actions = spec.action_space
         limit = spec.config.max_episode_steps
         self._limits = {WRAPPER: limit} if limit < np.iinfo(np.int32).max else {}
         self.can_render, self.left_out = True, tuple[str, ...]()
@@ -272,7 +273,7 @@ class EnvPoolInstances:
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Stepped:
         def step(pool: Any, ids: np.ndarray, places: np.ndarray) -> Any:
             batch = rows.from_rows(self.action_space, actions[places])
-            return pool.step(rows.as_declared(self.action_space, batch), ids)
+            return pool.step(rows.as_declared(self.action_space, self._actions, batch), ids)
 
         obs = np.empty((len(indices), rows.width(self.observation_space)), np.float32)
         outcome, metrics = np.empty((3, len(indices)), np.float32), dict[str, np.ndarray]()

@@ -5,7 +5,7 @@ What it asks for there, in NumPy, is to start, step or rejoin a batch of episode
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
-from jax.experimental.buffer_callback import buffer_callback
 
 from evosweep.core.variation import OWN_VALUES, Parameters
 from evosweep.simulators.cache import MISSED, Past
@@ -169,28 +168,6 @@ def _parameters(at: Position, episode: int) -> Parameters:
     """By way of their shortest text, so that the float32 for 9.8 arrives as 9.8."""
     values = {name: each[episode] for name, each in at.parameters.items()}
     return {name: int(x) if x.dtype.kind == "i" else float(str(x)) for name, x in values.items()}
-
-
-def on_host(function: Callable[..., Sequence[Any]], like: Sequence[Any], *args: Any) -> list[Any]:
-    """The arrays that the function makes of NumPy arrays, which it must neither keep nor change.
-
-    It must not raise: other devices would wait for this one until XLA aborts the process.
-    """
-    if not shares_memory():
-        return list(
-            jax.pure_callback(lambda *x: list(function(*jax.device_get(x))), list(like), *args)
-        )
-
-    # Unlike `pure_callback`, this copies nothing and needs none of XLA's threads, which are busy.
-    def fill(_: Any, out: Sequence[Any], *args: Any) -> None:
-        for buffer, result in zip(out, function(*jax.tree.map(np.asarray, args)), strict=True):
-            np.asarray(buffer)[...] = result
-
-    return list(buffer_callback(fill, list(like))(*args))
-
-
-def shares_memory() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def as_one_batch(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -46,15 +46,15 @@ def from_rows(space: Space, rows: Any) -> Any:
     return values if isinstance(space, Mapping) else tuple(values.values())
 
 
-def as_declared(space: Space, batch: Any) -> Any:
-    """Actions in their space's dtype, and within bounds that float32 may have rounded."""
+def as_declared(space: Space, declared: Any, batch: Any) -> Any:
+    """Actions in the dtypes of Gymnasium's space, and within bounds that float32 may round."""
     if isinstance(space, Mapping | tuple):
-        values = {key: as_declared(part, batch[key]) for key, part in _parts(space)}
+        values = {key: as_declared(part, declared[key], batch[key]) for key, part in _parts(space)}
         return values if isinstance(space, Mapping) else tuple(values.values())
-    if not isinstance(space, Box):
-        return batch.astype(np.int64)
-    low, high = space.exact_bounds
-    return np.minimum(np.maximum(batch, low), high).astype(space.dtype)
+    if isinstance(space, Box):
+        low, high = space.exact_bounds
+        batch = np.minimum(np.maximum(batch, low), high)
+    return batch.astype(declared.dtype)
 
 
 def stack(space: Space, values: Sequence[Any], name: str = "obs") -> Any:

@@ -18,6 +18,7 @@ from evosweep.core.variation import OWN_VALUES, Parameters
 from evosweep.rl.frames import info_of_repeats
 from evosweep.simulators import Beginning, requests, rows
 from evosweep.simulators.cache import MISSED, NO_HANDLE, OUTCOME, Repeats, Usage
+from evosweep.simulators.callback import Callbacks
 from evosweep.simulators.pool import Pool
 from evosweep.simulators.probe import Description, probing
 from evosweep.simulators.requests import (
@@ -28,7 +29,6 @@ from evosweep.simulators.requests import (
     Position,
     as_one_batch,
     in_batches,
-    on_host,
 )
 from evosweep.simulators.source import Source
 from evosweep.workers.shares import cores
@@ -60,7 +60,7 @@ class Simulator:
         self.metrics = sorted(description.metrics | set(source.settings.metrics))
         self._obs_width = rows.width(description.observation_space)
         self._failure: BaseException | None = None
-        self._training_envs = 0
+        self._training_envs, self._callbacks = 0, Callbacks()
         self.pool = self._new_pool(devices=1, parts=1)
 
     # Its own parameters
@@ -200,7 +200,7 @@ class Simulator:
             )
 
         width = self._obs_width + OUTCOME + self._repeats.columns(len(self.metrics))
-        after, results = self._ask(step, at, ~at.has_ended, width, action)
+        after, results = self._ask("step", step, at, ~at.has_ended, width, action)
         idle = jnp.concatenate([at.obs, jnp.zeros(width - self._obs_width, "f4").at[1].set(1)])
         results = jnp.where(at.has_ended, idle, results)
         obs, outcome, metrics = jnp.split(results, [self._obs_width, self._obs_width + OUTCOME])
@@ -223,7 +223,7 @@ class Simulator:
                 ticket=requests.rejoin(self.pool, self._replayable, at, where)
             ), unused
 
-        after, _ = self._ask(rejoin, at, ~at.has_ended, width=1)
+        after, _ = self._ask("rejoin", rejoin, at, ~at.has_ended, width=1)
         return after, after.ticket <= NO_HANDLE
 
     def in_batches(self, play: Callable[..., Any], for_training: bool) -> Callable[..., Any]:
@@ -256,7 +256,7 @@ class Simulator:
             earned=jnp.where(where, 0, at.earned),
             parameters=select(where, values, at.parameters),
         )
-        after, obs = self._ask(start, at, where, self._obs_width)
+        after, obs = self._ask(f"start, {hold=}", start, at, where, self._obs_width)
         after = after._replace(obs=jnp.where(where, obs, at.obs), has_ended=at.has_ended & ~where)
         return after, self._observation(after.obs)
 
@@ -281,7 +281,13 @@ class Simulator:
         return jax.tree.map(lambda x: x[0], batch)
 
     def _ask(
-        self, request: Callable[..., Any], at: Position, where: jax.Array, width: int, *more: Any
+        self,
+        name: str,
+        request: Callable[..., Any],
+        at: Position,
+        where: jax.Array,
+        width: int,
+        *more: Any,
     ) -> tuple[Position, jax.Array]:
         """The position with its new handle, and the row that the request fills in over NaN."""
         device, devices = _device()
@@ -303,7 +309,8 @@ class Simulator:
             nothing = jnp.full((len(where), width), jnp.nan, jnp.float32)
             unchanged = [at.worker, at.ticket, at.earlier, nothing]
             like = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in unchanged]
-            ask = lambda: on_host(answer, like, device, at, where, *more)  # noqa: E731
+            call = partial(self._callbacks.call, f"{name} on {devices}", answer, like)
+            ask = partial(call, device, at, where, *more)
             return list(jax.lax.cond(where.any(), ask, lambda: unchanged))
 
         worker, handle, earlier, results = as_one_batch(ask_all)(device, at, where, *more)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from evosweep.core.errors import InputError, RunError
+from evosweep.engine import gpus
 from evosweep.plugins.sources import forget_all
 from evosweep.record import endings, layout
 from evosweep.record.identity import Code, compare
@@ -26,6 +27,7 @@ from evosweep.study.inputs import Inputs
 from evosweep.study.params import Study, Trial, read_study
 from evosweep.study.plan import Action, Planner, Step
 from evosweep.sweep.jobs import Here, Job, Launcher, run_jobs
+from evosweep.workers.shares import Share, share
 
 logger = logging.getLogger(__name__)
 
@@ -95,21 +97,32 @@ class StudyJob(Job):
 
 
 class Scripts(Launcher[StudyJob]):
-    """Starts the project's own script for each job, here or through a command such as `srun`."""
+    """Starts the project's own script for each job, here or through a command such as `srun`.
+
+    Args:
+        gpus: Those that the jobs share out among them.
+    """
 
     def __init__(
-        self, at_once: int = 1, variables: Mapping[str, str] = {}, to_logs: bool = False
+        self,
+        at_once: int = 1,
+        variables: Mapping[str, str] = {},
+        to_logs: bool = False,
+        gpus: Sequence[str] = (),
     ) -> None:
         self._at_once, self._variables, self._to_logs = at_once, variables, to_logs
         self._running: dict[StudyJob, subprocess.Popen[bytes]] = {}
-        self._is_stopped = False
+        self._gpus, self._is_stopped = gpus, False
 
     def launch(self, jobs: Sequence[StudyJob]) -> Iterator[tuple[StudyJob, str | None]]:
-        waiting = list(jobs)
+        waiting, slots = list(jobs), dict[StudyJob, int]()
+        count = min(self._at_once, len(jobs))
         while self._running or (waiting and not self._is_stopped):
             if waiting and len(self._running) < self._at_once and not self._is_stopped:
                 job = waiting.pop(0)
-                self._running[job] = self._start(job.trial)
+                slots[job] = min(set(range(count)) - {slots[x] for x in self._running})
+                own = Share(gpus=share(self._gpus, slots[job], count))
+                self._running[job] = self._start(job.trial, own)
             else:
                 time.sleep(_POLL_SECONDS)
             for job in [job for job, script in self._running.items() if script.poll() is not None]:
@@ -124,9 +137,10 @@ class Scripts(Launcher[StudyJob]):
     def _log(self, trial: Trial) -> Path | None:
         return project.LOGS / f"{trial.name}.log" if self._to_logs else None
 
-    def _start(self, trial: Trial) -> subprocess.Popen[bytes]:
+    def _start(self, trial: Trial, own: Share) -> subprocess.Popen[bytes]:
         command = ["sh", "pipelines/run.sh", "train", "--arm", trial.arm.name, "--seed", trial.seed]
         variables = {**os.environ, **self._variables, RUN: trial.name, "DVC_STAGE": trial.stage}
+        variables |= own.variables()
         log = self._log(trial)
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
@@ -200,9 +214,7 @@ class Batch:
     def __init__(self, study: Study, jobs: int, launcher: str) -> None:
         self._study, self._jobs, self._store = study, jobs, store.Store(study)
         self._variables = {"PATH": _path(), LAUNCHER: launcher}
-        if jobs > 1 and not launcher:  # or the first to start would take most of a GPU's memory
-            name = "XLA_PYTHON_CLIENT_PREALLOCATE"
-            self._variables[name] = os.environ.get(name, "false")
+        self._gpus = [] if launcher else gpus.usable()
         self._steps: dict[Trial, Step] = {}
         self._statuses = dict.fromkeys(study.trials(), ("not started", ""))
 
@@ -262,7 +274,7 @@ class Batch:
                 "Working on %d run(s), up to %d at a time. Their output is in %s.",
                 *(len(pending), self._jobs, project.LOGS),
             )
-        run_jobs(pending, Scripts(self._jobs, self._variables, to_logs=True), self._ended)
+        run_jobs(pending, Scripts(self._jobs, self._variables, True, self._gpus), self._ended)
 
         broken = _stages(trial for trial in trials if self._statuses[trial][0] != _FINISHED)
         changed = _stages(trial for trial in trials if steps[trial].action is not Action.NONE)

@@ -1,8 +1,13 @@
 """Dividing a machine's cores and GPUs among the processes that work on it at once."""
 
+import math
 import os
+import platform
+import random
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
+
+from evosweep.workers import cgroups
 
 T = TypeVar("T")
 
@@ -27,9 +32,12 @@ class Share(NamedTuple):
 
 
 def cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    """Those that this process may run on, and no more of them than its quota pays for."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    allowed = sorted(os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1))
+    paid_for = math.ceil(min([len(allowed), *cgroups.cpu_quotas()]))
+    # By the container's name, so that those on one machine do not all choose the same.
+    return sorted(random.Random(platform.node()).sample(allowed, paid_for))
 
 
 def share(things: Sequence[T], slot: int, slots: int) -> list[T]:

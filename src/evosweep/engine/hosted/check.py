@@ -55,6 +55,21 @@ def trial(team: Team, hp: Hp) -> Seen:
     return {what: first[what] for what in sorted(steady)} if _SCORE in steady else {}
 
 
+def uses_gpu(team: Team, space: Space, defaults: Hp) -> bool:
+    """Whether a new instance does in its first step and score. One that fails is taken to."""
+
+    def one_step(host: Host) -> bool:
+        hp = _usual(space, defaults)
+        host.make(_TRIAL, Origin(_INIT_SEED, hp))
+        host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+        host.score(_TRIAL, _SCORE_SEED, 2)
+        return host.uses_gpu()
+
+    with contextlib.suppress(Failure), contextlib.closing(team):
+        return team.share_out([one_step])[0]
+    return True
+
+
 def check_names(team: Team, goal: Goal, space: Space, defaults: Hp) -> None:
     """The least of `check`: refuses a goal that names metrics which `score` does not give."""
     if goal.named == Goal().named:

@@ -57,10 +57,13 @@ class Placement:
 
 
 def place(
-    workers: int | Literal["auto"], population: int, actors: Mapping[str, Any] | None = None
+    workers: int | Literal["auto"],
+    population: int,
+    actors: Mapping[str, Any] | None = None,
+    uses_gpus: bool = True,
 ) -> Placement:
     """By default one for each GPU, or else each core, or as many as Ray has room for."""
-    own = tuple(gpus.present()) if actors is None else ()
+    own = tuple(gpus.present()) if actors is None and uses_gpus else ()
     if workers != "auto":
         count = workers
     elif actors is None:
@@ -119,6 +122,9 @@ class Host:
         if self._worker and self._worker.is_alive:
             with contextlib.suppress(Failure):
                 self._worker.call("drop", name, seconds=self._seconds)
+
+    def uses_gpu(self) -> bool:
+        return not isinstance(self._worker, LocalWorker) or gpus.is_used_by(self._worker.pid)
 
     def retire(self) -> None:
         """Ends a worker that holds nothing, so that the next call is served by a new process."""
