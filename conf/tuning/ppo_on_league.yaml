@@ -6,6 +6,7 @@ generations: 200
 steps_per_generation: 1
 learner:
   hidden_sizes: [128, 128]
+  activation: relu
   conv_channels: []
   normalize_observations: false
   num_envs: 256

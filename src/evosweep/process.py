@@ -21,7 +21,7 @@ from typing import Any
 from evosweep.core.errors import InputError
 
 IS_POSIX = hasattr(signal, "SIGUSR1")
-_WAITS, _MONTH = ("warn_stuck", "terminate_timeout"), 30 * 24 * 3600
+_WAITS, _MONTH = ("warn_stuck", "terminate"), 30 * 24 * 3600
 
 _undo = contextlib.ExitStack()
 _callers: list[object] = []  # one for each `restored` that is open, in any thread
@@ -257,7 +257,7 @@ def start_jax(cpu_devices: int | None) -> None:
     """
     import jax
 
-    waits = (f"--xla_cpu_collective_call_{x}_seconds={_MONTH}" for x in _WAITS)
+    waits = (f"--xla_cpu_collective_call_{x}_timeout_seconds={_MONTH}" for x in _WAITS)
     count = [f"--xla_force_host_platform_device_count={cpu_devices}"] if cpu_devices else []
     # Of two alike, the later one holds.
     with variables(XLA_FLAGS=" ".join([*waits, *count, os.environ.get("XLA_FLAGS", "")]).strip()):

@@ -105,7 +105,11 @@ def test_a_registered_game_trains_and_its_policy_plays_in_pettingzoos_own_loop()
     small = "generations=2", "learner.num_envs=32", "league.games=2", "eval.episodes=8"
     run = evosweep.train(["env=pettingzoo", "env.name=classic/tictactoe-v3", *small], trackers=[])
     assert run.config["env"]["name"] == "tictactoe_v3"
-    policy, game, moves = evosweep.load_policy(run), pettingzoo.make("aec", "tictactoe_v3"), 0
+    policy, game, moves = (
+        evosweep.load_policy(run),
+        pettingzoo.make("aec", "classic/tictactoe-v3"),
+        0,
+    )
     game.reset()
     for _ in game.agent_iter():
         obs, _, terminated, _, _ = game.last()

@@ -95,9 +95,10 @@ def test_each_member_learns_from_its_own_weights(learner):
 
 @pytest.mark.parametrize("learner", ["erl_ga", "cem_rl"])
 def test_a_hybrids_agent_learns_from_its_weights(learner):
-    job = job_of(tiny(learner, "reward.push=0", "learner.updates=50", env="ledger"))
+    sizes = "learner.updates=50", "learner.hidden_sizes=[32]"  # A normalized critic needs width.
+    job = job_of(tiny(learner, "reward.push=0", *sizes, env="ledger"))
     for weight, direction in ((3, 1), (-1, -1)):
-        _, outcomes = drive(job, values(job, lr=0.01, **{"reward.push": weight}), 3)
+        _, outcomes = drive(job, values(job, lr=0.01, **{"reward.push": weight}), 8)
         agent_return = jax.device_get(outcomes[-1].metrics["agent_return"]).result()
         assert -direction * agent_return > 2
 

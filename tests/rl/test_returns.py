@@ -5,11 +5,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evosweep.rl import rollout
+from evosweep.rl import returns
 
 STEPS = 7
 seeds, fractions = st.integers(0, 2**32 - 1), st.floats(0, 1, width=32)
-advantages, running_returns = jax.jit(rollout.advantages), jax.jit(rollout.running_returns)
+advantages, running_returns = jax.jit(returns.advantages), jax.jit(returns.running_returns)
 
 
 def trajectory(seed):
@@ -35,7 +35,7 @@ def test_advantages_are_discounted_sums_of_errors_within_an_episode(seed, discou
 @given(seeds, fractions)
 def test_a_target_ignores_whatever_follows_termination(seed, discount):
     reward, _, next_value, terminated, _ = trajectory(seed)
-    found = rollout.td_target(
+    found = returns.td_target(
         reward, terminated, np.where(terminated, np.nan, next_value), discount
     )
     np.testing.assert_allclose(found, reward + discount * next_value * ~terminated, atol=1e-5)

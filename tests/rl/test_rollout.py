@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import toy_envs
 
+from evosweep import Box, Discrete, Env, Step
 from evosweep.core.axes import Split
 from evosweep.rl import rollout
 from evosweep.rl.task import in_network_units
@@ -70,3 +71,31 @@ def test_random_actions_are_held_as_often_and_as_long_as_asked():
     shares = np.diff(np.log([1, 2, 3, 4])) / np.log(4)
     np.testing.assert_allclose(np.bincount(lengths)[1:] / len(lengths), shares, atol=0.02)
     assert len(lengths) / (len(lengths) + (actions == 7).sum()) == pytest.approx(chance, abs=0.01)
+
+
+def test_resetting_only_what_has_ended_changes_no_step_and_saves_most_resets():
+    resets = []
+
+    def reset(key):
+        length = jax.random.randint(key, (), 1, 40)
+        jax.debug.callback(resets.append, length)
+        return length, jnp.ones(1) * length
+
+    def step(key, left, action):
+        return left - 1, Step(jnp.ones(1) * left, 0.0, left == 1)
+
+    task = in_network_units(Env(reset, step, Box(0, 40, (1,)), Discrete(2), 30))
+
+    def collected(differentiable):
+        def collect(key):
+            begun, act = rollout.start_many(key, task, 16), rollout.random_policy(task)
+            return rollout.collect(key, task, act, begun, 32, Split(), differentiable)[:2]
+
+        resets.clear()
+        results = jax.device_get(jax.jit(jax.vmap(collect))(jax.random.split(jax.random.key(0))))
+        jax.effects_barrier()
+        return results, len(resets)
+
+    (few, needed), (every, wasteful) = collected(False), collected(True)
+    jax.tree.map(np.testing.assert_array_equal, few, every)
+    assert few[1].done.sum() < needed < wasteful / 4

@@ -76,14 +76,15 @@ def _rounds(episodes: int | None) -> int:
 
 
 def tuned(composed: Mapping[str, Any], trials: Trials | None = None) -> dict[str, Any]:
-    """The config with the defaults of its factory's suite, which only calling that can tell.
+    """The config with the defaults for a factory or a game, which only making that can tell.
 
-    Composing leaves what each suite would change under the key `tuning`.
+    Composing leaves what each kind would change under the key `tuning`.
     """
     config = dict(composed)
     by_suite = config.pop("tuning", None)
     if by_suite:
         env = envs.env_config(config, trials).resolved()
-        if suite_of := getattr(find_module(envs, env.suite, "env.suite"), "suite_of", None):
-            config = merged(config, by_suite.get(suite_of(env), {}))
+        kinds_of = getattr(find_module(envs, env.suite, "env.suite"), "kinds_of", lambda _: ())
+        for kind in kinds_of(env):
+            config = merged(config, by_suite.get(kind, {}))
     return config

@@ -26,14 +26,9 @@ SWEEP_GROUPS = ("cluster", "sweeper")
 
 _SPACES = ("space", "space.reward", "space.env", "learner.default_space")
 # The suites whose tuning depends on what they turn out to make, and all that this may be.
-_LATE_SUITES = "custom", "pettingzoo"
-_MADE = "gymnasium", "brax", "playground", "league", "simulated_league", "team"
-_TUNED_LIKE = {
-    "envpool": ["gymnasium"],
-    "pgx": ["league"],
-    "jaxmarl": ["team"],
-    "simulated_league": ["league", "simulated_league"],
-}
+_LATE_SUITES = "custom", "jaxmarl", "pettingzoo", "pgx"
+_MADE = "gymnasium", "brax", "playground", "league", "mixed_play", "simulated_league"
+_TUNED_LIKE = {"envpool": "gymnasium"}
 
 
 class Layer(NamedTuple):
@@ -128,11 +123,9 @@ def replace_whole_entries(config: DictConfig, origins: Origins) -> None:
 def tune_for_suite(config: DictConfig, origins: Origins) -> None:
     """Gives the keys that are still at the learner's defaults those of the environment's suite.
 
-    For a factory, `tuning` gets them by suite, until it is known what the factory makes.
+    For a factory or a game, `tuning` gets them by kind, until it is known what is made.
     """
     suite = str(_selected(config, "env.suite"))
-    if suite == "jaxmarl" and _selected(config, "env.cooperative") is False:
-        suite = "league"
     for name in _MADE if suite in _LATE_SUITES else [suite]:
         for key, value in _suite_defaults(name, origins).items():
             if not lies_in(key, "env") and not _is_given(key, origins):
@@ -174,11 +167,10 @@ RULES = (
 
 def _suite_defaults(suite: str, origins: Origins) -> dict[str, Any]:
     """What the suite's own preset sets for the whole run, and the learner's tuning for it."""
-    defaults, kinds = origins.global_values(f"env/{suite}"), _TUNED_LIKE.get(suite, [suite])
-    for kind in kinds:
-        defaults |= origins.global_values(f"tuning/{kind}")
+    defaults, kind = origins.global_values(f"env/{suite}"), _TUNED_LIKE.get(suite, suite)
+    defaults |= origins.global_values(f"tuning/{kind}")
     if origins.choices.get("tuning") == "auto":
-        for task in (*kinds, origins.choices.get("env")):
+        for task in (kind, origins.choices.get("env")):
             defaults |= origins.global_values(f"tuning/{origins.choices.get('learner')}_on_{task}")
     return defaults
 

@@ -14,6 +14,7 @@ T = TypeVar("T")
 POP = "pop"  # the mesh axis that holds different members
 DATA = "data"  # the mesh axis whose devices share the work of one member
 LOCAL = "local"  # the mapped axis of the members on one device
+ROWS = "rows"  # that of `Split.map`, unless it goes in turn
 
 
 def from_all_members(rows: jax.Array) -> jax.Array:
@@ -67,9 +68,8 @@ class Split:
             in_turn: One row after another, which takes less memory.
         """
         own = self.share(rows)
-        parts = (
-            jax.lax.map(lambda row: function(*row), own) if in_turn else jax.vmap(function)(*own)
-        )
+        at_once = jax.vmap(function, axis_name=ROWS)
+        parts = jax.lax.map(lambda row: function(*row), own) if in_turn else at_once(*own)
         results = self.join(parts)
         return jax.tree.map(lambda x: x[: _length(rows)], results)
 

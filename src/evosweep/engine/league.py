@@ -75,6 +75,7 @@ class League:
             Entry(0, i): i * np.eye(1, size, dtype="f4")[0] for i in range(len(self._names))
         }
         self._games, self._archive = pd.DataFrame(), Players()
+        self._scored: tuple[int, Players] = 0, {}
         if run:
             self._games = counted(run, generation)
             for entry in self.in_archive([*entries_in(run.path) & leaders(run).keys()], generation):
@@ -94,7 +95,7 @@ class League:
         places = LINEUP if self._task.game.needs_mixed_play else LINEUP - 1
         random = np.tile(self._fixed[_ANCHOR], (LINEUP - places, 1))
         users = {entry: row for entry, row in self._fixed.items() if entry != _ANCHOR}
-        members = self._members(state, before) if before.generation else {}
+        members = self._members(state, before)
         members = {entry: row for entry, row in members.items() if np.isfinite(row).all()}
         players = self._archive | members | users or self._fixed
         rows, known = np.stack(list(players.values())), self._latest_scores(before.generation)
@@ -131,8 +132,8 @@ class League:
         rated = ratings(self._games).to_dict() if rows else {}
         return results, np.array([rated.get(entry, np.nan) for entry in members])
 
-    def admit(self, leader: Entry, weights: Weights) -> None:
-        players = self._archive | {leader: self._as_row(weights)}
+    def admit(self, leader: Entry) -> None:
+        players = self._archive | {leader: self._scored[1][leader]}
         self._archive = {x: players[x] for x in self.in_archive([*players], leader.generation)}
 
     def tournament(self, entrants: Mapping[Entry, Weights]) -> list[dict[str, Any]]:
@@ -158,10 +159,13 @@ class League:
         return from_the_winner(rows)
 
     def _members(self, state: State, progress: Progress) -> Players:
-        policies = enumerate(progress.policy_index.tolist())
-        weights = (self._job.population.policy(state, *policy) for policy in policies)
-        entries = (Entry(progress.generation, member) for member in progress.ids.tolist())
-        return dict(zip(entries, map(self._as_row, weights), strict=True))
+        """As they were scored in that generation."""
+        if self._scored[0] != progress.generation:
+            policies = enumerate(progress.policy_index.tolist())
+            rows = (self._as_row(self._job.population.policy(state, *x)) for x in policies)
+            entries = (Entry(progress.generation, member) for member in progress.ids.tolist())
+            self._scored = progress.generation, dict(zip(entries, rows, strict=True))
+        return self._scored[1]
 
     def _as_row(self, weights: Weights) -> np.ndarray:
         return np.concatenate(

@@ -154,7 +154,7 @@ class Finalists:
         leader = _leader(progress)
         self._leaders[leader] = _scores(progress)[leader]
         if self._league:
-            self._league.admit(leader, self._policy(state, progress, leader.member)[0])
+            self._league.admit(leader)
         new = set(self._front.add(members))
         new |= {leader} if self._choice.history or leader in self.wanted() else set()
         for entry in sorted(new):

@@ -3,7 +3,7 @@
 A module defines `Config`, a subclass of `EnvConfig`, and `build(config) -> Env`. So that their
 parameters can vary, the suites in JAX do that in two steps: `make(config, changes)` gives the
 suite's own object with some of its `arguments` changed, and `adapt(made, config)` the `Env`. Where
-the tuning depends on what is made, `suite_of(config)` names it.
+the tuning depends on what is made, `kinds_of(config)` names its files.
 """
 
 import contextlib

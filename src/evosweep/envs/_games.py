@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.env import Env
 from evosweep.core.errors import InputError, blaming
 from evosweep.core.game import RANDOM, RATING, Game, GameSettings, scored_by
 from evosweep.core.goal import Goal
@@ -23,7 +22,7 @@ from evosweep.plugins.trust import admit
 from evosweep.record.policy import read_policy
 from evosweep.rl import games
 from evosweep.rl.actor import Actor
-from evosweep.rl.frames import FramedEnv, framed
+from evosweep.rl.frames import FramedEnv
 from evosweep.rl.games import Player
 from evosweep.rl.spaces import kind_of
 from evosweep.rl.task import Task, in_network_units
@@ -54,12 +53,13 @@ def as_env(game: Game, max_steps: int | None = None) -> FramedEnv:
     return games.from_seat(game, games.fixed_rivals([games.random_player(game)]))
 
 
-def tuning_of(env: Env) -> str:
-    """Which files of `conf/tuning` suit a game."""
-    game, is_simulated = framed(env).game, framed(env).simulator is not None
-    if game and not game.cooperative:
-        return "simulated_league" if is_simulated else "league"
-    return "gymnasium" if is_simulated else "team"
+def tuning_of(game: Game | None) -> list[str]:
+    """The kinds in `conf/tuning` that suit it. A later one wins."""
+    assert game
+    is_simulated = isinstance(game, games.SimulatedGame)
+    if game.cooperative:
+        return ["gymnasium"] * is_simulated
+    return ["league", *["mixed_play"] * game.needs_mixed_play, *["simulated_league"] * is_simulated]
 
 
 def simulated_game(simulator: Simulator, settings: GameSettings) -> Game:

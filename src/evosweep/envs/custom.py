@@ -67,13 +67,11 @@ class Config(Factory, SimulatorSettings, GameSettings, EnvConfig):
         return all_arguments(self.function(), self.params)
 
 
-def suite_of(config: Config) -> str | None:
-    """The suite whose base class the environment has. Only calling the factory can tell."""
+def kinds_of(config: Config) -> list[str]:
+    """Those of a game, or the suite whose base class it has. Only calling the factory can tell."""
     made = _try_out(config)
-    if _suite(made) == "pettingzoo":
-        return tuning_of(build(config))
-    game = _as_game(made, config)
-    return _suite(made) if game is None else "team" if game.cooperative else "league"
+    game = framed(build(config)).game if _suite(made) == "pettingzoo" else _as_game(made, config)
+    return tuning_of(game) if game else list(filter(None, [_suite(made)]))
 
 
 def build(config: Config) -> Env:

@@ -24,7 +24,7 @@ from evosweep.core.game import Game
 from evosweep.core.step import Step
 from evosweep.core.trees import ravel, stack, take
 from evosweep.envs import EnvConfig, import_suite, spelled_as_in
-from evosweep.envs._games import as_env
+from evosweep.envs._games import as_env, tuning_of
 
 
 class Config(EnvConfig):
@@ -37,12 +37,20 @@ class Config(EnvConfig):
         return self.model_copy(update={"name": name})
 
 
+def kinds_of(config: Config) -> list[str]:
+    return tuning_of(_game(config))
+
+
 def build(config: Config) -> Env:
+    return as_env(_game(config), config.max_steps)
+
+
+def _game(config: Config) -> Game:
     try:
         env = _jaxmarl().make(config.name, **config.params)
     except (TypeError, ValueError) as error:
         raise InputError(f"env: JaxMARL cannot make {config.name}: {error}") from None
-    return as_env(from_jaxmarl(env, config.cooperative, config.global_state), config.max_steps)
+    return from_jaxmarl(env, config.cooperative, config.global_state)
 
 
 def from_jaxmarl(env: Any, cooperative: bool, global_state: bool) -> Game:

@@ -11,6 +11,7 @@ from evosweep.envs import EnvConfig, import_suite, spelled_as_in
 from evosweep.envs._games import tuning_of
 from evosweep.envs.gymnasium import simulated, source_of
 from evosweep.plugins import sources
+from evosweep.rl.frames import framed
 from evosweep.simulators.source import SimulatorSettings
 
 
@@ -22,8 +23,8 @@ class Config(SimulatorSettings, GameSettings, EnvConfig):
         return self.model_copy(update={"name": name})
 
 
-def suite_of(config: Config) -> str:
-    return tuning_of(build(config))
+def kinds_of(config: Config) -> list[str]:
+    return tuning_of(framed(build(config)).game)
 
 
 def build(config: Config) -> Env:

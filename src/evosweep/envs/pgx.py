@@ -11,7 +11,7 @@ from evosweep.core.env import MASK, STEP_CAP, Box, Discrete, Env, MultiBinary, S
 from evosweep.core.game import Game
 from evosweep.core.step import Step
 from evosweep.envs import EnvConfig, import_suite, spelled_as_in
-from evosweep.envs._games import as_env
+from evosweep.envs._games import as_env, tuning_of
 
 _WITH_HIDDEN_CARDS = ("kuhn_poker", "leduc_holdem", "sparrow_mahjong")
 _WITH_STONES = ("tic_tac_toe", "connect_four", "othello", "hex", "go_9x9", "go_19x19")
@@ -23,6 +23,10 @@ class Config(EnvConfig):
     def resolved(self) -> "Config":
         name = spelled_as_in(_pgx().available_envs(), self.name, "pgx")
         return self.model_copy(update={"name": name})
+
+
+def kinds_of(config: Config) -> list[str]:
+    return tuning_of(from_pgx(_pgx().make(config.name)))
 
 
 def build(config: Config) -> Env:

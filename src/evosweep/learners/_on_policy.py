@@ -20,7 +20,7 @@ from evosweep.learners import (
     LearnerConfig,
     check_size,
 )
-from evosweep.rl import normalizer, rollout
+from evosweep.rl import normalizer, returns
 from evosweep.rl.networks import MAX_WIDTH, Memory, Network, Weights
 from evosweep.rl.rollout import Transition
 
@@ -144,7 +144,7 @@ def scale_rewards(
     """Divides rewards by the spread of the discounted return, so that one `lr` suits any task."""
     if moments is None:
         return running_return, None, steps
-    accumulate = jax.vmap(partial(rollout.running_returns, discount=discount))
+    accumulate = jax.vmap(partial(returns.running_returns, discount=discount))
     running_return, so_far = accumulate(running_return, steps.reward, steps.done)
     moments = normalizer.update(moments, so_far, usable)
     scaled = steps.reward / jnp.sqrt(moments.variance + normalizer.EPSILON)

@@ -16,7 +16,7 @@ from evosweep.core.learner import HyperValues, Learner, Mean, Metrics, Sum, of_u
 from evosweep.core.settings import Hyperparameter, Number
 from evosweep.core.trees import select, take
 from evosweep.learners import _on_policy as on_policy
-from evosweep.rl import normalizer, optimizer, rollout
+from evosweep.rl import normalizer, optimizer, returns, rollout
 from evosweep.rl.actor import Actor, ActorCriticConfig, ActorParameters
 from evosweep.rl.networks import Memory, Network, Weights, forget
 from evosweep.rl.task import Task
@@ -188,7 +188,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         v_tm1, v_t = v_tm1[:, 0], v_t[:, 0]
         # A step that is not finite earns just what was expected, and so changes no advantage.
         reward = jnp.where(finite, steps.reward, v_tm1)
-        advantage = rollout.advantages(
+        advantage = returns.advantages(
             reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
         )
         per_step = obs, steps.action, steps.done, finite, log_prob, advantage, advantage + v_tm1

@@ -16,7 +16,7 @@ from evosweep.core.axes import Split
 from evosweep.core.learner import HyperValues, Learner, Metrics, of_update
 from evosweep.core.settings import Count, Hyperparameter
 from evosweep.learners import _on_policy as on_policy
-from evosweep.rl import normalizer, optimizer, rollout
+from evosweep.rl import normalizer, optimizer, returns, rollout
 from evosweep.rl.actor import Actor, ActorConfig, ActorParameters
 from evosweep.rl.distributions import pick
 from evosweep.rl.networks import Memory, Weights
@@ -81,7 +81,7 @@ def assess(
     v_t = following.values.max(-1)
     # A return ends before a step that is not finite, as if the episode were truncated there.
     ends = steps.done | ~jnp.roll(finite, -1)
-    target = rollout.lambda_returns(
+    target = returns.lambda_returns(
         steps.reward, steps.terminated, ends, v_t, hp["discount"], hp["q_lambda"]
     )
     return Sequence(obs, steps.action, steps.done, finite, target, memory)
@@ -116,7 +116,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         )
         usable = ~rollout.diverged(steps)
         steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))
-        running_return, returns, steps = on_policy.scale_rewards(
+        running_return, return_moments, steps = on_policy.scale_rewards(
             state.running_return, state.returns, steps, usable, hp["discount"]
         )
         assess_one = partial(assess, actor, _policy(state), hp)
@@ -138,7 +138,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             weights=weights,
             optimizer=optimizer_state,
             observations=normalizer.track(state.observations, steps.obs, usable),
-            returns=returns,
+            returns=return_moments,
             steps_to_explore=jnp.maximum(state.steps_to_explore - steps.done.size, 0),
             episodes=episodes,
             running_return=running_return,

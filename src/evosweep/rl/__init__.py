@@ -18,7 +18,7 @@ from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import Episodes, Metrics
 from evosweep.core.settings import validate
-from evosweep.rl import rollout
+from evosweep.rl import returns, rollout
 from evosweep.rl.actor import Act, Actor, ActorConfig, ActorParameters
 from evosweep.rl.networks import Activation, Memory, Weights
 from evosweep.rl.rollout import Transition
@@ -157,7 +157,9 @@ def collect(
         (16, 32)
     """
     task = in_network_units(env)
-    return rollout.collect(key, task, _ignoring_memory(act), episodes, steps, Split())
+    return rollout.collect(
+        key, task, _ignoring_memory(act), episodes, steps, Split(), differentiable=True
+    )
 
 
 def advantages(
@@ -195,7 +197,7 @@ def advantages(
             f"transition, got {values.shape} and {next_values.shape}."
         )
     reward = jnp.where(transitions.finite, transitions.reward, values)
-    estimate = jax.vmap(rollout.advantages, in_axes=(0, 0, 0, 0, 0, None, None))
+    estimate = jax.vmap(returns.advantages, in_axes=(0, 0, 0, 0, 0, None, None))
     ends = transitions.terminated, transitions.done
     return estimate(reward, *ends, values, next_values, discount, gae_lambda)
 

@@ -1,14 +1,13 @@
-"""Rollouts: acting in an environment to learn or to be scored, and the returns that follow."""
+"""Rollouts: acting in an environment to learn or to be scored."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.axes import Split
+from evosweep.core.axes import ROWS, Split
 from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.core.learner import (
@@ -20,7 +19,7 @@ from evosweep.core.learner import (
     mean_of,
     of_task,
 )
-from evosweep.core.trees import select
+from evosweep.core.trees import select, take
 from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.kinds import legal_options, mask_columns
 from evosweep.rl.networks import Memory
@@ -31,6 +30,7 @@ T = TypeVar("T")
 
 NOTHING_HELD = np.zeros(2, np.int32)
 _LONGEST_RECORDED, _SAMPLED = 5000, 1000  # steps of an episode
+_ROUNDS_OF_RESETS = 8  # if all of a batch end at once
 
 
 class Episode(NamedTuple):
@@ -92,16 +92,40 @@ def start_many(key: jax.Array, task: Task, count: int, memory: Memory = None) ->
     return episodes._replace(memory=_seats_as_rows(task, episodes.memory))
 
 
-def restart(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> Episode:
+def _restart_simulated(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> Episode:
     """A new episode if `where`, and else this one."""
+    assert task.simulator
     memory = jax.tree.map(jnp.zeros_like, episode.memory)
-    if task.simulator is None:
-        restarted: Episode = select(where, _first(task, *task.reset(key), memory), episode)
-        return restarted
     begun = task.simulator.restart(key, _position(episode), where, task.parameters(key))
     fresh = _first(task, *task.from_simulator(key, *begun, where), memory)
     # The simulator has moved for good, and only where it was to.
     return _at(_position(fresh), select(where, _at(None, fresh), _at(None, episode)))
+
+
+def _restart_all(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> Episode:
+    """Likewise in JAX. It always computes a reset, which may cost far more than a step."""
+    fresh = _first(task, *task.reset(key), jax.tree.map(jnp.zeros_like, episode.memory))
+    return select(where, fresh, episode)  # type: ignore[no-any-return]
+
+
+def _restart_few(key: jax.Array, task: Task, episode: Episode, where: jax.Array) -> Episode:
+    """The same for one of the `ROWS`, but without a gradient and without that waste.
+
+    Under `vmap`, all rows would take a branch. So they share a loop, in which those that have
+    ended are reset a few at a time.
+    """
+    keys, ended = jax.lax.all_gather((key, where), ROWS)
+    counts, few = jnp.cumsum(ended), max(len(ended) // _ROUNDS_OF_RESETS, 1)
+    own, memory = counts[jax.lax.axis_index(ROWS)] - 1, jax.tree.map(jnp.zeros_like, episode.memory)
+
+    def reset_few(carry: tuple[jax.Array, Episode]) -> tuple[jax.Array, Episode]:
+        first, episode = carry
+        rows = (counts <= first + jnp.arange(few)[:, None]).sum(1)
+        fresh = take(jax.vmap(task.reset)(keys[rows]), own - first)
+        is_among = where & (first <= own) & (own < first + few)
+        return first + few, select(is_among, _first(task, *fresh, memory), episode)
+
+    return jax.lax.while_loop(lambda x: x[0] < counts[-1], reset_few, (0, episode))[1]
 
 
 def random_policy(env: Env) -> Act:
@@ -153,13 +177,21 @@ def advance(
 
 
 def collect(
-    key: jax.Array, task: Task, act: Act, episodes: Episode, steps: int, split: Split
+    key: jax.Array,
+    task: Task,
+    act: Act,
+    episodes: Episode,
+    steps: int,
+    split: Split,
+    differentiable: bool = False,
 ) -> tuple[Episode, Transition, Metrics]:
     """Takes `steps` steps in a batch of environments, each starting afresh when its episode ends.
 
     Returns:
         Where the environments stand, transitions of shape `[environments, steps]`, and metrics.
     """
+    in_jax = _restart_all if differentiable else _restart_few
+    restart = _restart_simulated if task.simulator else in_jax
 
     def take_step(episode: Episode, keys: jax.Array) -> tuple[Episode, Any]:
         after, transition = advance(keys[0], keys[1], task, act, episode)
@@ -321,69 +353,3 @@ def _step_keys(key: jax.Array, episode: Episode) -> tuple[jax.Array, jax.Array]:
     """Two keys that are derived apart, so that one which goes unused costs nothing."""
     first = 2 * episode.length + 1
     return jax.random.fold_in(key, first), jax.random.fold_in(key, first + 1)
-
-
-# Return estimators, for one environment's rollout. The caller maps them over a batch. A name that
-# ends in `_tm1` belongs to the observation that was acted on, and one in `_t` to what followed.
-
-
-def td_target(
-    r_t: jax.Array, terminated_t: jax.Array, v_t: jax.Array, discount: jax.Array | float
-) -> jax.Array:
-    """rₜ + γ·vₜ, where vₜ is the value of the true next observation, or 0 after termination."""
-    return r_t + discount * jnp.where(terminated_t, 0, v_t)
-
-
-def advantages(
-    r_t: jax.Array,
-    terminated_t: jax.Array,
-    done_t: jax.Array,
-    v_tm1: jax.Array,
-    v_t: jax.Array,
-    discount: jax.Array | float,
-    gae_lambda: jax.Array | float,
-) -> jax.Array:
-    """Generalized advantage estimates (Schulman et al. 2016): Aₜ = δₜ + γλ·Aₜ₊₁.
-
-    Truncation bootstraps from `v_t` and termination does not. Both end the sum, since the next
-    step belongs to another episode.
-    """
-    chex.assert_rank([r_t, terminated_t, done_t, v_tm1, v_t], 1)
-    delta_t = td_target(r_t, terminated_t, v_t, discount) - v_tm1
-    decay_t = jnp.where(done_t, 0, discount * gae_lambda)
-
-    def look_back(
-        later: jax.Array, step: tuple[jax.Array, jax.Array]
-    ) -> tuple[jax.Array, jax.Array]:
-        delta, decay = step
-        advantage = delta + decay * later
-        return advantage, advantage
-
-    return jax.lax.scan(look_back, jnp.zeros(()), (delta_t, decay_t), reverse=True)[1]
-
-
-def lambda_returns(
-    r_t: jax.Array,
-    terminated_t: jax.Array,
-    done_t: jax.Array,
-    v_t: jax.Array,
-    discount: jax.Array | float,
-    trace_decay: jax.Array | float,
-) -> jax.Array:
-    """Gₜ = rₜ + γ·((1 - λ)·vₜ + λ·Gₜ₊₁). Where an episode or the rollout ends, λ is 0."""
-    v_tm1 = jnp.roll(v_t, 1)  # the first step's of an episode is wrong, and cancels out
-    return v_tm1 + advantages(r_t, terminated_t, done_t, v_tm1, v_t, discount, trace_decay)
-
-
-def running_returns(
-    so_far: jax.Array, r_t: jax.Array, done_t: jax.Array, discount: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Gₜ = γ·Gₜ₋₁ + rₜ within each episode: the value to carry on with, and every Gₜ."""
-    chex.assert_rank([r_t, done_t], 1)
-
-    def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        reward, done = step
-        total = discount * total + reward
-        return jnp.where(done, 0, total), total
-
-    return jax.lax.scan(add, so_far, (r_t, done_t))
