@@ -9,7 +9,7 @@ CUDA ?= $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cud
 
 TEST_EXTRAS := gymnasium mujoco brax playground jumanji evosax onnx render slurm ray optuna minari pgx jaxmarl pettingzoo
 
-.PHONY: install repro docs lint test quick-tests test-all lock bench bench-trainers bench-simulators bench-scores bench-games
+.PHONY: install repro docs lint test quick-tests test-all test-oldest lock bench bench-trainers bench-simulators bench-alone bench-scores bench-games
 
 install: $(VENV)/installed
 
@@ -53,11 +53,23 @@ quick-tests: install
 
 # Large, and only for slow tests and benchmarks. Unlike uv, pip follows a machine's choice of PyTorch's build.
 $(VENV)/examples-installed: | install
-	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 'stable-baselines3==2.9.*' envpool==1.2.5
+	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 'stable-baselines3==2.9.*' envpool==1.2.5 ale-py
 	touch $@
 
 test-all: test docs $(VENV)/examples-installed
 	$(VENV)/bin/pytest -m slow
+
+# In an environment of its own, with each dependency at its lower bound.
+OLDEST := .peers/oldest
+
+test-oldest: install
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(OLDEST)
+	$(VENV)/bin/uv pip install --python $(OLDEST) --quiet --compile-bytecode --resolution lowest-direct \
+		-r pyproject.toml $(addprefix --extra ,$(TEST_EXTRAS))
+	$(VENV)/bin/uv pip install --python $(OLDEST) --quiet --group dev
+	$(VENV)/bin/uv pip install --python $(OLDEST) --quiet --no-deps --editable .
+	touch $(OLDEST)/installed
+	$(MAKE) --no-print-directory quick-tests VENV=$(OLDEST)
 
 lock:
 	$(VENV)/bin/uv pip compile pyproject.toml --universal --python-version 3.11 --group dev \
@@ -68,7 +80,7 @@ PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(
 
 ROUNDS ?= 3
 
-bench: bench-trainers bench-simulators .peers/evorl/installed .peers/rllib/installed .peers/release/installed
+bench: bench-trainers bench-simulators bench-alone .peers/evorl/installed .peers/rllib/installed .peers/release/installed
 	$(VENV)/bin/python benchmarks/speed.py --rounds $(ROUNDS)
 	$(VENV)/bin/python benchmarks/to_target.py
 	$(VENV)/bin/python benchmarks/scaling.py
@@ -80,11 +92,27 @@ bench-trainers: install .peers/tune/installed
 bench-simulators: $(VENV)/examples-installed
 	$(VENV)/bin/python benchmarks/simulators.py --rounds $(ROUNDS)
 
+bench-alone: install .peers/rejax/installed .peers/sbx/installed
+	$(VENV)/bin/python benchmarks/alone.py --rounds $(ROUNDS)
+
 bench-scores: install
 	$(VENV)/bin/python benchmarks/scores.py
 
 bench-games: install .peers/jaxmarl/installed
 	$(VENV)/bin/python benchmarks/games.py benchmarks/results/games.jsonl
+
+# With PureJaxRL, which is no package. Both need an older gymnax.
+.peers/rejax/installed:
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)
+	git clone --quiet https://github.com/luchris429/purejaxrl $(@D)/checkout
+	git -C $(@D)/checkout checkout --quiet 31756b197773a52db763fdbe6d635e4b46522a73
+	$(PEER_INSTALL) rejax==0.1.3 distrax 'gymnax<1' brax navix
+	touch $@
+
+.peers/sbx/installed:
+	$(VENV)/bin/uv venv --quiet --clear --seed --python $(VENV)/bin/python $(@D)
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 sbx-rl==0.28.0 'gymnasium[mujoco]'
+	touch $@
 
 # Its training scripts are not in its package.
 .peers/jaxmarl/installed:

@@ -107,6 +107,10 @@ CASES = {
     "tic_tac_toe": ("env=pgx env.name=tic_tac_toe", losses_to_minimax),
     "kuhn_poker": ("env=pgx env.name=kuhn_poker", kuhn_nash_conv),
     "kuhn_poker_latest": ("env=pgx env.name=kuhn_poker league.archive=1", kuhn_nash_conv),
+    "kuhn_poker_plain": (
+        "env=pgx env.name=kuhn_poker league.archive=1 learner.magnet=null",
+        kuhn_nash_conv,
+    ),
     "connect_four": ("env=pgx env.name=connect_four", wins_against_random),
     "pettingzoo_connect_four": ("env=pettingzoo env.name=connect_four_v3", wins_against_random),
     "simple_spread": ("env=jaxmarl env.name=MPE_simple_spread_v3", team_return),

@@ -26,6 +26,7 @@ learner:
   weight_decay: null  # as in AdamW
   max_kl: null  # a step's updates end once the policy has moved by this KL divergence
   target_kl: null  # the learning rate adapts, so that an update moves the policy by about this
+  magnet: null  # how strongly the policy is drawn to its recent average, which stops a game going in circles
   normalize_observations: true  # by a running mean and variance
   normalize_advantages: true  # to a mean of 0 and a deviation of 1
   normalize_rewards: true  # by the deviation of the discounted return

@@ -1,3 +1,3 @@
 # @package _global_
 # On top of ppo_on_league.yaml.
-generations: 50
+generations: 150

@@ -96,7 +96,7 @@ def test_a_league_learns_nim_keeps_its_archive_and_is_shown(capsys):
     assert run.members["fitness"].iloc[-2:].max() > run.members["fitness"].iloc[:2].max() + 100
     assert {x["generation"] for x in run.summary["champion"]["finalists"]} >= {*archived(40, 4)}
     met = run.games.groupby("generation")["opponent_generation"].agg(set)
-    assert (met[1], met[40]) == ({0, 1}, {*archived(39, 4), 40})
+    assert (met[1], met[40] - {0}) == ({0, 1}, {*archived(39, 4), 40})
     assert len(list(Path("run/policies").iterdir())) <= 2 * (4 + 8)
     own = (run.members["episode_length"] * run.members["episodes"]).sum()
     assert run.summary["scoring_steps"] == run.games["steps"].sum() + own
@@ -143,6 +143,19 @@ def test_where_good_play_is_random_the_stored_and_the_exported_policy_are_too():
     session = onnxruntime.InferenceSession(next(Path("model").glob("*.onnx")))
     [[exported]] = session.run(["probabilities"], {"obs": np.ones((1, 1), "f4")})
     assert exported == pytest.approx(chances, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_magnet_settles_play_that_would_go_in_circles():
+    def farthest_from_equilibrium(magnet):
+        settings = "population=1 scheduler=fixed generations=120 cooldown=0 champion.history=true"
+        learner = f"learner={{num_envs:256,minibatch_size:256,lr:1e-2,magnet:{magnet}}}"
+        run = evosweep.train(tiny("rock_paper_scissors", *settings.split(), learner))
+        policies = (evosweep.load_policy(run, generation=x) for x in range(80, 121, 5))
+        chances = np.exp([x.log_prob(np.ones((3, 1)), np.arange(3)) for x in policies])
+        return np.abs(chances - 1 / 3).max()
+
+    assert farthest_from_equilibrium(1) < 0.15 < 0.3 < farthest_from_equilibrium("null")
 
 
 @pytest.mark.slow

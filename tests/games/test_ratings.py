@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evosweep.engine.league import from_the_winner, preference
-from evosweep.record.ratings import OPPONENT, PLAYER, archived, ratings
+from evosweep.record.ratings import OPPONENT, PLAYER, archived, has_outgrown_anchor, ratings
 
 
 def table(*rows):
@@ -59,3 +59,8 @@ def test_the_latest_wins_a_tournament_unless_it_is_clearly_behind():
 def test_players_that_no_game_links_to_the_anchor_are_rated_among_themselves():
     rated = ratings(table((1, 0, 10, 0.5), (3, 2, 10, 1.0)))
     assert rated[3, 0] - rated[2, 0] == pytest.approx(400 * np.log10(21))
+
+
+def test_the_random_player_is_outgrown_by_the_mean_of_all_games_against_it():
+    rows = (1, 0, 10, 0.5), (2, 0, 10, 0.9), (2, 1, 10, 1.0), (3, 0, 10, 0.9)
+    assert [has_outgrown_anchor(table(*rows[:count])) for count in (3, 4)] == [False, True]

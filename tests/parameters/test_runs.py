@@ -151,6 +151,19 @@ def test_a_fork_keeps_the_levels_and_may_begin_or_end_any_variation(factory):
 
 
 @slow
+def test_a_forks_schedule_sets_out_from_the_level_that_was_reached():
+    def levels(run):
+        return run.members.groupby("generation")["curriculum.mass"].mean().dropna().tolist()
+
+    plain = evosweep.train(dial("generations=2"))
+    changes = ["curriculum.mass={easy:5,until:1}", "generations=6", "checkpoint.keep_every=1"]
+    scheduled = evosweep.fork(plain, changes)
+    assert levels(scheduled) == pytest.approx([0, 0.25, 0.5, 0.75])
+    faster = evosweep.fork(scheduled, ["curriculum.mass.until=0.5"], generation=4)
+    assert levels(faster) == pytest.approx([0, 0.25, 0.25, 1])
+
+
+@slow
 def test_a_replay_trains_on_the_champions_tasks():
     run = evosweep.train(dial("space.env.mass={low:1,high:9}", "scheduler=random"))
     replay = evosweep.train(dial("scheduler=replay", f"scheduler.run={run.path}"))

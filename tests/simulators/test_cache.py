@@ -151,3 +151,19 @@ def test_an_episode_of_box2d_does_not_depend_on_those_before_it(name):
     used = new()
     for seed in range(10):
         assert np.array_equal(play(used, seed), play(new(), seed))
+
+
+@pytest.mark.slow
+def test_atari_repeats_an_episode_from_its_seed_without_loading_its_game_again(monkeypatch):
+    import gymnasium
+    from ale_py.env import AtariEnv
+
+    def play(instances, seed):
+        instances.reset([0], [seed])
+        actions = np.random.default_rng(0).integers(4, size=(100, 1, 1)).astype("f4")
+        return np.array([instances.step([0], action).obs for action in actions])
+
+    one, other = (GymnasiumInstances(partial(gymnasium.make, "ALE/Breakout-v5")) for _ in range(2))
+    first, second = play(one, 1), play(one, 2)
+    monkeypatch.setattr(AtariEnv, "load_game", None)
+    assert np.array_equal(play(other, 1), first) and not np.array_equal(first, second)

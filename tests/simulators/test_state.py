@@ -229,8 +229,8 @@ def test_workers_do_not_get_what_a_call_of_the_factory_left_behind(by_name, monk
 
 
 def test_a_factorys_suite_is_known_by_the_base_class_of_what_it_makes():
-    assert custom.suite_of(config_of(walk)) == "gymnasium"
-    assert custom.suite_of(config_of(toy_envs.reach)) is None
+    assert custom.kinds_of(config_of(walk)) == ["gymnasium"]
+    assert custom.kinds_of(config_of(toy_envs.reach)) == []
 
 
 @pytest.mark.slow

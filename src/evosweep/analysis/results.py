@@ -134,7 +134,7 @@ def _against_each_other(rivals: Sequence[Result], play: Play) -> list[Result]:
         return [replace(result, unplayed=str(error)) for result in rivals]
 
     def scored(place: int, result: Result) -> Result:
-        own = table.loc[place]
+        own: Any = table.loc[place]
         matches = {rivals[other].name: x for other, x in own[RETURN].items()}
         means = own.mean(skipna=False).to_dict()
         return replace(result, goal=RETURN, score=means[RETURN], metrics=means, matches=matches)

@@ -17,19 +17,33 @@ from evosweep.core.scheduler import NEW
 from evosweep.core.variation import LEVEL
 from evosweep.engine import rows
 from evosweep.engine.population import Progress, Values
+from evosweep.record.reader import Run
 
 
 def levels(plan: Plan, before: Progress, standing: Standing) -> dict[str, np.ndarray]:
     """Those with which the members go on, once they have inherited. New weights begin at 0."""
     parent, found = before.decision.parent, {}
     for name, curriculum in plan.curriculum.items():
+        kept = before.levels.get(LEVEL + name, np.zeros(len(before.ids)))
         if curriculum.is_scheduled:
-            level = min(plan.annealed_share(standing) / curriculum.until, 1.0)
-            found[LEVEL + name] = np.full(len(parent), level)
+            share = min(_share_since_fork(plan, standing) / curriculum.until, 1.0)
+            found[LEVEL + name] = np.full(len(parent), share + (1 - share) * kept.max())
         else:
-            earned = before.levels.get(LEVEL + name, np.zeros(len(before.ids)))
-            found[LEVEL + name] = np.where(parent == NEW, 0.0, earned[parent])
+            found[LEVEL + name] = np.where(parent == NEW, 0.0, kept[parent])
     return found
+
+
+def _share_since_fork(plan: Plan, standing: Standing) -> float:
+    before = plan.annealed_share(standing.origin) if standing.origin else 0
+    return (plan.annealed_share(standing) - before) / (1 - before) if before < 1 else 1
+
+
+def at_fork(parent: Run, before: Progress) -> dict[str, np.ndarray]:
+    """The levels that the members have reached, from which a fork's schedule sets out."""
+    curricula = parent.config["curriculum"].items()
+    scheduled = [LEVEL + name for name, x in curricula if x["threshold"] is None]
+    last = parent.members.query(f"generation == {before.generation}").reindex(columns=scheduled)
+    return {**before.levels, **{name: last[name].fillna(0).to_numpy() for name in scheduled}}
 
 
 def promoted(

@@ -11,7 +11,8 @@ from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.nested import lies_in
 from evosweep.core.ranking import best_first
 from evosweep.core.scheduler import NEW, UNTRAINED, first_points
-from evosweep.engine import migrations
+from evosweep.core.variation import LEVEL
+from evosweep.engine import curriculum, migrations
 from evosweep.engine.job import Job
 from evosweep.engine.population import DamagedCheckpoint, Misfit, Progress, State
 from evosweep.record import forks
@@ -58,7 +59,9 @@ def _members(job: Job, parent: Run, folder: Path, is_changed: bool) -> tuple[Sta
     hp = job.hyperparameters(np.full((1, len(job.scheduler.space)), 0.5))
     state, stored, steps = job.population.take_over(folder, hp, job.plan.fork.replay_buffer)
     progress = _decided_anew(job, parent, Progress.from_json(migrations.as_today(stored)))
-    return state, dataclasses.replace(progress, env_steps=progress.env_steps + steps)
+    levels = curriculum.at_fork(parent, progress)
+    levels = {k: x for k, x in levels.items() if k.removeprefix(LEVEL) in job.plan.curriculum}
+    return state, dataclasses.replace(progress, env_steps=progress.env_steps + steps, levels=levels)
 
 
 def _decided_anew(job: Job, parent: Run, before: Progress) -> Progress:

@@ -20,7 +20,15 @@ from evosweep.core.trees import by_path, unravel
 from evosweep.engine.job import Job
 from evosweep.engine.population import Progress, State, Values, Weights
 from evosweep.record.policy import Entry, entries_in, leaders, read_champion
-from evosweep.record.ratings import ANCHOR, OPPONENT, archived, counted, ratings, scores
+from evosweep.record.ratings import (
+    ANCHOR,
+    OPPONENT,
+    archived,
+    counted,
+    has_outgrown_anchor,
+    ratings,
+    scores,
+)
 from evosweep.record.reader import Run
 from evosweep.rl import games
 from evosweep.rl.actor import Actor
@@ -115,13 +123,13 @@ class League:
     def play(self, state: State, progress: Progress) -> tuple[pd.DataFrame, np.ndarray]:
         """Each member plays the archive, the user's opponents and some peers: games and ratings.
 
-        The random player is met only at first. No rating can say both that all later players beat
-        it about equally and that they beat each other, so each fit would lower the earlier ones.
+        They also play the random player, until that has been outgrown.
         """
         members, rows = self._members(state, progress), []
         key = derive(self._job.plan.seed, Purpose.LEAGUE, progress.generation)
         sound = [entry for entry, row in members.items() if np.isfinite(row).all()]
-        fixed = {x: row for x, row in self._fixed.items() if x != _ANCHOR or not self._archive}
+        is_anchored = not self._archive or not has_outgrown_anchor(self._games)
+        fixed = {x: row for x, row in self._fixed.items() if x != _ANCHOR or is_anchored}
         for place, entry in enumerate(sound):
             peers = {x: members[x] for x in sound[place + 1 : place + 1 + PEERS]}
             for other, row in (fixed | self._archive | peers).items():

@@ -128,7 +128,9 @@ class Attempt:
             failures = [text and without_secrets(text) for text in outcome.failures]
             outcome = outcome._replace(failures=failures)
         earned = curriculum.promoted(job.plan, levels, outcome.metrics, job.config["fitness"])
-        progress = dataclasses.replace(_scored(job.plan, before, outcome), levels=earned)
+        progress = dataclasses.replace(
+            _scored(job.plan, before, outcome), levels={**before.levels, **earned}
+        )
         if self._league:
             progress, outcome = self._rated(self._league, state, progress, outcome)
         self._standing = self._standing_after(progress, outcome)

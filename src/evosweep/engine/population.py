@@ -120,7 +120,7 @@ class Progress:
         policy_index: Which of its policies each one scored with.
         decision: What they start the next one with. It has not been applied yet.
         scoring_steps: How many of `env_steps` were taken in fitness episodes.
-        levels: Those that they have earned in each curriculum that goes by success.
+        levels: Those that they have earned by success, or from which a fork's schedule sets out.
         violation: By how much they broke the constraints, if there are any.
     """
 

@@ -34,6 +34,7 @@ HYPERPARAMETERS = {
 
 LR_STEP = 1.5  # by which a learning rate that adapts moves at a time
 LR_FACTORS = 0.01, 10.0  # and how far in all
+MAGNET_RATE = 1 / 16  # by which the magnet follows the actor in a step
 
 Positive = Annotated[Number, Field(gt=0)]
 
@@ -44,6 +45,7 @@ class Config(ActorCriticConfig, on_policy.Config):
     weight_decay: Annotated[Number, Field(ge=0)] | None
     max_kl: Positive | None
     target_kl: Positive | None
+    magnet: Positive | None
 
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         return HYPERPARAMETERS
@@ -76,6 +78,7 @@ class State(NamedTuple):
     returns: normalizer.Moments | None
     envs: Envs
     lr_factor: jax.Array | None  # where the learning rate adapts
+    magnet: Weights | None  # a moving average of the actor's, where that is drawn to it
 
 
 class Sequence(NamedTuple):
@@ -139,7 +142,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         envs = Envs(episodes, episodes.memory, jnp.zeros(config.num_envs))
         return_moments = normalizer.init(()) if config.normalize_rewards else None
         lr_factor = jnp.ones(()) if "target_kl" in config.with_settings(hp) else None
-        return State(model, optimizer.init(model), observations, return_moments, envs, lr_factor)
+        optional = lr_factor, weights if config.magnet else None
+        return State(model, optimizer.init(model), observations, return_moments, envs, *optional)
 
     def step(key: jax.Array, state: State, hp: HyperValues) -> tuple[State, Metrics]:
         hp = config.with_settings(hp)
@@ -166,7 +170,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         if lr_factor is not None:
             metrics = {**metrics, "lr_factor": lr_factor}
             lr_factor = adapted(lr_factor, learned["kl"], hp["target_kl"])
-        state = State(model, optimizer_state, observations, return_moments, envs, lr_factor)
+        magnet = state.magnet and optax.incremental_update(model.actor, state.magnet, MAGNET_RATE)
+        state = State(model, optimizer_state, observations, return_moments, envs, lr_factor, magnet)
         return state, {**metrics, **learned}
 
     def assess(
@@ -180,9 +185,12 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         finite, steps = steps.finite, on_policy.zeroed_unless_finite(steps)
         obs = actor.normalize(state.observations, steps.obs)
         next_obs = actor.normalize(state.observations, steps.next_obs)
-        outputs, _ = actor.network.unroll(state.model.actor, obs, actor_memory, steps.done)
-        log_prob = actor.distribution(state.model.actor, outputs, obs).log_prob(steps.action)
 
+        def log_prob_under(weights: Weights) -> jax.Array:
+            outputs, _ = actor.network.unroll(weights, obs, actor_memory, steps.done)
+            return actor.distribution(weights, outputs, obs).log_prob(steps.action)
+
+        log_prob = log_prob_under(state.model.actor)
         v_tm1, memories = critic.unroll(state.model.critic, obs, critic_memory, steps.done)
         v_t, _ = jax.vmap(partial(critic.apply, state.model.critic))(next_obs, memories)
         v_tm1, v_t = v_tm1[:, 0], v_t[:, 0]
@@ -191,7 +199,10 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         advantage = returns.advantages(
             reward, steps.terminated, steps.done, v_tm1, v_t, hp["discount"], hp["gae_lambda"]
         )
-        per_step = obs, steps.action, steps.done, finite, log_prob, advantage, advantage + v_tm1
+        target = advantage + v_tm1
+        if state.magnet and config.magnet:  # -η·KL(π ‖ magnet), after Sokota et al. (2023)
+            advantage -= config.magnet * (log_prob - log_prob_under(state.magnet))
+        per_step = obs, steps.action, steps.done, finite, log_prob, advantage, target
         last_memory = take(forget(memories, steps.done), -1)
         return Sequence(*per_step, actor_memory, critic_memory), last_memory
 
@@ -231,7 +242,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
     def adopt(state: State, parameters: ActorParameters) -> State:
         model = state.model._replace(actor=parameters.weights)
-        return state._replace(model=model, observations=parameters.normalizer)
+        magnet = state.magnet and parameters.weights
+        return state._replace(model=model, observations=parameters.normalizer, magnet=magnet)
 
     return Learner(
         hyperparameters=config.defaults(),

@@ -28,7 +28,7 @@ from evosweep.core.goal import Actions, Goal
 from evosweep.core.keys import Purpose, derive, host_seed
 from evosweep.core.learner import Learner, check_finished, play
 from evosweep.core.nested import unflatten
-from evosweep.core.plan import Evaluation
+from evosweep.core.plan import Evaluation, Numerics
 from evosweep.core.settings import section, validate, validate_fields
 from evosweep.core.trainer import Trainer
 from evosweep.engine import rows
@@ -102,9 +102,14 @@ def evaluate(
         score = partial(play, custom_learner.scored_for(goal, learner))
         parameters = as_tree(abstract_policy(learner), read_best(path, read_policy)[1])
     key = derive(seed, Purpose.USER)
-    with using(env):
+    with using(env), jax.default_matmul_precision(_precision_of(run)):
         played = jax.jit(score, static_argnums=2)(key, parameters, count)
         return rows.score(check_finished(played), goal.constraints)
+
+
+def _precision_of(run: Run) -> str | None:
+    numerics = validate(Numerics, run.config.get("numerics"), "numerics")
+    return numerics.matmul_precision or jax.config.values["jax_default_matmul_precision"]  # type: ignore[no-any-return]
 
 
 def render(

@@ -56,7 +56,7 @@ def round_robin(folders: Sequence[Path], trust: bool) -> dict[tuple[int, int], d
     def means(pair: tuple[int, int]) -> dict[str, float]:
         play = match(*(forms.index(forms[i]) for i in pair))  # Like networks compile once.
         played = jax.device_get(play(derive(0, Purpose.USER), *(parameters[i] for i in pair)))
-        values = {**check_finished(played).metrics, RETURN: played.returns}
+        values = {**(check_finished(played).metrics or {}), RETURN: played.returns}
         return {name: float(np.mean(x, dtype=float)) for name, x in values.items()}
 
     with using(task):

@@ -31,7 +31,7 @@ _ACTOR: Record = {
     "scale_pixels": False,
 }
 _CRITIC = _ACTOR | {"critic_sizes": None, "critic_layer_norm": False}
-_PPO = _CRITIC | dict.fromkeys(("weight_decay", "max_kl", "target_kl"))
+_PPO = _CRITIC | dict.fromkeys(("weight_decay", "max_kl", "target_kl", "magnet"))
 _REPLAY = _CRITIC | {"normalize_rewards": False, "critics": 2, "pessimism": 1.0, "n_step": 1}
 _ENV: Record = {"frame_stack": 1, "action_repeat": 1, "find_jax_images": False}
 _SIMULATOR: Record = {

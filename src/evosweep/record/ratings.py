@@ -15,6 +15,7 @@ ANCHOR = 0, 0
 PLAYER, OPPONENT = ["generation", "member"], ["opponent_generation", "opponent_member"]
 
 _ELO = 400 / np.log(10)
+_OUTGROWN = 0.75  # the mean score in all games against it
 _MOST_STEPS, _SMALL_STEP = 100, 1e-6
 
 
@@ -45,6 +46,15 @@ def scores(games: pd.DataFrame) -> pd.Series:
     Where games are only won, drawn or lost, that is the usual 1, ½ or 0.
     """
     return 0.5 + games[LEAD] / (2 * (games["largest_lead"].max() or 1))
+
+
+def has_outgrown_anchor(games: pd.DataFrame) -> bool:
+    """Whether further games against the random player would only distort the ratings.
+
+    Strong players all beat it about equally, and yet beat each other. No ratings can say both, so
+    each new fit would lower those of earlier generations.
+    """
+    return bool(scores(games)[(games[OPPONENT] == ANCHOR).all(axis=1)].mean() > _OUTGROWN)
 
 
 def ratings(games: pd.DataFrame) -> pd.Series:

@@ -121,11 +121,11 @@ def _restart_few(key: jax.Array, task: Task, episode: Episode, where: jax.Array)
     def reset_few(carry: tuple[jax.Array, Episode]) -> tuple[jax.Array, Episode]:
         first, episode = carry
         rows = (counts <= first + jnp.arange(few)[:, None]).sum(1)
-        fresh = take(jax.vmap(task.reset)(keys[rows]), own - first)
+        state, obs = take(jax.vmap(task.reset)(keys[rows]), own - first)
         is_among = where & (first <= own) & (own < first + few)
-        return first + few, select(is_among, _first(task, *fresh, memory), episode)
+        return first + few, select(is_among, _first(task, state, obs, memory), episode)
 
-    return jax.lax.while_loop(lambda x: x[0] < counts[-1], reset_few, (0, episode))[1]
+    return jax.lax.while_loop(lambda x: x[0] < counts[-1], reset_few, (jnp.int32(0), episode))[1]
 
 
 def random_policy(env: Env) -> Act:

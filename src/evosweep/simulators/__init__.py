@@ -10,7 +10,7 @@ So clones, checkpoints and a limit on instances need nothing from the learners.
     callback    how compiled code makes such a call
     pool        routes a batch of episodes to the workers, which `source` starts
     cache       in each worker: which instance stands where
-    instances   in each worker: those of Gymnasium or EnvPool, with `wrappers` and `rows`
+    instances   in each worker: those of Gymnasium or EnvPool, with `wrappers`, `resets` and `rows`
     parameters  in each worker: giving an instance the values of an episode
     table       in each worker: a game of PettingZoo's, as a Gymnasium environment
     apart       instead, a process for each instance, if they share state

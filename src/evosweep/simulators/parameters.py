@@ -11,9 +11,7 @@ from typing import Any
 
 from evosweep.core.variation import Parameters, changed_arguments, parameters_among
 from evosweep.plugins.factory import all_arguments
-from evosweep.simulators import wrappers
-
-_KEEPING_A_WORLD = "gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing"
+from evosweep.simulators import resets, wrappers
 
 
 class Instance:
@@ -37,8 +35,7 @@ class Instance:
     def reset(self, seed: int, values: Parameters) -> Any:
         """What is not among the values is as in the task itself."""
         attributes = self._give(values) if values or self._made_with or self._replaced else {}
-        _renew_world(self.env.unwrapped)
-        result = self.env.reset(seed=seed)
+        result = resets.reset(self.env, seed)
         for name, value in attributes.items():
             if self.env.get_wrapper_attr(name) != value:
                 raise ValueError(f"its reset overwrites {name}, so that cannot be set")
@@ -59,13 +56,6 @@ class Instance:
         for name, value in (self._replaced | attributes).items():
             self.env.set_wrapper_attr(name, value)
         return {name: self.env.get_wrapper_attr(name) for name in attributes}
-
-
-def _renew_world(env: Any) -> None:
-    """BipedalWalker and CarRacing keep one world of Box2D's, which remembers earlier episodes."""
-    if any(cls.__module__ in _KEEPING_A_WORLD for cls in type(env).__mro__):
-        env._destroy()
-        env.world = type(env.world)(gravity=tuple(env.world.gravity))
 
 
 def arguments_of(make: Callable[..., Any]) -> dict[str, Any]:
