@@ -20,7 +20,13 @@ import evosweep
 HERE = Path(__file__).resolve().parent
 MEMBERS = 8
 CORES = min(len(os.sched_getaffinity(0)), MEMBERS)
-WORKLOADS = ("ppo:CartPole-v1", "ppo:Acrobot-v1", "ppo:LunarLander-v3", "sac:Pendulum-v1")
+WORKLOADS = (
+    "ppo:CartPole-v1",
+    "ppo:Acrobot-v1",
+    "ppo:LunarLander-v3",
+    "ppo:Hopper-v5",
+    "sac:Pendulum-v1",
+)
 
 
 def ours(learner: str, name: str, generations: int, folder: Path) -> tuple[Training, float]:

@@ -1,6 +1,6 @@
-"""Seconds from the command until a member reaches a return, for PBT with PPO beside EvoRL's.
+"""Seconds from the command until a policy reaches a return, beside each peer that has the task.
 
-Run it with `make bench`, which installs EvoRL, on a machine that does nothing else.
+Run it with `make bench`, which installs the peers, on a machine that does nothing else.
 """
 
 import argparse
@@ -13,49 +13,57 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import CORES, EVORL, EVOSWEEP, print_table, run, spread
+from measuring import CORES, EVORL, EVOSWEEP, HERE, PEERS, print_table, run, spread
 
 import evosweep
 
-SEEDS = range(5)
-SETTINGS = {"EvoRL, its defaults": "pbt_ppo_by_default", "EvoRL, our sizes": "pbt_ppo"}
-
 
 class Task(NamedTuple):
-    name: str  # in gymnax
-    max_steps: int
+    name: str
+    overrides: str
     target: float
+    peers: Sequence[str]  # each with its learner
 
 
 TASKS = {
-    "cartpole": Task("CartPole-v1", 500, 475),
-    "acrobot": Task("Acrobot-v1", 500, -90),
-    "pendulum": Task("Pendulum-v1", 200, -200),
+    "pendulum": Task(
+        "Pendulum-v1", "env=pendulum", -200, ["rejax:ppo", "rejax:sac", "sbx:sac", "evorl:pbt_ppo"]
+    ),
+    "breakout": Task("Breakout-MinAtar", "env=breakout", 15, ["rejax:ppo", "purejaxrl:ppo"]),
+    "hopper": Task("Hopper-v5", "env=gymnasium env.name=Hopper-v5", 1500, ["sbx:ppo", "sbx:sac"]),
 }
 
 
-def ours(env: str, seed: int, cache: Path) -> tuple[float, float]:
+def ours(task: Task, seed: int, cache: Path) -> tuple[float, float]:
     """The seconds, which are infinite for a miss, and the champion's return on unseen episodes."""
     with tempfile.TemporaryDirectory() as folder:
-        chosen = f"env={env}", f"seed={seed}", f"stop.fitness={TASKS[env].target}", "run_dir=run"
-        process = run([*EVOSWEEP, "train", *chosen], Path(folder), cache)
+        chosen = f"seed={seed}", f"stop.fitness={task.target}", "stop.env_steps=1e7", "run_dir=run"
+        process = run([*EVOSWEEP, "train", *task.overrides.split(), *chosen], Path(folder), cache)
         record = evosweep.load_run(Path(folder, "run"))
-        reached = record.members["fitness"].max() >= TASKS[env].target
+        reached = record.summary["stopped_by"] == "stop.fitness"
         seconds = record.timings["ended"].iloc[-1] - process.started if reached else math.inf
         return seconds, record.summary["champion"]["return_mean"]
 
 
-def theirs(workload: str, task: Task, limit: int, cache: Path) -> list[float]:
+def command_of(peer: str, task: Task, seed: int, limit: int) -> list[str | Path]:
+    name, _, learner = peer.partition(":")
+    if name == "evorl":
+        env = f"env.env_name={task.name}", "env.max_episode_steps=200"
+        end = f"target={task.target}", f"seconds={limit}"
+        return [*EVORL, learner, str(CORES), "1000000", f"seed={seed}", *env, *end]
+    python = PEERS / name.replace("purejaxrl", "rejax") / "bin/python"
+    arguments = peer, task.name, seed, task.target, limit
+    return [python, HERE / "peers/run_to_target.py", *map(str, arguments)]
+
+
+def theirs(peer: str, task: Task, seeds: int, limit: int, cache: Path) -> list[float]:
     """Infinite for a seed that was stopped at the limit. Once most were, the median is known."""
     seconds: list[float] = []
-    for seed in SEEDS:
-        env = f"env.env_name={task.name}", f"env.max_episode_steps={task.max_steps}"
-        end = f"target={task.target}", f"seconds={limit}"
-        command = [*EVORL, workload, str(CORES), "1000000", f"seed={seed}", *env, *end]
-        process = run(command, cache, cache, 0, -signal.SIGALRM)
+    for seed in range(seeds):
+        process = run(command_of(peer, task, seed, limit), cache, cache, 0, -signal.SIGALRM)
         ends = [math.inf] if process.status else json.loads(process.output.splitlines()[-1])
         seconds.append(ends[-1] - process.started)
-        if seconds.count(math.inf) > len(SEEDS) / 2:
+        if seconds.count(math.inf) > seeds / 2:
             break
     return seconds
 
@@ -69,19 +77,21 @@ def beside(seconds: Sequence[float], own: float, limit: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--patience", type=float, default=4, help="times evosweep's median")
     args = parser.parse_args()
-    for env in args.tasks:
-        # Both have a compilation cache, which their first seed fills.
+    for task in map(TASKS.__getitem__, args.tasks):
+        # All have a compilation cache, which their first seed fills.
         with tempfile.TemporaryDirectory() as cache:
-            seconds, returns = zip(*(ours(env, seed, Path(cache)) for seed in SEEDS), strict=True)
+            results = (ours(task, seed, Path(cache)) for seed in range(args.seeds))
+            seconds, returns = zip(*results, strict=True)
             own = statistics.median(seconds)
             rows = [["evosweep", f"{spread(seconds)}; its champions return {spread(returns)}"]]
-            for name, workload in SETTINGS.items() if math.isfinite(own) else ():
+            for peer in task.peers if math.isfinite(own) else ():
                 limit = math.ceil(args.patience * own)
-                taken = theirs(workload, TASKS[env], limit, Path(cache))
-                rows.append([name, beside(taken, own, limit)])
-        print_table(f"{env}, to a fitness of {TASKS[env].target}", ["", "seconds"], rows)
+                taken = theirs(peer, task, args.seeds, limit, Path(cache))
+                rows.append([peer, beside(taken, own, limit)])
+        print_table(f"{task.name}, to a return of {task.target}", ["", "seconds"], rows)
 
 
 if __name__ == "__main__":

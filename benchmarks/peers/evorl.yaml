@@ -73,23 +73,6 @@ pbt_ppo: &pbt_ppo
     loss_weights: {actor_loss: 1.0, critic_loss: 0.5, actor_entropy: -0.01}
     optimizer: {lr: 3.0e-4, grad_clip_norm: 10.0}
 
-# The sizes that EvoRL's repository gives PBT with PPO.
-pbt_ppo_by_default:
-  <<: *pbt_ppo
-  pop_size: 32
-  workflow_steps_per_iter: 25
-  warmup_steps: 100
-  target_workflow:
-    <<: *ppo
-    num_envs: 4
-    rollout_length: 512
-    minibatch_size: 256
-    agent_network:
-      actor_hidden_layer_sizes: [256, 256]
-      critic_hidden_layer_sizes: [256, 256]
-      policy_obs_key: ""
-      value_obs_key: ""
-
 pbt_sac:
   <<: *always
   workflow_cls: evorl.algorithms.meta.pbt_sac.pbt_param_sac.PBTParamSACWorkflow

@@ -204,8 +204,8 @@ class League:
                 functools.partial(against, opponent[None]),
             )
             act = actor.exploring(own, {}) if is_sampled else actor.greedy(own)
-            memory = actor.network.initial_memory()
-            played = games.play_each_seat(key, seated, act, memory, count, game.seats)
+            keys, memory = jax.random.split(key, count), actor.network.initial_memory()
+            played = games.play_each_seat(keys, seated, act, memory, game.seats)
             return void_unless_finite(own, played)
 
         return jax.jit(match)

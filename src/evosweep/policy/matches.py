@@ -28,8 +28,8 @@ _FEWEST = 16  # from each seat, against each other champion
 def round_robin(folders: Sequence[Path], trust: bool) -> dict[tuple[int, int], dict[str, float]]:
     """For each champion and each other, by their places: its mean return and metrics.
 
-    The runs have trained on one game. Both sides sample their actions, and all pairs get the same
-    deals.
+    The runs have trained on one game. Both sides sample their actions. All pairs play the same
+    deals, each from every seat, so that luck cancels out.
     """
     configure_jax(1)
     actors, parameters = zip(*(load_actor(folder, trust) for folder in folders), strict=True)
@@ -38,7 +38,7 @@ def round_robin(folders: Sequence[Path], trust: bool) -> dict[tuple[int, int], d
     assert game
     for actor in actors:
         check_suits(actor, task)
-    count = game.seats * max(GAMES // (len(folders) - 1) // game.seats, _FEWEST)
+    deals = max(GAMES // (len(folders) - 1) // game.seats, _FEWEST)
     forms = [actor.describe() for actor in actors]
 
     @functools.cache
@@ -49,7 +49,8 @@ def round_robin(folders: Sequence[Path], trust: bool) -> dict[tuple[int, int], d
                 return in_network_units(games.from_seat(game, rival, seat))
 
             act, memory = actors[own].exploring(mine, {}), actors[own].network.initial_memory()
-            return games.play_each_seat(key, seated, act, memory, count, game.seats)
+            keys = jax.random.split(key, deals).repeat(game.seats)
+            return games.play_each_seat(keys, seated, act, memory, game.seats)
 
         return jax.jit(play)
 

@@ -190,14 +190,14 @@ def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
 
 
 def play_each_seat(
-    key: jax.Array, seated: Callable[[Any], Task], act: Act, memory: Memory, games: int, seats: int
+    keys: jax.Array, seated: Callable[[Any], Task], act: Act, memory: Memory, seats: int
 ) -> Episodes:
-    """So many games, in which the player takes the seats in turn."""
+    """A game for each key, in which the player takes the seats in turn."""
 
     def play(key: jax.Array, seat: jax.Array) -> Episodes:
         return rollout.play(key, seated(seat), act, memory)
 
-    return jax.vmap(play)(jax.random.split(key, games), jnp.arange(games) % seats)
+    return jax.vmap(play)(keys, jnp.arange(len(keys)) % seats)
 
 
 def as_team(game: Game) -> FramedEnv:
