@@ -45,7 +45,7 @@ def sac(env: str, steps: int, batch: int, actor: int, critic: int) -> Workload:
 WORKLOADS = {
     "PPO, CartPole": ppo("CartPole-v1", 2**20, envs=16, length=32, minibatch=128),
     "PPO, Breakout": ppo("Breakout-MinAtar", 2**19, envs=64, length=128, minibatch=1024),
-    "SAC, HalfCheetah": sac("HalfCheetah-v5", 6400, batch=128, actor=64, critic=128),
+    "SAC, HalfCheetah": sac("HalfCheetah-v5", 16_000, batch=128, actor=64, critic=128),
 }
 
 
@@ -57,7 +57,7 @@ def ours(workload: Workload, cache: Path) -> float:
         run([*EVOSWEEP, "train", *workload.overrides.split(), *budget, *rest], Path(folder), cache)
         record = evosweep.load_run(Path(folder, "run"))
         ends, steps = record.timings["ended"], record.members["training_steps"]
-    return float(np.ptp(ends[1:]) / np.ptp(steps[1:]))
+    return float(np.ptp(ends) / np.ptp(steps))
 
 
 def theirs(peer: str, workload: Workload, cache: Path) -> float:

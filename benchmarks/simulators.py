@@ -30,11 +30,13 @@ WORKLOADS = (
 
 
 def ours(learner: str, name: str, generations: int, folder: Path) -> tuple[Training, float]:
-    """Also the share of the cores' time that went into the simulator's own code."""
+    """On a second start. Also the share of the cores' time that went into the simulator."""
     task = f"learner={learner}", "env=gymnasium", f"env.name={name}", "~tuning", "scheduler=fixed"
     sizes = f"population={MEMBERS}", f"generations={generations}", "fitness_episodes=1"
-    rest = "eval={every:0,episodes:1}", "champion.finalists=1", "run_dir=run", "trackers=[]"
-    process = run([*EVOSWEEP, "train", *task, *sizes, *rest], folder, folder)
+    rest = "eval={every:0,episodes:1}", "champion.finalists=1", "trackers=[]"
+    command = *EVOSWEEP, "train", *task, *sizes, *rest
+    run([*command, "generations=1", "run_dir=first"], folder, folder)
+    process = run([*command, "run_dir=run"], folder, folder)
     timings = evosweep.load_run(folder / "run").timings
     training = Training(process, timings["ended"].to_numpy())
     inside = timings["simulator_seconds"][2:].sum()

@@ -1,6 +1,7 @@
 """Games as tasks, and whole runs of leagues and teams."""
 
 import dataclasses
+import gc
 import json
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import evosweep
 from evosweep import InputError
 from evosweep.cli.main import main
 from evosweep.core.axes import Split
+from evosweep.engine.league import League
 from evosweep.envs._games import as_env, player_named
 from evosweep.record.ratings import archived
 from evosweep.rl import games, rollout
@@ -124,6 +126,8 @@ def test_a_league_resumes_and_forks_exactly(settings):
     assert results(interrupted([*config, "run_dir=run"], 4).path) == results(whole.path)
     assert results(evosweep.fork(whole, generation=4).path) == results(whole.path)
     fork = evosweep.fork(whole, ["league.opponents=[toy_games.perfect,random]", "fitness=return"])
+    gc.collect()  # Compiled code that outlived its runs would use up the process's mappings.
+    assert not [x for x in gc.get_objects() if type(x) is League]
     last = fork.members.query("generation == 12")
     assert last["fitness"].equals(last["return"])
     assert "toy_games.perfect" in set(fork.games.query("generation == 12")["opponent"])

@@ -125,13 +125,13 @@ class Generation:
     ) -> tuple[State, Pool, dict[str, Metric]]:
         """Members that share a pool take each step together, and then learn from it in blocks."""
         hp = take(inputs.hp, local)
-        step_all = jax.vmap(
-            self.learner.step, (0, 0, 0, None, None), out_axes=(0, None, 0), axis_name=LOCAL
-        )
+
+        def step_all(pool: Pool, clock: jax.Array, *rows: Any) -> Any:
+            return over_members(lambda *x: self.learner.step(*x, pool, clock), (0, None, 0))(*rows)
 
         def step(carry: tuple[State, Pool], each: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
             (members, pool), (keys, clock) = carry, each
-            members, pool, metrics = step_all(keys, members, hp, pool, clock)
+            members, pool, metrics = step_all(pool, clock, keys, members, hp)
             if self.learner.learn:
                 members, learned = self._map(partial(self._learn, inputs, pool), keys, members, hp)
                 metrics = {**metrics, **learned}
@@ -217,15 +217,27 @@ def fetch(share: Any, wanted: jax.Array) -> Any:
     return jax.lax.fori_loop(1, devices, pass_on, (share, take(share, row)))[1]
 
 
+def over_members(function: Callable[..., Any], out_axes: Any = 0) -> Callable[..., Any]:
+    """`jax.vmap`, under the name `LOCAL`. A lone member's arrays get no axis, which slows a CPU."""
+
+    def mapped(*rows: Any) -> Any:
+        if len(jax.tree.leaves(rows)[0]) > 1:
+            return jax.vmap(function, out_axes=out_axes, axis_name=LOCAL)(*rows)
+        alone = partial(function, *take(rows, 0))
+        return jax.vmap(alone, out_axes=out_axes, axis_name=LOCAL, axis_size=1)()
+
+    return mapped
+
+
 def map_in_blocks(function: Callable[..., Any], *rows: Any, at_once: Callable[[int], int]) -> Any:
     """Like `jax.vmap(function)(*rows)`, in blocks of the size that `at_once` gives."""
     count = len(jax.tree.leaves(rows)[0])
     size = at_once(count)
     if size == count:
-        return jax.vmap(function, axis_name=LOCAL)(*rows)
+        return over_members(function)(*rows)
     # The `batch_size` of `lax.map` fails on an empty array, of which MuJoCo's states have many.
     blocks = jax.tree.map(lambda x: x.reshape(count // size, size, *x.shape[1:]), rows)
-    results = jax.lax.map(lambda block: jax.vmap(function)(*block), blocks)
+    results = jax.lax.map(lambda block: over_members(function)(*block), blocks)
     return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), results)
 
 

@@ -83,6 +83,7 @@ class League:
             Entry(0, i): i * np.eye(1, size, dtype="f4")[0] for i in range(len(self._names))
         }
         self._games, self._archive = pd.DataFrame(), Players()
+        self._compiled = functools.cache(self._compile)
         self._scored: tuple[int, Players] = 0, {}
         if run:
             self._games = counted(run, generation)
@@ -193,8 +194,7 @@ class League:
         with checking(self._task):
             return check_finished(jax.device_get(self._compiled(count, is_sampled)(*key_and_rows)))
 
-    @functools.cache  # noqa: B019 - a league lasts as long as its attempt
-    def _compiled(self, count: int, is_sampled: bool) -> Any:
+    def _compile(self, count: int, is_sampled: bool) -> Any:
         against, game, actor = self._task.against, self._task.game, self._actor
         assert against and game
 
