@@ -26,7 +26,7 @@ NAMES = {
     "pgx": lambda: import_suite("pgx", "pgx").available_envs(),
     "jaxmarl": lambda: import_suite("jaxmarl", "jaxmarl").registered_envs,
 }
-DOWNLOADED = {"MNISTBandit-bsuite", "Sokoban-v0"}
+DOWNLOADED = {"MNISTBandit-bsuite", "Sokoban-v0", "bridge_bidding"}
 REFUSED = {}
 
 

@@ -41,9 +41,8 @@ def options_for(mesh: Mesh, numerics: Numerics) -> dict[str, Any]:
     if not jax.config.read("jax_disable_most_optimizations"):
         # Level 3 takes up to twice as long to compile, and its code is no faster.
         options["xla_backend_optimization_level"] = 2
-    if mesh.size > 1:
-        # The cores are busy as devices, so handing them parts of one operation only costs time.
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    # Handing other cores parts of one small operation costs time, even where they are idle.
+    options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return options
 
 
