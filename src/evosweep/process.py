@@ -264,15 +264,11 @@ def start_jax(cpu_devices: int | None) -> None:
         jax.devices()
 
 
-def accept_old_clip_arguments(*modules: str) -> None:
-    """Some tasks of Brax and Playground give `jp.clip` an `a_min` or `a_max`, which JAX dropped."""
-    import jax.numpy as jnp
-
-    def clip(x: Any, *bounds: Any, **named: Any) -> Any:
-        return jnp.clip(x, *bounds, **{k.removeprefix("a_"): bound for k, bound in named.items()})
-
-    for module in filter(None, map(sys.modules.get, modules)):
-        vars(module)["jp"] = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
+def amend_import(module: str, name: str, **attributes: Any) -> None:
+    """Mends a suite's module, if that is loaded, by what it alone sees of a library it imports."""
+    if module in sys.modules:
+        own = vars(sys.modules[module])
+        own[name] = types.SimpleNamespace(**vars(own[name]) | attributes)
 
 
 def replace_cpu_lowering(primitive: Any, make_rule: Callable[[Any], Any]) -> None:

@@ -27,13 +27,19 @@ NAMES = {
     "jaxmarl": lambda: import_suite("jaxmarl", "jaxmarl").registered_envs,
 }
 DOWNLOADED = {"MNISTBandit-bsuite", "Sokoban-v0", "bridge_bidding"}
-REFUSED = {}
+REFUSED = {
+    "jaxmarl": """LearnedPolicyEnemySMAX MPE_simple_adversary_v3 MPE_simple_crypto_v3 MPE_simple_v3
+    MPE_simple_push_v3 MPE_simple_speaker_listener_v4 MPE_simple_tag_v3 MPE_simple_world_comm_v3
+    halfcheetah_6x1 hopper_3x1 humanoid_9|8 storm storm_2p storm_np"""
+}
 
 
 @pytest.mark.parametrize("suite", NAMES)
 def test_each_task_is_taken_or_refused_by_name(suite):
     refused, broken = set(), {}
     for name in sorted(set(NAMES[suite]()) - DOWNLOADED):
+        if name.startswith("JaxRobotarium"):  # which is a package of its own
+            continue
         try:
             config = env_config(compose([f"env={suite}", f"env.name={name}"])).resolved()
             build_task(config, build_env(config), Goal())
@@ -42,4 +48,5 @@ def test_each_task_is_taken_or_refused_by_name(suite):
             print(name, error)
         except Exception as error:
             broken[name] = repr(error)
-    assert (broken, refused) == ({}, set(REFUSED.get(suite, "").split()))
+    assert not broken, str(broken)
+    assert refused == set(REFUSED.get(suite, "").split())

@@ -153,7 +153,7 @@ def test_reward_weights_and_another_task_for_scoring_work_together():
 @slow
 @pytest.mark.parametrize("learner", ["ppo", "sac"])
 def test_a_population_that_grows_resumes_to_the_bytes_of_an_unbroken_run(learner):
-    stalling = "scheduler=branching", "generations=24", "space.lr={low:1e-9,high:1e-8}"
+    stalling = "scheduler=branching", "generations=48", "space.lr={low:1e-9,high:1e-8}"
     whole = evosweep.train(simulated(learner, *stalling, "run_dir=whole"))
     resumed = interrupted(simulated(learner, *stalling), after=first_with_most_members(whole))
     assert results(resumed.path) == results(whole.path)
@@ -175,7 +175,8 @@ def test_a_learner_of_ones_own_steps_it_as_any_environment():
         )
 
     settings = dict(learner=searcher, space={"gain": {"low": -5, "high": 5}}, trackers=[])
-    run = evosweep.train(env=walk, generations=3, population=4, devices=2, **settings)
+    settings |= dict(scheduler="random", generations=3, population=4, devices=2)
+    run = evosweep.train(env=walk, **settings)
     assert run.summary["champion"]["hyperparameters"]["gain"] < -1
     with pytest.raises(evosweep.InputError, match="cannot go back"):
         evosweep.train(env=lambda: walk(seeded=False), **settings)

@@ -110,7 +110,8 @@ def from_simulator(
     observed: The parts of a dictionary observation to keep. All of them by default.
     """
 
-    process.accept_old_clip_arguments(*_WITH_OLD_CLIP)
+    for module in _WITH_OLD_CLIP:
+        process.amend_import(module, "jp", clip=_clip)
 
     def observe(state: Any) -> Any:
         return state.obs if observed is None else _parts(state.obs, observed)
@@ -136,6 +137,11 @@ def from_simulator(
     return Env(
         reset, step, observations, actions, max_steps or STEP_CAP, render, open_ended=not max_steps
     )
+
+
+def _clip(x: Any, *bounds: Any, **named: Any) -> jax.Array:
+    """It also takes `a_min` and `a_max`, which JAX has dropped."""
+    return jnp.clip(x, *bounds, **{name.removeprefix("a_"): y for name, y in named.items()})
 
 
 def mujoco_render(model: Any, pose: Callable[[Any], Mapping[str, Any]]) -> Callable[[Any], Any]:

@@ -31,7 +31,10 @@ from evosweep.plugins.modules import require
 LIMIT = "max_steps_in_episode"
 _LIMITS = (*LIMIT_NAMES, "episode_length", "time_limit")
 _BOOKKEEPING = ("discount", "final_observation", "terminated", "truncated")
-_BEYOND_THEIR_BOUNDS = ("MemoryChain-bsuite", "MetaMaze-misc", "GaussianBandit-misc")
+_WITH_WRONG_BOUNDS = (
+    *("MemoryChain-bsuite", "MetaMaze-misc"),
+    *("BernoulliBandit-misc", "GaussianBandit-misc"),
+)
 
 _CLASSIC_CONTROL = "gymnax.environments.classic_control"
 _MINATAR = "gymnax.environments.minatar"
@@ -64,11 +67,13 @@ def make(config: Config, changes: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def adapt(made: tuple[Any, Any], config: Config) -> Env:
-    adapted = from_gymnax(*made, config.max_steps)
-    if config.name in _BEYOND_THEIR_BOUNDS:
-        unbounded = Box(-math.inf, math.inf, made[0].observation_space(made[1]).shape)
-        return dataclasses.replace(adapted, observation_space=unbounded)
-    return adapted
+    env, params = made
+    if config.name in _WITH_WRONG_BOUNDS:
+        from gymnax.environments import spaces
+
+        shape = jax.eval_shape(env.reset_env, jax.random.key(0), params)[0].shape
+        env = _copy_with(env, observation_space=lambda _: spaces.Box(-math.inf, math.inf, shape))
+    return from_gymnax(env, params, config.max_steps)
 
 
 def from_gymnax(env: Any, params: Any, max_steps: int | None = None) -> Env:

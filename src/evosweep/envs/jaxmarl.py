@@ -1,5 +1,6 @@
 """Games from JaxMARL, in which all agents move at once."""
 
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -56,6 +57,8 @@ def _game(config: Config) -> Game:
 def from_jaxmarl(env: Any, cooperative: bool, global_state: bool) -> Game:
     agents, limit = list(env.agents), next(iter(declared_limits([env]).values()), STEP_CAP)
     first_obs, first_state = jax.eval_shape(env.reset, jax.random.key(0))
+    if not (isinstance(first_obs, Mapping) and first_obs.keys() >= {*agents}):
+        raise InputError(f"env: {type(env).__name__} does not give its observations by agent.")
     actions = [_space(env.action_space(agent)) for agent in agents]
     forms = [f"{first_obs[x].shape} and {space}" for x, space in zip(agents, actions, strict=True)]
     for agent, form in zip(agents, forms, strict=True):

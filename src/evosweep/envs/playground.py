@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 import jax
 from pydantic import Field
 
+from evosweep import process
 from evosweep.core.arguments import Arguments
 from evosweep.core.env import LIMIT_NAMES, Env, declared_limits
 from evosweep.core.errors import InputError
@@ -19,6 +20,7 @@ from evosweep.envs.brax import from_simulator, mujoco_render, unwrapped
 # Warp, the default, batches a fixed number of worlds in one flat axis. Vision needs it.
 _FIXED = {"impl": "jax"}
 _NEED_WARP = ("impl", "vision", "vision_config")
+_REACHER = "mujoco_playground._src.dm_control_suite.reacher"
 _MODEL_KEY = "evosweep_model_key"  # in a state's info
 
 Randomizer = Callable[[Any, jax.Array], tuple[Any, Any]]
@@ -134,7 +136,10 @@ def _randomizer(name: str) -> Randomizer | None:
 
 
 def _registry() -> Any:
-    return import_suite("mujoco_playground", "playground").registry
+    suite = import_suite("mujoco_playground", "playground")
+    # Its reacher compares versions as text, and so takes 3.10 to be older than 3.3.
+    process.amend_import(_REACHER, "mujoco", __version__="3.3.0")
+    return suite.registry
 
 
 def _pose(state: Any) -> dict[str, Any]:

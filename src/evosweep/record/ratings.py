@@ -54,7 +54,7 @@ def has_outgrown_anchor(games: pd.DataFrame) -> bool:
     Strong players all beat it about equally, and yet beat each other. No ratings can say both, so
     each new fit would lower those of earlier generations.
     """
-    return bool(scores(games)[(games[OPPONENT] == ANCHOR).all(axis=1)].mean() > _OUTGROWN)
+    return bool(scores(games)[(games[OPPONENT].to_numpy() == ANCHOR).all(1)].mean() > _OUTGROWN)
 
 
 def ratings(games: pd.DataFrame) -> pd.Series:
