@@ -271,6 +271,18 @@ def amend_import(module: str, name: str, **attributes: Any) -> None:
         own[name] = types.SimpleNamespace(**vars(own[name]) | attributes)
 
 
+def add_cpu_call(primitive: Any, rule: Callable[..., Any], handler: Any) -> None:
+    """A primitive of evosweep's own, and the C function of its name (`simulators/callback.py`).
+
+    They stay, since no other code knows them.
+    """
+    import jax
+    from jax.interpreters import mlir
+
+    mlir.register_lowering(primitive, rule, platform="cpu")
+    jax.ffi.register_ffi_target(primitive.name, jax.ffi.pycapsule(handler), platform="cpu")
+
+
 def replace_cpu_lowering(primitive: Any, make_rule: Callable[[Any], Any]) -> None:
     """Batched factorizations can hang a CPU (`engine/lapack.py`). The usual rule is passed in.
 

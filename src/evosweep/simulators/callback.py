@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import mlir
+
+from evosweep import process
 
 API_VERSION = 0, 3  # of the structures below
 _TARGET = "evosweep_callback"
@@ -86,7 +87,6 @@ def _lowered(context: Any, *operands: Any, call: _Call) -> Any:
     shapes = [(x.shape, x.dtype.name) for x in (*context.avals_in, *call.results)]
     number = call.owner.add(f"{call.name} {call.structure} {shapes}", answer)
     context.module_context.add_keepalive(call.owner)
-    _register()
     return jax.ffi.ffi_lowering(_TARGET)(context, *operands, number=np.uint64(number))
 
 
@@ -101,7 +101,6 @@ _callback_p = Primitive(_TARGET)
 _callback_p.multiple_results = True
 _callback_p.def_abstract_eval(lambda *_, call: call.results)
 _callback_p.def_impl(lambda *x, call: jax.jit(functools.partial(_callback_p.bind, call=call))(*x))
-mlir.register_lowering(_callback_p, _lowered, platform="cpu")
 
 
 # The leading fields of XLA's structures
@@ -157,6 +156,4 @@ def _handler(address: int) -> None:
     _owners[number >> 48].by_number[number](frame)
 
 
-@functools.cache
-def _register() -> None:
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform="cpu")
+process.add_cpu_call(_callback_p, _lowered, _handler)
