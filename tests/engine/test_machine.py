@@ -53,11 +53,11 @@ def test_a_container_uses_as_many_cores_as_its_quota_pays_for(quotas, count, mon
 
 
 SLOW_MEMBER = """
-import time, jax, evosweep
+import os, time, jax, evosweep
 
 def step(key, state, hp):
     def pause(speed):
-        time.sleep(65 * bool(speed > 1.5))
+        time.sleep(65 * bool(speed > 1.00001 and os.path.exists("run")))  # not in the trial
         return speed
     return jax.pure_callback(pause, state, hp["speed"], vmap_method="sequential"), {}
 
@@ -69,8 +69,10 @@ learner = evosweep.Learner(
     score=lambda key, policy, episodes: policy["x"] * jax.numpy.ones(episodes),
 )
 sizes = dict(population=2, devices=2, generations=1, steps_per_generation=1, scheduler="random")
-run = evosweep.train(learner=learner, space={"speed": {"choices": [1, 2]}}, trackers=[], **sizes)
-assert sorted(run.members["fitness"]) == [1, 2]
+space = {"speed": {"low": 0.999, "high": 2}}
+run = evosweep.train(learner=learner, space=space, run_dir="run", trackers=[], **sizes)
+assert run.members["fitness"].min() < 1.00001 < run.members["fitness"].max()
+assert run.timings["seconds"].item() > 65
 """
 
 
