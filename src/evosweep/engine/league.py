@@ -33,7 +33,7 @@ from evosweep.record.reader import Run
 from evosweep.rl import games
 from evosweep.rl.actor import Actor
 from evosweep.rl.task import Task
-from evosweep.simulators.simulator import checking
+from evosweep.simulators.simulator import checking, simulators_of
 
 LINEUP = 8  # opponents that a member trains against in one generation
 PEERS = 3  # other members that it plays for its rating
@@ -191,7 +191,7 @@ class League:
         return known
 
     def _match(self, count: int, is_sampled: bool, *key_and_rows: Any) -> Episodes:
-        with checking(self._task):
+        with checking(simulators_of(self._task)):
             return check_finished(jax.device_get(self._compiled(count, is_sampled)(*key_and_rows)))
 
     def _compile(self, count: int, is_sampled: bool) -> Any:

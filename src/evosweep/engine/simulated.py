@@ -1,8 +1,7 @@
 """A compiled population whose environment steps are taken by simulators outside JAX."""
 
-import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from evosweep.engine.programs import Programs
 from evosweep.simulators import Beginning
 from evosweep.simulators.cache import Usage
 from evosweep.simulators.requests import Position
-from evosweep.simulators.simulator import Simulator
+from evosweep.simulators.simulator import Simulator, checking
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ class SimulatedPopulation(CompiledPopulation):
     def initialize(
         self, restored: Groups | None, generation: int, size: int, hp: Values
     ) -> tuple[Groups, int]:
-        with self._checked():
+        with checking(self.simulators):
             result = jax.block_until_ready(super().initialize(restored, generation, size, hp))
         for simulator in self.simulators:
             simulator.release(only_idle=False)  # the episodes that filled the replay buffer
@@ -75,18 +74,18 @@ class SimulatedPopulation(CompiledPopulation):
         to_beat: float,
         blocks: range | None = None,
     ) -> tuple[Groups, Outcome]:
-        with self._checked():
+        with checking(self.simulators):
             state, outcome = super().advance(state, generation, parent, hp, to_beat, blocks)
         return state, outcome if blocks else self._after_upkeep(state, outcome)
 
     def train(
         self, state: Groups, block: int, parent: np.ndarray, hp: Values
     ) -> tuple[Groups, dict[str, Metric]]:
-        with self._checked():
+        with checking(self.simulators):
             return super().train(state, block, parent, hp)
 
     def assess(self, state: Groups, generation: int, episodes: int, to_beat: float) -> Outcome:
-        with self._checked():
+        with checking(self.simulators):
             outcome = super().assess(state, generation, episodes, to_beat)
         return self._after_upkeep(state, outcome)
 
@@ -99,7 +98,7 @@ class SimulatedPopulation(CompiledPopulation):
         return outcome._replace(simulator_seconds=sum(usage.seconds for usage in usages))
 
     def score(self, weights: Weights, episodes: int, purpose: Purpose, index: int) -> Episodes:
-        with self._checked():
+        with checking(self.simulators):
             return super().score(weights, episodes, purpose, index)
 
     def save(self, folder: Path, state: Groups, progress: Mapping[str, Any]) -> None:
@@ -119,7 +118,7 @@ class SimulatedPopulation(CompiledPopulation):
     def take_over(
         self, folder: Path, hp: Values, with_pool: bool
     ) -> tuple[Groups, dict[str, Any], int]:
-        with self._checked():
+        with checking(self.simulators):
             taken = super().take_over(folder, hp, with_pool)
             jax.block_until_ready(taken[0])
         for simulator in self.simulators:
@@ -129,13 +128,6 @@ class SimulatedPopulation(CompiledPopulation):
     def close(self) -> None:
         for simulator in self.simulators:
             simulator.close()
-
-    @contextlib.contextmanager
-    def _checked(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for simulator in self.simulators:
-                stack.enter_context(simulator.checked())
-            yield
 
     def _report(self, usages: Sequence[Usage]) -> None:
         instances = sum(usage.instances for usage in usages)

@@ -324,21 +324,21 @@ def simulators_of(env: Env | None) -> list[Simulator]:
 
 
 @contextlib.contextmanager
-def checking(env: Env | None) -> Iterator[None]:
-    """Raises what went wrong in any of its simulators during the body."""
+def checking(simulators: Sequence[Simulator]) -> Iterator[None]:
+    """Raises what went wrong in any of them during the body."""
     with contextlib.ExitStack() as stack:
-        for simulator in simulators_of(env):
+        for simulator in simulators:
             stack.enter_context(simulator.checked())
         yield
 
 
 @contextlib.contextmanager
 def using(env: Env | None) -> Iterator[None]:
-    """Likewise, and then ends their workers."""
+    """Likewise for an environment's, and then ends their workers."""
     with contextlib.ExitStack() as stack:
         for simulator in simulators_of(env):
             stack.callback(simulator.close)
-        with checking(env):
+        with checking(simulators_of(env)):
             yield
 
 
