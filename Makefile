@@ -80,7 +80,7 @@ PEER_INSTALL = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(
 
 ROUNDS ?= 3
 
-bench: bench-trainers bench-simulators bench-alone .peers/evorl/installed .peers/rllib/installed .peers/release/installed
+bench: bench-trainers bench-simulators bench-alone .peers/evorl/installed .peers/rllib/installed
 	$(VENV)/bin/python benchmarks/speed.py --rounds $(ROUNDS)
 	$(VENV)/bin/python benchmarks/to_target.py
 	$(VENV)/bin/python benchmarks/scaling.py
@@ -120,12 +120,6 @@ bench-games: install .peers/jaxmarl/installed
 	git clone --quiet https://github.com/FLAIROx/JaxMARL $(@D)/checkout
 	git -C $(@D)/checkout checkout --quiet c793d095618c6d3edfb5632802348f57b70a4b94
 	$(PEER_INSTALL) jaxmarl==0.2.0 distrax hydra-core wandb matplotlib
-	touch $@
-
-# evosweep 0.1, against which the start is measured.
-.peers/release/installed:
-	mkdir -p $(@D) && git archive a021541 src conf | tar -x -C $(@D)
-	$(VENV)/bin/python -m compileall -q $(@D)/src
 	touch $@
 
 .peers/tune/installed:

@@ -15,9 +15,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import CORES, EVORL, EVOSWEEP, HERE, PEERS, Training, print_table, run, spread, train
+from measuring import CORES, EVORL, HERE, PEERS, Training, print_table, run, spread, train
 
-FIRST_RELEASE = "env", f"PYTHONPATH={PEERS / 'release/src'}", *EVOSWEEP
 GENERATIONS = 12
 
 # One pass of one sample through two hidden layers of 64. A gradient takes three passes.
@@ -54,7 +53,6 @@ def measure(workload: str, rounds: int) -> Runs:
     length = f"generations={GENERATIONS}"
     contenders: dict[str, Callable[[Path], Training]] = {
         "evosweep": lambda cache: train(workload, cache, length),
-        "evosweep 0.1": lambda cache: train(workload, cache, length, command=FIRST_RELEASE),
     }
     for devices in sorted(EVORL_DEVICES[workload]):
         contenders[f"EvoRL, {devices} device(s)"] = partial(train_evorl, workload, devices)
@@ -88,8 +86,7 @@ def report(workload: str, runs: Runs, limit: float) -> None:
         medians.append([statistics.median(values) for values in (*seconds, memory)])
         share = f"{limit / medians[-1][0]:.0%}"
         rows.append([name, *map(spread, seconds), spread(memory, ".0f"), share])
-    ours, theirs = np.array(medians[0]), np.min(medians[2:], axis=0)
-    rows.append(["0.1 ÷ evosweep", *(f"{ratio:.2f}" for ratio in medians[1] / ours), ""])
+    ours, theirs = np.array(medians[0]), np.min(medians[1:], axis=0)
     rows.append(["EvoRL's better ÷ evosweep", *(f"{ratio:.2f}" for ratio in theirs / ours), ""])
     # Left to itself EvoRL keeps no compilation cache, so its users start cold every time.
     rows.append(["EvoRL's cold ÷ evosweep's warm", "", "", f"{theirs[1] / ours[2]:.2f}", "", ""])

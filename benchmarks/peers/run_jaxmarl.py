@@ -16,9 +16,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jaxmarl
-import yaml
-
 import wandb
+import yaml
 
 
 def team_return(env: Any, network: Any, weights: Any, is_greedy: bool, key: jax.Array) -> jax.Array:

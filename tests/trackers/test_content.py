@@ -6,12 +6,12 @@ import tempfile
 import numpy as np
 import pandas as pd
 import pytest
+import wandb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 from trackers.records import Training
 
-import wandb
 from evosweep import InputError, load_run
 from evosweep.core.space import Choices
 from evosweep.trackers.environment import redact

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import wandb
+
 from evosweep.core.errors import RunError
 from evosweep.process import variables
 from evosweep.trackers.environment import project_root
