@@ -106,6 +106,7 @@ def write_run(
             "fitness": np.asarray(fitness, dtype=float),
             "return": np.asarray(fitness, dtype=float),
             "episodes": resolved["fitness_episodes"],
+            "episode_length": scoring / size / resolved["fitness_episodes"],
             "env_steps": (generation + 1) * steps,
             "training_steps": (generation + 1) * (steps - scoring),
             "scoring_steps": (generation + 1) * scoring,

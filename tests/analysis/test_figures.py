@@ -17,6 +17,7 @@ from evosweep.analysis.results import load_results
 from evosweep.analysis.run_figures import has_living_descendants, run_figures, untangle
 from evosweep.core.space import Choices, Interval
 from evosweep.record.reader import load_run
+from evosweep.record.scales import covering
 
 trees = arrays(int, (5, 4), elements=st.integers(0, 3))
 
@@ -110,7 +111,7 @@ def test_one_exploding_member_does_not_flatten_the_rest(tmp_path):
     ],
 )
 def test_a_hyperparameter_s_axis_tells_the_truth(dimension, values):
-    shown = charts.covering(dimension, np.array(values))
+    shown = covering(dimension, np.array(values))
     chart = charts.Chart([charts.Key("lr", charts.RED)], [charts.on_scale("lr", shown, [])])
     [axes] = plotting.draw(chart).axes
     assert shown.decode(shown.encode(values)) == pytest.approx(values)

@@ -208,6 +208,7 @@ def test_runs_are_compared_by_what_their_champions_earn_against_each_other():
         ("env=pgx env.name=tic_tac_to", "tic_tac_toe"),
         ("env=pgx env.name=tic_tac_toe env.frame_stack=2", "env.frame_stack"),
         ("env=pgx env.name=tic_tac_toe league.opponents=[absent]", "league.opponents: absent"),
+        ("env=pgx env.name=tic_tac_toe scoring.params.x=1", "take no parameters"),
         ("env=pgx env.name=kuhn_poker learner=pqn", "policy is deterministic"),
         ("env=cartpole league.archive=3", "league: it is for a game between rivals"),
     ],

@@ -7,6 +7,7 @@ import jax
 import pettingzoo
 import pytest
 import toy_tables
+from safetensors.numpy import save_file
 from tiny import interrupted, results
 
 import evosweep
@@ -90,6 +91,17 @@ def test_a_league_learns_nim_resumes_exactly_and_is_played_against(capsys):
     assert json.loads(capsys.readouterr().out)["metrics"]["won"] == pytest.approx(0.5, abs=0.15)
     assert main(["render", "run", "--out", "game.gif"]) == 0
     assert evosweep.fork(run, ["generations=32", "population=4"]).members["generation"].max() == 32
+
+
+@pytest.mark.slow
+def test_a_run_is_not_reused_once_its_fixed_opponent_has_changed():
+    rival = evosweep.train(tiny("Nim", "generations=1", "run_dir=rival"))
+    config = tiny("Nim", "generations=1", "league.opponents=[rival]", "run_dir=run")
+    evosweep.train(config)
+    weights = evosweep.load_policy(rival).get_weights()
+    save_file({name: x + 1 for name, x in weights.items()}, "rival/policy/weights.safetensors")
+    with pytest.raises(InputError, match="the opponent rival has changed"):
+        evosweep.train(config)
 
 
 @pytest.mark.slow

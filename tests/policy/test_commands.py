@@ -5,11 +5,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import gymnax
 import mlflow
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import yaml
+from mlflow.pyfunc import scoring_server
 from numpy.testing import assert_allclose
 from PIL import Image
 from policy.actors import KINDS, observations, onnx_inputs, saved
@@ -172,17 +175,27 @@ def test_a_registered_model_loads_by_name_and_is_linked_to_its_run(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", slow_if(["recurrent", "dictionary"], "dictionary"))
-def test_the_mlflow_model_has_a_signature_and_holds_no_code(kind):
+def test_the_mlflow_model_casts_what_it_can_and_needs_no_evosweep(kind):
     one = KINDS[kind]
     assert main(["export", str(saved(Path("alone"), one)), "--out", "out"]) == 0
     model, obs = mlflow.pyfunc.load_model("out/mlflow_model"), observations(one, 3)
     memory = {"state_in": np.zeros((3, 5), "f4")} if one.memory_size else {}
     inputs = onnx_inputs(one, obs) | memory
-    declared = {spec.name: spec.shape for spec in model.metadata.signature.inputs.inputs}
-    assert declared == {name: (-1, *array.shape[1:]) for name, array in inputs.items()}
+    assert model.metadata.signature.inputs.input_names() == list(inputs)
     expected, _ = evosweep.load_policy("alone").act(obs)
-    assert_allclose(model.predict(inputs)["action"], expected, atol=1e-5)
-    assert not {file.suffix for file in Path("out").rglob("*")} & {".py", ".pkl"}
+    request = json.dumps({"inputs": {name: x.tolist() for name, x in inputs.items()}})
+    for given in (
+        inputs,
+        {name: x.astype(float) for name, x in inputs.items()},
+        pd.DataFrame({name: list(x) for name, x in inputs.items()}),
+        scoring_server.infer_and_parse_data(json.loads(request), model.metadata.get_input_schema()),
+    ):
+        assert_allclose(model.predict(given)["action"], expected, atol=1e-5)
+    with pytest.raises(ValueError, match="needs a batch of shape"):
+        model.predict({name: x[None] for name, x in inputs.items()})
+    assert "import evosweep" not in Path("out/mlflow_model/code/evosweep_model.py").read_text()
+    assert not list(Path("out").rglob("*.pkl"))
+    assert main(["export", "alone", "--out", "out"]) == 0  # over what loading has left there
 
 
 @pytest.mark.parametrize(
@@ -215,6 +228,7 @@ def test_export_replaces_nothing_that_it_did_not_write(capsys):
         ("mlflow_model/model.onnx", graph.SerializeToString(), "mlflow_model"),
         ("mlflow_model/MLmodel", Path("wrapped/MLmodel").read_bytes(), "mlflow_model"),
         ("mlflow_model/notes.txt", b"mine", "mlflow_model/notes.txt"),
+        ("mlflow_model/code/mine.py", b"mine", "mlflow_model/code/mine.py"),
     ):
         shutil.rmtree("out", ignore_errors=True)
         shutil.copytree("ours", "out")
@@ -235,3 +249,11 @@ def test_export_without_its_extra_gives_the_command(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert main(["export", "run", "--out", "out"]) == 2
     assert "pip install 'evosweep[onnx]'" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_another_environment_is_scored_within_the_runs_own_time_limit():
+    settings = "env=pendulum", "env.max_steps=3", "learner=es", "generations=1", "trackers=[]"
+    run = evosweep.train([*settings, "learner.hidden_sizes=[]", "run_dir=short"])
+    scores = evosweep.evaluate(run, env=lambda: gymnax.make("Pendulum-v1"))
+    assert scores["return_mean"] == pytest.approx(evosweep.evaluate(run)["return_mean"])

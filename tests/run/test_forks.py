@@ -85,7 +85,7 @@ def test_what_is_no_longer_searched_keeps_the_fittests_value(parent):
 
 
 @pytest.mark.slow
-def test_scores_from_before_a_change_neither_win_nor_end_the_run(parent):
+def test_scores_from_before_a_change_neither_win_nor_end_the_run(parent, capsys):
     lower = {"params": {"peak": 0.5}}
     fork = evosweep.fork(parent, learner=lower, stop={"fitness": 1}, generations=9)
     assert parent.members["fitness"].max() > 1
@@ -93,6 +93,12 @@ def test_scores_from_before_a_change_neither_win_nor_end_the_run(parent):
     assert min(x["generation"] for x in fork.summary["champion"]["finalists"]) > 5
     patient = evosweep.fork(parent, learner=lower, stop={"patience": 2}, run_dir="patient")
     assert patient.summary["generations"] == 8
+
+    seen = []
+    evosweep.fork(parent, learner=lower, generations=7, run_dir="watched", callback=seen.append)
+    assert [report.best["fitness"] for report in seen] == [0.5, 0.5]
+    main(["status", "--json", "watched"])
+    assert [row["best_fitness"] for row in json.loads(capsys.readouterr().out)] == [0.5]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,15 @@
 """Which edits of the user's code change its hash."""
 
+import ast
+import csv
 import functools
 import importlib
+import json
 import runpy
+import shutil
 import sys
+import time
+import tomllib
 from pathlib import Path
 from types import ModuleType
 
@@ -12,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evosweep import process
+from evosweep.core.digests import digest_of_value, outline
 from evosweep.plugins import sources, syntax
 
 PLAIN = "def f(x, k=2):\n    if x:\n        return g(x, 'a', y=1.5)\n    return [k, None]\n"
@@ -172,6 +179,25 @@ def test_a_module_that_was_edited_but_not_loaded_again_passes_for_neither_text(m
     assert syntax.of_module("edited", file) not in (before, syntax.of_file(file))
     importlib.reload(module)
     assert syntax.of_module("edited", file) == syntax.of_file(file)
+
+
+def test_nor_does_one_that_was_edited_before_it_was_first_looked_at(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (file := Path("early.py").absolute()).write_text("PAY = 1")
+    monkeypatch.setitem(sys.modules, "early", module := importlib.import_module("early"))
+    time.sleep(0.02)  # for the clock of the file system
+    file.write_text("PAY = 20")
+    assert syntax.of_module("early", file) != syntax.of_file(file)
+    importlib.reload(module)
+    assert syntax.of_module("early", file) == syntax.of_file(file)
+
+
+def test_namesakes_from_two_modules_and_the_singletons_of_a_match_are_told_apart():
+    for one, other in ((json.loads, tomllib.loads), (csv.Error, shutil.Error)):
+        assert digest_of_value([one]) != digest_of_value([other])
+    cases = (ast.parse(f"match x:\n case {value}: y()") for value in ("None", "False"))
+    assert outline(next(cases)) != outline(next(cases))
 
 
 def test_a_script_that_is_run_as_a_module_has_its_relative_imports_even_a_draft(monkeypatch):

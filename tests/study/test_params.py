@@ -118,6 +118,15 @@ def test_any_text_in_an_arm_stays_that_text_in_its_override(text):
     assert [override.value() for override in overrides] == [text, [text]]
 
 
+@pytest.mark.parametrize("own", ["stop: {env_steps: 7, patience: 3}", "stop.env_steps: 7"])
+def test_an_arms_own_budget_wins_in_the_spelling_of_the_command_too(own):
+    text = changed("generations: 1000", "env_steps: 5").replace("learner: {sigma: 0.001}", own)
+    project.PARAMS.write_text(text)
+    [cell] = read_study().arms["one"].cells.values()
+    assert cell.budget == ("stop.env_steps=7", "generations=null")
+    assert ("stop.patience=3" in cell.overrides) == ("patience" in own)
+
+
 @pytest.mark.slow
 def test_the_default_study_composes():
     assert set(composed((REPOSITORY / "params.yaml").read_text())) >= {"default", "single", "pbt"}

@@ -317,7 +317,9 @@ def test_clean_frees_the_checkpoints_whose_size_the_plan_gives(project, capsys, 
         PBT: ("train", "there is no checkpoint of generation 4 here, so it starts again"),
         "other/seed-0": ("score", "eval.episodes 4 → 5"),
     }
+    waiting = shutil.copytree(Path("study/runs", PBT), "study/staging/undelivered")
     assert main(["study", "clean", "--all"]) == 0
+    assert Path(waiting, "summary.json").is_file()
     assert not list(KEPT.glob("*/*")) and len(project.records()) == 2
 
 

@@ -67,7 +67,7 @@ def test_every_score_is_in_the_figure(scores):
         (dict(low=-100, high=-1, scale="log"), [-5.0, -7.0], {"-10": 0.5}),
         # Annealed, out of their dimensions.
         (dict(low=0.1, high=1, scale="log"), [0.5, 0.01], {"0.01": 0, "0.1": 0.5}),
-        (dict(low=0.1, high=1, scale="log"), [0.5, 0.0], {"0": 0, "0.4": 0.4}),
+        (dict(low=0.1, high=1, scale="log"), [0.5, 0.0], {"0": 0, "0.5": 0.5}),
     ],
 )
 def test_the_axis_suits_each_kind_of_dimension(fields, values, expected):

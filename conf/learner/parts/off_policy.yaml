@@ -14,7 +14,7 @@ learner:
   num_envs: 4  # each member's environments
   rollout_length: 4  # steps in each of them before the updates
   updates: 8  # per step; or per_step, for one per environment step
-  exploration_steps: 0  # a member's first steps, in which random actions are held, ever more rarely and briefly
+  exploration_steps: 0  # the run's first steps of each member, in which random actions are held, ever more rarely and briefly
   default_space:
     lr: {low: 3.0e-4, high: 3.0e-3, scale: log}
     discount: {low: 0.95, high: 0.995, scale: one_minus_log}

@@ -242,9 +242,9 @@ def _train_alike(row: Row, other: Row) -> bool:
     ours, theirs = (each.counted[0].config["learner"] for each in (row, other))
     # A hyperparameter is in this section only where it is not searched.
     same_learner = all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
-    turns = {each: _total(each, "steps_per_generation") for each in (row, other)}
+    steps = {each: _total(each, "steps_per_generation") for each in (row, other)}
     members = {each.counted[0].config["population"] for each in (row, other)}  # each may prefill
-    return same_learner and len(members) == 1 and not _extremes(turns)
+    return same_learner and len(members) == 1 and not _extremes(steps)
 
 
 def _few_seeds(contest: Contest, where: str) -> Iterator[Caveat]:

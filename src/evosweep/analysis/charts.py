@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from matplotlib.ticker import LogLocator, MaxNLocator
 
 from evosweep.analysis.history import finite
-from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
+from evosweep.core.space import Dimension
+from evosweep.record.scales import ticks_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, without their pale yellow.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
@@ -146,42 +146,5 @@ def evenly(length: int, most: int) -> np.ndarray:
 
 def on_scale(name: str, scale: Dimension, series: Sequence[Series]) -> Panel:
     """A panel by generation, whose y axis names round values of the scale."""
-    values = np.array(scale.choices) if isinstance(scale, Choices) else _ticks(scale)
-    ticks = scale.encode(values), [str(x) if is_label(x) else f"{x:z.6g}" for x in values]
-    return Panel(name, "Generation", "", series, range=(-0.05, 1.05), ticks=ticks)
 
-
-def covering(dimension: Dimension | None, values: np.ndarray) -> Dimension:
-    """A scale like that of the search, which holds all the values."""
-    if isinstance(dimension, Labels) or any(map(is_label, values)):
-        listed = dimension.choices if isinstance(dimension, Labels) else ()
-        return Labels(choices=tuple(dict.fromkeys([*listed, *values.tolist()])))
-    if isinstance(dimension, Choices) and np.isin(values, dimension.choices).all():
-        return dimension
-    extremes = [values.min(), values.max(), *(dimension.extremes if dimension else ())]
-    low, high = float(min(extremes)), float(max(extremes))
-    if low == high:
-        return Choices(choices=(low,))
-    scale = dimension.scale if isinstance(dimension, Interval) else None
-    if scale == "one_minus_log" and high < 1:
-        return Interval(low=low, high=high, scale="one_minus_log")
-    if (low * high > 0 and scale == "log") or (low > 0 and scale is None and high > 10 * low):
-        return Interval(low=low, high=high, scale="log")
-    return Interval(low=low, high=high)
-
-
-def _ticks(interval: Interval) -> np.ndarray:
-    """Round values within the bounds."""
-    low, high = interval.extremes
-    locators = [MaxNLocator(bins, steps=[1, 2, 5, 10]) for bins in (4, 8)]
-    options = [np.asarray(locator.tick_values(low, high)) for locator in locators]
-    if interval.scale != "linear":
-        # The scale is logarithmic in the distance from an origin, on one side of it.
-        origin = 1 if interval.scale == "one_minus_log" else 0
-        side = -1 if high < origin else 1
-        distances = sorted(abs(bound - origin) for bound in (low, high))
-        for multiples in ((1, 2, 5), (1, 3), (1,)):
-            ticks = np.asarray(LogLocator(subs=multiples, numticks=7).tick_values(*distances))
-            options.insert(0, origin + side * ticks)
-    inside = [t[np.isclose(t, t.clip(low, high), rtol=1e-9, atol=0)] for t in options]
-    return next((ticks for ticks in inside if len(ticks) >= 3), inside[-1])
+    return Panel(name, "Generation", "", series, range=(-0.05, 1.05), ticks=ticks_of(scale))

@@ -12,10 +12,12 @@ import numpy as np
 import pandas as pd
 
 from evosweep.analysis import statistics
-from evosweep.analysis.history import RETURN, spoken
+from evosweep.analysis.charts import evenly
+from evosweep.analysis.history import spoken
 from evosweep.analysis.results import Result
 from evosweep.analysis.statistics import Estimate
 from evosweep.analysis.wording import decimals_for
+from evosweep.core.metrics import RETURN
 
 _CURVE_POINTS = 200
 _PROFILE_POINTS = 101
@@ -102,7 +104,7 @@ class Row:
         }
 
 
-class Duel(NamedTuple):
+class PairwiseTest(NamedTuple):
     """The probability that a seed of one arm beats a seed of another.
 
     Attributes:
@@ -189,19 +191,19 @@ class Contest:
         return sorted((row for row in self.rows if row.counted), key=lambda row: -row.mean.value)
 
     @cached_property
-    def duels(self) -> list[Duel]:
+    def duels(self) -> list[PairwiseTest]:
         """Every pair once, the arm with the higher mean first."""
         return [self._duel(row, other) for row, other in itertools.combinations(self.ranking, 2)]
 
-    def _duel(self, row: Row, other: Row) -> Duel:
+    def _duel(self, row: Row, other: Row) -> PairwiseTest:
         probability = statistics.probability_of_beating(row.samples, other.samples)
         alone = statistics.p_value(row.samples, other.samples)
         # Never lower than alone, so that other arms' scores cannot set two equal arms apart.
         adjusted = max(alone, self.family.get(frozenset((row, other)), 0))
-        return Duel(row, other, probability, alone, adjusted)
+        return PairwiseTest(row, other, probability, alone, adjusted)
 
     @property
-    def main_duels(self) -> list[Duel]:
+    def main_duels(self) -> list[PairwiseTest]:
         """All of a few arms' pairs. Of many, those of the leader."""
         return self.duels if len(self.ranking) <= 5 else self.duels[: len(self.ranking) - 1]
 
@@ -378,8 +380,7 @@ def _mean_curve(curves: Sequence[pd.DataFrame], clock: str) -> pd.DataFrame:
     start = max(curve[clock].iloc[0] for curve in curves)
     stop = max(start, min(curve[clock].iloc[-1] for curve in curves))
     points = np.unique(np.concatenate([curve[clock] for curve in curves]).clip(start, stop))
-    if len(points) > _CURVE_POINTS:
-        points = points[np.linspace(0, len(points) - 1, _CURVE_POINTS).round().astype(int)]
+    points = points[evenly(len(points), _CURVE_POINTS)]
 
     def at_points(column: str) -> np.ndarray:
         return np.array([np.interp(points, curve[clock], curve[column]) for curve in curves])

@@ -18,7 +18,6 @@ from evosweep.analysis.charts import (
     Key,
     Panel,
     Series,
-    covering,
     evenly,
     on_scale,
 )
@@ -27,6 +26,7 @@ from evosweep.analysis.history import search_space
 from evosweep.analysis.plotting import Figure, canvas, draw, wrap
 from evosweep.analysis.statistics import Estimate
 from evosweep.core.space import Dimension
+from evosweep.record.scales import covering
 
 MOST_SCHEDULES = 4
 MOST_STRETCHES = 50  # of generations, over each of which a long schedule is averaged

@@ -25,7 +25,6 @@ from evosweep.analysis.history import (
     own_rows,
     parent_grid,
     parent_rows,
-    scored_champion,
     searched,
     sizes,
 )
@@ -35,7 +34,7 @@ from evosweep.core.errors import count
 from evosweep.core.scheduler import follows_budget
 from evosweep.core.space import Choices, Dimension, Labels
 from evosweep.record import layout
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, scored_champion
 from evosweep.record.standings import merit_of
 
 BROKEN = "constraints broken"

@@ -13,10 +13,7 @@ from evosweep.core.game import scored_by
 from evosweep.core.plan import COOLED
 from evosweep.core.space import Dimension, Space, dimension
 from evosweep.record import endings, layout
-from evosweep.record.reader import Run, fresh_starts
-
-RETURN = "return"
-METRIC = "metric."
+from evosweep.record.reader import Run, since_fork
 
 
 def goal_of(config: Mapping[str, Any]) -> str:
@@ -28,15 +25,9 @@ def spoken(goal: str) -> str:
     return f"minus {goal[1:]}" if goal.startswith("-") else goal
 
 
-def scored_champion(run: Run) -> Mapping[str, Any] | None:
-    """None for a run that is being continued, whose champion is that of fewer generations."""
-    return run.summary["champion"] if run.summary["status"] == "finished" else None
-
-
 def own_rows(run: Run) -> pd.DataFrame:
     """The members since the last fork that changed something, whom the run's config describes."""
-    fresh = max(fresh_starts(run), default=0)
-    return run.members[run.members["generation"] > fresh] if fresh else run.members
+    return since_fork(run, run.members)
 
 
 def sizes(members: pd.DataFrame) -> pd.Series:

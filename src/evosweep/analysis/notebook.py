@@ -13,15 +13,16 @@ import pandas as pd
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import find_caveats
 from evosweep.analysis.comparison import compare
-from evosweep.analysis.history import RETURN, goal_of, scored_champion, spoken
+from evosweep.analysis.history import goal_of, spoken
 from evosweep.analysis.plotting import Figure, draw, house_style
 from evosweep.analysis.results import Play, load_results
 from evosweep.analysis.run_figures import run_charts
 from evosweep.analysis.tables import table_files
 from evosweep.core.constraints import verdict
 from evosweep.core.errors import InputError
+from evosweep.core.metrics import RETURN
 from evosweep.core.space import is_label
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, scored_champion
 
 logger = logging.getLogger(__name__)
 

@@ -25,10 +25,8 @@ from evosweep.analysis.comparison_figures import (
 )
 from evosweep.analysis.diagnostics import Flag, effects
 from evosweep.analysis.history import (
-    RETURN,
     changes,
     goal_of,
-    scored_champion,
     search_space,
     sizes,
     spoken,
@@ -40,11 +38,12 @@ from evosweep.analysis.run_figures import MOST_METRICS, run_charts
 from evosweep.core import constraints
 from evosweep.core.errors import count
 from evosweep.core.goal import WEIGHT
+from evosweep.core.metrics import RETURN
 from evosweep.core.scheduler import follows_budget
 from evosweep.record import layout
 from evosweep.record.front import competing, entries_of
 from evosweep.record.ratings import who_beats_whom
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, scored_champion
 
 SIGNATURE = '<meta name="generator" content="evosweep report">'
 SCRIPT = "charts.js"

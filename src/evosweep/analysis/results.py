@@ -12,9 +12,10 @@ import pandas as pd
 
 from evosweep.analysis.arms import aligned, arm_labels, environment_labels, natural_order
 from evosweep.analysis.diagnostics import Flag, diagnose
-from evosweep.analysis.history import RETURN, finite, goal_of, varying_hyperparameters
+from evosweep.analysis.history import finite, goal_of, varying_hyperparameters
 from evosweep.core.errors import InputError, RunError
 from evosweep.core.game import RATING
+from evosweep.core.metrics import RETURN
 from evosweep.record import layout
 from evosweep.record.reader import Run, load_run
 from evosweep.record.standings import fittest_rows
@@ -236,8 +237,6 @@ def _scored_policies(members: pd.DataFrame) -> int:
     The table has only the fitter one's episodes, but counts the steps of both. So the second shows
     as further steps, at least one for each episode.
     """
-    if "episode_length" not in members:
-        return 1
     steps = np.diff(members.drop_duplicates("generation")["scoring_steps"], prepend=0)[-1]
     last = members[members["generation"] == members["generation"].iloc[-1]]
     episodes, lengths = (finite(last[name]) for name in ("episodes", "episode_length"))

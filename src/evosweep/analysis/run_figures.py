@@ -20,19 +20,15 @@ from evosweep.analysis.charts import (
     Key,
     Panel,
     Series,
-    covering,
     evenly,
     on_scale,
 )
 from evosweep.analysis.history import (
-    METRIC,
-    RETURN,
     anyone_inherits,
     champion_line,
     finite,
     goal_of,
     quartiles,
-    scored_champion,
     search_space,
     spoken,
     varying_hyperparameters,
@@ -40,11 +36,13 @@ from evosweep.analysis.history import (
 )
 from evosweep.analysis.plotting import Figure, draw
 from evosweep.core.game import RATING
-from evosweep.core.metrics import as_key
+from evosweep.core.metrics import RETURN, as_key
 from evosweep.record import layout
-from evosweep.record.front import competing, contenders, entries_of
-from evosweep.record.ratings import counted, ratings
-from evosweep.record.reader import Run
+from evosweep.record.front import competing, entries_of
+from evosweep.record.layout import METRIC
+from evosweep.record.ratings import ratings
+from evosweep.record.reader import Run, scored_champion, since_fork
+from evosweep.record.scales import covering
 
 MOST_METRICS = 12  # that a report shows at once
 
@@ -117,7 +115,7 @@ def _fitness(run: Run, line: pd.DataFrame, whose: str, most: int) -> Chart:
         rows = run.members.drop_duplicates("generation")
         generations, steps = (rows[name].to_numpy() for name in ("generation", "env_steps"))
         panel = panel._replace(steps=(generations, steps))
-    if goal == RATING and len(games := counted(run)):
+    if goal == RATING and len(games := since_fork(run, run.games)):
         best = ratings(games).drop(0).groupby("generation").max()
         best = best.iloc[evenly(len(best), most)]
         hindsight = Series(len(keys), best.index.to_numpy(), best.to_numpy(), style="dots")
@@ -145,7 +143,7 @@ def _with_limits(run: Run, chart: Chart) -> Chart:
 def _pareto(run: Run, front: pd.DataFrame, most: int) -> Chart:
     """A panel for each pair of the metrics that compete."""
     signs = competing(run.config, run.members.columns)
-    others = contenders(run)
+    others = since_fork(run, run.members)
     others = others.iloc[evenly(len(others), _DOTS_PER_GENERATION * most)]
     titles = {
         column: column.removeprefix(METRIC) + " (less is better)" * (sign < 0)

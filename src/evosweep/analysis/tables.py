@@ -12,7 +12,8 @@ import pandas as pd
 from evosweep.analysis import wording
 from evosweep.analysis.caveats import Caveat, kinds
 from evosweep.analysis.comparison import Comparison, Contest, Row
-from evosweep.analysis.history import METRIC, RETURN
+from evosweep.core.metrics import RETURN
+from evosweep.record.layout import METRIC
 
 _STATISTICS = [f"{name}{end}" for name in ("mean", "iqm") for end in ("", "_low", "_high")]
 _RETURNS = [f"return_{name}" for name in _STATISTICS]

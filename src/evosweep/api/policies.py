@@ -45,7 +45,8 @@ def evaluate(
         params: Changes to the `env.params` that the run was scored with.
         actions: `greedy` or `sampled`. By default the run's `scoring.actions`.
         against: In a game between rivals, who takes the other seats: another run, `random` or
-            `module.function`. Both sides then sample their actions.
+            `module.function`. The other samples its actions, and so does this one, unless it
+            is deterministic.
         env: An environment of your own, or a function that makes one, in place of the run's. It
             is needed for a loaded run that was trained on an object of a script or a notebook.
         learner: Likewise, for a run of a learner of your own.

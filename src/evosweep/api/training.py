@@ -60,12 +60,9 @@ def train(
         process.show_log()
         composed, objects = compose_with(overrides, config), objects_in(config)
 
-        import jax
-
         from evosweep.run.training import train_run
 
-        if objects.keys() - {"scheduler"} or composed["learner"].get("network"):
-            jax.clear_caches()  # or a jitted function would go on with a global's old value
+        _forget_traces(composed, objects)
         run = train_run(composed, callback=callback)
         if "env" in config and run.config["env"]["suite"] == "none":
             logger.warning(
@@ -155,11 +152,10 @@ def fork(
         from evosweep.config.overrides import objects_in
         from evosweep.run.stored import fork_run
         from evosweep.study.store import kept_checkpoints
-        from evosweep.trackers.environment import project_root
 
         origin: dict[str, Any] = {} if generation is None else {"generation": generation}
         if parent.status == "finished" and not any(parent.path.glob(f"{CHECKPOINTS}/*")):
-            kept = kept_checkpoints(parent, project_root())
+            kept = kept_checkpoints(parent)
             origin["checkpoints"] = kept and str(kept)
         if "scheduler" in objects_in(config):
             settings["scheduler"] = {"factory": "object"}
@@ -181,12 +177,16 @@ def _given(
     keywords = {k: x for k, x in config.items() if x is not passed.get(k, ...)}
     settings = changes_to_resume(overrides, keywords)
     objects = {**getattr(run, "objects", {}), **passed}
+    _forget_traces(stored.config, objects)
+    return stored, settings, objects
 
+
+def _forget_traces(config: dict[str, Any], objects: dict[str, Any]) -> None:
+    """Or a jitted function of the user's would go on with a global's old value."""
     import jax
 
-    if objects.keys() - {"scheduler"} or stored.config["learner"].get("network"):
+    if objects.keys() - {"scheduler"} or config["learner"].get("network"):
         jax.clear_caches()
-    return stored, settings, objects
 
 
 def _check_callback(callback: object) -> None:

@@ -43,10 +43,10 @@ def check_env(args: argparse.Namespace) -> None:
     from evosweep.envs._check import check_env
     from evosweep.envs._task import build_task
     from evosweep.simulators.simulator import using
-    from evosweep.simulators.source import Trials
+    from evosweep.simulators.source import ProbeCache
 
     configure_jax(1)
-    trials = Trials(seconds=_TRIAL_SECONDS)
+    trials = ProbeCache(seconds=_TRIAL_SECONDS)
     composed = tuned(composed, trials)
     config = env_config(composed, trials).resolved()
     _show(f"Building {config.name}")

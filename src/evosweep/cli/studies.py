@@ -35,7 +35,7 @@ def add_commands(add: AddCommand) -> None:
     )
     clean = action("clean", "delete the checkpoints that are kept for continuing finished runs")
     clean.add_argument(
-        "--all", action="store_true", help="also unfinished runs, and the copies of finished ones"
+        "--all", action="store_true", help="also unfinished runs, and what evosweep 0.2 kept"
     )
 
 

@@ -14,7 +14,7 @@ from evosweep.core.goal import WEIGHT, config_key
 from evosweep.core.metrics import as_key
 from evosweep.core.nested import flatten, lies_in, merged
 from evosweep.core.plan import BUDGETS, Fork, has_length
-from evosweep.core.ranking import champion
+from evosweep.core.ranking import best
 from evosweep.core.settings import optional_section, validate
 from evosweep.core.variation import PARAMETER
 from evosweep.plugins.modules import find_module
@@ -127,6 +127,6 @@ def _with_values(config: Config, parent: Run, generation: int, given: Config) ->
         if name in searched and key not in settings:
             section.pop(key, None)
         elif name not in searched and (key not in section or name in parent.config["space"]):
-            section[key] = np.asarray(values[name][champion(fitness)]).item()
+            section[key] = np.asarray(values[name][best(fitness)]).item()
     space = {name: entry for name, entry in config["space"].items() if name in searched}
     return config | {"learner": learner, "reward": reward, "space": space}

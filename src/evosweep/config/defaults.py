@@ -12,7 +12,7 @@ from evosweep.core.scheduler import follows_budget
 from evosweep.core.settings import Count, validate
 from evosweep.plugins.modules import find_module
 from evosweep.record.policy import read_start
-from evosweep.simulators.source import Trials
+from evosweep.simulators.source import ProbeCache
 
 AUTO = "auto"
 _NORMALIZES = "normalize_observations"
@@ -75,7 +75,7 @@ def _rounds(episodes: int | None) -> int:
     return next(fitting, 1)
 
 
-def tuned(composed: Mapping[str, Any], trials: Trials | None = None) -> dict[str, Any]:
+def tuned(composed: Mapping[str, Any], trials: ProbeCache | None = None) -> dict[str, Any]:
     """The config with the defaults for a factory or a game, which only making that can tell.
 
     Composing leaves what each kind would change under the key `tuning`.

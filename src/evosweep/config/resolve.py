@@ -23,7 +23,7 @@ from evosweep.plugins.modules import find_module
 from evosweep.record.arrays import digest_of, read_episodes
 from evosweep.record.identity import decisive, digest
 from evosweep.record.policy import policy_digest
-from evosweep.simulators.source import Trials
+from evosweep.simulators.source import ProbeCache
 from evosweep.trackers.mirror import check_trackers
 
 
@@ -80,7 +80,7 @@ class Resolved:
 
 def resolve(composed: Mapping[str, Any]) -> Resolved:
     """Raises `InputError` for the first mistake. The checks that take no import come first."""
-    trials = Trials()
+    trials = ProbeCache()
     composed = defaults.filled_in(defaults.tuned(composed, trials))
     scheduler_name = section(composed, "scheduler").get("name")
     scheduler_module = find_module(schedulers, scheduler_name, "scheduler.name")
@@ -185,7 +185,9 @@ def _check_scheduler_keys(given: Mapping[str, Any], known: Collection[str]) -> N
             raise InputError(f"{key}: {given['name']} has no such key. Set {' or '.join(owners)}.")
 
 
-def _learner_config(given: Mapping[str, Any], composed: Mapping[str, Any], trials: Trials) -> Any:
+def _learner_config(
+    given: Mapping[str, Any], composed: Mapping[str, Any], trials: ProbeCache
+) -> Any:
     """The learner's own settings. The other keys of its section are hyperparameters."""
     kind = given.get("kind")
     if kind == "custom" and _names_trainer(given):

@@ -21,7 +21,7 @@ from evosweep.envs._varied import check_varied, own_values, varied
 from evosweep.learners import LearnerConfig, custom, off_policy, trainer
 from evosweep.rl.frames import framed
 from evosweep.rl.task import Task, in_network_units
-from evosweep.simulators.source import Trials
+from evosweep.simulators.source import ProbeCache
 
 _SHARED_BUFFER = (
     "Members share a replay buffer, so each also learns from steps in the others' tasks."
@@ -29,7 +29,7 @@ _SHARED_BUFFER = (
 
 
 def searchable_parameters(
-    composed: Mapping[str, Any], learner: LearnerConfig, trials: Trials
+    composed: Mapping[str, Any], learner: LearnerConfig, trials: ProbeCache
 ) -> dict[str, Hyperparameter]:
     """Those of the task that are to be searched or replayed. Their defaults are the task's own."""
     keys = {name: f"space.env.{name}" for name in parameters_in(sorted(search.named(composed)))}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from evosweep.core.trees import ravel, select, unravel
+from evosweep.core.trees import is_key, ravel, select, unravel
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ def after(earlier: Any, tree: T) -> T:
     imposes none, since XLA drops it after optimizing.
     """
     leaves = [x for x in map(jnp.asarray, jax.tree.leaves(earlier)) if x.size]
-    firsts = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
+    firsts = [jax.random.key_data(x) if is_key(x) else x for x in leaves]
     # Counted, because with `any` one constant could decide it.
     unknown = jnp.array([x.ravel()[0] == 0 for x in firsts], int).sum() % 2 == 0
     same: T = select(unknown, *jax.lax.optimization_barrier((tree, tree)))
@@ -61,15 +61,15 @@ class Split:
         """All devices' parts, in order."""
         return rows if self.size == 1 else jax.lax.all_gather(rows, DATA, tiled=True)
 
-    def map(self, function: Callable[..., Any], *rows: Any, in_turn: bool = False) -> Any:
+    def map(self, function: Callable[..., Any], *rows: Any, sequentially: bool = False) -> Any:
         """Like `jax.vmap(function)(*rows)`, with each device computing its part.
 
         Args:
-            in_turn: One row after another, which takes less memory.
+            sequentially: One row after another, which takes less memory.
         """
         own = self.share(rows)
         at_once = jax.vmap(function, axis_name=ROWS)
-        parts = jax.lax.map(lambda row: function(*row), own) if in_turn else at_once(*own)
+        parts = jax.lax.map(lambda row: function(*row), own) if sequentially else at_once(*own)
         results = self.join(parts)
         return jax.tree.map(lambda x: x[: _length(rows)], results)
 
@@ -89,10 +89,6 @@ class Split:
         slices = jnp.pad(flat, (0, -len(flat) % self.size)).reshape(self.size, -1)
         own = jax.lax.all_to_all(slices, DATA, split_axis=0, concat_axis=0).mean(0)
         return unravel(tree, self.join(own)[: len(flat)])
-
-
-def _is_key(array: jax.Array) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _length(rows: Any) -> int:

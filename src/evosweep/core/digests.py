@@ -32,7 +32,7 @@ def outline(node: object) -> object:
     """
     if isinstance(node, list):
         return [outline(part) for part in node if not _does_nothing(part)]
-    if isinstance(node, ast.Constant):
+    if isinstance(node, ast.Constant | ast.MatchSingleton):
         return ascii(node.value)
     if not isinstance(node, ast.AST):
         return node
@@ -137,11 +137,13 @@ class _StablePickler(pickle.Pickler):
     def persistent_id(self, obj: Any) -> Any:
         if isinstance(obj, set | frozenset):  # whose members may lead back to it
             return len(obj) if self._is_in_set else sorted(digest_of_value(x, True) for x in obj)
-        if inspect.isclass(obj) or inspect.ismodule(obj) or inspect.isbuiltin(obj):
+        if inspect.ismodule(obj) or inspect.isbuiltin(obj):
             return obj.__name__.encode()
+        if inspect.isclass(obj):
+            return (importable_name(obj) or obj.__name__).encode()
         if isinstance(obj, FunctionType):
             if importable_name(obj) or id(obj) in self._functions:
-                return obj.__qualname__.encode()
+                return (importable_name(obj) or obj.__qualname__).encode()
             self._functions.add(id(obj))
             closure = [cell.cell_contents for cell in obj.__closure__ or ()]
             return ascii(definition_of(obj)), obj.__defaults__, obj.__kwdefaults__, closure

@@ -33,7 +33,6 @@ CANDIDATES = "candidates"
 TASK = "task."
 """Begins the name under which a learner step passes on one of the task's own metrics."""
 
-SO_FAR = "metrics_so_far"
 """The field in which a learner's state keeps those metrics for an episode in progress."""
 
 ORIGINS = ("sampled", "elite", "injected", "updated", "scout")
@@ -81,8 +80,9 @@ class Learner:
         description: What to save beside the parameters so that they can act again.
         second_policy: `state -> parameters` of another policy. Both are scored, and the member
             is as fit as the fitter.
-        init_pool: `key -> pool, environment steps taken`, for members that share a pool such as
-            a replay buffer. `init` then also takes the pool, and `step` becomes
+        init_pool: This and the rest are only for built-in learners whose members share a pool,
+            such as a replay buffer. `key -> pool, environment steps taken`. `init` then also
+            takes the pool, and `step` becomes
             `(key, state, hp, pool, clock) -> state, pool, metrics`, where the clock counts the
             run's steps from 0. The pool is never inherited, and every member must return the same
             one, by adding only what `from_all_members` gave it.
@@ -122,7 +122,7 @@ class Learner:
 
 
 def policies(learner: Learner, state: State) -> tuple[Parameters, ...]:
-    """The policies that contend for a member's fitness."""
+    """The policies of which the fitter gives a member its fitness."""
     return tuple(policy(state) for policy in (learner.policy, learner.second_policy) if policy)
 
 

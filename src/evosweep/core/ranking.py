@@ -1,5 +1,6 @@
 """The only place that defines and orders fitness. It takes NumPy and JAX arrays alike."""
 
+from collections.abc import Mapping
 from typing import Any
 
 Array = Any
@@ -13,6 +14,13 @@ def scores_of(episodes: Any) -> Array:
 def fitness_of(episodes: Any, dtype: Any = None) -> Array:
     """The mean score of `Episodes`, whose last axis is that of the episodes."""
     return scores_of(episodes).mean(-1, dtype=dtype)
+
+
+def signed_fitness(name: str, totals: Mapping[str, Array], returns: Array) -> Array:
+    """One of the totals, negated if its name is. An episode that diverged has none."""
+    value = totals[name.removeprefix("-")] * (-1.0 if name.startswith("-") else 1.0)
+    xp = value.__array_namespace__()
+    return xp.where(xp.isfinite(returns), value, xp.nan)
 
 
 def merit(fitness: Array, violation: Array | None) -> Array:
@@ -38,11 +46,6 @@ def unless_violated(fitness: Array, violation: Array | None) -> Array:
     """The fitness that counts as reached. It is NaN where a constraint is broken."""
     xp = fitness.__array_namespace__()
     return fitness if violation is None else xp.where(violation > 0, xp.nan, fitness)
-
-
-def champion(fitness: Array) -> int:
-    """The member that leads a generation. Without a race, the last one's is the run's result."""
-    return int(best(fitness))
 
 
 def comparable(fitness: Array) -> Array:

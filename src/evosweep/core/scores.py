@@ -1,6 +1,5 @@
 """What the `score` of a user's learner or trainer returns, as the run's goal counts it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from evosweep.core.goal import Goal
 from evosweep.core.learner import Episodes
 from evosweep.core.metrics import RETURN
 from evosweep.core.nested import flatten
-from evosweep.core.ranking import scores_of
+from evosweep.core.ranking import scores_of, signed_fitness
 
 
 def as_episodes(scored: Any, goal: Goal) -> Episodes:
@@ -39,9 +38,8 @@ def as_episodes(scored: Any, goal: Goal) -> Episodes:
         )
     if fitness == RETURN:
         return played
-    value = known[fitness.removeprefix("-")] * (-1.0 if fitness.startswith("-") else 1.0)
-    returns, xp = known.get(RETURN, value), value.__array_namespace__()
-    return played._replace(returns=returns, fitness=xp.where(xp.isfinite(returns), value, math.nan))
+    value = signed_fitness(fitness, known, known.get(RETURN, known[fitness.removeprefix("-")]))
+    return played._replace(returns=known.setdefault(RETURN, value), fitness=value)
 
 
 def stacked(parts: Sequence[Episodes]) -> Episodes:

@@ -34,12 +34,19 @@ def unravel(like: Any, flat: jax.Array) -> Any:
     return jax.tree.unflatten(structure, shaped)
 
 
+def is_key(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def tiled(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: jnp.stack([x] * count), tree)
+
+
 def widened(tree: Any, first: Any, second: Any) -> Any:
     """In dtypes that hold both others': environments often reset a float field to a plain 0."""
 
     def widen(leaf: Any, a: Any, b: Any) -> Any:
-        is_key = jnp.issubdtype(b.dtype, jax.dtypes.prng_key)
-        return leaf if is_key else jnp.asarray(leaf, jnp.result_type(a, b))
+        return leaf if is_key(b) else jnp.asarray(leaf, jnp.result_type(a, b))
 
     return jax.tree.map(widen, tree, first, second)
 

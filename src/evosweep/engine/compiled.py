@@ -18,10 +18,10 @@ from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes, Metric, Pool, State, check_finished, joined
 from evosweep.core.plan import Plan
 from evosweep.core.scheduler import NEW, survivors
-from evosweep.core.trees import by_path, from_paths, take
+from evosweep.core.trees import by_path, from_paths, is_key, take
 from evosweep.engine import compiler, migrations
 from evosweep.engine.generation import Inputs, PopulationState
-from evosweep.engine.population import Misfit, Outcome, Values, Weights
+from evosweep.engine.population import IncompatibleCheckpoint, Outcome, Values, Weights
 from evosweep.engine.programs import Programs
 
 
@@ -87,7 +87,7 @@ class CompiledPopulation:
         blocks: range | None = None,
     ) -> tuple[Groups, Outcome]:
         if blocks is None:
-            state, outcomes = self._in_turn("generation", state, generation, parent, hp, to_beat)
+            state, outcomes = self._each_group("generation", state, generation, parent, hp, to_beat)
             return state, _of_all(outcomes)
         metrics = list[dict[str, Metric]]()
         for block in blocks:
@@ -100,7 +100,7 @@ class CompiledPopulation:
         self, state: Groups, block: int, parent: np.ndarray, hp: Values
     ) -> tuple[Groups, dict[str, Metric]]:
         """What `advance` does before it scores, for one block."""
-        state, metrics = self._in_turn("train", state, block, parent, hp, 0)
+        state, metrics = self._each_group("train", state, block, parent, hp, 0)
         return state, _concatenated(jax.device_get(metrics))
 
     def assess(self, state: Groups, generation: int, episodes: int, to_beat: float) -> Outcome:
@@ -177,7 +177,7 @@ class CompiledPopulation:
     def close(self) -> None:
         """Its arrays go with their last reference."""
 
-    def _in_turn(
+    def _each_group(
         self,
         program: str,
         state: Groups,
@@ -257,7 +257,9 @@ def _fitting(what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError) as error:  # Orbax's, for other shapes or names
-        raise Misfit(f"{what} has another form: {str(error).splitlines()[0]}") from None
+        raise IncompatibleCheckpoint(
+            f"{what} has another form: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def _values(hp: Values, rows: slice) -> dict[str, np.ndarray]:
@@ -278,7 +280,7 @@ def _of_all(groups: Sequence[Outcome]) -> Outcome:
 
 def _on_host(tree: Any) -> Any:
     def fetched(x: Any) -> np.ndarray:
-        x = jax.random.key_data(x) if _is_key(x) else x
+        x = jax.random.key_data(x) if is_key(jax.typeof(x)) else x
         is_here = not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated
         return np.asarray(x if is_here else multihost_utils.process_allgather(x, tiled=True))
 
@@ -297,11 +299,7 @@ def _typed_on_host(trees: Sequence[Any], like: Any) -> list[Any]:
 
 
 def _typed(x: Any, like: Any) -> Any:
-    return jax.random.wrap_key_data(x, dtype=like.dtype) if _is_key(like) else x
-
-
-def _is_key(x: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key))
+    return jax.random.wrap_key_data(x, dtype=like.dtype) if is_key(jax.typeof(like)) else x
 
 
 def _concatenated(groups: Sequence[Any]) -> Any:

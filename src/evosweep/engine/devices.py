@@ -80,7 +80,7 @@ def configure_jax(devices: DeviceCount) -> None:
     Each CPU core becomes a device and the compilation cache is turned on, unless the user chose.
     The number of devices is fixed by JAX's first computation, so later calls leave it alone.
     """
-    lapack.factorize_in_turn()
+    lapack.factorize_sequentially()
     cache.use_cache()
     wanted = 1 if devices == "auto" else min(devices // hosts.count(), MAX_VIRTUAL_DEVICES)
     process.start_jax(cpu_devices=None if _user_chose_cpu_devices() else max(wanted, len(cores())))

@@ -14,7 +14,7 @@ from evosweep.core.scheduler import NEW, UNTRAINED, first_points
 from evosweep.core.variation import LEVEL
 from evosweep.engine import curriculum, migrations
 from evosweep.engine.job import Job
-from evosweep.engine.population import DamagedCheckpoint, Misfit, Progress, State
+from evosweep.engine.population import DamagedCheckpoint, IncompatibleCheckpoint, Progress, State
 from evosweep.record import forks
 from evosweep.record.identity import Code, compare
 from evosweep.record.reader import Run
@@ -42,7 +42,7 @@ def take_over(job: Job) -> tuple[Run, State, Progress]:
     except DamagedCheckpoint as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"fork.generation: checkpoint {folder} is damaged: {cause}") from None
-    except Misfit as error:
+    except IncompatibleCheckpoint as error:
         keys = forks.changed_keys(parent.config, job.config)
         suspects = [key for key in keys if lies_in(key, "learner", "env")] or ["fork.run"]
         raise InputError(

@@ -13,7 +13,7 @@ from evosweep.core.scheduler import Scheduler, follows_budget
 from evosweep.core.space import decode
 from evosweep.engine import compiler
 from evosweep.engine.devices import Layout, numerics
-from evosweep.engine.hosted.team import Placement
+from evosweep.engine.hosted.pool import Placement
 from evosweep.engine.population import Population
 from evosweep.record.identity import NOTHING_TO_COMPARE, Code, Comparison
 from evosweep.rl.task import Task
@@ -64,7 +64,7 @@ class Job:
         return 1 if may_shrink else self.plan.population
 
     def blocks(self, before: Standing, size: int) -> range | None:
-        """However many members there are, together they train as long as `population` would."""
+        """However many members there are, together they train at most what `population` would."""
         count = self.plan.population // size if self.follows_budget else 1
         # A fork may have more blocks than generations behind it, whatever its own scheduler.
         is_counted = self.follows_budget or before.blocks != before.generation

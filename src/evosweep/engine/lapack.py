@@ -27,7 +27,7 @@ _FACTORIZATIONS = (
 _MOST_CUBES = 5_000
 
 
-def factorize_in_turn() -> None:
+def factorize_sequentially() -> None:
     """Takes effect for all that this process compiles for a CPU from now on."""
     for name in _FACTORIZATIONS:
         try:
@@ -47,7 +47,7 @@ def _warn_once() -> None:
 
 
 def _lowering(primitive: Primitive, usual: Any) -> Any:
-    looped = mlir.lower_fun(functools.partial(_in_turn, primitive), primitive.multiple_results)
+    looped = mlir.lower_fun(functools.partial(_sequentially, primitive), primitive.multiple_results)
 
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
         batch = _batch_shape(context.avals_in)
@@ -59,7 +59,7 @@ def _lowering(primitive: Primitive, usual: Any) -> Any:
     return lower
 
 
-def _in_turn(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
+def _sequentially(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     batch = _batch_shape(operands)
     rows = [x.reshape(-1, *x.shape[len(batch) :]) for x in operands]
     results = jax.lax.map(lambda row: primitive.bind(*row, **params), rows)

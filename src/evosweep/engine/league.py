@@ -17,6 +17,8 @@ from evosweep.core.keys import Purpose, derive, host_rng
 from evosweep.core.learner import Episodes, check_finished, void_unless_finite
 from evosweep.core.scheduler import NEW
 from evosweep.core.trees import by_path, unravel
+from evosweep.engine import compiler
+from evosweep.engine.devices import Layout
 from evosweep.engine.job import Job
 from evosweep.engine.population import Progress, State, Values, Weights
 from evosweep.record.policy import Entry, entries_in, leaders, read_champion
@@ -24,12 +26,11 @@ from evosweep.record.ratings import (
     ANCHOR,
     OPPONENT,
     archived,
-    counted,
     has_outgrown_anchor,
     ratings,
     scores,
 )
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, since_fork
 from evosweep.rl import games
 from evosweep.rl.actor import Actor
 from evosweep.rl.task import Task
@@ -86,7 +87,7 @@ class League:
         self._compiled = functools.cache(self._compile)
         self._scored: tuple[int, Players] = 0, {}
         if run:
-            self._games = counted(run, generation)
+            self._games = since_fork(run, run.games, generation)
             for entry in self.in_archive([*entries_in(run.path) & leaders(run).keys()], generation):
                 self._archive[entry] = self._as_row(read_champion(run.path / entry.folder)[1])
 
@@ -208,7 +209,8 @@ class League:
             played = games.play_each_seat(keys, seated, act, memory, game.seats)
             return void_unless_finite(own, played)
 
-        return jax.jit(match)
+        assert isinstance(self._job.layout, Layout)
+        return compiler.jit(match, self._job.layout.mesh(), self._job.plan.numerics)
 
     def _result(self, entry: Entry, other: Entry, played: Episodes) -> dict[str, Any]:
         leads = _leads(played)

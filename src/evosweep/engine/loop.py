@@ -15,7 +15,7 @@ from evosweep.core.game import RATING
 from evosweep.core.keys import Purpose, host_rng
 from evosweep.core.learner import CANDIDATES, Candidates
 from evosweep.core.plan import BY_CALLBACK, Plan, Standing
-from evosweep.core.ranking import champion, scores_of, unless_violated
+from evosweep.core.ranking import best, scores_of, unless_violated
 from evosweep.core.scheduler import COST, NEW, SPENT, TRAINED, VIOLATION, Decision, next_ids, no_op
 from evosweep.engine import curriculum, hosts, pacing, rows
 from evosweep.engine.checkpoint import Start, checkpoints_of
@@ -251,7 +251,7 @@ class Attempt:
         self._finalists.note_checkpoint(self._before_ending)
 
     def _evaluate_fittest(self, state: State, progress: Progress) -> None:
-        population, member = self._job.population, champion(progress.merit)
+        population, member = self._job.population, int(best(progress.merit))
         weights = population.policy(state, member, int(progress.policy_index[member]))
         when = Purpose.EVALUATION, progress.generation
         episodes = population.score(weights, self._job.plan.eval.episodes, *when)

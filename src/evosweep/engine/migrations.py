@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evosweep.core.learner import SO_FAR
 from evosweep.core.trees import by_path, from_paths
 from evosweep.engine.generation import PopulationState
 from evosweep.rl import replay
@@ -64,7 +63,7 @@ def state_to_2(
     unknown = {
         name: jnp.full(leaf.shape, jnp.nan, leaf.dtype, device=leaf.sharding)
         for name, leaf in leaves.items()
-        if f"/{SO_FAR}/" in name and not progress.get("has_task_metrics")
+        if "/metrics_so_far/" in name and not progress.get("has_task_metrics")
     }
     stored = {name: leaf for name, leaf in leaves.items() if name not in unknown}
     history = History()

@@ -14,7 +14,7 @@ import orbax.checkpoint as ocp
 
 from evosweep import process
 from evosweep.core.trees import by_path, from_paths
-from evosweep.engine.population import DamagedCheckpoint, Misfit
+from evosweep.engine.population import DamagedCheckpoint, IncompatibleCheckpoint
 
 # What TensorStore and Orbax say of content that is cut short, garbled or missing.
 _SIGNS_OF_DAMAGE = re.compile(r"DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|not found in the checkpoint")
@@ -58,10 +58,12 @@ def read_part(folder: Path, name: str, like: Any, wanted: Collection[str]) -> di
     for key, leaf in expected.items():
         shape = tuple(stored[key].shape) if key in stored else "none"
         if shape[: leaf.ndim] != leaf.shape:  # a random key is stored with another axis
-            raise Misfit(f"their array {key} has shape {shape}, and needs {leaf.shape}.")
+            raise IncompatibleCheckpoint(
+                f"their array {key} has shape {shape}, and needs {leaf.shape}."
+            )
     others = stored.keys() - expected.keys()
     for key in sorted(x for x in others if x.split(".")[0] not in open_fields):
-        raise Misfit(f"they have an array {key}, for which there is no place.")
+        raise IncompatibleCheckpoint(f"they have an array {key}, for which there is no place.")
     sharding = next(iter(leaves.values())).sharding
     for key in others:
         expected[key] = jax.ShapeDtypeStruct(

@@ -40,7 +40,7 @@ class DamagedCheckpoint(Exception):
     """A checkpoint's content is wrong, so reading it again will not help."""
 
 
-class Misfit(Exception):
+class IncompatibleCheckpoint(Exception):
     """Another run's members are not of the kind that this population has."""
 
 

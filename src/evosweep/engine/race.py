@@ -14,14 +14,14 @@ from evosweep.core.constraints import Constraints
 from evosweep.core.game import RATING
 from evosweep.core.keys import Purpose
 from evosweep.core.learner import Episodes
-from evosweep.core.ranking import best_first, champion, merit, scores_of
+from evosweep.core.ranking import best, best_first, merit, scores_of
 from evosweep.core.scores import stacked
 from evosweep.engine import hosts, rows
 from evosweep.engine.job import Job
 from evosweep.engine.league import League
 from evosweep.engine.population import Progress, State, Values, Weights
 from evosweep.record import endings, layout
-from evosweep.record.front import Front, contenders
+from evosweep.record.front import Front
 from evosweep.record.policy import (
     Entry,
     Score,
@@ -31,7 +31,7 @@ from evosweep.record.policy import (
     policy_files,
     read_champion,
 )
-from evosweep.record.reader import Run
+from evosweep.record.reader import Run, since_fork
 from evosweep.record.writer import Recorder
 
 Play = Callable[[Entry, int], Episodes]
@@ -129,7 +129,7 @@ class Finalists:
         if run:
             scores = leading_scores(run).items()
             self._leaders = {entry: x for entry, x in scores if entry.generation <= generation}
-            self._front = Front(job.config, contenders(run, generation))
+            self._front = Front(job.config, since_fork(run, run.members, generation))
             latest = run.members[run.members["generation"] == generation]
             recorded = [name for name in job.plan.scaled if layout.HP + name in latest]
             self._scaled = {name: latest[layout.HP + name].to_numpy() for name in recorded}
@@ -235,4 +235,4 @@ def _scores(progress: Progress) -> dict[Entry, Score]:
 
 
 def _leader(progress: Progress) -> Entry:
-    return Entry(progress.generation, int(progress.ids[champion(progress.merit)]))
+    return Entry(progress.generation, int(progress.ids[int(best(progress.merit))]))

@@ -27,7 +27,7 @@ from evosweep.rl.frames import framed, with_action_repeat, with_frame_stack
 from evosweep.rl.images import find_images
 from evosweep.rl.kinds import mask_columns
 from evosweep.rl.spaces import kind_of
-from evosweep.simulators.source import SimulatorSettings, Trials
+from evosweep.simulators.source import ProbeCache, SimulatorSettings
 
 # Far above real use, so that a slip of the finger cannot exhaust the memory.
 MAX_FRAMES = 1024
@@ -64,7 +64,7 @@ class EnvConfig(Settings):
         return re.sub(r"\W+", "-", re.sub(r"-v\d+$", "", self.name)).lower()
 
 
-def env_config(config: Mapping[str, Any], trials: Trials | None = None) -> EnvConfig:
+def env_config(config: Mapping[str, Any], trials: ProbeCache | None = None) -> EnvConfig:
     """The `env` section of a whole config, validated by its suite.
 
     Args:

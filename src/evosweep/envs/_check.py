@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from evosweep.core.axes import Split
 from evosweep.core.env import MASK, Box, Env
 from evosweep.core.learner import TASK, Metrics
+from evosweep.core.trees import is_key
 from evosweep.envs._contract import Trace, check_contract, discrete_faults, named_leaves
 from evosweep.rl import kinds, rollout
 from evosweep.rl.spaces import kind_of
@@ -256,9 +256,7 @@ def _start_doubts(starts: rollout.Episode, task: Task) -> Iterator[str]:
     if task.simulator:  # whose state cannot be seen
         return
     leaves = [
-        np.asarray(leaf)
-        for leaf in jax.tree.leaves((starts.state, starts.obs))
-        if not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        np.asarray(leaf) for leaf in jax.tree.leaves((starts.state, starts.obs)) if not is_key(leaf)
     ]
     if all((leaf == leaf[0, 0]).all() for leaf in leaves):
         yield (

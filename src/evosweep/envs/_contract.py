@@ -23,7 +23,7 @@ from evosweep.core.step import Step
 from evosweep.plugins import sources
 from evosweep.rl import kinds, rollout
 from evosweep.rl.kinds import mask_faults
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import kind_of, random_action
 from evosweep.rl.task import in_network_units
 
 _TRACED = {
@@ -59,8 +59,7 @@ def check_contract(env: Env) -> Trace:
     """Raises `InputError` with every fault that would keep training from working."""
     check_declarations(env)
     key = jax.eval_shape(jax.random.key, 0)
-    actions = kind_of(env.action_space)
-    action = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), key)
+    action = jax.eval_shape(lambda key: random_action(key, env.action_space), key)
     state, obs = traced("reset", "state, obs", env.reset, key)
     refuse(_static_arrays("reset", state))
     next_state, step = traced("step", "state, Step(…)", env.step, key, state, action)

@@ -24,7 +24,7 @@ from evosweep.rl import games
 from evosweep.rl.actor import Actor
 from evosweep.rl.frames import FramedEnv
 from evosweep.rl.games import Player
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import kind_of, random_action, same_form
 from evosweep.rl.task import Task, in_network_units
 from evosweep.simulators import REWARDS, SEATS, TO_MOVE, rows
 from evosweep.simulators.requests import Position
@@ -150,7 +150,7 @@ def player_named(name: str, game: Game) -> Player:
             return games.random_player(game)
         act = Script(factory=name).function() if is_script(name) else _champion(name, game)
     actions = kind_of(game.action_space)
-    like = jax.eval_shape(lambda key: actions.to_env(actions.random_action(key)), jax.random.key(0))
+    like = jax.eval_shape(lambda key: random_action(key, game.action_space), jax.random.key(0))
 
     def as_the_game_takes_it(key: jax.Array, obs: Any) -> Any:
         given = actions.flatten("action", act(key, obs))
@@ -169,8 +169,7 @@ def _champion(name: str, game: Game) -> Player:
     if actor is None or actor.trunk or actor.memory_size:
         raise InputError("a fixed opponent cannot have memory, or a network or learner of its own.")
     for space in ("observation_space", "action_space"):
-        forms = (kind_of(getattr(x, space)).describe(as_action=False) for x in (actor, game))
-        if next(forms) != next(forms):
+        if not same_form(getattr(actor, space), getattr(game, space)):
             raise InputError(f"it has played a game whose {space} is {getattr(actor, space)}.")
     parameters = from_paths(jax.eval_shape(actor.init, jax.random.key(0)), weights)
     return lambda key, obs: games.sampling(actor, parameters)(key, obs, None)[0]

@@ -16,7 +16,7 @@ from evosweep.envs import EnvConfig, build_env
 from evosweep.envs._games import game_task
 from evosweep.envs._varied import varied
 from evosweep.rl.frames import framed
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import same_form
 from evosweep.rl.task import Task, in_network_units
 
 
@@ -63,8 +63,7 @@ def _in_units_of(env: Env, other: Env, key: str) -> Env:
     """A policy acts in the other environment in the units that it was trained in."""
     spaces = {name: getattr(env, name) for name in ("observation_space", "action_space")}
     for name, space in spaces.items():
-        forms = [kind_of(x).describe(as_action=False) for x in (space, getattr(other, name))]
-        if forms[0] != forms[1]:
+        if not same_form(space, getattr(other, name)):
             raise InputError(
                 f"{key}: they change the {name} from {space} to {getattr(other, name)}, and one "
                 f"policy cannot fit both."
@@ -74,6 +73,8 @@ def _in_units_of(env: Env, other: Env, key: str) -> Env:
 
 def with_params(config: EnvConfig, params: Mapping[str, Any], key: str) -> EnvConfig:
     """The resolved config with these of its `params` changed. An error names them as `key`."""
+    if "params" not in type(config).model_fields:
+        raise InputError(f"{key}: {config.suite}'s environments take no parameters.")
     try:
         merged = Arguments.from_config(getattr(config, "params", {})).updated(params)
         checked = validate(type(config).model_fields["params"].annotation, merged, "env.params")

@@ -29,7 +29,7 @@ from evosweep.core.variation import (
 from evosweep.envs import EnvConfig, build_with
 from evosweep.envs._contract import own_frames
 from evosweep.rl.frames import FramedEnv, framed
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import random_action
 from evosweep.rl.variation import Variation
 
 
@@ -195,11 +195,10 @@ def _check_traceable(env: Env, keys: str) -> None:
 
 
 def _first_step(env: Env) -> Callable[..., Any]:
-    actions = kind_of(env.action_space)
 
     def first_step(key: jax.Array, *variation: Variation) -> Any:
         state, obs = env.reset(key, *variation)
-        state, result = env.step(key, state, actions.to_env(actions.random_action(key)))
+        state, result = env.step(key, state, random_action(key, env.action_space))
         return obs, state.inner, result
 
     return first_step

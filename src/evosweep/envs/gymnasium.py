@@ -54,21 +54,18 @@ def build(config: Config) -> Env:
     # Its checker would repeat the checks of the trial, and slow every step down.
     options = {"disable_env_checker": True, "max_episode_steps": config.max_steps}
     make = partial(gymnasium.make, spec, **{**options, **config.params})
-    files = sources.loaded_own_files() if own_code(config) else {}
+    files = sources.loaded_own_files() if _is_users(spec) else {}
     return simulated(source_of(make, files, config), config)
 
 
-def own_code(config: Config) -> Any:
-    """What makes the environment and with which arguments, if the user wrote and registered it."""
-    spec = _spec(config.name)
+def _is_users(spec: Any) -> bool:
+    """Whether the user wrote and registered it."""
     maker = spec.entry_point
     module = maker.partition(":")[0] if isinstance(maker, str) else maker.__module__
     if module.startswith("gymnasium."):  # whose import may need a library that is missing
-        return None
-    if isinstance(maker, str):
-        maker = importlib.import_module("gymnasium.envs.registration").load_env_creator(maker)
+        return False
     file = getattr(importlib.import_module(module), "__file__", None)
-    return None if file and sources.is_installed(Path(file)) else [maker, spec.kwargs]
+    return not (file and sources.is_installed(Path(file)))
 
 
 def source_of(make: Callable[[], Any], files: Mapping[str, Path], config: Any) -> Source:

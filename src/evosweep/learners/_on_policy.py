@@ -117,7 +117,7 @@ def zeroed_unless_finite(steps: Transition) -> Transition:
     return cleared._replace(terminated=steps.terminated, done=steps.done)
 
 
-def sound(memory: Memory) -> Memory:
+def without_nan(memory: Memory) -> Memory:
     """A member that diverged must not pass the NaN in its memory on to the clone in its place."""
     return None if memory is None else jnp.nan_to_num(memory)
 

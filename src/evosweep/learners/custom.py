@@ -153,9 +153,10 @@ def _made(config: Config, env: Env | None) -> Learner:
             f"learner.factory: {config.factory} returned {type(learner).__name__}. It must return "
             f"an evosweep.Learner. For an evosweep.Trainer, give the class itself."
         )
-    if learner.init_pool or learner.learn:
+    if learner.init_pool or learner.learn or learner.hand_over or learner.store:
         raise InputError(
-            "learner.factory: only evosweep's own learners can have an init_pool or learn."
+            "learner.factory: only evosweep's own learners can have an init_pool or learn, or "
+            "anything else that takes a pool."
         )
     try:
         json.dumps(dict(learner.description), allow_nan=False)

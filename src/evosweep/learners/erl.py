@@ -23,6 +23,9 @@ from evosweep.rl.actor import ActorParameters
 from evosweep.rl.replay import Buffer
 from evosweep.rl.task import Task
 
+# Rows times weights. Exchanging a smaller gradient takes longer than each device computing it all.
+_WORTH_SHARING = 2**22
+
 
 class Config(ReplayConfig, EvolutionConfig):
     warmup_steps: Natural  # of evolution alone
@@ -79,8 +82,10 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         buffer = off_policy.store(buffer, played.steps, played.usable)
         observations = normalizer.track(state.observations, played.steps.obs, played.usable)
         updates = jnp.where(active, config.update_count(played.lengths.sum(), hp), 0)
+        weights = ravel((state.agent.critic or state.agent.actor).weights).size
+        sharing = split if config.batch_size * weights >= _WORTH_SHARING else Split()
         agent, losses = off_policy.train(
-            train_key, state.agent, observations, buffer, hp, updates, split
+            train_key, state.agent, observations, buffer, hp, updates, sharing
         )
         metrics = {
             **played.counts(),

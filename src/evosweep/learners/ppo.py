@@ -159,7 +159,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         )
         memories = before.episodes.memory, before.critic_memory
         sequences, critic_memory = split.map(
-            partial(assess, state, hp), steps, *memories, in_turn=actor.has_large_images
+            partial(assess, state, hp), steps, *memories, sequentially=actor.has_large_images
         )
         model, optimizer_state, learned = learn(learn_key, state, sequences, hp)
 
@@ -258,6 +258,6 @@ def build(config: Config, task: Task, split: Split) -> Learner:
 
 
 def _inherit(parent: State, own: State) -> State:
-    episodes = own.envs.episodes._replace(memory=on_policy.sound(own.envs.episodes.memory))
-    critic_memory = on_policy.sound(own.envs.critic_memory)
+    episodes = own.envs.episodes._replace(memory=on_policy.without_nan(own.envs.episodes.memory))
+    critic_memory = on_policy.without_nan(own.envs.critic_memory)
     return parent._replace(envs=Envs(episodes, critic_memory, own.envs.running_return))

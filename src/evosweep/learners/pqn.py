@@ -121,7 +121,7 @@ def build(config: Config, task: Task, split: Split) -> Learner:
         )
         assess_one = partial(assess, actor, _policy(state), hp)
         sequences = split.map(
-            assess_one, steps, state.episodes.memory, in_turn=actor.has_large_images
+            assess_one, steps, state.episodes.memory, sequentially=actor.has_large_images
         )
 
         def descend(carry: tuple[Weights, optax.OptState], batch: Sequence) -> tuple[Any, Metrics]:
@@ -169,5 +169,5 @@ def _policy(state: State) -> ActorParameters:
 
 
 def _inherit(parent: State, own: State) -> State:
-    episodes = own.episodes._replace(memory=on_policy.sound(own.episodes.memory))
+    episodes = own.episodes._replace(memory=on_policy.without_nan(own.episodes.memory))
     return parent._replace(episodes=episodes, running_return=own.running_return)

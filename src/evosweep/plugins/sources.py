@@ -90,6 +90,14 @@ def import_of(name: str, file: Path) -> object:
     return None
 
 
+def is_edited_since_import(spec: object) -> bool:
+    """The user's own import leaves bytecode that is newer than the text which it has read."""
+    source, cached = (getattr(spec, name, None) for name in ("origin", "cached"))
+    if getattr(spec, "name", None) in _imported_from or not (cached and Path(cached).exists()):
+        return False
+    return Path(str(source)).stat().st_mtime > max(Path(cached).stat().st_mtime, _started())
+
+
 def _files_from(modules: Iterable[str], also: str = "") -> dict[str, Path]:
     files: dict[str, Path] = {}
     seen, waiting = set(), [part for module in modules for part in with_packages(module)]

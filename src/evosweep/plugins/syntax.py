@@ -43,7 +43,7 @@ def of_module(name: str, file: Path) -> str:
     if loaded is None:
         return now
     if file not in _first_seen or _first_seen[file][0] is not loaded:
-        _first_seen[file] = loaded, now
+        _first_seen[file] = loaded, "unknown" if sources.is_edited_since_import(loaded) else now
     then = _first_seen[file][1]
     return now if now == then else _digest([then, now])
 

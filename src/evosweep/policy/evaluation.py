@@ -206,8 +206,8 @@ def reopen_env(
     if isinstance(config, Factory):
         config = _found(config, run, trust, objects)
     elif "env" in objects:
-        frames = config.model_dump(include={"frame_stack", "action_repeat"})
-        config = custom_env.Config(suite="custom", factory=objects["env"], **frames)
+        kept = config.model_dump(include={"frame_stack", "action_repeat", "max_steps"})
+        config = custom_env.Config(suite="custom", factory=objects["env"], **kept)
     elif module := config.imports():
         admit_module("env.name", module, run.path, trust)
     config = config.resolved()

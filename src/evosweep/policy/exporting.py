@@ -17,7 +17,10 @@ from evosweep.trackers.subjects import run_subject
 ONNX_FILE = "policy.onnx"
 MLFLOW_MODEL = "mlflow_model"
 
-_MODEL_FILES = ("MLmodel", "model.onnx", "conda.yaml", "python_env.yaml", "requirements.txt")
+_MODEL_FILES = (
+    *("MLmodel", "model.onnx", "conda.yaml", "python_env.yaml", "requirements.txt"),
+    *("code", "code/evosweep_model.py"),
+)
 
 
 def export(path: Path, out: Path, trust: bool = False) -> float:
@@ -85,8 +88,9 @@ def _check_replaceable(graph: Path, model: Path) -> None:
     described = re.search(rb"\nmetadata:\n(  .*\n)*  architecture:", description)
     if not described or not _is_our_graph(model / "model.onnx"):
         raise InputError(f"--out: {model} is not an MLflow model that evosweep wrote, {advice}")
-    for file in sorted(model.iterdir()):
-        if file.name not in _MODEL_FILES:
+    for file in sorted(model.rglob("*")):
+        name = file.relative_to(model)
+        if name.as_posix() not in _MODEL_FILES and "__pycache__" not in name.parts:
             raise InputError(f"--out: {file} was not written by evosweep, {advice}")
 
 

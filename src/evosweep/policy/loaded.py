@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import jax
 from jax.typing import ArrayLike
 
-from evosweep.core.env import Env, Space
+from evosweep.core.env import Env
 from evosweep.core.errors import InputError
 from evosweep.engine.race import strongest
 from evosweep.plugins.trust import admit, admit_arguments
@@ -33,7 +33,7 @@ from evosweep.record.reader import Run, champion_generation, load_run
 from evosweep.rl.actor import Actor, ActorParameters
 from evosweep.rl.frames import framed
 from evosweep.rl.networks import naming_learner_keys
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import same_form
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def check_suits(actor: Actor, env: Env | Actor) -> None:
     """Refuses an environment with other observations or actions. Their bounds may differ."""
     theirs = actor.observation_space, actor.action_space
     ours = (env if isinstance(env, Actor) else framed(env)).stack.frame_space, env.action_space
-    if [*map(_form, theirs)] != [*map(_form, ours)]:
+    if not all(map(same_form, theirs, ours)):
         raise InputError(
             "The policy observes {} and acts in {}, but the environment has {} and {}.".format(
                 *theirs, *ours
@@ -121,10 +121,6 @@ def _parameters(
         jax.eval_shape(lambda: actor.init(jax.random.key(0))), weights
     )
     return parameters
-
-
-def _form(space: Space) -> dict[str, Any]:
-    return kind_of(space).describe(as_action=False)
 
 
 def read_best(path: Path, read: Callable[[Path], _Read]) -> _Read:

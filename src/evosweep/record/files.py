@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import filelock
+import yaml
 
 from evosweep.core.errors import InputError, RunError
 from evosweep.record import layout
@@ -79,6 +80,10 @@ def keep_only(folder: Path, kept: Collection[Path]) -> None:
 
 def as_json(content: Any) -> bytes:
     return f"{json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)}\n".encode()
+
+
+def as_yaml(config: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode()
 
 
 def _sync(file: IO[bytes]) -> None:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from evosweep.core.metrics import OBJECTIVE, RETURN, as_key
 from evosweep.record import layout
 from evosweep.record.policy import Entry
-from evosweep.record.reader import Run, fresh_starts
 
 
 def competing(config: Mapping[str, Any], columns: Iterable[str]) -> dict[str, int]:
@@ -61,14 +60,6 @@ def front_of(config: Mapping[str, Any], members: pd.DataFrame) -> pd.DataFrame:
         return members.iloc[:0]
     sound = members[np.isfinite(members[["fitness", *signs]].to_numpy(float)).all(1)]
     return sound.iloc[undominated(sound[list(signs)].to_numpy(float) * list(signs.values()))]
-
-
-def contenders(run: Run, last: float = math.inf) -> pd.DataFrame:
-    """The rows up to a generation, since the last fork that changed something."""
-    if run.members.empty:
-        return run.members
-    generation = run.members["generation"]
-    return run.members[(generation > max(fresh_starts(run), default=0)) & (generation <= last)]
 
 
 def entries_of(rows: pd.DataFrame) -> list[Entry]:

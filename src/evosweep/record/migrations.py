@@ -135,8 +135,7 @@ def to_2(
     config: Record, manifest: Record, summary: Record, members: Callable[[], pa.Table]
 ) -> tuple[Record, Record, Record]:
     """The manifest's `format_version` stays, since it tells how the tables are to be read."""
-    is_after_releases = "code" in manifest and "asked" not in manifest
-    kept, asked = ({}, {}) if is_after_releases else _guesses(config)
+    kept, asked = _guesses(config)
     config = _filled(config, {"env": kept}) if kept else config
     return config, _manifest(manifest, asked), _summary(summary, members)
 

@@ -21,7 +21,7 @@ from evosweep.core.settings import Count, validate
 from evosweep.record import layout
 from evosweep.record.arrays import digest_of, read_arrays
 from evosweep.record.files import as_json, files_in, read_tree
-from evosweep.record.reader import Run, check_version, fresh_starts, load_run
+from evosweep.record.reader import Run, check_version, load_run, since_fork
 
 DESCRIPTION = "policy.json"
 WEIGHTS = "weights.safetensors"
@@ -148,9 +148,8 @@ def leading_scores(run: Run) -> dict[Entry, Score]:
         return {}
     from evosweep.record.standings import fittest_rows  # pandas, which acting does without
 
-    rows = fittest_rows(run.members).filter(["generation", "member", "fitness", layout.VIOLATION])
-    fresh = max(fresh_starts(run), default=0)
-    rows = rows[rows["generation"] > fresh].fillna({layout.VIOLATION: 0})
+    columns = ["generation", "member", "fitness", layout.VIOLATION]
+    rows = since_fork(run, fittest_rows(run.members)).filter(columns).fillna({layout.VIOLATION: 0})
     scores = {Entry(*row[:2]): Score(*row[2:]) for row in rows.itertuples(index=False)}
     return {entry: score for entry, score in scores.items() if math.isfinite(score.fitness)}
 

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import spsolve
 
 from evosweep.core.game import LEAD
 from evosweep.record.policy import leaders
-from evosweep.record.reader import Run, fresh_starts
+from evosweep.record.reader import Run, since_fork
 
 ANCHOR = 0, 0
 """The random player. The generation of a fixed opponent is 0, and its member its place."""
@@ -30,14 +30,6 @@ def archived(last: int, size: int) -> list[int]:
         interval *= 2
     older = range(interval, last - latest + 1, interval) if spaced else ()
     return [*older, *range(max(last - latest, 0) + 1, last + 1)]
-
-
-def counted(run: Run, last: float = np.inf) -> pd.DataFrame:
-    """The games up to a generation, but for those before a fork that changed something."""
-    if run.games.empty:
-        return run.games
-    generation = run.games["generation"]
-    return run.games[(generation > max(fresh_starts(run), default=0)) & (generation <= last)]
 
 
 def scores(games: pd.DataFrame) -> pd.Series:
@@ -86,7 +78,7 @@ def ratings(games: pd.DataFrame) -> pd.Series:
 
 def who_beats_whom(run: Run) -> pd.DataFrame | None:
     """The rating of each player of the archive, and its score against those that it has met."""
-    games = counted(run)
+    games = since_fork(run, run.games)
     if games.empty:
         return None
     generations = archived(int(games["generation"].max()), run.config["league"]["archive"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -99,9 +100,9 @@ class Run:
         Examples:
             >>> policies = [evosweep.load_policy(folder) for folder in run.pareto()["policy"]]
         """
-        from evosweep.record.front import contenders, entries_of, front_of
+        from evosweep.record.front import entries_of, front_of
 
-        front = front_of(self.config, contenders(self)).reset_index(drop=True)
+        front = front_of(self.config, since_fork(self, self.members)).reset_index(drop=True)
         return front.assign(policy=[str(self.path / entry.folder) for entry in entries_of(front)])
 
 
@@ -175,6 +176,19 @@ def forked_at(run: Run) -> int:
 def fresh_starts(run: Run) -> list[int]:
     """The generations after which a fork changed something, so that earlier scores do not count."""
     return [fork["generation"] for fork in run.manifest["forks"] if fork["changes"]]
+
+
+def since_fork(run: Run, table: pd.DataFrame, last: float = math.inf) -> pd.DataFrame:
+    """The rows up to a generation, but for those before the last fork that changed something."""
+    if table.empty or not (fresh_starts(run) or last < math.inf):
+        return table
+    first = max(fresh_starts(run), default=0) + 1
+    return table[table["generation"].between(first, last)]
+
+
+def scored_champion(run: Run) -> dict[str, Any] | None:
+    """None for a run that is being continued, whose champion is that of fewer generations."""
+    return run.summary["champion"] if run.summary["status"] == "finished" else None
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:

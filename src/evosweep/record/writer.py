@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import yaml
 
 from evosweep.record import layout
 from evosweep.record.files import (
     as_json,
+    as_yaml,
     clear_unfinished,
     keep_only,
     read_tree,
@@ -23,10 +23,10 @@ from evosweep.record.files import (
     write_json,
     write_together,
 )
-from evosweep.record.front import contenders, entries_of, front_of
+from evosweep.record.front import entries_of, front_of
 from evosweep.record.identity import Code, provenance
 from evosweep.record.policy import Entry, entries_in, finalists_of, keep_entries, leaders
-from evosweep.record.reader import Run, champion_generation, load_run, read_table
+from evosweep.record.reader import Run, champion_generation, load_run, read_table, since_fork
 from evosweep.record.standings import ancestry
 
 _UNKNOWN = Code()
@@ -100,7 +100,7 @@ class Recorder:
             "attempts": [*known["attempts"], attempt],
         }
         self.commit(generation, env_steps, scoring_steps)
-        write_bytes(self.path / layout.CONFIG, _as_yaml(config))
+        write_bytes(self.path / layout.CONFIG, as_yaml(config))
         # Last, because a folder with a manifest counts as a run.
         write_json(self.path / layout.MANIFEST, self._manifest)
         for table in reversed(layout.GROWING_TABLES):
@@ -195,7 +195,7 @@ class Recorder:
                 self._rows[name] = [rows] if len(rows) else []
 
     def _take_policies(self, parent: Run, generation: int) -> None:
-        front = entries_of(front_of(parent.config, contenders(parent, generation)))
+        front = entries_of(front_of(parent.config, since_fork(parent, parent.members, generation)))
         for entry in entries_in(parent.path) & {*leaders(parent), *front}:
             if entry.generation <= generation:
                 files = read_tree(parent.path / entry.folder).items()
@@ -226,7 +226,7 @@ def record_new_score(
     attempt = _attempt(config, run.summary["generations"], not differences, differences, origin)
     attempts = [*run.manifest["attempts"], attempt | {"ended": _now(), "status": "finished"}]
     summary = run.summary | {"champion": run.summary["champion"] | score}
-    files = {layout.CONFIG: _as_yaml(config)}
+    files = {layout.CONFIG: as_yaml(config)}
     _replace(run.path, files, run.manifest | {"attempts": attempts}, summary)
 
 
@@ -239,7 +239,7 @@ def _upgraded(run: Run) -> Run:
         return run
     tables = [name for name in layout.GROWING_TABLES if (run.path / name).exists()]
     files = {name: _as_parquet(read_table(run, name)) for name in tables}
-    files[layout.CONFIG] = _as_yaml(run.config)
+    files[layout.CONFIG] = as_yaml(run.config)
     files[layout.SUMMARY] = as_json(run.summary)
     # Last, because it says how the others are read.
     files[layout.MANIFEST] = as_json(run.manifest | {"format_version": layout.FORMAT_VERSION})
@@ -281,10 +281,6 @@ def _as_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
     return bytes(sink.getvalue())
-
-
-def _as_yaml(config: Mapping[str, Any]) -> bytes:
-    return yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode()
 
 
 def _now() -> str:

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from evosweep.core.game import LEAD, Game
 from evosweep.core.learner import Episodes
 from evosweep.core.step import Step
-from evosweep.core.trees import select, take, unravel, widened
+from evosweep.core.trees import select, take, tiled, unravel, widened
 from evosweep.rl import rollout
 from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.frames import FramedEnv
 from evosweep.rl.networks import Memory
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import kind_of, random_action
 from evosweep.rl.task import Task
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def from_seat(game: Game, rivals: Rivals, seat: Any = None) -> FramedEnv:
         inner, obs, info = _settled(game, key, inner, obs)
         own = jax.random.randint(seat_key, (), 0, game.seats) if seat is None else jnp.int32(seat)
         rival = jax.random.randint(rival_key, (), 0, rivals.size)
-        memories = jax.tree.map(lambda x: jnp.stack([x] * game.seats), rivals.memory)
+        memories = tiled(rivals.memory, game.seats)
         nothing = jnp.int32(0), jnp.zeros(game.seats), jnp.zeros(()), info, ~where, jnp.array(False)
         state = until_own_turn(reply_key, Seated(inner, obs, own, rival, memories, *nothing))
         return state, observed(state)
@@ -235,9 +235,8 @@ def _is_over(state: Seated) -> jax.Array:
 
 def any_action(game: Game, key: jax.Array) -> Any:
     """As `step` takes it, to trace that with. It need not be legal."""
-    actions = kind_of(game.action_space)
-    action = actions.to_env(actions.random_action(key))
-    return action if game.to_move else jax.tree.map(lambda x: jnp.stack([x] * game.seats), action)
+    action = random_action(key, game.action_space)
+    return action if game.to_move else tiled(action, game.seats)
 
 
 def _settled(game: Game, key: jax.Array, state: Any, obs: Any) -> tuple[Any, Any, Any]:

@@ -19,7 +19,7 @@ from evosweep.core.learner import (
     mean_of,
     of_task,
 )
-from evosweep.core.trees import select, take
+from evosweep.core.trees import select, take, tiled
 from evosweep.rl.actor import Act, Actor, ActorParameters
 from evosweep.rl.kinds import legal_options, mask_columns
 from evosweep.rl.networks import Memory
@@ -315,7 +315,7 @@ def scorer(
 
 
 def _for_each_seat(task: Task, tree: T) -> T:
-    return tree if task.seats == 1 else jax.tree.map(lambda x: jnp.stack([x] * task.seats), tree)
+    return tree if task.seats == 1 else tiled(tree, task.seats)
 
 
 def _seats_as_rows(task: Task, tree: T) -> T:

@@ -267,6 +267,17 @@ _ARRAYS: dict[type, type[ArrayKind]] = {
 }
 
 
+def same_form(one: Space, other: Space) -> bool:
+    """Whether one network fits both. Their bounds may differ."""
+    return kind_of(one).describe(as_action=False) == kind_of(other).describe(as_action=False)
+
+
+def random_action(key: jax.Array, space: Space) -> Any:
+    """In the environment's own units."""
+    actions = kind_of(space)
+    return actions.to_env(actions.random_action(key))
+
+
 def kind_of(space: Space) -> Kind:
     if isinstance(space, Mapping):
         return DictKind({name: kind_of(space[name]) for name in sorted(space)})

@@ -18,10 +18,11 @@ from evosweep.core.goal import TASK_WEIGHT, WEIGHT, Goal, Reduction
 from evosweep.core.learner import Episodes, HyperValues
 from evosweep.core.metrics import RETURN, find_metric
 from evosweep.core.nested import flatten
+from evosweep.core.ranking import signed_fitness
 from evosweep.core.step import Step
 from evosweep.core.trees import all_finite, widened
 from evosweep.rl.frames import REPEATS, FramedEnv, fields_of, framed
-from evosweep.rl.spaces import kind_of
+from evosweep.rl.spaces import kind_of, random_action
 from evosweep.rl.variation import Variation
 
 Values = Mapping[str, jax.Array]
@@ -95,9 +96,7 @@ class Task(FramedEnv):
         unfinished = length >= self.max_steps if self.open_ended else None
         if self.fitness == RETURN:
             return Episodes(total_reward, length, metrics, None, unfinished)
-        value = {**metrics, RETURN: total_reward}[self.fitness.removeprefix("-")]
-        value = -value if self.fitness.startswith("-") else value
-        fitness = jnp.where(jnp.isfinite(total_reward), value, jnp.nan)
+        fitness = signed_fitness(self.fitness, {**metrics, RETURN: total_reward}, total_reward)
         return Episodes(total_reward, length, metrics, fitness, unfinished)
 
     def terms_in(self, info: Values) -> jax.Array | None:
@@ -179,9 +178,8 @@ def _terms(weights: list[str], info: Mapping[str, Any]) -> dict[str, str]:
 
 def _first_step(key: jax.Array, env: Env) -> tuple[Any, Any, dict[str, jax.Array], Any]:
     state, obs = env.reset(key)
-    actions = kind_of(env.action_space)
     keys = key if framed(env).seats == 1 else jax.random.split(key, framed(env).seats)
-    action = framed(env).by_seat(lambda key: actions.to_env(actions.random_action(key)))(keys)
+    action = framed(env).by_seat(lambda key: random_action(key, env.action_space))(keys)
     following, result = env.step(key, state, action)
     arrays = (kind_of(env.observation_space).flatten("obs", x) for x in (obs, result.obs))
     both = [{name: jnp.asarray(x) for name, x in each.items()} for each in arrays]

@@ -16,12 +16,15 @@ import numpy as np
 from evosweep.config.resolve import Resolved
 from evosweep.config.schema import Config
 from evosweep.core.axes import LOCAL, POP
+from evosweep.core.game import RANDOM
 from evosweep.core.learner import HyperValues, Learner, play, policies
 from evosweep.core.space import decode
+from evosweep.core.trees import is_key
 from evosweep.core.variation import LEVEL
 from evosweep.engine.devices import numerics
 from evosweep.engine.hosted.check import trial
-from evosweep.engine.hosted.team import Team, place
+from evosweep.engine.hosted.pool import WorkerPool, place
+from evosweep.envs._games import is_script
 from evosweep.learners import trainer
 from evosweep.plugins import sources, syntax
 from evosweep.plugins.factory import Factory
@@ -38,6 +41,7 @@ from evosweep.record.identity import (
     digest,
     versions_of,
 )
+from evosweep.record.policy import policy_digest
 from evosweep.run.prepare import learner_on, task_for
 from evosweep.simulators.simulator import simulators_of
 from evosweep.workers.shares import cores
@@ -112,7 +116,9 @@ def _sources(resolved: Resolved, files: Mapping[str, Path]) -> dict[str, str]:
         for key, thing in _objects(resolved).items()
     }
     modules = {_as_file(name, file): syntax.of_module(name, file) for name, file in files.items()}
-    return named | passed | dict(sorted(modules.items()))
+    runs = (x for x in resolved.config.league.opponents if x != RANDOM and not is_script(x))
+    opponents = {f"the opponent {x}": policy_digest(Path(x).expanduser()) for x in runs}
+    return named | passed | opponents | dict(sorted(modules.items()))
 
 
 def _as_file(module: str, file: Path) -> str:
@@ -197,8 +203,7 @@ def _alone(step: Callable[[], Any]) -> Any:
 def _digest_of_arrays(tree: Any) -> str:
     hashed = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        hashed.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+        hashed.update(np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).tobytes())
     return hashed.hexdigest()[:12]
 
 
@@ -210,6 +215,8 @@ def _of_trainer(resolved: Resolved, hp: Mapping[str, Any]) -> dict[str, str]:
     assert isinstance(config.learner, trainer.Config)
     # One core each, since rounding follows the number of threads. No more than two workers start.
     placement = place(len(cores()), len(cores()), resolved.actors)
-    team = Team(trainer.parcel(config.learner), placement, config.trainer.timeout)
-    with contextlib.closing(team):
-        return {f"{TRIAL}'s {name.removeprefix('the ')}": x for name, x in trial(team, hp).items()}
+    workers = WorkerPool(trainer.parcel(config.learner), placement, config.trainer.timeout)
+    with contextlib.closing(workers):
+        return {
+            f"{TRIAL}'s {name.removeprefix('the ')}": x for name, x in trial(workers, hp).items()
+        }

@@ -25,7 +25,7 @@ from evosweep.core.plan import BY_CALLBACK, BY_GENERATIONS, Plan, Standing
 from evosweep.core.ranking import best
 from evosweep.engine.checkpoint import Start
 from evosweep.engine.devices import idle_cores
-from evosweep.engine.hosted.team import Placement
+from evosweep.engine.hosted.pool import Placement
 from evosweep.engine.job import Job
 from evosweep.engine.loop import Cadence
 from evosweep.engine.population import Progress

@@ -11,7 +11,7 @@ from evosweep.core.constraints import account
 from evosweep.core.errors import InputError, count
 from evosweep.core.game import scored_by
 from evosweep.record import layout
-from evosweep.record.reader import Run, load_run, newest_record
+from evosweep.record.reader import Run, load_run, newest_record, scored_champion, since_fork
 
 Row = dict[str, Any]
 Amounts = Mapping[str, Any]
@@ -42,8 +42,7 @@ def run_row(path: Path) -> Row:
             run = load_run(path)  # it may have ended between the two looks
             status = run.status
         killed = status != run.summary["status"]
-        # While a run is being continued, its summary holds the champion of fewer generations.
-        champion = (status == "finished" and run.summary["champion"]) or {}
+        champion = scored_champion(run) or {}
         reason = "killed" if killed else run.summary.get("reason")
         if champion.get("broken_constraints"):
             reason = f"the champion breaks a constraint: {account(run.config, champion)}"
@@ -139,7 +138,7 @@ def _outlook(run: Run, row: Row) -> Row:
         if len(run.timings):
             elapsed = run.timings.set_index("generation")["elapsed"]
             seconds, pace = float(elapsed.get(found["generations"], 0)), _pace(run, steps, elapsed)
-        found |= _leader(members)
+        found |= _leader(since_fork(run, members))
         if row["status"] == "finished":
             found["leader"] = {x: run.summary["champion"][x] for x in ("member", "generation")}
     goes_on = row["status"] in ("running", "interrupted")

@@ -23,8 +23,8 @@ from evosweep.engine import hosts
 from evosweep.engine.compiled import CompiledPopulation
 from evosweep.engine.devices import Layout, check_fits, choose_layout, configure_jax
 from evosweep.engine.hosted.check import check, check_names, uses_gpu
+from evosweep.engine.hosted.pool import Placement, WorkerPool, place
 from evosweep.engine.hosted.population import HostedPopulation
-from evosweep.engine.hosted.team import Placement, Team, place
 from evosweep.engine.job import Job
 from evosweep.engine.population import Population
 from evosweep.engine.programs import Programs
@@ -48,7 +48,7 @@ def resolve_here(composed: Mapping[str, Any]) -> Resolved:
 def prepare(resolved: Resolved) -> Job:
     """The caller closes the job's population, which may have workers."""
     if isinstance(resolved.config.learner, trainer.Config):
-        population, placement = hosted_population(resolved, tries_gpus=True)
+        population, placement = hosted_population(resolved)
         with contextlib.ExitStack() as unless_checked:
             unless_checked.callback(population.close)
             population.check()
@@ -186,14 +186,8 @@ def learner_on(task: Env | None, config: Config, devices_per_member: int = 1) ->
 # The population of a user's `Trainer`
 
 
-def hosted_population(
-    resolved: Resolved, tries_gpus: bool = False
-) -> tuple[HostedPopulation, Placement]:
-    """It needs no run folder. The caller closes the population.
-
-    Args:
-        tries_gpus: Whether to start a worker, and see if the trainer uses this machine's GPUs.
-    """
+def hosted_population(resolved: Resolved) -> tuple[HostedPopulation, Placement]:
+    """It needs no run folder. The caller closes the population."""
     config, learner = resolved.config, resolved.config.learner
     assert isinstance(learner, trainer.Config)
     if hosts.count() > 1:
@@ -208,15 +202,15 @@ def hosted_population(
     asked = config.trainer.workers, config.population, resolved.actors
     placement, parcel = place(*asked), trainer.parcel(learner)
     defaults = learner.defaults() | resolved.constants
-    if tries_gpus and placement.gpus:
-        on_trial = Team(parcel, placement, config.trainer.timeout)
+    if placement.gpus:
+        on_trial = WorkerPool(parcel, placement, config.trainer.timeout)
         placement = place(*asked, uses_gpus=uses_gpu(on_trial, config.space, defaults))
-    team = Team(parcel, placement, config.trainer.timeout)
+    workers = WorkerPool(parcel, placement, config.trainer.timeout)
 
     def checked() -> bool:
         if config.trainer.check:
-            return check(team, config, config, config.space, defaults)
-        check_names(team, config, config.space, defaults)
+            return check(workers, config, config, config.space, defaults)
+        check_names(workers, config, config.space, defaults)
         return False
 
-    return HostedPopulation(team, config, config, checked, first), placement
+    return HostedPopulation(workers, config, config, checked, first), placement

@@ -34,7 +34,7 @@ def received() -> int:
 
 @contextlib.contextmanager
 def deferred(on_signal: Callable[[int], None] = lambda number: None) -> Iterator[None]:
-    """Notes signals during the body, and lets them take their course after it.
+    """Notes signals during the body, and has them handled after it.
 
     So submitit's handler requeues its job, and Ctrl-C raises `KeyboardInterrupt`, but only once
     the body has ended. Inside another `deferred`, that one decides.

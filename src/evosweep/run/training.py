@@ -23,7 +23,7 @@ from evosweep.record import endings, layout, retraining
 from evosweep.record.files import locked
 from evosweep.record.identity import Code, Comparison
 from evosweep.record.policy import read_champion
-from evosweep.record.reader import Run, champion_generation, load_run
+from evosweep.record.reader import Run, champion_generation, load_run, since_fork
 from evosweep.record.writer import record_new_score
 from evosweep.run import head_start, messages, signals
 from evosweep.run.callback import reporting_to
@@ -176,7 +176,8 @@ def _attempt(
         attempt.run(signal=stop)
         return {}
 
-    call_back = callback and reporting_to(callback, load_run(job.path).members)
+    run = load_run(job.path)
+    call_back = callback and reporting_to(callback, since_fork(run, run.members))
     with tracking(job.path) as places, progress_display(job.plan, start.standing) as show:
 
         def watch(progress: Progress, members: Mapping[str, Any]) -> bool:

@@ -205,11 +205,11 @@ def _decide(
     if state.rounds.size > 1:
         kept = [0, *order[order != 0][: len(points) // 2 - 1]]
         state = state._replace(fitness=state.fitness[:, kept], rounds=state.rounds[1:])
-        return state, unchanged.select(kept, "the line and the best challengers went on")
+        return state, unchanged.select(kept, "the incumbent and the best challengers went on")
 
     winner = order[0]
     if len(points) > 1 and state.free == 1:
-        who = "a challenger had won" if winner else "no challenger had beaten the line"
+        who = "a challenger had won" if winner else "no challenger had beaten the incumbent"
         return _anew(state, 1, now, TRIAL), unchanged.select([winner], who)
     scores = state.fitness[:, winner]
     is_still = stands_still(now, scores, state.scored)

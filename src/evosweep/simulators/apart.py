@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from evosweep.core.errors import RunError
 from evosweep.core.variation import Parameters
 from evosweep.simulators import Beginning, MakeInstances, Stepped
-from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
+from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker, close_worker
 from evosweep.workers import Failure
 from evosweep.workers.shares import Share, cores, share
 
@@ -33,7 +34,7 @@ class Single:
         self._instances.close()
 
 
-class InstancesApart:
+class IsolatedInstances:
     """What an `InstanceCache` needs of `Instances`. All that are asked take their step at once."""
 
     def __init__(self, source: Source) -> None:
@@ -79,13 +80,8 @@ class InstancesApart:
         return self._ask("render", [index], [(0,)])[0]
 
     def close(self) -> None:
-        def close(worker: Worker) -> None:
-            with contextlib.closing(worker), contextlib.suppress(Failure):
-                if worker.is_alive:
-                    worker.call("close", seconds=self._timeout)
-
         workers, self._workers = self._workers, []
-        _for_all(close, workers)
+        _for_all(partial(close_worker, seconds=self._timeout), workers)
 
     def _ask(self, method: str, indices: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
         """Every reply is fetched, or it would be taken for the next call's."""

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from evosweep.core.errors import RunError
-from evosweep.simulators.apart import InstancesApart
+from evosweep.simulators.apart import IsolatedInstances
 from evosweep.simulators.cache import InstanceCache, Repeats
-from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker
+from evosweep.simulators.source import USUAL_TIMEOUT, Source, Worker, close_worker
 from evosweep.workers import Failure
 from evosweep.workers.local import InProcess, LocalWorker
 from evosweep.workers.shares import Share, cores, share
@@ -99,16 +99,9 @@ class Pool:
         return self._exchange(method, dict.fromkeys(range(len(self._workers)), args))
 
     def close(self) -> None:
-        """The instances are closed first, so that they can give back a licence."""
         workers, self._workers = self._workers, []
-
-        def close(worker: Worker) -> None:
-            with contextlib.closing(worker), contextlib.suppress(Failure):
-                if worker.is_alive:
-                    worker.call("close", seconds=self._seconds)
-
         with ThreadPoolExecutor(self._size) as threads:
-            list(threads.map(close, workers))
+            list(threads.map(partial(close_worker, seconds=self._seconds), workers))
 
     def _exchange(self, method: str, requests: dict[int, tuple[Any, ...]]) -> list[Any]:
         """All work at once. Every reply is fetched, or it would be taken for the next call's."""
@@ -157,7 +150,7 @@ class Pool:
 
     def _new_worker(self, own: Share | None) -> Worker:
         if self.apart:
-            return InProcess(partial(self._cache, partial(InstancesApart, self._source)))
+            return InProcess(partial(self._cache, partial(IsolatedInstances, self._source)))
         return self._source.start(self._cache, own)
 
 

@@ -1,5 +1,6 @@
 """Where a simulator's instances come from, and starting a worker that makes them."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from evosweep.core.errors import InputError
 from evosweep.core.settings import Count, Natural, Number, Settings
 from evosweep.plugins import shipping
 from evosweep.simulators import MakeInstances
+from evosweep.workers import Failure
 from evosweep.workers.local import InProcess, LocalWorker
 from evosweep.workers.shares import Share
 
@@ -22,7 +24,7 @@ Worker = LocalWorker | InProcess
 
 
 @dataclass
-class Trials:
+class ProbeCache:
     """What the simulator of one config was found to be like, so that it is tried only once.
 
     Attributes:
@@ -48,17 +50,17 @@ class SimulatorSettings(Settings):
     fallback_max_steps: Count | None = None  # the limit if there is no `TimeLimit` wrapper
     find_images: bool = True  # or else only (height, width, channels) is one
 
-    _trials: Trials = PrivateAttr(default_factory=Trials)
+    _trials: ProbeCache = PrivateAttr(default_factory=ProbeCache)
 
     @property
-    def trials(self) -> Trials:
+    def trials(self) -> ProbeCache:
         return self._trials
 
     @property
     def key(self) -> str:
         return self.model_dump_json(exclude={"source"})
 
-    def sharing(self, trials: Trials) -> Self:
+    def sharing(self, trials: ProbeCache) -> Self:
         shared = self.model_copy()
         shared._trials = trials
         return shared
@@ -112,3 +114,10 @@ class Source:
 
 def _unpacked(served: Callable[[MakeInstances], Any], parcel: shipping.Parcel) -> Any:
     return served(shipping.unpack(parcel))
+
+
+def close_worker(worker: Worker, seconds: float) -> None:
+    """Its instances are closed first, so that they can give back a licence."""
+    with contextlib.closing(worker), contextlib.suppress(Failure):
+        if worker.is_alive:
+            worker.call("close", seconds=seconds)

@@ -17,7 +17,7 @@ from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import blaming
 from evosweep.core.goal import config_key
 from evosweep.core.plan import MAX_GENERATIONS, has_length, scaled_in
-from evosweep.core.ranking import champion, merit
+from evosweep.core.ranking import best, merit
 from evosweep.core.settings import section
 from evosweep.plugins.sources import forget_all
 from evosweep.record import endings, layout
@@ -208,7 +208,7 @@ def _best(runs: Sequence[Run]) -> Run:
     champions = [run.summary["champion"] for run in runs]
     means = [scored["fitness_mean"] for scored in champions]
     broken = [len(scored.get("broken_constraints", ())) for scored in champions]
-    return runs[champion(merit(np.array(means, float), np.array(broken, float)))]
+    return runs[int(best(merit(np.array(means, float), np.array(broken, float))))]
 
 
 def _compose(cell: Cell, taken: Mapping[str, Any] = {}) -> dict[str, Any]:

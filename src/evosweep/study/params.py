@@ -13,7 +13,7 @@ from pydantic import Field
 
 from evosweep.config.overrides import as_overrides
 from evosweep.core.errors import InputError, blaming, suggest
-from evosweep.core.nested import flatten, lies_in
+from evosweep.core.nested import flatten, lies_in, unflatten
 from evosweep.core.plan import BUDGETS, StopRules
 from evosweep.core.settings import LargeCount, Natural, optional_section, validate
 from evosweep.study import project
@@ -26,6 +26,7 @@ MOST_POINTS = 10_000
 TRACKING_KEYS = ("study", "trackers", "wandb")
 FRESH_SEEDS = 1000  # is added to each of the study's, for an arm under `confirm` that lists none
 
+_STEPS = "stop.env_steps"
 _SECTIONS = ("arms", "replays", "confirm", "forks")
 _KEYS = (*TRACKING_KEYS, "seeds", "common", "grid", "push_checkpoints", *_SECTIONS)
 _NO_SEARCH = {"schedule": ["scheduler=replay"], "values": ["scheduler=fixed", "space=null"]}
@@ -270,6 +271,11 @@ def _fresh_seeds(listed: Any, used: Collection[int], key: str) -> dict[str, int]
 def _with(cell: Cell, more: Any, where: str) -> Cell:
     """With further settings, which win. Either kind of budget replaces an inherited one."""
     settings = optional_section(more, where)
+    if (steps := flatten(settings).get(_STEPS)) is not None:  # as `evosweep train` spells it
+        if "env_steps" in settings:
+            raise InputError(f"{where}: env_steps and {_STEPS} are the same. Drop one of them.")
+        settings = {k: x for k, x in flatten(settings).items() if k != _STEPS}
+        settings = unflatten(settings) | {"env_steps": steps}
     budget = () if settings.keys() & {"generations", "env_steps"} else cell.budget
     if (steps := settings.pop("env_steps", None)) is not None:
         budget = (f"stop.env_steps={validate(LargeCount, steps, f'{where}.env_steps')}",)

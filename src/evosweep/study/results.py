@@ -50,9 +50,7 @@ def kept_checkpoints(folders: Iterable[Path]) -> dict[Path, Path]:
     """For those of the runs that are DVC's outputs, the checkpoints that their study has kept."""
     found = {}
     for folder in (folder for folder in folders if not (folder / layout.CHECKPOINTS).exists()):
-        roots = [above for above in folder.resolve().parents if (above / project.KEPT).is_dir()]
-        for root in roots:
-            with contextlib.suppress(OSError, InputError, KeyError):  # which syncing it reports
-                if kept := store.kept_checkpoints(load_run(folder), root):
-                    found[folder] = kept
+        with contextlib.suppress(OSError, InputError, KeyError):  # which syncing it reports
+            if kept := store.kept_checkpoints(load_run(folder)):
+                found[folder] = kept
     return found

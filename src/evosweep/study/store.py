@@ -23,12 +23,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import yaml
 from rich.filesize import decimal
 
 from evosweep.core.errors import InputError, RunError
 from evosweep.record import endings, layout
-from evosweep.record.files import acquire, is_locked, write_bytes, write_json
+from evosweep.record.files import acquire, as_yaml, is_locked, write_bytes, write_json
 from evosweep.record.identity import Code, digest
 from evosweep.record.reader import Run, load_run
 from evosweep.study import project
@@ -69,7 +68,7 @@ class Stored(NamedTuple):
         own = self.path / layout.CHECKPOINTS
         if any(own.glob("[0-9]*")):
             return own
-        return kept_checkpoints(self.run, project_root()) if self.is_finished else None
+        return kept_checkpoints(self.run) if self.is_finished else None
 
 
 def stored_run(folder: Path) -> Stored | None:
@@ -220,8 +219,7 @@ def _id(run: Run) -> str:
 
 def _update(folder: Path, config: dict[str, Any], manifest: dict[str, Any]) -> None:
     run = load_run(folder)
-    text = yaml.safe_dump(run.config | config, sort_keys=False, allow_unicode=True)
-    write_bytes(folder / layout.CONFIG, text.encode())
+    write_bytes(folder / layout.CONFIG, as_yaml(run.config | config))
     write_json(folder / layout.MANIFEST, run.manifest | manifest)
 
 
@@ -244,9 +242,11 @@ def keep_checkpoint(run: Run, top: Path) -> Path | None:
     return kept / layout.CHECKPOINTS
 
 
-def kept_checkpoints(run: Run, root: Path) -> Path | None:
-    """The folder of those that the project in `root` has kept for a finished run."""
-    return next((root / project.KEPT).glob(f"[!.]*-{_training(run)}/{layout.CHECKPOINTS}"), None)
+def kept_checkpoints(run: Run) -> Path | None:
+    """The folder of those that this project, or the one that holds it, keeps for a finished run."""
+    pattern = f"[!.]*-{_training(run)}/{layout.CHECKPOINTS}"
+    roots = project_root(), *run.path.resolve().parents
+    return next((kept for root in roots for kept in (root / project.KEPT).glob(pattern)), None)
 
 
 def _training(run: Run) -> str:
@@ -273,7 +273,8 @@ def clean(everything: bool) -> str:
     with guarded():
         patterns = (f"{top}/{layout.MANIFEST}" for top in ("[!.]*", "experiments/*/[!.]*"))
         staged = (file.parent for pattern in patterns for file in project.STAGING.glob(pattern))
-        idle = [run for run in staged if not is_locked(run)]
+        # A finished one waits here while another run of its stage has failed.
+        idle = [run for run in staged if not (is_locked(run) or _has_finished(run))]
         doomed = [*project.KEPT.glob("[!.]*"), *idle] if everything else all_checkpoints()
         freed, left = size(doomed), size(idle)
         for folder in doomed:
@@ -282,6 +283,11 @@ def clean(everything: bool) -> str:
         return f"Deleted {len(doomed)} kept or unfinished run(s), {freed}."
     unfinished = f" {len(idle)} unfinished run(s) stay, {left}; --all deletes those too."
     return f"Deleted the checkpoints of {len(doomed)} run(s), {freed}.{unfinished * bool(idle)}"
+
+
+def _has_finished(folder: Path) -> bool:
+    stored = stored_run(folder)
+    return bool(stored and stored.is_finished)
 
 
 # Changing folders so that a kill leaves each whole

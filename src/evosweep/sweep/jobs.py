@@ -71,7 +71,7 @@ def run_jobs(
 ) -> None:
     """Waits for the jobs. One that fails or dies stops no other.
 
-    A signal is passed on to them, and takes its course once they have their checkpoints.
+    A signal is passed on to them, and is handled here once they have their checkpoints.
 
     Args:
         ended: Is given each job that has ended, with why it failed or `None`.

@@ -20,7 +20,7 @@ from evosweep.record.reader import newest_record
 from evosweep.run import messages, overview
 from evosweep.sweep.checks import Checked, Checker, distinct
 from evosweep.sweep.jobs import Job, run_jobs
-from evosweep.sweep.launchers import InTurn, Local, Plugin, Slurm, Task
+from evosweep.sweep.launchers import Local, Plugin, Sequential, Slurm, Task
 from evosweep.workers.shares import cores
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Sweep:
         self._config, self._context, self._swept = config, context, swept
         self._intervals = intervals
         self._launcher = _launcher(config, context, at_most)
-        here = type(self._launcher) is InTurn
+        here = type(self._launcher) is Sequential
         if not here:
             process.set_jax_option("jax_platforms", "cpu")  # to leave the GPUs to the jobs
         elif hosts.wanted() > 1:
@@ -197,7 +197,7 @@ class Sweep:
         logger.info("%s.", overview.tally(statuses))
 
 
-def _launcher(config: DictConfig, context: HydraContext, at_most: int) -> InTurn:
+def _launcher(config: DictConfig, context: HydraContext, at_most: int) -> Sequential:
     """The one that the config chooses, for so many jobs at a time."""
     settings = config.hydra.launcher
     with explaining_errors():
@@ -205,13 +205,13 @@ def _launcher(config: DictConfig, context: HydraContext, at_most: int) -> InTurn
     task = Task(Path.cwd(), Path(config.hydra.sweep.dir).absolute(), variables)
     match settings._target_.rpartition(".")[2]:
         case "BasicLauncher":
-            return InTurn(task)
+            return Sequential(task)
         case "JoblibLauncher":  # for its settings alone: one process that dies would end all
             asked, usable = settings.n_jobs, gpus.usable()
             if asked < 1 and asked != -1:
                 raise InputError(f"hydra.launcher.n_jobs: expected at least 1, or -1, got {asked}.")
             at_once = min(len(usable or cores()) if asked == -1 else asked, at_most)
-            return Local(task, at_once, usable) if at_once > 1 else InTurn(task)
+            return Local(task, at_once, usable) if at_once > 1 else Sequential(task)
         case "RayLauncher":
             from evosweep.sweep.on_ray import Ray  # an extra
 

@@ -108,7 +108,7 @@ class Task:
             gc.collect()
 
 
-class InTurn(Launcher[Job]):
+class Sequential(Launcher[Job]):
     """One job after the other, in this process. The other launchers build on it."""
 
     def __init__(self, task: Task) -> None:
@@ -124,7 +124,7 @@ class InTurn(Launcher[Job]):
         (self.task.folder / _STOP).unlink(missing_ok=True)
 
 
-class Local(InTurn):
+class Local(Sequential):
     """Workers on this machine, each with its share. One that dies is replaced for the next job."""
 
     def __init__(self, task: Task, at_once: int, gpus: Sequence[str]) -> None:
@@ -176,7 +176,7 @@ def _in_worker(task: Task, gpu_memory: float) -> Task:
     return task
 
 
-class Plugin(InTurn):
+class Plugin(Sequential):
     """Any launcher of Hydra's. A job's config waits in a file, or Hydra would expand it."""
 
     def __init__(self, task: Task, config: DictConfig, context: HydraContext) -> None:

@@ -22,7 +22,7 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 from evosweep import process
 from evosweep.record.files import acquire
 from evosweep.sweep.jobs import Job
-from evosweep.sweep.launchers import GPU_MEMORY, InTurn, Task
+from evosweep.sweep.launchers import GPU_MEMORY, Sequential, Task
 from evosweep.workers import shares
 
 _FOR_JAX = ("JAX_", "XLA_")
@@ -36,7 +36,7 @@ _ONLY_FOR_TASKS = ("max_calls", "max_retries", "retry_exceptions", "num_returns"
 _SLOTS = ".evosweep-*.slot"
 
 
-class Ray(InTurn):
+class Ray(Sequential):
     """A trainer's run stays in this process, and its members are spread over the cluster."""
 
     def __init__(self, task: Task, settings: Mapping[str, Any]) -> None:

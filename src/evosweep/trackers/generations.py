@@ -30,7 +30,6 @@ BINS = 20
 _MOST_BINS = 512  # that W&B takes
 _Values = TypeVar("_Values", pd.Series, pd.DataFrame)
 _SCORES = ["fitness", "episode_length"]
-_METRIC = "metric."
 
 
 def last_settled(run: Run) -> int:
@@ -48,13 +47,13 @@ def searched(run: Run) -> list[str]:
         column
         for column in run.members.columns
         if column.startswith(layout.HP)
-        and (column.removeprefix(layout.HP) in named or _varies(run.members[column]))
+        and (column.removeprefix(layout.HP) in named or run.members[column].nunique() > 1)
     ]
 
 
 def task_scores(table: pd.DataFrame) -> list[str]:
     """The columns of what the task itself reports of the scoring episodes."""
-    return [column for column in table.columns if column == "return" or column.startswith(_METRIC)]
+    return [x for x in table.columns if x == "return" or x.startswith(layout.METRIC)]
 
 
 def generations_after(run: Run, held: int) -> list[Generation]:
@@ -117,7 +116,6 @@ def _metrics(
     prefixes = layout.TRAIN, layout.LEVEL, layout.VIOLATION
     others = [column for column in members.columns if column.startswith(prefixes)]
     diverged = _finite(members["fitness"]).isna().groupby(level=0).sum()
-    members = _defaulting(members, {"return": "fitness"})
     columns = [*_SCORES, *task_scores(members), *others, *hyperparameters]
     parts = [
         _statistics(members[columns].rename(columns=_key)),
@@ -132,9 +130,7 @@ def _metrics(
         for origin, rows in candidates.groupby("origin"):
             parts.append(_means(rows[["fitness"]]).set_axis([f"candidates/{origin}/mean"], axis=1))
     if len(evaluations):
-        usual = {f"fitness_{name}": f"return_{name}" for name in ("mean", "stderr")}
-        evaluations = _defaulting(evaluations.drop(columns="env_steps"), usual)
-        parts.append(evaluations.rename(columns=_key).add_prefix("eval/"))
+        parts.append(evaluations.drop(columns="env_steps").rename(columns=_key).add_prefix("eval/"))
     if len(timings):
         parts.append(timings["seconds"].to_frame("time/seconds"))
     metrics = pd.concat(parts, axis="columns").reindex(diverged.index).astype(float)
@@ -147,13 +143,6 @@ def _shares(labels: pd.Series) -> pd.DataFrame:
     """A text has no statistics, so each that occurs gets the share of members that have it."""
     shares = labels.groupby(level=0).value_counts(normalize=True).unstack()
     return shares.rename(columns=lambda label: _key(f"{labels.name}/{label}"))
-
-
-def _defaulting(table: pd.DataFrame, sources: dict[str, str]) -> pd.DataFrame:
-    """Adds the columns that a record lacks if its fitness could only be the return."""
-    return table.assign(
-        **{name: table[like] for name, like in sources.items() if name not in table}
-    )
 
 
 def _statistics(table: pd.DataFrame) -> pd.DataFrame:
@@ -258,10 +247,6 @@ def _rows(table: pd.DataFrame, after: int, last: int) -> pd.DataFrame:
 
 def _finite(values: _Values) -> _Values:
     return values.astype(float).where(np.isfinite)
-
-
-def _varies(values: pd.Series) -> bool:
-    return values.nunique() > 1
 
 
 def _key(column: str) -> str:

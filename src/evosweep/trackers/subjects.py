@@ -15,7 +15,7 @@ from evosweep.core.nested import flatten
 from evosweep.record import endings, layout
 from evosweep.record.files import files_in
 from evosweep.record.ratings import who_beats_whom
-from evosweep.record.reader import Run, load_run
+from evosweep.record.reader import Run, load_run, scored_champion
 from evosweep.trackers.environment import identity, project_root
 from evosweep.trackers.generations import distributions, last_settled, searched, task_scores
 from evosweep.trackers.tracker import State, Subject, Table, arm_of, digest, key, name_in_study
@@ -81,15 +81,13 @@ def run_state(run: Run, status: str, stamp: str, checkpoints: Path) -> State:
     last = last_settled(run)
     if attempt["ended"] is None and len(run.timings):  # killed, some time after this
         time = max(time, run.timings["ended"].max())
-    # A run that was stopped while being continued still holds the champion of fewer generations.
-    champion = run.summary["champion"] if status == "finished" else None
     return State(
         stamp=stamp,
         status=status,
         time=time,
         reason=run.summary.get("reason", ""),
         generation=last,
-        results=_numbers({"champion": champion or {}}),
+        results=_numbers({"champion": scored_champion(run) or {}}),
         tables=_tables(run, last) if last else {},
         distributions=distributions(run),
         artifacts=_artifacts(run, checkpoints),

@@ -3,7 +3,7 @@
 | Module | Job |
 |---|---|
 | `population` | the loop's protocol: who inherits, trains and is scored, and checkpoints |
-| `team` | the workers of a run: where they are, and starting one anew after a crash |
+| `pool` | the workers of a run: where they are, and starting one anew after a crash |
 | `trainers` | in a worker: the instances, and checks of what they return |
 | `check` | trial runs that find the usual mistakes before training |
 """

@@ -18,8 +18,8 @@ from evosweep.core.errors import InputError
 from evosweep.core.goal import Goal
 from evosweep.core.plan import Plan
 from evosweep.core.space import Choices, Dimension, Labels, Space
+from evosweep.engine.hosted.pool import Host, Origin, WorkerPool
 from evosweep.engine.hosted.population import digests, episodes_of
-from evosweep.engine.hosted.team import Host, Origin, Team
 from evosweep.engine.hosted.trainers import Scores
 from evosweep.workers import Failure
 
@@ -37,57 +37,60 @@ _INIT_SEED, _TRAIN_SEED, _LATER_SEED, _SCORE_SEED, _LAST_SEED = 1, 2, 3, 4, 5
 _OPT_OUT = "If that is as it should be, set trainer.check=false."
 
 
-def trial(team: Team, hp: Hp) -> Seen:
+def _first_step(host: Host, hp: Hp) -> Any:
+    """Makes a new instance, and gives the metrics of its first step."""
+    host.make(_TRIAL, Origin(_INIT_SEED, hp))
+    return host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+
+
+def trial(workers: WorkerPool, hp: Hp) -> Seen:
     """What one step of a new instance shows both times. Nothing, if its score does not repeat."""
 
     def one_step(host: Host) -> Seen:
-        host.make(_TRIAL, Origin(_INIT_SEED, hp))
-        metrics = host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+        metrics = _first_step(host, hp)
         seen = _named(metrics) | {_SCORE: repr(host.score(_TRIAL, _SCORE_SEED, 4))}
         host.drop(_TRIAL)
         return seen
 
     try:
-        first, second = team.twice(one_step)
+        first, second = workers.twice(one_step)
     except (Failure, InputError):
         return {}
     steady = _same(first, second)
     return {what: first[what] for what in sorted(steady)} if _SCORE in steady else {}
 
 
-def uses_gpu(team: Team, space: Space, defaults: Hp) -> bool:
+def uses_gpu(workers: WorkerPool, space: Space, defaults: Hp) -> bool:
     """Whether a new instance does in its first step and score. One that fails is taken to."""
 
     def one_step(host: Host) -> bool:
         hp = _usual(space, defaults)
-        host.make(_TRIAL, Origin(_INIT_SEED, hp))
-        host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+        _first_step(host, hp)
         host.score(_TRIAL, _SCORE_SEED, 2)
         return host.uses_gpu()
 
-    with contextlib.suppress(Failure), contextlib.closing(team):
-        return team.share_out([one_step])[0]
+    with contextlib.suppress(Failure), contextlib.closing(workers):
+        return workers.share_out([one_step])[0]
     return True
 
 
-def check_names(team: Team, goal: Goal, space: Space, defaults: Hp) -> None:
+def check_names(workers: WorkerPool, goal: Goal, space: Space, defaults: Hp) -> None:
     """The least of `check`: refuses a goal that names metrics which `score` does not give."""
     if goal.named == Goal().named:
         return
 
     def score(host: Host) -> Scores:
         hp = _usual(space, defaults)
-        host.make(_TRIAL, Origin(_INIT_SEED, hp))
-        host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+        _first_step(host, hp)
         scores = host.score(_TRIAL, _SCORE_SEED, 2)
         host.drop(_TRIAL)
         return scores
 
     with contextlib.suppress(Failure):  # with other values it may work
-        episodes_of(team.share_out([score])[0], goal)
+        episodes_of(workers.share_out([score])[0], goal)
 
 
-def check(team: Team, plan: Plan, goal: Goal, space: Space, defaults: Hp) -> bool:
+def check(workers: WorkerPool, plan: Plan, goal: Goal, space: Space, defaults: Hp) -> bool:
     """Whether saving, loading and training on were seen to repeat. A mistake is an `InputError`.
 
     Args:
@@ -97,9 +100,9 @@ def check(team: Team, plan: Plan, goal: Goal, space: Space, defaults: Hp) -> boo
     tried = {x: [hp[x], hp[x] * (1 + plan.anneal.get(x, 0)) / 2] for x in plan.scaled}
     tried |= {name: _ends(dimension) for name, dimension in space.items()}
     labels = [name for name, dimension in space.items() if isinstance(dimension, Labels)]
-    trials = _Trials(team, plan, goal)
+    trials = _Trials(workers, plan, goal)
     try:
-        usual, again = team.share_out([partial(trials.run, hp, {}, trials.few_steps)] * 2)
+        usual, again = workers.share_out([partial(trials.run, hp, {}, trials.few_steps)] * 2)
         repeats = _judge_load(usual, again)
         for name in trials.suspects(hp, tried, usual, again):
             # Such as a momentum, which only one of the optimizers takes.
@@ -122,9 +125,9 @@ class _Pair(NamedTuple):
 
 
 class _Trials:
-    def __init__(self, team: Team, plan: Plan, goal: Goal) -> None:
-        self._team, self._plan, self._goal = team, plan, goal
-        self.folder = team.scratch / "trials"
+    def __init__(self, workers: WorkerPool, plan: Plan, goal: Goal) -> None:
+        self._workers, self._plan, self._goal = workers, plan, goal
+        self.folder = workers.scratch / "trials"
         self.few_steps = min(_FEW_STEPS, plan.steps_per_generation)
 
     def suspects(
@@ -135,7 +138,7 @@ class _Trials:
         if not _is_steady(usual, again):
             return sorted(other.keys() & self._unread(hp, self.few_steps))
         tasks = [partial(self.run, hp, {name: x}, self.few_steps) for name, x in other.items()]
-        changed = zip(other, self._team.share_out(tasks), strict=True)
+        changed = zip(other, self._workers.share_out(tasks), strict=True)
         return [name for name, pair in changed if _ignoring(usual, again, [pair])]
 
     def refuse_if_unused(self, name: str, values: list[Any], settings: list[Hp]) -> None:
@@ -144,7 +147,7 @@ class _Trials:
         for hp in settings:
             changes = [{}, {}, *({name: x} for x in values if x != hp[name])]
             tasks = [partial(self.run, hp, change, steps) for change in changes]
-            usual, again, *changed = self._team.share_out(tasks)
+            usual, again, *changed = self._workers.share_out(tasks)
             if _is_steady(usual, again):
                 found = _ignoring(usual, again, changed)
             else:
@@ -165,8 +168,7 @@ class _Trials:
         """The change comes once a member has trained, as a scheduler's does."""
         saved = self.folder / uuid.uuid4().hex
         try:
-            host.make(_TRIAL, Origin(_INIT_SEED, hp))
-            host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+            _first_step(host, hp)
             host.save(_TRIAL, saved)
             kept = self._train_on(host, hp, change, steps)
             host.make(_TRIAL, Origin(_INIT_SEED, hp), saved)
@@ -183,13 +185,12 @@ class _Trials:
         """Where results differ anyway, only a value that is never read is known to be unused."""
 
         def second_call(host: Host) -> set[str]:
-            host.make(_TRIAL, Origin(_INIT_SEED, hp))
-            host.train(_TRIAL, _TRAIN_SEED, hp, 1)
+            _first_step(host, hp)
             unread = host.unread(_TRIAL, _LATER_SEED, hp, steps)
             host.drop(_TRIAL)
             return unread
 
-        return self._team.share_out([second_call])[0]
+        return self._workers.share_out([second_call])[0]
 
     def _train_on(self, host: Host, hp: Hp, change: Hp, steps: int) -> Seen:
         seen = {_FIRST_FILES: self._files(host), _FIRST: self._score(host)}

@@ -25,9 +25,15 @@ from evosweep.core.plan import Plan
 from evosweep.core.ranking import best_first, scores_of
 from evosweep.core.scheduler import NEW
 from evosweep.core.scores import as_episodes, stacked
-from evosweep.engine.hosted.team import Host, Origin, Team
+from evosweep.engine.hosted.pool import Host, Origin, WorkerPool
 from evosweep.engine.hosted.trainers import Scores
-from evosweep.engine.population import DamagedCheckpoint, Misfit, Outcome, Progress, Values
+from evosweep.engine.population import (
+    DamagedCheckpoint,
+    IncompatibleCheckpoint,
+    Outcome,
+    Progress,
+    Values,
+)
 from evosweep.record.files import files_in, write_bytes
 from evosweep.record.policy import SavedTrainer
 from evosweep.workers import Failure
@@ -146,13 +152,13 @@ class HostedPopulation:
 
     def __init__(
         self,
-        team: Team,
+        workers: WorkerPool,
         plan: Plan,
         goal: Goal,
         check: Callable[[], bool],
         start_from: SavedTrainer | None = None,
     ) -> None:
-        self.team, self.plan, self._goal, self._start_from = team, plan, goal, start_from
+        self.workers, self.plan, self._goal, self._start_from = workers, plan, goal, start_from
         self._check = cache(check)
 
     def check(self) -> None:
@@ -198,8 +204,8 @@ class HostedPopulation:
 
         for number in set(range(len(state))) - set(parent.tolist()):
             self._discard(generation - 1, number)
-        self.team.drop(range(len(parent), len(state)))
-        results = self.team.share_out(
+        self.workers.drop(range(len(parent), len(state)))
+        results = self.workers.share_out(
             [partial(advance_member, *x) for x in enumerate(parent.tolist())]
         )
         outcome = _outcome(results, self.plan.fitness_episodes)
@@ -220,7 +226,7 @@ class HostedPopulation:
             return episodes_of(scores, self._goal)
 
         try:
-            return self.team.share_out([score_apart])[0]
+            return self.workers.share_out([score_apart])[0]
         except (Failure, InputError) as failure:
             if purpose is Purpose.CHAMPION:
                 raise RunError(f"the champion could not be loaded and scored.\n{failure}") from None
@@ -233,7 +239,7 @@ class HostedPopulation:
         fittest = best_first(reached.merit)[: self.plan.champion.finalists]
         needed = {*reached.decision.parent.tolist(), *fittest.tolist()}
         members = [member if number in needed else None for number, member in enumerate(state)]
-        state[:] = save_members(folder, members, progress, self.team.scratch)
+        state[:] = save_members(folder, members, progress, self.workers.scratch)
         for number in range(len(state)):
             self._discard(reached.generation, number)
 
@@ -256,16 +262,16 @@ class HostedPopulation:
                 host.drop(_APART)
 
         try:
-            self.team.share_out([load_one])
+            self.workers.share_out([load_one])
         except Failure as failure:
-            raise Misfit(f"the trainer cannot load them.\n{failure}") from None
+            raise IncompatibleCheckpoint(f"the trainer cannot load them.\n{failure}") from None
         return members, progress, 0
 
     def close(self) -> None:
-        self.team.close()
+        self.workers.close()
 
     def _scratch(self, generation: int, number: int) -> Path:
-        return self.team.scratch / f"{generation}-{number}"
+        return self.workers.scratch / f"{generation}-{number}"
 
     def _discard(self, generation: int, number: int) -> None:
         shutil.rmtree(self._scratch(generation, number), ignore_errors=True)

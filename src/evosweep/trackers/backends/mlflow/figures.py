@@ -6,14 +6,14 @@ from pathlib import Path
 
 import matplotlib.style
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
-from evosweep.core.space import Choices, Dimension, Interval, Labels, is_label
+from evosweep.core.space import Choices
+from evosweep.record.scales import covering, ticks_of
 from evosweep.trackers.tracker import Distribution, key
 
 _ROWS = 24
@@ -78,7 +78,7 @@ def _strip(distributions: Mapping[str, Distribution]) -> Figure:
 def _plot(axes: Axes, distribution: Distribution, most_ticks: int) -> QuadMesh:
     """A column of shaded cells for each generation. The y axis is the scale's unit interval."""
     values, line = distribution.values.dropna(), distribution.line
-    scale = _scale(values, distribution.dimension)
+    scale = covering(distribution.dimension, values.to_numpy())
     rows = np.linspace(0, 1, (len(scale.choices) if isinstance(scale, Choices) else _ROWS) + 1)
     columns = np.arange(distribution.values.index.max() + 1) + 0.5
     heights = scale.encode(values.to_numpy()).clip(0, 1)
@@ -91,40 +91,9 @@ def _plot(axes: Axes, distribution: Distribution, most_ticks: int) -> QuadMesh:
         heights = scale.encode(line.to_numpy())
         axes.plot(line.index, heights, style, color="#E8590C", markersize=3, label=line.name)
 
-    ticks = _ticks(scale)
-    ticks = ticks[:: math.ceil(len(ticks) / most_ticks)]
-    axes.set_yticks(scale.encode(ticks), [str(x) if is_label(x) else f"{x:z.6g}" for x in ticks])
+    places, labels = ticks_of(scale)
+    stride = math.ceil(len(labels) / most_ticks)
+    axes.set_yticks(places[::stride], labels[::stride])
     axes.set_ylim(-0.04, 1.04)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
     return mesh
-
-
-def _scale(values: pd.Series, searched: Dimension | None) -> Dimension:
-    """That of the search, widened where annealing has left it. Otherwise a linear one."""
-    if isinstance(searched, Choices) and values.isin(searched.choices).all():
-        return searched
-    if is_label(values.iloc[0]):
-        return Labels(choices=tuple(values.unique().tolist()))
-    extremes = [values.min(), values.max(), *(searched.extremes if searched else ())]
-    low, high = float(min(extremes)), float(max(extremes))
-    if math.isclose(low, high, abs_tol=1e-200):
-        return Choices(choices=(low,))
-    fits = {"log": low > 0 or high < 0, "one_minus_log": high < 1}
-    if isinstance(searched, Interval) and fits.get(searched.scale):
-        return Interval(low=low, high=high, scale=searched.scale)
-    return Interval(low=low, high=high)
-
-
-def _ticks(scale: Dimension) -> np.ndarray:
-    """Round values: on a logarithmic scale powers of ten, if it holds enough of them."""
-    if isinstance(scale, Choices):
-        return np.array(scale.choices, dtype=object)
-    options = [MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(*scale.extremes)]
-    if scale.scale != "linear":
-        origin = int(scale.scale == "one_minus_log")
-        distances = np.array(scale.extremes) - origin
-        for multiples in ((1, 2, 5), (1,)):
-            ticks = LogLocator(subs=multiples, numticks=8).tick_values(*np.sort(abs(distances)))
-            options.insert(0, origin + np.sign(distances[0]) * np.asarray(ticks))
-    inside = [np.extract(np.isclose(x, np.clip(x, *scale.extremes), 1e-9, 0), x) for x in options]
-    return next((ticks for ticks in inside if len(ticks) >= 3), inside[-1])

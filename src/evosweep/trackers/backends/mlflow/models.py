@@ -8,26 +8,33 @@ from typing import Any
 import mlflow.onnx
 import onnx
 from mlflow import MlflowClient, MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import Schema, TensorSpec
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema, TensorSpec
+from mlflow.types.schema import AnyType
 
 from evosweep.process import variables
 from evosweep.trackers.backends.mlflow import store
 
+_LOADER = Path(__file__).with_name("evosweep_model.py")
 _REQUIREMENTS = ("numpy", "onnx", "onnxruntime")
 
 
 def save_model(model: onnx.ModelProto, folder: Path, metadata: Mapping[str, Any]) -> None:
-    """The model holds no code: MLflow's own ONNX flavor loads it."""
+    """MLflow refuses any dtype but the signature's, so the inputs get none, and a loader casts."""
+    inputs = Schema([ColSpec(AnyType(), each.name) for each in model.graph.input])
     mlflow.onnx.save_model(
         model,
         str(folder),
-        signature=ModelSignature(_schema(model.graph.input), _schema(model.graph.output)),
+        code_paths=[str(_LOADER)],
+        signature=ModelSignature(inputs, _schema(model.graph.output)),
         pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _REQUIREMENTS],
         onnx_execution_providers=["CPUExecutionProvider"],
         metadata=dict(metadata),
         save_as_external_data=False,
     )
+    saved = Model.load(folder)
+    saved.flavors["python_function"]["loader_module"] = _LOADER.stem
+    saved.save(str(folder / "MLmodel"))
 
 
 def is_mirrored(run_id: str) -> bool:

@@ -164,7 +164,7 @@ class Host:
             raise
 
 
-class Team:
+class WorkerPool:
     """The workers of a run. Nothing is started before it is needed.
 
     Args:
