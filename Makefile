@@ -95,7 +95,8 @@ bench-simulators: $(VENV)/examples-installed
 bench-alone: install .peers/rejax/installed .peers/sbx/installed
 	$(VENV)/bin/python benchmarks/alone.py --rounds $(ROUNDS)
 
-bench-scores: install
+bench-scores: $(VENV)/examples-installed
+	$(VENV)/bin/python benchmarks/one_run.py benchmarks/results/one_run.jsonl
 	$(VENV)/bin/python benchmarks/scores.py
 
 bench-games: install .peers/jaxmarl/installed
@@ -134,6 +135,6 @@ bench-games: install .peers/jaxmarl/installed
 	touch $@
 
 .peers/rllib/installed:
-	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(@D)
-	$(PEER_INSTALL) 'ray[rllib]==2.61.*' torch
+	$(VENV)/bin/uv venv --quiet --clear --seed --python $(VENV)/bin/python $(@D)
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'ray[rllib]==2.61.*'
 	touch $@

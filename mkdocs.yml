@@ -29,6 +29,7 @@ markdown_extensions:
 
 nav:
   - Get started: [index.md, tutorial.md, python.md, migrating.md]
+  - Worked guides: [robot.md, paper.md, from-tune.md]
   - Bring a task: [environments.md, simulators.md, trainers.md, custom-learners.md, goals.md, games.md, parameters.md]
   - Tune: [config.md, resuming.md, forks.md, algorithms.md, schedulers.md, troubleshooting.md]
   - Run a study: [studies.md, tracking.md, report.md]

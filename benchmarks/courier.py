@@ -3,7 +3,9 @@
     python benchmarks/courier.py benchmarks/results/courier.jsonl [--seeds FIRST END]
 
 It adds a line to the file for each run that is not yet in it, and prints the file's table.
-`docs/benchmarks.md` has the method.
+
+PPO trains on `examples/courier.py` for 2 million steps, with scoring included, and its champion
+plays 1,000 new episodes. The settings were chosen on other seeds.
 """
 
 import argparse

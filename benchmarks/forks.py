@@ -3,7 +3,9 @@
     python benchmarks/forks.py FILE
 
 It adds a line to the file for each seed that is not yet in it, and prints the file's table.
-`docs/forks.md` has the method.
+
+A finished run on Pendulum goes on with a wider range for `lr`. What counts is the worst of the next
+three generations, on 256 unseen episodes.
 """
 
 import json

@@ -3,7 +3,10 @@
     python benchmarks/games.py FILE [--cases NAME...] [--seeds FIRST END] [--set KEY=VALUE...]
 
 It adds a line to the file for each run that is not yet in it, and prints the file's table.
-`docs/games.md` has the method.
+
+Each run has PPO's defaults. IPPO has its own settings, which are meant for four times the steps,
+and the better of sampled and greedy actions. Minimax breaks its ties at random. Seconds count
+compiling, which evosweep does only for the first seed.
 """
 
 import argparse

@@ -3,6 +3,10 @@
     python benchmarks/schedulers.py [--seeds 100]
 
 It prints a Markdown table. `search.py` compares them on real tasks.
+
+They tune noisy gradient descent on a quadratic, with 16 members and 40 generations. In the valley,
+lowering the rate pays at once and stalls later progress. There `noise_aware` falls from 0.14 to
+0.05 without protected members, 0.07 without crossovers and 0.09 without the `gap`.
 """
 
 import argparse

@@ -3,7 +3,16 @@
     python benchmarks/search.py FILE [--tasks NAME...] [--contenders NAME...] [--seeds FIRST END]
 
 It adds a line to the file for each run that is not yet in it, and prints the file's tables. Several
-processes may add to one file. `docs/schedulers.md` has the method.
+processes may add to one file.
+
+A score is the champion's mean on 256 unseen episodes. At the short budget a single run still
+clearly improves, and the long one is five or ten times as large. All searches have the same
+cool-down, first draw, share of scoring and race. TPE prunes by the median, and each of its trials
+is a run of an eighth of the budget.
+
+A run ends with the generation that reaches its budget, which favours populations. With 16 members
+they took up to 1.3 times the long budgets and 1.7 times the short ones, but 4.3 on the short
+Acrobot and 6.6 on MuJoCo's Reacher. The seconds in the stored results were taken beside other work.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """A population of 8 on a Gymnasium environment, beside 8 runs of Stable-Baselines3.
 
 Run it with `make bench-simulators`, on a machine that does nothing else.
+
+Both have the learner's usual sizes, and score on one episode. An update of evosweep's SAC takes two
+steps of the critics, and Stable-Baselines3's takes one.
 """
 
 import argparse

@@ -1,6 +1,12 @@
 """The four workloads through `evosweep train`, and the peers beside them in turn.
 
 Run it with `make bench`, which installs the peers, on a machine that does nothing else.
+
+`conf/experiment/bench_*.yaml` has their sizes. Each library runs 12 generations with an empty
+compilation cache, and then with that cache. Times are medians from the third generation on.
+evosweep runs as a command, with its record and checkpoints, while EvoRL's steps are called
+directly, on the better of one and two devices. Gradient steps are equal, and evosweep's hybrids
+play two or three more episodes.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """Seconds from the command until a policy reaches a return, beside each peer that has the task.
 
 Run it with `make bench`, which installs the peers, on a machine that does nothing else.
+
+evosweep has its defaults, and each peer its own settings for the task. The target is met by the
+mean of 16 episodes, so luck may end any of them early. A peer is stopped after `--patience` times
+evosweep's median. All have a compilation cache, which their first seed fills.
 """
 
 import argparse
@@ -25,11 +29,16 @@ class Task(NamedTuple):
     peers: Sequence[str]  # each with its learner
 
 
+AS_PEERS_ON_MINATAR = (
+    "learner={num_envs:64,rollout_length:128,minibatch_size:1024,conv_channels:[],activation:relu} "
+    "learner.lr=5e-3 learner.entropy_weight=0.01 steps_per_generation=2"
+)
 TASKS = {
     "pendulum": Task(
         "Pendulum-v1", "env=pendulum", -200, ["rejax:ppo", "rejax:sac", "sbx:sac", "evorl:pbt_ppo"]
     ),
     "breakout": Task("Breakout-MinAtar", "env=breakout", 15, ["rejax:ppo", "purejaxrl:ppo"]),
+    "breakout_tuned": Task("Breakout-MinAtar", f"env=breakout {AS_PEERS_ON_MINATAR}", 15, []),
     "hopper": Task("Hopper-v5", "env=gymnasium env.name=Hopper-v5", 1500, ["sbx:ppo", "sbx:sac"]),
 }
 
@@ -77,11 +86,10 @@ def beside(seconds: Sequence[float], own: float, limit: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--patience", type=float, default=4, help="times evosweep's median")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--patience", type=float, default=2, help="times evosweep's median")
     args = parser.parse_args()
     for task in map(TASKS.__getitem__, args.tasks):
-        # All have a compilation cache, which their first seed fills.
         with tempfile.TemporaryDirectory() as cache:
             results = (ours(task, seed, Path(cache)) for seed in range(args.seeds))
             seconds, returns = zip(*results, strict=True)
@@ -91,7 +99,7 @@ def main() -> None:
                 limit = math.ceil(args.patience * own)
                 taken = theirs(peer, task, args.seeds, limit, Path(cache))
                 rows.append([peer, beside(taken, own, limit)])
-        print_table(f"{task.name}, to a return of {task.target}", ["", "seconds"], rows)
+        print_table(f"{task.overrides}, to a return of {task.target}", ["", "seconds"], rows)
 
 
 if __name__ == "__main__":

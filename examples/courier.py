@@ -3,7 +3,7 @@
 Random thrust never reaches a distant pad, so a curriculum begins with a near one. Worn motors lag
 behind their commands, and a policy copes with that only if it has met some in training. Hurrying
 drains the battery, unless a constraint limits the energy. `benchmarks/courier.py` measures all
-three, and `docs/parameters.md` and `docs/goals.md` have the commands.
+three, and `docs/parameters.md` and `docs/robot.md` have the commands.
 """
 
 import jax

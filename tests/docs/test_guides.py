@@ -6,6 +6,7 @@ anywhere, so its commands are only checked here. `tests/clusters` runs the batch
 `tests/study` the tutorial.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 import pytest
 import yaml
-from study.projects import REPOSITORY, Project
+from study.projects import REPOSITORY, Project, shell_blocks
 
 import evosweep
 from evosweep.cli import main as cli
@@ -26,6 +27,7 @@ _NAVIGATION = yaml.safe_load((REPOSITORY / "mkdocs.yml").read_text())["nav"]
 GUIDES = [
     page for part in _NAVIGATION if "Reference" not in part for page in next(iter(part.values()))
 ]
+_TESTED_APART = "tutorial.md", "robot.md", "paper.md", "studies.md", "clusters.md"
 _BLOCK = re.compile(
     r'^(?:<!-- needs (?P<needs>[^\n]*) -->\n)?```(?P<language>\w*)(?: title="(?P<file>[^"]*)")?\n'
     r"(?P<code>.*?)^```$",
@@ -40,6 +42,8 @@ OUTCOMES = {
     "resuming.md": "'\"resumed_from\": 2' in Path('runs/first/manifest.json').read_text()",
     "forks.md": "run.summary['champion']['return_mean'] > 300 and Path('runs/wider').is_dir()",
     "trainers.md": "abs(champion.x - 3) < 0.5",
+    "from-tune.md": "(model(images).argmax(-1) == labels)[1400:].float().mean() > 0.85",
+    "robot.md": "thrust[0, 0] < 0 and Path('report/index.html').is_file()",
     "troubleshooting.md": "Path('report/index.html').is_file()",
     "tracking.md": "Path('mlflow.db').is_file() and any(Path('wandb').glob('offline-run-*'))",
     "report.md": "Path('report/comparison.csv').is_file() and Path('report-one').is_dir()",
@@ -110,12 +114,31 @@ def test_the_readme_names_targets_of_the_makefile():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [page for page in GUIDES if page not in ("tutorial.md", "studies.md", "clusters.md")]
-)
+@pytest.mark.parametrize("page", [page for page in GUIDES if page not in _TESTED_APART])
 def test_following_a_guide_finishes_its_runs(page):
     follow(page)
     assert {evosweep.load_run(folder).status for folder in find_runs(["."])} == {"finished"}
+
+
+@pytest.mark.slow
+def test_the_robot_keeps_after_its_fork_the_limit_that_it_broke_before():
+    follow("robot.md")
+    before = evosweep.load_run("runs/fast").summary["champion"]["metrics"]
+    after = json.loads(Path("scores.json").read_text())["metrics"]
+    assert before["energy"] > 20 and after["energy"] <= 15
+    assert min(before["delivered"], after["delivered"]) > 0.95
+
+
+@pytest.mark.slow
+def test_a_colleague_gets_the_papers_table_without_training():
+    Project(Path.cwd()).run("bash", "-euc", "\n".join(shell_blocks("paper.md")))
+    table = Path("paper/study/report/comparison.tex").read_text()
+    assert "single" in table and "search" in table
+    assert Path("copy/study/report/comparison.tex").read_text() == table
+    ours, theirs = (Project(Path(name).absolute()).records() for name in ("paper", "copy"))
+    assert len(ours) == 10 and Path("copy/mlflow.db").is_file()
+    for name, run in ours.items():
+        assert theirs[name].manifest["attempts"] == run.manifest["attempts"]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Estimates over seeds, with their uncertainty. `docs/report.md` says how far they hold.
+"""Estimates over seeds, with their uncertainty. `docs/benchmarks.md` says how far they hold.
 
 A sample holds one score per seed. Functions that take several samples take one per environment.
 Every call seeds its own generator, so a result depends on its arguments alone.

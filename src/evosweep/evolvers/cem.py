@@ -50,6 +50,7 @@ def build(config: EvolverConfig, like: Any) -> Evolver:
         """Over the best K, with wᵢ ∝ ln((K + 1)/i): m' = Σ wᵢ·xᵢ, and v' = Σ wᵢ·(xᵢ - m)² + ε.
 
         The variance is taken around the old mean, so it grows along a direction of progress.
+        Unlike in the code of CEM-RL's authors, it is not divided by the number of elites.
         """
         weights = shares(jnp.log((kept + 1) / jnp.arange(1, kept + 1)), best.fitness)
         steps, decay = offsets(best, state.mean), hp["variance_decay"]

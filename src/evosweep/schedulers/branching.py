@@ -1,13 +1,27 @@
 """One member for as long as it improves, and a trial of others when it does not.
 
-While a learner is limited by its steps, a population only divides them. So the *line* starts alone
-at the defaults, and costs nothing against a single run. Once its fitness levels off, or has not
-begun to rise, steps are cheap and the values are the limit. It then branches: challengers take
-values from all over the space. Successive halving leaves one member, which is the line from then
-on. The unchanged line, in row 0, stays until the last round.
+While a learner is limited by its steps, a population only divides them. So the *incumbent* starts
+alone at the defaults, and costs nothing against a single run. Once its fitness levels off, or has
+not begun to rise, steps are cheap and the values are the limit. It then branches: challengers take
+values from all over the space. Successive halving leaves one member, the next incumbent. The
+unchanged one, in row 0, stays until the last round.
 
-Challengers take the weights of a line that has learned something. Those of one that has not may be
-a dead end, so they get new ones, and a longer trial in which to catch up.
+Challengers take the weights of an incumbent that has learned something. Those of one that has not
+may be a dead end, so they get new ones, and a longer trial in which to catch up.
+
+Each of these parts earned its place when it was added, on 6 to 12 seeds of `benchmarks/search.py`
+from 100 on:
+
+| Part | Task | Without | With |
+|---|---|--:|--:|
+| no stall while noise may hide a gain | gymnax's Reacher, mean return | 34.2 | 36.7 |
+| 16 scores before noise counts as no start | the same at the short budget | 21.9 | 25.2 |
+| an early, long trial from new weights | MountainCarContinuous, runs of 12 that arrive | 7 | 12 |
+| waiting while all tie | the sparse goal, mean | 0.18 | 0.50 |
+| undivided updates, at 1.45 times the seconds | the sparse goal with SAC, mean | 0.31 | 0.51 |
+
+A rollout that PPO's members share, with importance weights, did not: it won on MountainCar, lost on
+Pendulum, and took a third more time.
 
 Time is the share of the budget that is spent.
 """
@@ -36,8 +50,8 @@ TRIAL = 0.3  # how long one takes
 LONG_TRIAL = 0.6  # and one from new weights, if there is time
 LAST_CUT = 0.85  # by when a trial is to end, so that the winner has time alone
 LAST_TRIAL = 0.55  # when the last may begin
-FIRST_TRIAL = 0.2  # when the first may begin, or at half of that if the line stands still
-SMALL_GAIN = 0.1  # of the line's whole gain, in the time of a trial
+FIRST_TRIAL = 0.2  # when the first may begin, or at half of that if the fitness stands still
+SMALL_GAIN = 0.1  # of the whole gain so far, in the time of a trial
 FLAT = 0.02  # of the range of all scores
 MOST_MEMBERS = 8  # in a trial, unless more cost nothing
 FEWEST_SCORES = 4  # from which a trend is told
@@ -122,9 +136,9 @@ def trial_size(free: int, population: int, cost: float, length: float) -> int:
 
 
 def stall(times: np.ndarray, fitness: np.ndarray, untrained: float) -> str:
-    """Why a line should branch, if it should.
+    """Why the incumbent should branch, if it should.
 
-    A needless trial costs a learner much, and this is asked after every generation. So a line
+    A needless trial costs a learner much, and this is asked after every generation. So a member
     goes on for as long as its noise may hide a gain.
     """
     is_finite = np.isfinite(fitness)
@@ -141,7 +155,7 @@ def stall(times: np.ndarray, fitness: np.ndarray, untrained: float) -> str:
 
 
 def stands_still(now: float, trained: np.ndarray, scored: np.ndarray) -> bool:
-    """Whether the line is where it began, and no recent training episodes have done better.
+    """Whether the fitness is where it began, and no recent training episodes have done better.
 
     That is clear long before a trend is. And the scores of training may rise all the while, as
     exploration dies down.
@@ -230,14 +244,14 @@ def _branch(
     rng: np.random.Generator,
     state: State,
     points: np.ndarray,
-    line: int,
+    incumbent: int,
     size_for: Callable[[float], int],
     reason: str,
 ) -> tuple[State, Decision]:
     now = state.times[-1]
     length = min(LONG_TRIAL, LAST_CUT - now) if reason == NOT_BEGUN else TRIAL
     members = size_for(length)
-    decision = Decision.unchanged(points).select([line] * members, reason)
+    decision = Decision.unchanged(points).select([incumbent] * members, reason)
     decision.points[1:] = stratified(rng, rng.uniform(size=decision.points[1:].shape))
     decision.hp_parent[1:] = NEW
     if reason == NOT_BEGUN:
