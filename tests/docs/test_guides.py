@@ -6,7 +6,6 @@ anywhere, so its commands are only checked here. `tests/clusters` runs the batch
 `tests/study` the tutorial.
 """
 
-import json
 import re
 import shlex
 import shutil
@@ -124,7 +123,7 @@ def test_following_a_guide_finishes_its_runs(page):
 def test_the_robot_keeps_after_its_fork_the_limit_that_it_broke_before():
     follow("robot.md")
     before = evosweep.load_run("runs/fast").summary["champion"]["metrics"]
-    after = json.loads(Path("scores.json").read_text())["metrics"]
+    after = evosweep.evaluate("runs/frugal", episodes=1000)["metrics"]
     assert before["energy"] > 20 and after["energy"] <= 15
     assert min(before["delivered"], after["delivered"]) > 0.95
 

@@ -68,9 +68,9 @@ def test_plain_pip_gives_train_and_a_project_that_reproduces(
     project = Project(tmp_path / ODD, outside.path)
     with project.params() as params:
         params["seeds"] = [0]
-        del params["arms"]["random"]
-    assert project.repro() == {"compose", "train@pbt-0", "report", "publish"}
-    assert project.record("pbt").status == "finished"
+        del params["arms"]["single"]
+    assert project.repro() == {"compose", "train@search-0", "report", "publish"}
+    assert project.record("search").status == "finished"
 
 
 def test_make_repro_works_in_a_source_archive(tmp_path):

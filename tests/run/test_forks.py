@@ -18,6 +18,7 @@ from trainers import climbing
 import evosweep
 from evosweep import InputError
 from evosweep.analysis.diagnostics import diagnose
+from evosweep.analysis.run_figures import run_charts
 from evosweep.cli.main import main
 from evosweep.core.scheduler import NEW
 from evosweep.engine import forking
@@ -223,7 +224,8 @@ def test_the_goal_can_change_and_the_buffer_says_what_it_lacks():
 def test_reports_show_a_fork_that_searches_what_its_parent_had_no_value_for():
     parent = evosweep.train(tiny("ppo", "run_dir=runs/parent", env="ledger"))
     more = "space.max_kl={low:0.01,high:0.1}", "reward.push=1", "run_dir=runs/fork"
-    evosweep.fork(parent, more)
+    charts = run_charts(evosweep.fork(parent, [*more, "pareto=[return,-push]"]))
+    assert [list(charts[name].panels[0].marks) for name in ("fitness", "pareto")] == [[4.5], []]
     assert main(["report", "runs/fork", "--out", "one"]) == 0
     assert main(["report", "runs", "--out", "both"]) == 0
     assert "reward.push unset → 1" in Path("one/index.html").read_text()

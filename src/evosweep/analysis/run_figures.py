@@ -96,10 +96,11 @@ def run_charts(run: Run, most: int = sys.maxsize) -> dict[str, Chart]:
     if trained := _learner_metrics(members):
         charts["training"] = _metrics(members, line, trained, whose, most)
     forks = [fork["generation"] + 0.5 for fork in run.manifest["forks"]]
-    return {
-        name: chart._replace(panels=[panel._replace(marks=forks) for panel in chart.panels])
-        for name, chart in charts.items()
-    }
+
+    def marked(panel: Panel) -> Panel:
+        return panel._replace(marks=forks) if panel.x_title == "Generation" else panel
+
+    return {name: x._replace(panels=list(map(marked, x.panels))) for name, x in charts.items()}
 
 
 # Fitness and metrics
