@@ -103,6 +103,13 @@ def test_each_help_has_examples_that_parse(command, capsys):
         assert example.startswith(command) and cli._parse(shlex.split(example)).run
 
 
+def test_the_version_is_the_changelogs_latest(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["--version"])
+    latest = re.search(r"^## (\S+)", (REPOSITORY / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert capsys.readouterr().out.startswith(latest)
+
+
 def test_the_common_errors_are_those_that_the_source_gives():
     source = "".join(file.read_text() for file in (REPOSITORY / "src").rglob("*.py"))
     source = re.sub(r'"\s+f?"', "", source).replace("failed{place}", "failed in worker")

@@ -345,6 +345,7 @@ def test_resume_needs_no_command_and_gives_the_run_that_was_never_stopped(capsys
 
     for setting, message in [
         ("population=8", "differs in population 4 → 8"),
+        ("population=8", "evosweep fork"),
         ("generations=2", "never shortened"),
         ("run_dir=other", "resumed where it is"),
         ("generatons=9", "Did you mean 'generations'"),

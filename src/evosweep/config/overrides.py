@@ -169,7 +169,7 @@ def as_settings(overrides: Sequence[str], key: str) -> dict[str, Any]:
 
 def changes_to_resume(overrides: Sequence[str], keywords: Mapping[str, Any] = {}) -> dict[str, Any]:
     """Names and paths are taken as they are for a new run."""
-    typed = as_settings(list(map(quote_text, overrides)), "resume")
+    typed = as_settings(list(map(quote_text, overrides)), "settings")
     paths = {key: os.fspath(x) for key, x in keywords.items() if isinstance(x, os.PathLike)}
     return dict(merged(typed, _with_files(keywords) | paths))
 

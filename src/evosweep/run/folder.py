@@ -175,7 +175,8 @@ def existing_run(resolved: Resolved) -> Run | None:
     if changes:
         raise InputError(
             f"run_dir: {path} holds a run that differs in {', '.join(changes)}. Choose another "
-            f"run_dir, or let it keep its own config: evosweep resume {shlex.quote(str(path))}"
+            f"run_dir, go on with other settings by `evosweep fork`, or let it keep its own "
+            f"config: evosweep resume {shlex.quote(str(path))}"
         )
     _check_not_shortened(run, resolved)
     if not has_ended(run, resolved) and (again := retraining.under_way(path)):
