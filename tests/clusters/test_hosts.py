@@ -81,7 +81,7 @@ def test_two_processes_of_two_devices_give_what_one_of_four_gives(machine, confi
 @slow
 @pytest.mark.parametrize("scheduler", ["branching", "custom"])
 def test_a_population_changes_its_size_on_two_processes_as_on_one(machine, scheduler):
-    config = [*PPO, f"scheduler={scheduler}", "devices=4", "population=4", "generations=24"]
+    config = [*PPO, f"scheduler={scheduler}", "devices=4", "population=4", "generations=40"]
     config += ["space.lr={low:1e-9,high:1e-8}", "warmup_generations=0"]
     if scheduler == "custom":
         Path("halving.py").write_text(HALVING)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from pydantic import Field, model_validator
 
 from evosweep.core.axes import Split
-from evosweep.core.learner import Metrics, merge, repeat
+from evosweep.core.learner import HyperValues, Metrics, merge, repeat
 from evosweep.core.settings import Count, Hyperparameter, Natural
 from evosweep.core.trees import take
 from evosweep.learners import (
@@ -23,6 +23,7 @@ from evosweep.learners import (
 from evosweep.rl import normalizer, returns
 from evosweep.rl.networks import MAX_WIDTH, Memory, Network, Weights
 from evosweep.rl.rollout import Transition
+from evosweep.rl.task import Task
 
 
 class Config(LearnerConfig):
@@ -134,17 +135,19 @@ def shuffled(key: jax.Array, count: int) -> jax.Array:
     return jnp.sort(tagged, stable=False) & mask
 
 
-def scale_rewards(
-    running_return: jax.Array,
-    moments: normalizer.Moments | None,
+def training_rewards(
+    task: Task,
+    hp: HyperValues,
     steps: Transition,
     usable: jax.Array,
-    discount: jax.Array,
+    running_return: jax.Array,
+    moments: normalizer.Moments | None,
 ) -> tuple[jax.Array, normalizer.Moments | None, Transition]:
-    """Divides rewards by the spread of the discounted return, so that one `lr` suits any task."""
+    """Weighted, and divided by the discounted return's spread, so that one `lr` suits any task."""
+    steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))
     if moments is None:
         return running_return, None, steps
-    accumulate = jax.vmap(partial(returns.running_returns, discount=discount))
+    accumulate = jax.vmap(partial(returns.running_returns, discount=hp["discount"]))
     running_return, so_far = accumulate(running_return, steps.reward, steps.done)
     moments = normalizer.update(moments, so_far, usable)
     scaled = steps.reward / jnp.sqrt(moments.variance + normalizer.EPSILON)

@@ -153,9 +153,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             collect_key, task.for_member(hp), act, before.episodes, config.rollout_length, split
         )
         usable = ~rollout.diverged(steps)
-        steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))
-        running_return, return_moments, steps = on_policy.scale_rewards(
-            before.running_return, state.returns, steps, usable, hp["discount"]
+        running_return, return_moments, steps = on_policy.training_rewards(
+            task, hp, steps, usable, before.running_return, state.returns
         )
         memories = before.episodes.memory, before.critic_memory
         sequences, critic_memory = split.map(

@@ -115,9 +115,8 @@ def build(config: Config, task: Task, split: Split) -> Learner:
             collect_key, task.for_member(hp), act, state.episodes, config.rollout_length, split
         )
         usable = ~rollout.diverged(steps)
-        steps = steps._replace(reward=task.training_reward(steps.reward, steps.terms, hp))
-        running_return, return_moments, steps = on_policy.scale_rewards(
-            state.running_return, state.returns, steps, usable, hp["discount"]
+        running_return, return_moments, steps = on_policy.training_rewards(
+            task, hp, steps, usable, state.running_return, state.returns
         )
         assess_one = partial(assess, actor, _policy(state), hp)
         sequences = split.map(
