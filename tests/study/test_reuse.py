@@ -483,7 +483,8 @@ def test_a_trainer_is_continued_and_confirmed_and_follows_any_data_file(project)
     with project.params() as params:
         params["common"] = {k: x for k, x in COMMON.items() if k != "env"} | {"space": space}
         params["common"].update(
-            use={"learner": "custom"}, learner={"factory": "tasks.walker.Walker"}
+            use={"learner": "custom", "scheduler": "pbt"},  # the default would train anew
+            learner={"factory": "tasks.walker.Walker"},
         )
         params["arms"] = {"walker": {"trainer.workers": 1}}
     run_stages()

@@ -36,6 +36,7 @@ slow = pytest.mark.slow
     ids=["SIGTERM", "SIGINT", "SIGUSR1"],
 )
 def test_a_signal_checkpoints_the_generation_and_changes_no_result(number, config):
+    config = [*config, "cooldown=0"]  # which the shorter run might have begun before the signal
     with started(*config, *ENDLESS) as process:
         wait_until(training(), process)
         process.send_signal(number)
