@@ -69,7 +69,7 @@ def test_plain_pip_gives_train_and_a_project_that_reproduces(
     with project.params() as params:
         params["seeds"] = [0]
         del params["arms"]["single"]
-    assert project.repro() == {"compose", "train@search-0", "report", "publish"}
+    assert project.repro() == {"train@search-0", "report", "publish"}
     assert project.record("search").status == "finished"
 
 
