@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import serialize_executable
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from tiny import LEARNERS, first_state, inputs_for, job_of, slow_if, tiny, values
@@ -81,8 +82,18 @@ def test_a_generation_has_no_exchanges_that_could_overtake_each_other(case):
     assert list(unordered(compiled.as_text())) == []
 
 
+@pytest.fixture
+def without_cache():
+    """A program that has come from the cache loses its kernels if it is stored again."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    reset_cache()
+    yield
+    jax.config.update("jax_enable_compilation_cache", True)
+    reset_cache()
+
+
 @pytest.mark.slow
-def test_a_generation_from_disk_gives_every_device_the_same_outcome_every_time():
+def test_a_generation_from_disk_gives_every_device_the_same_outcome_every_time(without_cache):
     job, compiled, given = compiled_generation(
         ["scheduler=pbt", "population=2", "steps_per_generation=1"]
     )

@@ -62,12 +62,13 @@ def test_the_courier_needs_a_curriculum_to_deliver_and_randomizing_to_bear_a_lag
 
 
 @pytest.mark.slow
-def test_pbt_tunes_the_regression(capsys):
+@pytest.mark.parametrize(("scheduler", "values"), [("branching", 1), ("pbt", 16)])
+def test_a_search_tunes_the_regression(scheduler, values, capsys):
     (train,) = commands_of("supervised.py")
-    assert main([*train, *QUIET]) == 0
+    assert main([*train, *QUIET, f"scheduler={scheduler}"]) == 0
     run = evosweep.load_run("run")
     for name in ("hp.lr", "hp.weight_decay"):
-        assert run.members[name].nunique() > run.config["population"]
+        assert run.members[name].nunique() > values
     # The noise alone costs 0.09, and predicting 0 costs 0.77.
     assert -0.2 < run.summary["champion"]["return_mean"] < -0.09
     assert main(["evaluate", "run", "--json"]) == 0
