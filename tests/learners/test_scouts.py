@@ -27,11 +27,11 @@ def test_only_a_candidate_that_is_far_ahead_is_followed(near, scout, usual, foll
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scouts", "reached"), [("auto", range(10, 11)), (0, range(10))])
+@pytest.mark.parametrize(("scouts", "reached"), [(True, range(10, 11)), (False, range(10))])
 def test_the_defaults_drive_the_car_up_the_mountain(scouts, reached):
     task = "learner=es", "env=gymnax", "env.name=MountainCarContinuous-v0", "trackers=[]"
-    overrides = *task, f"learner.scout_fraction={scouts}", "devices=1"
+    overrides = *task, "devices=1", *([] if scouts else ["learner.scout_fraction=0"])
     runs = [evosweep.train([*overrides, f"seed={seed}"]) for seed in range(10)]
     returns = [run.summary["champion"]["return_mean"] for run in runs]
-    print(f"\nscout_fraction={scouts}: {np.round(returns, 1)}")
+    print(f"\n{scouts=}: {np.round(returns, 1)}")
     assert sum(value >= 90 for value in returns) in reached

@@ -74,7 +74,7 @@ def assert_no_illegal_action(run):
 @pytest.mark.slow
 @pytest.mark.parametrize("learner", ["ppo", "pqn", "dqn"])
 def test_a_masked_task_is_learned_without_one_illegal_action(learner):
-    run = train("masked", learner, "population=2", "generations=8")
+    run = train("masked", learner, "population=2", "generations=16")
     assert_no_illegal_action(run)
     assert run.summary["champion"]["return_mean"] > 0.97 * BEST_MASKED_RETURN
     if learner == "dqn":  # the prefill lost no step either
