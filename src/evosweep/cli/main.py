@@ -6,7 +6,6 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 
 from evosweep import process
 from evosweep.core.errors import InputError, Interrupted, RunError
@@ -62,13 +61,23 @@ def exit_status(command: Callable[[], object]) -> int:
     return 0
 
 
+class _ShowVersion(argparse.Action):
+    """It is looked up only when asked for, so that other commands run from a bare checkout too."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(version("evosweep"))
+        parser.exit()
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     from evosweep.cli import check_env, policies, records, studies, training  # once Ctrl-C is safe
 
     parser = argparse.ArgumentParser(
         prog="evosweep", description=_ABOUT, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--version", action="version", version=version("evosweep"))
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(command: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:

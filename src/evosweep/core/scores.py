@@ -38,8 +38,10 @@ def as_episodes(scored: Any, goal: Goal) -> Episodes:
         )
     if fitness == RETURN:
         return played
-    value = signed_fitness(fitness, known, known.get(RETURN, known[fitness.removeprefix("-")]))
-    return played._replace(returns=known.setdefault(RETURN, value), fitness=value)
+    if RETURN not in known:  # the fitness then stands in for it
+        known[RETURN] = signed_fitness(fitness, known, known[fitness.removeprefix("-")])
+    value = signed_fitness(fitness, known, known[RETURN])
+    return played._replace(returns=known[RETURN], fitness=value)
 
 
 def stacked(parts: Sequence[Episodes]) -> Episodes:

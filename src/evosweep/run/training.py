@@ -176,8 +176,10 @@ def _attempt(
         attempt.run(signal=stop)
         return {}
 
-    run = load_run(job.path)
-    call_back = callback and reporting_to(callback, since_fork(run, run.members))
+    call_back = None
+    if callback:
+        run = load_run(job.path)
+        call_back = reporting_to(callback, since_fork(run, run.members))
     with tracking(job.path) as places, progress_display(job.plan, start.standing) as show:
 
         def watch(progress: Progress, members: Mapping[str, Any]) -> bool:
