@@ -16,7 +16,7 @@ import evosweep
 from evosweep import InputError
 from evosweep.learners.off_policy import OffPolicy
 from evosweep.record.arrays import read_episodes
-from evosweep.rl import demonstrations
+from evosweep.rl import demonstrations, optimizer
 from evosweep.rl.actor import Actor
 from evosweep.rl.networks import Architecture
 from evosweep.run.prepare import task_for
@@ -110,6 +110,20 @@ def test_a_clone_acts_as_recorded_before_it_has_trained(learner):
     if learner != "ppo":
         assert run.members["train.buffer_size"].tolist() == [32 + 600 + 16]
         assert run.summary["training_steps"] == 32 + 16
+
+
+def test_cloning_is_compiled_with_the_runs_numerics(monkeypatch):
+    precisions, descend = [], optimizer.descend
+
+    def noting(*arguments):
+        precisions.append(jax.config.jax_default_matmul_precision)
+        return descend(*arguments)
+
+    monkeypatch.setattr(optimizer, "descend", noting)
+    np.savez("walks.npz", **walks(8))
+    shown = "demonstrations.data=walks.npz", "demonstrations.cloning_updates=1"
+    job_of(tiny("ppo", *shown, "numerics.matmul_precision=float32"))
+    assert set(precisions) == {"float32"}
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Recorded steps in a network's units: to clone their behaviour, and to fill a replay buffer."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,14 +47,18 @@ def steps_in(arrays: Arrays, actor: Actor) -> Steps:
 
 
 def cloned(
-    key: jax.Array, actor: Actor, start: ActorParameters, steps: Steps, updates: int
+    key: jax.Array,
+    actor: Actor,
+    start: ActorParameters,
+    steps: Steps,
+    updates: int,
+    jit: Callable[..., Any] = jax.jit,
 ) -> ActorParameters:
     """Behaviour cloning. How widely a continuous policy explores stays as it was."""
     length = min(int(steps.time.max()) + 1, LONGEST_SEQUENCE) if actor.memory_size else 1
     firsts, count = np.flatnonzero(steps.time % length == 0), len(steps.time)
     schedule = optax.cosine_decay_schedule(LEARNING_RATE, updates)
 
-    @jax.jit
     def train(steps: Steps, firsts: jax.Array) -> ActorParameters:
         def track(moments: Any, rows: Any) -> tuple[Any, None]:
             return normalizer.track(moments, _observations(actor, steps, rows), rows < count), None
@@ -77,7 +81,7 @@ def cloned(
         carry = start.weights, optimizer.init(start.weights)
         return ActorParameters(jax.lax.fori_loop(0, updates, update, carry)[0], moments)
 
-    parameters: ActorParameters = train(steps, firsts)
+    parameters: ActorParameters = jit(train)(steps, firsts)
     return parameters
 
 

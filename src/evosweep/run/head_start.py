@@ -4,12 +4,13 @@ import dataclasses
 import json
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from evosweep.config.schema import Config
 from evosweep.core.env import Env
@@ -17,6 +18,7 @@ from evosweep.core.errors import InputError, blaming
 from evosweep.core.keys import Purpose, derive
 from evosweep.core.learner import HyperValues, Learner, Parameters, Pool, State
 from evosweep.core.trees import by_path
+from evosweep.engine import compiler
 from evosweep.policy.acting import as_tree
 from evosweep.policy.loaded import actor_of, check_suits
 from evosweep.record.arrays import Arrays, digest_of, read_episodes
@@ -64,13 +66,13 @@ class HeadStart:
 
     Attributes:
         build: Makes one of those.
-        clones: False for a job that only tells its shapes.
+        mesh: The run's devices. A job that only tells its shapes has none, and does not clone.
     """
 
     config: Config
     task: Env | None
     build: Callable[[], Learner]
-    clones: bool
+    mesh: Mesh | None
 
     def given_to(self, learner: Learner) -> Learner:
         """The learner whose members begin with those weights, and all else as they would have."""
@@ -115,12 +117,14 @@ class HeadStart:
             steps = demonstrations.steps_in(self._steps, self._actor)
         if self._learner.store:
             self.transitions()  # for its mistakes, before anything is written
-        if not (self.clones and (updates := config.demonstrations.cloning_updates)):
+        if self.mesh is None or not (updates := config.demonstrations.cloning_updates):
             return weights
         logger.info("Cloning %s recorded steps.", f"{len(steps.time):,}")
         init_key, key = jax.random.split(derive(config.seed, Purpose.CLONING))
         first = self._actor.init(init_key, dict(config.learner).get("initial_std", INITIAL_STD))
-        cloned = demonstrations.cloned(key, self._actor, self._with(first, weights), steps, updates)
+        start = self._with(first, weights)
+        jit = partial(compiler.jit, mesh=self.mesh, numerics=config.numerics)
+        cloned = demonstrations.cloned(key, self._actor, start, steps, updates, jit)
         return by_path(jax.device_get(cloned))
 
     def _given_weights(self) -> Mapping[str, np.ndarray]:

@@ -74,7 +74,8 @@ def build_job(resolved: Resolved, available: int, is_here: bool = True) -> Job:
     free = 1 if simulators else _side_by_side(config, available)
     is_narrow, first_size = follows_budget(resolved.as_dict()), _first_size(resolved, free)
     layout = _layout_for(config, available, first_size, is_exact=not is_narrow)
-    head_start = HeadStart(config, task, lambda: learner_on(task, config), clones=is_here)
+    mesh = layout.mesh() if is_here else None
+    head_start = HeadStart(config, task, lambda: learner_on(task, config), mesh)
 
     @functools.cache
     def programs(width: int) -> Programs:
