@@ -4,8 +4,10 @@ import csv
 import functools
 import io
 import json
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -314,9 +316,18 @@ def test_names_stay_text_in_latex():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_table_compiles(tmp_path):
-    comparison = in_memory(dict.fromkeys(AWKWARD, (-1.0, 2.0)))
-    text = table_files(comparison, find_caveats(comparison))["comparison.tex"]
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "paper.tex").write_text(f"{preamble}\n{text}\\end{{document}}", encoding="utf-8")
+def test_the_latex_table_compiles_and_fits_the_page_as_the_guide_includes_it(tmp_path):
+    arms = {
+        run: name
+        for index, name in enumerate(AWKWARD)
+        for run in write_arm(tmp_path, f"arm{index}", FIVE[: 2 + index])
+    }
+    table = tables(list(arms), arms)["comparison.tex"]
+    assert "IQM" in table and r"\textsuperscript" in table
+    (tmp_path / "comparison.tex").write_text(table, encoding="utf-8")
+    guide = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8")
+    [included] = re.findall(r"```latex\n(.*?)```", guide, re.DOTALL)
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{included}\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, cwd=tmp_path)
+    assert b"Overfull" not in (tmp_path / "paper.log").read_bytes()

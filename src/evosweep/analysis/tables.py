@@ -202,7 +202,7 @@ def _latex(comparison: Comparison, caveats: Sequence[Caveat]) -> str:
     def mathematical(text: str) -> str:
         return text.replace("-", "$-$").replace(wording.NOTHING, "--")
 
-    # Flags are marks with a key below, and runs are comments, so that the table fits a page.
+    # Flags are marks with a key below, and runs are comments, to keep the table narrow.
     marks = dict(zip(dict.fromkeys(c.kind for c in caveats), string.ascii_lowercase, strict=False))
     headings = _headings(comparison)
     columns = "ll".ljust(len(headings), "r")
