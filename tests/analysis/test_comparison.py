@@ -4,10 +4,8 @@ import csv
 import functools
 import io
 import json
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +13,7 @@ import pytest
 from analysis.records import in_memory, warm, write_arm, write_run
 from hypothesis import given
 from hypothesis import strategies as st
+from study.projects import code_blocks
 
 from evosweep.analysis import results
 from evosweep.analysis.caveats import find_caveats
@@ -325,8 +324,7 @@ def test_the_latex_table_compiles_and_fits_the_page_as_the_guide_includes_it(tmp
     table = tables(list(arms), arms)["comparison.tex"]
     assert "IQM" in table and r"\textsuperscript" in table
     (tmp_path / "comparison.tex").write_text(table, encoding="utf-8")
-    guide = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8")
-    [included] = re.findall(r"```latex\n(.*?)```", guide, re.DOTALL)
+    [included] = code_blocks("paper.md", language="latex")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\n{included}\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, cwd=tmp_path)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import pytest
 import yaml
-from study.projects import REPOSITORY, Project, shell_blocks
+from study.projects import REPOSITORY, Project, code_blocks
 
 import evosweep
 from evosweep.cli import main as cli
@@ -25,7 +25,7 @@ from evosweep.record.reader import find_runs
 _NAVIGATION = yaml.safe_load((REPOSITORY / "mkdocs.yml").read_text())["nav"]
 GUIDES = [
     page for part in _NAVIGATION if "Reference" not in part for page in next(iter(part.values()))
-]
+] + ["record.md"]
 _TESTED_APART = "tutorial.md", "robot.md", "paper.md", "studies.md", "clusters.md"
 _BLOCK = re.compile(
     r'^(?:<!-- needs (?P<needs>[^\n]*) -->\n)?```(?P<language>\w*)(?: title="(?P<file>[^"]*)")?\n'
@@ -130,7 +130,7 @@ def test_the_robot_keeps_after_its_fork_the_limit_that_it_broke_before():
 
 @pytest.mark.slow
 def test_a_colleague_gets_the_papers_table_without_training():
-    Project(Path.cwd()).run("bash", "-euc", "\n".join(shell_blocks("paper.md")))
+    Project(Path.cwd()).run("bash", "-euc", "\n".join(code_blocks("paper.md")))
     table = Path("paper/study/report/comparison.tex").read_text()
     assert "single" in table and "search" in table
     assert Path("copy/study/report/comparison.tex").read_text() == table

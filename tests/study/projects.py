@@ -197,7 +197,7 @@ class Project:
         return load_run(self.folder(arm, seed))
 
 
-def shell_blocks(page, heading=""):
-    """The commands that a page of the docs shows, from this heading on."""
+def code_blocks(page, heading="", language="sh"):
+    """The code that a page of the docs shows, from this heading on."""
     text = (REPOSITORY / "docs" / page).read_text()
-    return re.findall(r"^```sh\n(.*?)^```", text[text.index(heading) :], re.MULTILINE | re.DOTALL)
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text[text.index(heading) :])

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from study.projects import Project, shell_blocks
+from study.projects import Project, code_blocks
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def test_one_of_0_2_works_as_it_is_and_then_takes_the_new_stages_without_trainin
     assert project.work("train") == {"reads/seed-0": "trained"}
     assert project.run("git", "status", "--porcelain", *OWN_FILES) == ""
 
-    project.run("bash", "-euc", shell_blocks("../CHANGELOG.md", "### Studies")[0])
+    project.run("bash", "-euc", code_blocks("../CHANGELOG.md", "### Studies")[0])
     assert project.work() == {}
     assert kept and all(file.read_bytes() == content for file, content in kept.items())
 
@@ -43,6 +43,6 @@ def test_one_of_0_2_works_as_it_is_and_then_takes_the_new_stages_without_trainin
 def test_its_results_can_be_kept(project):
     with project.params() as params:
         params["arms"].pop("sac", None)  # of which 0.1 had not yet trained all runs
-    take, keep = shell_blocks("../CHANGELOG.md", "### Studies")
+    take, keep = code_blocks("../CHANGELOG.md", "### Studies")
     project.run("bash", "-euc", take + keep)
     assert project.repro("train") == set()

@@ -2,7 +2,7 @@ import re
 
 import pandas as pd
 import pytest
-from study.projects import REPOSITORY, Project, shell_blocks
+from study.projects import REPOSITORY, Project, code_blocks
 
 
 def test_the_tutorials_task_is_the_example():
@@ -12,7 +12,7 @@ def test_the_tutorials_task_is_the_example():
 
 @pytest.mark.slow
 def test_the_tutorials_commands_lead_to_a_comparison_and_a_policy_that_arrives(tmp_path):
-    output = Project(tmp_path).run("bash", "-euc", "\n".join(shell_blocks("tutorial.md")))
+    output = Project(tmp_path).run("bash", "-euc", "\n".join(code_blocks("tutorial.md")))
 
     comparison = pd.read_csv(tmp_path / "docking/study/report/comparison.csv", index_col="arm")
     assert comparison["seeds"].to_dict() == {"sparse": 2, "shaped": 2}
